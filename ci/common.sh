@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# Sourced by the scripts in this folder: where things are, and installing what is missing.
+
+ci=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+# shellcheck disable=SC2034
+project=$(dirname "$ci")
+# Downloads and upstream's builds live outside the checkout, so that a fresh clone reuses them.
+cache=${GGML_STAGE:-${XDG_CACHE_HOME:-$HOME/.cache}/ggml-releases}
+
+# Tests run in parallel and ask for the same things: one at a time in each folder.
+lock_folder() {
+  mkdir -p "$1"
+  exec 9>"$1/.lock"
+  flock 9
+}
+
+# Puts the pinned Python tools of requirements.txt first on PATH.
+use_python_tools() {
+  local tools=$cache/python
+  (
+    lock_folder "$tools"
+    if ! cmp -s "$ci/requirements.txt" "$tools/installed.txt"; then
+      python3 -m venv "$tools"
+      "$tools/bin/python" -m pip install --quiet --disable-pip-version-check -r "$ci/requirements.txt" >&2
+      cp "$ci/requirements.txt" "$tools/installed.txt"
+    fi
+  )
+  PATH=$tools/bin:$PATH
+}

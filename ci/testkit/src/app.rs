@@ -1,0 +1,96 @@
+//! An unmodified application in a folder of its own, into which a test drops plugins.
+
+use crate::{Finished, Release, run};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+/// A private copy of a release's `bin` folder.
+pub struct App {
+    folder: TempDir,
+}
+
+impl App {
+    /// Copies a release with the tools of some extras of `ci/stage`, such as `ops` or `llama`.
+    pub fn new(release: Release, extras: &[&str]) -> Self {
+        let staged = release.stage(extras);
+        // On the same file system, so that hard links work. A symbolic link would lead `$ORIGIN` back.
+        let folder = tempfile::Builder::new().prefix("app-").tempdir_in(&staged).expect("a scratch folder");
+        for entry in staged.join("bin").read_dir().expect("a staged folder") {
+            let entry = entry.expect("an entry");
+            let file = entry.path().canonicalize().expect("a staged file");
+            fs::hard_link(file, folder.path().join(entry.file_name())).expect("a hard link");
+        }
+        Self { folder }
+    }
+
+    /// Its folder. The files in it are hard links: remove or add, never write to one.
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Copies a plugin in under its own name.
+    pub fn add(&self, plugin: &Path) -> PathBuf {
+        self.add_as(plugin, plugin.file_name().and_then(|name| name.to_str()).expect("a file name"))
+    }
+
+    /// Copies a plugin in under another name.
+    pub fn add_as(&self, plugin: &Path, name: &str) -> PathBuf {
+        let copy = self.path().join(name);
+        if copy.exists() {
+            fs::remove_file(&copy).expect("removing a link");
+        }
+        fs::copy(plugin, &copy).expect("copying a plugin");
+        copy
+    }
+
+    /// Removes the stock CPU plugins but for the files named.
+    pub fn keep_cpu_plugins(&self, kept: &[&str]) {
+        for entry in self.path().read_dir().expect("the folder") {
+            let entry = entry.expect("an entry");
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.starts_with("libggml-cpu") && !kept.contains(&name.as_str()) {
+                fs::remove_file(entry.path()).expect("removing a link");
+            }
+        }
+    }
+
+    /// One of its tools, set to run in its folder, with the SDK's counters logged.
+    pub fn command(&self, tool: &str) -> Command {
+        let mut command = Command::new(self.path().join(tool));
+        command.current_dir(self.path()).env_remove("GGML_BACKEND_PATH").env("GGML_PLUGIN_LOG", "info");
+        command
+    }
+
+    /// `llama-perplexity` over `chunks` pieces of 256 tokens of the Apache licence.
+    pub fn perplexity_command(&self, model: &Path, chunks: usize) -> Command {
+        let mut command = self.command("llama-perplexity");
+        command.arg("-m").arg(model).arg("-f").arg(crate::project().join("LICENSE-APACHE"));
+        command.args(["-v", "-c", "256", "-b", "256", "--no-warmup", "--chunks", &chunks.to_string()]);
+        command
+    }
+
+    /// `llama-completion`, greedy. Its standard output is the prompt and the text that follows.
+    pub fn completion_command(&self, model: &Path, prompt: &str, tokens: usize) -> Command {
+        let mut command = self.command("llama-completion");
+        command.arg("-m").arg(model).args(["-p", prompt, "-n", &tokens.to_string()]);
+        command.args(["-v", "-c", "256", "--temp", "0", "-no-cnv"]);
+        command
+    }
+
+    /// Runs [`perplexity_command`](Self::perplexity_command) as it is.
+    pub fn perplexity(&self, model: &Path, chunks: usize) -> f64 {
+        run(&mut self.perplexity_command(model, chunks)).success().perplexity()
+    }
+}
+
+impl Finished {
+    /// The final estimate of `llama-perplexity`.
+    #[track_caller]
+    pub fn perplexity(&self) -> f64 {
+        let estimate =
+            [&self.stderr, &self.stdout].into_iter().find_map(|text| text.split_once("Final estimate: PPL = "));
+        estimate.and_then(|(_, rest)| rest.split(' ').next()?.parse().ok()).unwrap_or_else(|| panic!("{self}"))
+    }
+}

@@ -1,0 +1,55 @@
+//! Running a command to its end.
+
+use std::fmt;
+use std::process::{Command, ExitStatus, Stdio};
+
+/// A command that has ended. Its `Display` shows everything, for assertion messages.
+pub struct Finished {
+    command: String,
+    /// How it ended.
+    pub status: ExitStatus,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+}
+
+/// Runs a command with no input.
+#[track_caller]
+pub fn run(command: &mut Command) -> Finished {
+    let output = command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    Finished {
+        command: format!("{command:?}"),
+        status: output.status,
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+    }
+}
+
+impl Finished {
+    /// Fails the test unless the command exited with 0.
+    #[track_caller]
+    pub fn success(self) -> Self {
+        assert!(self.status.success(), "{self}");
+        self
+    }
+
+    /// A counter of an SDK plugin, as its last stream logged it under `GGML_PLUGIN_LOG=info`.
+    #[track_caller]
+    pub fn counter(&self, name: &str) -> u64 {
+        let lines = self.stderr.lines().chain(self.stdout.lines()).filter_map(|line| line.split_once(": counters: "));
+        let values = lines.flat_map(|(_, counters)| counters.split(' ').filter_map(|pair| pair.split_once('=')));
+        let counts = values.filter(|(counter, _)| *counter == name).filter_map(|(_, count)| count.parse().ok());
+        counts.max().unwrap_or_else(|| panic!("no counter {name} in {self}"))
+    }
+}
+
+impl fmt::Display for Finished {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn tail(text: &str) -> &str {
+            &text[text.floor_char_boundary(text.len().saturating_sub(6000))..]
+        }
+        let Self { command, status, stdout, stderr } = self;
+        write!(formatter, "{command}\n{status}\n--- stdout\n{}\n--- stderr\n{}", tail(stdout), tail(stderr))
+    }
+}

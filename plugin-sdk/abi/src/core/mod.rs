@@ -1,0 +1,192 @@
+//! The core, `libggml-base`: tensors, graphs, the allocator and the scheduler.
+
+mod api;
+mod locate;
+mod quirks;
+
+pub use api::Api;
+pub use quirks::Quirks;
+
+use crate::{Layout, Measurement, Module, ModuleError};
+use std::ffi::{CStr, c_int, c_void};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+/// Only a core defines this, and every plugin with buffers of its own needs it.
+const BUFFER_INIT: &CStr = c"ggml_backend_buffer_init";
+
+static CURRENT: OnceLock<Core> = OnceLock::new();
+
+/// Why there is no usable core.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum CoreError {
+    /// No loaded module exports ggml's backend interface.
+    #[error("no ggml core (libggml-base) is loaded in this process, or the application does not export its own")]
+    NotLoaded,
+    /// Several do, and nothing says which is meant.
+    #[error("this process holds several ggml cores and none can be preferred: {0:?}")]
+    Ambiguous(Vec<PathBuf>),
+    /// The file could not be opened.
+    #[error("cannot open the ggml core: {0}")]
+    Open(#[from] ModuleError),
+    /// A function that every supported release has is missing.
+    #[error("{} is not a supported ggml core (0.9.4 or later): it lacks {symbol}", path.display())]
+    MissingSymbol {
+        /// The library.
+        path: PathBuf,
+        /// The first missing function.
+        symbol: &'static str,
+    },
+    /// The vtables have a shape that this code has never seen.
+    #[error("ggml {version} at {} has an unknown layout: {measurement}", path.display())]
+    UnknownLayout {
+        /// The core.
+        path: PathBuf,
+        /// What it calls itself.
+        version: String,
+        /// What was found.
+        measurement: Measurement,
+    },
+    /// `ggml_tensor` has other fields, or was built with other limits.
+    #[error("ggml {version} at {} has an unknown layout: its tensors' fields have moved", path.display())]
+    UnknownTensor {
+        /// The core.
+        path: PathBuf,
+        /// What it calls itself.
+        version: String,
+    },
+    /// Another core was chosen earlier.
+    #[error("cannot use the ggml core {}: this process already uses {}", wanted.display(), current.display())]
+    AlreadyChosen {
+        /// The core asked for.
+        wanted: PathBuf,
+        /// The core in use.
+        current: PathBuf,
+    },
+}
+
+/// The process's ggml core, measured. It stays loaded until the process ends.
+pub struct Core {
+    module: Module,
+    api: Api,
+    version: String,
+    layout: Layout,
+    quirks: Quirks,
+    buffer_init: usize,
+}
+
+impl Core {
+    /// The core in use: the one chosen earlier, else the one that the process has loaded.
+    ///
+    /// Of several loaded cores it takes the one that the calling library links, else the one beside this module.
+    pub fn current() -> Result<&'static Self, CoreError> {
+        match CURRENT.get() {
+            Some(core) => Ok(core),
+            None => Self::choose(Self::locate()?),
+        }
+    }
+
+    /// Opens a core and makes it the one in use. Opening the one already in use is fine.
+    ///
+    /// # Safety
+    /// The file's code runs in this process.
+    pub unsafe fn open(path: &Path) -> Result<&'static Self, CoreError> {
+        // SAFETY: the caller's contract.
+        Self::choose(unsafe { Module::open(path) }?)
+    }
+
+    /// The loaded module that [`current`](Self::current) would measure, even if its layout is unknown.
+    pub fn locate() -> Result<Module, CoreError> {
+        locate::loaded_core()
+    }
+
+    /// The core that a module's imports are bound to, if it links one.
+    pub fn linked_by(module: &Module) -> Option<Module> {
+        Module::containing(module.address(BUFFER_INIT)?)
+    }
+
+    fn choose(module: Module) -> Result<&'static Self, CoreError> {
+        let core = Self::measure(module)?;
+        let (wanted, identity) = (core.path().to_owned(), core.buffer_init);
+        let current = CURRENT.get_or_init(|| core);
+        if current.buffer_init != identity {
+            return Err(CoreError::AlreadyChosen { wanted, current: current.path().to_owned() });
+        }
+        Ok(current)
+    }
+
+    fn measure(module: Module) -> Result<Self, CoreError> {
+        let path = module.path().to_owned();
+        let missing = |symbol| CoreError::MissingSymbol { path: path.clone(), symbol };
+        let buffer_init = module.address(BUFFER_INIT).ok_or_else(|| missing("ggml_backend_buffer_init"))?;
+        // SAFETY: these signatures are the same in every release, and `Self` keeps the module open.
+        let api = unsafe { Api::load(&module) }.map_err(missing)?;
+        // SAFETY: a string literal in the core.
+        let version = unsafe { CStr::from_ptr((api.ggml_version)()) }.to_string_lossy().into_owned();
+        let measurement = Measurement::of(&api);
+        let Some(layout) = measurement.layout() else {
+            return Err(CoreError::UnknownLayout { path, version, measurement });
+        };
+        let Some(quirks) = Quirks::of(&module, &api, layout) else {
+            return Err(CoreError::UnknownTensor { path, version });
+        };
+        Ok(Self { module, api, version, layout, quirks, buffer_init: buffer_init.expose_provenance() })
+    }
+
+    /// The file that it was loaded from.
+    pub fn path(&self) -> &Path {
+        self.module.path()
+    }
+
+    /// What `ggml_version()` says. For people only: one string can cover several ABIs.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// The measured generation of its vtables.
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The `api_version` that it demands of a plugin.
+    pub fn api_version(&self) -> c_int {
+        self.layout.api_version()
+    }
+
+    /// The differences between releases that the layout does not tell.
+    pub fn quirks(&self) -> Quirks {
+        self.quirks
+    }
+
+    /// Its common functions.
+    pub fn api(&self) -> &Api {
+        &self.api
+    }
+
+    /// Its library, for functions that [`Api`] lacks or that only some releases have.
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// Whether it exports a symbol.
+    pub fn has(&self, symbol: &CStr) -> bool {
+        self.module.address(symbol).is_some()
+    }
+
+    /// Whether a module's imports are bound to this core. `None` if the module links no core.
+    pub fn is_linked_by(&self, module: &Module) -> Option<bool> {
+        module.address(BUFFER_INIT).map(|address| address.addr() == self.buffer_init)
+    }
+
+    /// The address of `ggml_backend_buffer_init`, whose signature depends on the layout: it takes a vtable by value.
+    pub fn buffer_init(&self) -> *const c_void {
+        std::ptr::with_exposed_provenance(self.buffer_init)
+    }
+}
+
+impl std::fmt::Debug for Core {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "ggml {} (layout {}) at {}", self.version, self.layout, self.path().display())
+    }
+}

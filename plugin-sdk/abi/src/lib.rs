@@ -1,0 +1,20 @@
+//! ggml's backend ABI in every layout, and finding and measuring a process's ggml core.
+//!
+//! The host and the plugin SDK share this crate. Backend authors use `ggml-plugin-sdk` instead.
+
+mod core;
+pub mod diagnostics;
+mod entry_points;
+mod kinds;
+mod layout;
+mod module;
+pub mod procs;
+pub mod sys;
+mod types;
+
+pub use crate::core::{Api, Core, CoreError, Quirks};
+pub use entry_points::{EntryPoints, SDK_MARKER};
+pub use kinds::{BufferUsage, DeviceType};
+pub use layout::{Layout, Measurement};
+pub use module::{Module, ModuleError};
+pub use types::{Type, TypeInfo};

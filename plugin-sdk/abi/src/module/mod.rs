@@ -1,0 +1,99 @@
+//! The shared libraries in this process.
+
+#[cfg(unix)]
+#[path = "unix.rs"]
+mod os;
+
+use std::ffi::{CStr, c_void};
+use std::mem::ManuallyDrop;
+use std::path::{Path, PathBuf};
+
+/// A library could not be opened.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct ModuleError(String);
+
+/// An open shared library, or the executable. Dropping it closes it.
+pub struct Module {
+    library: os::Library,
+    path: PathBuf,
+}
+
+impl Module {
+    /// Opens a library, binds all its imports now, and keeps its symbols out of the global scope.
+    ///
+    /// # Safety
+    /// Opening runs the library's constructors, and closing its destructors.
+    pub unsafe fn open(path: &Path) -> Result<Self, ModuleError> {
+        // A bare file name would be looked up on the library path.
+        let path = std::path::absolute(path).map_err(|error| ModuleError(format!("{}: {error}", path.display())))?;
+        // SAFETY: the caller's contract.
+        match unsafe { os::open(&path) } {
+            Ok(library) => Ok(Self { library, path }),
+            // The loader's own words are the error's source.
+            Err(error) => Err(ModuleError(std::error::Error::source(&error).unwrap_or(&error).to_string())),
+        }
+    }
+
+    /// Every module in the process, however it was opened, in load order.
+    pub fn loaded() -> Vec<Self> {
+        os::loaded_names().into_iter().filter_map(|name| Self::reopen(&name)).collect()
+    }
+
+    /// The module that holds an address.
+    pub fn containing(address: *const c_void) -> Option<Self> {
+        Self::reopen(&os::name_of(address)?)
+    }
+
+    /// The module that this code is linked into.
+    pub fn this() -> Option<Self> {
+        Self::containing(Self::this as *const c_void)
+    }
+
+    /// The modules whose code is on this thread's stack, innermost first.
+    pub fn callers() -> Vec<Self> {
+        let mut names: Vec<_> = os::return_addresses().into_iter().filter_map(os::name_of).collect();
+        names.dedup();
+        names.iter().filter_map(|name| Self::reopen(name)).collect()
+    }
+
+    /// Takes another reference to a loaded module. The executable's name is empty.
+    fn reopen(name: &Path) -> Option<Self> {
+        let library = os::reopen(name)?;
+        let path = if name.as_os_str().is_empty() { std::env::current_exe().unwrap_or_default() } else { name.into() };
+        Some(Self { library, path })
+    }
+
+    /// The file that it was loaded from.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The address of a symbol in this module or in one that it depends on.
+    pub fn address(&self, name: &CStr) -> Option<*mut c_void> {
+        // SAFETY: the address is not used here, so its type does not matter.
+        let symbol = unsafe { self.library.get::<*mut c_void>(name) }.ok()?;
+        Some(*symbol).filter(|address| !address.is_null())
+    }
+
+    /// A function in this module or in one that it depends on.
+    ///
+    /// # Safety
+    /// `F` is the function's pointer type, and it is not called after the module is closed.
+    pub unsafe fn function<F: Copy>(&self, name: &CStr) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
+        // SAFETY: the caller's contract.
+        self.address(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
+    }
+
+    /// Keeps the module mapped until the process ends.
+    pub fn keep_loaded(self) {
+        let _never_closed = ManuallyDrop::new(self.library);
+    }
+}
+
+impl std::fmt::Debug for Module {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path.fmt(formatter)
+    }
+}

@@ -1,0 +1,73 @@
+//! Modules through `dlopen` and `dl_iterate_phdr`.
+
+pub use libloading::os::unix::Library;
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// # Safety
+/// Runs the library's constructors.
+pub unsafe fn open(path: &Path) -> Result<Library, libloading::Error> {
+    // SAFETY: the caller's contract.
+    unsafe { Library::open(Some(path), libc::RTLD_NOW | libc::RTLD_LOCAL) }
+}
+
+pub fn reopen(name: &Path) -> Option<Library> {
+    if name.as_os_str().is_empty() {
+        return Some(Library::this());
+    }
+    // SAFETY: with RTLD_NOLOAD nothing new is mapped, so no constructor runs.
+    unsafe { Library::open(Some(name), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.ok()
+}
+
+/// Calls `visit` with each module's name and program headers. It must not open modules: the loader is locked.
+fn for_each_module(mut visit: impl FnMut(&Path, &libc::dl_phdr_info)) {
+    type Visit<'a> = &'a mut dyn FnMut(&Path, &libc::dl_phdr_info);
+
+    unsafe extern "C" fn forward(info: *mut libc::dl_phdr_info, _size: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid record, and `visit` is the closure below.
+        unsafe {
+            let name = if (*info).dlpi_name.is_null() { c"" } else { CStr::from_ptr((*info).dlpi_name) };
+            (*visit.cast::<Visit>())(Path::new(OsStr::from_bytes(name.to_bytes())), &*info);
+        }
+        0
+    }
+
+    let mut visit: Visit = &mut visit;
+    // SAFETY: `visit` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(forward), (&raw mut visit).cast()) };
+}
+
+pub fn loaded_names() -> Vec<PathBuf> {
+    let mut names = Vec::new();
+    for_each_module(|name, _| names.push(name.to_owned()));
+    names
+}
+
+pub fn name_of(address: *const c_void) -> Option<PathBuf> {
+    let mut found = None;
+    for_each_module(|name, info| {
+        // SAFETY: the loader gives the headers' address and count.
+        let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        let offset = address.addr().wrapping_sub(info.dlpi_addr as usize);
+        let mut segments = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        if segments.any(|segment| offset.wrapping_sub(segment.p_vaddr as usize) < segment.p_memsz as usize) {
+            found = Some(name.to_owned());
+        }
+    });
+    found
+}
+
+#[cfg(target_env = "gnu")]
+pub fn return_addresses() -> Vec<*const c_void> {
+    let mut frames = [std::ptr::null_mut(); 64];
+    // SAFETY: the array has room for that many frames.
+    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
+    frames[..count as usize].iter().map(|frame| frame.cast_const()).collect()
+}
+
+/// Only glibc can walk the stack for us.
+#[cfg(not(target_env = "gnu"))]
+pub fn return_addresses() -> Vec<*const c_void> {
+    Vec::new()
+}

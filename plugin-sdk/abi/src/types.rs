@@ -1,0 +1,166 @@
+//! Element types. Their numbers are stored in GGUF files, so they never change.
+
+use crate::Core;
+use crate::sys::ggml_type_traits;
+use std::ffi::{CStr, c_int};
+use std::fmt;
+
+/// A `ggml_type`. A newer core has types beyond the constants here; [`TypeInfo`] describes those too.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Type(pub c_int);
+
+macro_rules! types {
+    ($($name:ident = $number:literal),* $(,)?) => {
+        impl Type {
+            $(#[doc = concat!("`GGML_TYPE_", stringify!($name), "`")] pub const $name: Self = Self($number);)*
+
+            /// Every type that has a constant. An older core lacks the last few.
+            pub const KNOWN: &[Self] = &[$(Self::$name),*];
+
+            /// The constant's name, such as `Q4_K`.
+            pub const fn name(self) -> Option<&'static str> {
+                match self.0 {
+                    $($number => Some(stringify!($name)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+types! {
+    F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q8_1 = 9,
+    Q2_K = 10, Q3_K = 11, Q4_K = 12, Q5_K = 13, Q6_K = 14, Q8_K = 15,
+    IQ2_XXS = 16, IQ2_XS = 17, IQ3_XXS = 18, IQ1_S = 19, IQ4_NL = 20, IQ3_S = 21, IQ2_S = 22, IQ4_XS = 23,
+    I8 = 24, I16 = 25, I32 = 26, I64 = 27, F64 = 28, IQ1_M = 29, BF16 = 30, TQ1_0 = 34, TQ2_0 = 35,
+    MXFP4 = 39, NVFP4 = 40, Q1_0 = 41, Q2_0 = 42, F8_E4M3 = 43,
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name() {
+            Some(name) => formatter.pad(name),
+            None => write!(formatter, "type {}", self.0),
+        }
+    }
+}
+
+impl fmt::Debug for Type {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+/// What a core knows about a type: its blocks, and its scalar decoder and encoder.
+#[derive(Clone, Copy)]
+pub struct TypeInfo {
+    ty: Type,
+    traits: &'static ggml_type_traits,
+    core: &'static Core,
+}
+
+// SAFETY: the traits are a constant table in the core, and its codecs keep no state between calls.
+unsafe impl Send for TypeInfo {}
+// SAFETY: as above.
+unsafe impl Sync for TypeInfo {}
+
+impl TypeInfo {
+    /// Looks a type up.
+    ///
+    /// # Safety
+    /// The core has this type: it was seen on a real tensor, or is no later than [`Type::MXFP4`].
+    /// Cores either abort or read out of bounds otherwise.
+    pub unsafe fn new(core: &'static Core, ty: Type) -> Self {
+        // SAFETY: the caller's contract; the table lives as long as the core, which is never unloaded.
+        Self { ty, traits: unsafe { &*(core.api().ggml_get_type_traits)(ty.0) }, core }
+    }
+
+    /// The type that this describes.
+    pub fn ty(&self) -> Type {
+        self.ty
+    }
+
+    /// The core's name for it, such as `q4_K`.
+    pub fn name(&self) -> &'static str {
+        if self.traits.type_name.is_null() {
+            return "?";
+        }
+        // SAFETY: a string literal in the core.
+        unsafe { CStr::from_ptr(self.traits.type_name) }.to_str().unwrap_or("?")
+    }
+
+    /// Elements in one block: 1 for plain types, 0 for a number that ggml has retired.
+    pub fn block_len(&self) -> usize {
+        self.traits.blck_size as usize
+    }
+
+    /// Bytes in one block.
+    pub fn block_bytes(&self) -> usize {
+        self.traits.type_size
+    }
+
+    /// Bytes that `elements` consecutive elements take.
+    pub fn row_bytes(&self, elements: usize) -> usize {
+        elements / self.block_len() * self.block_bytes()
+    }
+
+    /// Whether ggml counts the type as quantized.
+    pub fn is_quantized(&self) -> bool {
+        self.traits.is_quantized
+    }
+
+    /// Whether the core has a decoder. It has none for F32 and the integer types.
+    pub fn can_decode(&self) -> bool {
+        self.traits.to_float.is_some()
+    }
+
+    /// Whether the core has an encoder that needs no importance matrix.
+    pub fn can_encode(&self) -> bool {
+        self.traits.from_float_ref.is_some()
+    }
+
+    /// Decodes whole blocks.
+    ///
+    /// # Panics
+    /// Without [`can_decode`](Self::can_decode), or when the lengths disagree or `blocks` is misaligned.
+    pub fn decode(&self, blocks: &[u8], values: &mut [f32]) {
+        let to_float = self.traits.to_float.unwrap_or_else(|| panic!("the core cannot decode {}", self.ty));
+        self.check_blocks(blocks, values.len());
+        // SAFETY: both slices hold exactly this many elements.
+        unsafe { to_float(blocks.as_ptr().cast(), values.as_mut_ptr(), values.len() as i64) }
+    }
+
+    /// Encodes whole blocks with the core's reference quantizer.
+    ///
+    /// # Panics
+    /// Without [`can_encode`](Self::can_encode), or when the lengths disagree or `blocks` is misaligned.
+    pub fn encode(&self, values: &[f32], blocks: &mut [u8]) {
+        let from_float = self.traits.from_float_ref.unwrap_or_else(|| panic!("the core cannot encode {}", self.ty));
+        self.check_blocks(blocks, values.len());
+        // SAFETY: both slices hold exactly this many elements, and the lattice tables are built first.
+        unsafe {
+            if matches!(self.ty, Type::IQ2_S | Type::IQ3_XXS | Type::IQ3_S) {
+                (self.core.api().ggml_quantize_init)(self.ty.0);
+            }
+            from_float(values.as_ptr(), blocks.as_mut_ptr().cast(), values.len() as i64);
+        }
+    }
+
+    fn check_blocks(&self, blocks: &[u8], elements: usize) {
+        assert!(
+            elements.is_multiple_of(self.block_len()) && blocks.len() == self.row_bytes(elements),
+            "{} bytes are not {elements} elements of {}",
+            blocks.len(),
+            self.ty
+        );
+        // No block holds a field wider than four bytes.
+        let alignment = 1 << self.block_bytes().trailing_zeros().min(2);
+        assert!(blocks.is_empty() || blocks.as_ptr().addr().is_multiple_of(alignment), "misaligned {}", self.ty);
+    }
+}
+
+impl fmt::Debug for TypeInfo {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.ty.fmt(formatter)
+    }
+}

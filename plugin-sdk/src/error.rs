@@ -1,0 +1,45 @@
+//! What a backend can report.
+
+use crate::Node;
+use ggml_plugin_abi::sys;
+
+/// The result of a backend's callback.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. The SDK logs its text and gives ggml the matching status.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An allocation failed. The application may try a smaller one.
+    #[error("out of memory: {0}")]
+    OutOfMemory(String),
+    /// The application's abort callback asked to stop.
+    #[error("aborted by the application")]
+    Aborted,
+    /// The device is gone for good: every later graph fails.
+    #[error("device lost: {0}")]
+    DeviceLost(String),
+    /// Anything else.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Error {
+    /// [`Error::Failed`] with a message.
+    pub fn failed(message: impl ToString) -> Self {
+        Self::Failed(message.to_string())
+    }
+
+    /// The application sent a node that the device declines.
+    pub fn unsupported(node: &Node<'_>) -> Self {
+        Self::Failed(format!("the application sent a node that this device does not support: {node}"))
+    }
+
+    pub(crate) fn status(&self) -> sys::ggml_status {
+        match self {
+            Self::OutOfMemory(_) => sys::GGML_STATUS_ALLOC_FAILED,
+            Self::Aborted => sys::GGML_STATUS_ABORTED,
+            Self::DeviceLost(_) | Self::Failed(_) => sys::GGML_STATUS_FAILED,
+        }
+    }
+}

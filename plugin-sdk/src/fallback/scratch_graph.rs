@@ -1,0 +1,52 @@
+//! A graph that holds a run of another graph's nodes. Newer cores no longer export `ggml_graph_view`.
+
+use crate::{Core, Error, Node, Result};
+use ggml_plugin_abi::sys;
+
+pub struct ScratchGraph {
+    core: &'static Core,
+    context: *mut sys::ggml_context,
+    graph: *mut sys::ggml_cgraph,
+    capacity: usize,
+}
+
+impl ScratchGraph {
+    pub fn new(core: &'static Core, capacity: usize) -> Result<Self> {
+        let api = core.api();
+        // SAFETY: the context is sized by the core for exactly this graph.
+        unsafe {
+            let mem_size = (api.ggml_graph_overhead_custom)(capacity, false);
+            let context =
+                (api.ggml_init)(sys::ggml_init_params { mem_size, mem_buffer: std::ptr::null_mut(), no_alloc: true });
+            if context.is_null() {
+                return Err(Error::OutOfMemory(format!("for a graph of {capacity} nodes")));
+            }
+            Ok(Self { core, context, graph: (api.ggml_new_graph_custom)(context, capacity, false), capacity })
+        }
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// The graph gets no use counts, so its backend fuses nothing and writes every result.
+    pub fn fill(&mut self, nodes: &[Node<'_>]) -> *mut sys::ggml_cgraph {
+        assert!(nodes.len() <= self.capacity);
+        let api = self.core.api();
+        // SAFETY: the graph is ours and has room.
+        unsafe {
+            (api.ggml_graph_clear)(self.graph);
+            for node in nodes {
+                (api.ggml_graph_add_node)(self.graph, node.output().as_raw());
+            }
+        }
+        self.graph
+    }
+}
+
+impl Drop for ScratchGraph {
+    fn drop(&mut self) {
+        // SAFETY: the context is ours, and not used again.
+        unsafe { (self.core.api().ggml_free)(self.context) };
+    }
+}

@@ -1,0 +1,108 @@
+//! Queued transfers and copies, and waiting for them.
+
+use super::buffer::BufferState;
+use super::guard::Guard;
+use super::pending_read::Reads;
+use super::stream::{RawStream, StreamState};
+use crate::{AsyncCopy, AsyncTransfers, Device, Error, Result, Synchronize, Tensor};
+use ggml_plugin_abi::sys::ggml_tensor;
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+/// Runs one of the application's waits, and ends the loans that it stands for.
+pub fn wait_and_settle(guard: &Guard, callback: &str, reads: &Reads, wait: impl FnOnce() -> Result<()>) {
+    let waited = guard.call_or_poison(callback, wait).is_some();
+    guard.call_or_poison(callback, || reads.settle(waited));
+}
+
+pub unsafe extern "C" fn synchronize<D: Device<Stream: Synchronize>>(stream: RawStream) {
+    // SAFETY: ggml's contract.
+    let state = unsafe { StreamState::own(stream) };
+    wait_and_settle(state.device.guard, "synchronize", &state.reads, || state.stream::<D>().synchronize());
+}
+
+/// The tensor's buffer, if it is memory of the stream's own device.
+///
+/// # Safety
+/// The tensor is NULL, or live for `'a`.
+unsafe fn own_buffer<'a>(state: &StreamState, tensor: *const ggml_tensor) -> Option<&'a BufferState> {
+    let core = state.device.core;
+    // SAFETY: the caller's contract.
+    let buffer = unsafe { BufferState::of(core, Tensor::from_raw(core, tensor)?.raw_buffer()?.as_ptr()) }?;
+    (buffer.device == state.device.raw).then_some(buffer)
+}
+
+pub unsafe extern "C" fn set_tensor<D: Device<Stream: AsyncTransfers>>(
+    stream: RawStream,
+    tensor: *mut ggml_tensor,
+    data: *const c_void,
+    offset: usize,
+    len: usize,
+) {
+    // SAFETY: ggml's contract.
+    unsafe {
+        let state = StreamState::own(stream);
+        let Some(buffer) = own_buffer(state, tensor).filter(|_| len > 0) else {
+            synchronize::<D>(stream);
+            return (state.device.core.api().ggml_backend_tensor_set)(tensor, data, offset, len);
+        };
+        state.device.guard.call_or_poison("set_tensor_async", || {
+            let data = std::slice::from_raw_parts(data.cast(), len);
+            state.stream::<D>().write_async(buffer.region(tensor, offset, len)?, data)
+        });
+    }
+}
+
+pub unsafe extern "C" fn get_tensor<D: Device<Stream: AsyncTransfers>>(
+    stream: RawStream,
+    tensor: *const ggml_tensor,
+    data: *mut c_void,
+    offset: usize,
+    len: usize,
+) {
+    // SAFETY: ggml's contract, which keeps `data` valid until the application has waited.
+    unsafe {
+        let state = StreamState::own(stream);
+        let Some(buffer) = own_buffer(state, tensor).filter(|_| len > 0) else {
+            synchronize::<D>(stream);
+            return (state.device.core.api().ggml_backend_tensor_get)(tensor, data, offset, len);
+        };
+        state.device.guard.call_or_poison("get_tensor_async", || {
+            let data = NonNull::new(data.cast()).ok_or_else(|| Error::failed("the target is NULL"))?;
+            let target = state.reads.lend(NonNull::slice_from_raw_parts(data, len));
+            state.stream::<D>().read_async(buffer.region(tensor, offset, len)?, target)
+        });
+    }
+}
+
+/// The core calls this in the vtable of the *target* stream, so the source may be anyone's.
+pub unsafe extern "C" fn copy_tensor<D: Device<Stream: AsyncCopy>>(
+    source_stream: RawStream,
+    target_stream: RawStream,
+    source: *const ggml_tensor,
+    target: *mut ggml_tensor,
+) -> bool {
+    // SAFETY: ggml's contract.
+    let (from, to) = unsafe { (StreamState::of::<D>(source_stream), StreamState::own(target_stream)) };
+    // SAFETY: ggml's contract.
+    let tensors = unsafe { Tensor::from_raw(to.device.core, source).zip(Tensor::from_raw(to.device.core, target)) };
+    let (Some(from), Some((source, target))) = (from, tensors) else { return false };
+    let copy = || {
+        if source.is_empty() || source.geometry() != target.geometry() {
+            return Ok(false);
+        }
+        if std::ptr::eq(from, to) {
+            return to.stream::<D>().copy_async(None, source, target);
+        }
+        // Locked in address order, so that two copies in opposite directions cannot deadlock.
+        let (mut source_stream, mut target_stream);
+        if std::ptr::from_ref(from) < std::ptr::from_ref(to) {
+            (source_stream, target_stream) = (from.stream::<D>(), to.stream::<D>());
+        } else {
+            (target_stream, source_stream) = (to.stream::<D>(), from.stream::<D>());
+        }
+        target_stream.copy_async(Some(&mut source_stream), source, target)
+    };
+    // The copy may have waited for queued work and seen that fail.
+    to.device.guard.call_or_poison("cpy_tensor_async", copy).unwrap_or(false)
+}

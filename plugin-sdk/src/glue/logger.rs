@@ -1,0 +1,64 @@
+//! Sends a plugin's `log` records to the application's ggml log callback.
+
+use super::c_string;
+use ggml_plugin_abi::{Core, sys};
+use log::{Level, LevelFilter, Log, Metadata, Record};
+use std::ffi::c_char;
+use std::io::Write;
+use std::sync::OnceLock;
+
+const LEVEL_VARIABLE: &str = "GGML_PLUGIN_LOG";
+
+type LogInternal = unsafe extern "C" fn(sys::ggml_log_level, *const c_char, ...);
+
+static SINK: OnceLock<LogInternal> = OnceLock::new();
+
+struct Logger;
+
+/// Only for a plugin file, which has its own copy of `log`. A linked backend uses the application's logger.
+pub fn install() {
+    // Also a core of unknown layout can pass on why we refuse it.
+    if SINK.get().is_none()
+        && let Ok(core) = Core::locate()
+        // SAFETY: the signature has never changed, and the core is kept loaded.
+        && let Some(sink) = unsafe { core.function(c"ggml_log_internal") }
+    {
+        core.keep_loaded();
+        SINK.get_or_init(|| sink);
+    }
+    if log::set_logger(&Logger).is_err() {
+        return;
+    }
+    log::set_max_level(LevelFilter::Warn);
+    let setting = std::env::var_os(LEVEL_VARIABLE).unwrap_or_default();
+    match setting.to_string_lossy().trim() {
+        "" => {}
+        level => match level.parse() {
+            Ok(level) => log::set_max_level(level),
+            Err(_) => log::warn!("{LEVEL_VARIABLE}={level:?} is ignored: use off, error, warn, info, debug or trace"),
+        },
+    }
+}
+
+impl Log for Logger {
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &Record<'_>) {
+        let level = match record.level() {
+            Level::Error => sys::GGML_LOG_LEVEL_ERROR,
+            Level::Warn => sys::GGML_LOG_LEVEL_WARN,
+            Level::Info => sys::GGML_LOG_LEVEL_INFO,
+            Level::Debug | Level::Trace => sys::GGML_LOG_LEVEL_DEBUG,
+        };
+        let line = format!("{}\n", record.args());
+        match SINK.get() {
+            // SAFETY: the format takes one string, so the text is never read as a format.
+            Some(sink) => unsafe { sink(level, c"%s".as_ptr(), c_string(&line).as_ptr()) },
+            None => drop(std::io::stderr().write_all(line.as_bytes())),
+        }
+    }
+
+    fn flush(&self) {}
+}

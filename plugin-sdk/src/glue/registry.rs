@@ -1,0 +1,179 @@
+//! The registry entry and `get_proc_address`.
+
+use super::device::{self, DeviceCommon};
+use super::guard::Guard;
+use super::{buffer_type, c_string};
+use crate::{Backend, Core, Diagnostics, ProcAddress, Result};
+use ggml_plugin_abi::diagnostics::{EXTENSION, Extension, Source};
+use ggml_plugin_abi::procs::{self, Proc};
+use ggml_plugin_abi::{Module, sys};
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::ptr::{NonNull, null, null_mut};
+
+trait AnyBackend {
+    fn proc_address(&self, name: &CStr) -> Option<ProcAddress>;
+    fn diagnose(&self, diagnostics: &mut Diagnostics);
+}
+
+impl<B: Backend> AnyBackend for B {
+    fn proc_address(&self, name: &CStr) -> Option<ProcAddress> {
+        Backend::proc_address(self, name)
+    }
+
+    fn diagnose(&self, diagnostics: &mut Diagnostics) {
+        Backend::diagnose(self, diagnostics);
+    }
+}
+
+/// The functions that `get_proc_address` gives out, by name.
+#[derive(Default)]
+pub struct Procs(Vec<(&'static CStr, *mut c_void)>);
+
+impl Procs {
+    pub fn add<F: Copy>(&mut self, proc: Proc<F>, function: F) {
+        // SAFETY: `Proc::new` checked that `F` has a pointer's size.
+        self.0.push((proc.name, unsafe { std::mem::transmute_copy(&function) }));
+    }
+}
+
+pub struct RegistryState {
+    core: &'static Core,
+    name: CString,
+    guard: Guard,
+    backend: Box<dyn AnyBackend>,
+    devices: Vec<&'static DeviceCommon>,
+    procs: Procs,
+    features: Vec<sys::ggml_backend_feature>,
+}
+
+/// Makes a registry entry from a backend's value, anew on each call, which suits tests. It is never freed.
+///
+/// Nothing is caught here: a panic in `devices` or the like reaches the caller.
+pub fn register<B: Backend>(core: &'static Core, backend: B) -> Result<NonNull<sys::ggml_backend_reg>> {
+    let (devices, features) = (backend.devices()?, backend.features());
+    let iface = sys::ggml_backend_reg_i {
+        get_name: Some(get_name),
+        get_device_count: Some(get_device_count),
+        get_device: Some(get_device),
+        get_proc_address: Some(get_proc_address),
+    };
+    let reg =
+        Box::into_raw(Box::new(sys::ggml_backend_reg { api_version: core.api_version(), iface, context: null_mut() }));
+
+    let guard = Guard::new(B::NAME);
+    let mut procs = Procs::default();
+    procs.add(EXTENSION, diagnostics_extension);
+    procs.add(procs::SET_REGISTERED_SECOND, device::set_registered_second);
+    if !features.is_empty() {
+        procs.add(procs::FEATURES, get_features);
+    }
+    let register = |device| device::register(core, reg, guid(B::NAME), &guard, &mut procs, device);
+    let devices = devices.into_iter().map(register).collect::<Result<Vec<_>>>()?;
+    if devices.iter().any(|device| device.has_extra_buffer_types()) {
+        procs.add(procs::EXTRA_BUFFER_TYPES, device::get_extra_buffer_types);
+        procs.add(procs::BUFFER_TYPE_USES, buffer_type::get_uses);
+    }
+
+    let text = |text: &String| c_string(text).into_raw().cast_const();
+    let features =
+        features.iter().map(|(name, value)| sys::ggml_backend_feature { name: text(name), value: text(value) });
+    let features = features.chain([sys::ggml_backend_feature { name: null(), value: null() }]).collect();
+    let state =
+        RegistryState { core, name: c_string(B::NAME), guard, backend: Box::new(backend), devices, procs, features };
+    // SAFETY: the entry was allocated above, and nobody else has it yet.
+    unsafe {
+        (*reg).context = Box::into_raw(Box::new(state)).cast();
+        Ok(NonNull::new_unchecked(reg))
+    }
+}
+
+/// ggml tells one backend's streams from another's by 16 bytes: here the name's 128-bit FNV-1a hash.
+pub fn guid(name: &str) -> sys::ggml_guid {
+    let step = |hash: u128, byte| (hash ^ u128::from(byte)).wrapping_mul((1 << 88) + 0x13b);
+    name.bytes().fold(0x6c62_272e_07bb_0142_62b8_2175_6295_c58d, step).to_le_bytes()
+}
+
+/// Gives a device its second name if the application's own registry already has one of its type.
+pub fn name_devices_after_stock_registry(reg: NonNull<sys::ggml_backend_reg>) {
+    type ByType = unsafe extern "C" fn(std::ffi::c_int) -> *mut sys::ggml_backend_device;
+    // SAFETY: `register` made the entry.
+    let state = unsafe { RegistryState::of(reg.as_ptr()) };
+    for device in state.devices.iter().filter(|device| device.has_second_name()) {
+        let mut registries =
+            Module::loaded().into_iter().filter(|module| state.core.is_linked_by(module) != Some(false));
+        // The executable comes first and sees the global scope, so a preloaded registry wins as it does for the
+        // application. SAFETY: the signature has never changed, and the module is open during the call.
+        let taken = registries.find_map(|module| unsafe {
+            Some(!module.function::<ByType>(c"ggml_backend_dev_by_type")?(device.device_type.to_raw()).is_null())
+        });
+        device.set_registered_second(taken.unwrap_or(false));
+    }
+}
+
+impl RegistryState {
+    /// # Safety
+    /// `register` made the entry.
+    pub unsafe fn of(reg: *mut sys::ggml_backend_reg) -> &'static Self {
+        // SAFETY: the caller's contract.
+        unsafe { &*(*reg).context.cast() }
+    }
+
+    pub fn diagnostics(&self) -> Diagnostics {
+        let mut diagnostics = Diagnostics::default();
+        let _ = self.guard.call("diagnose", || {
+            self.backend.diagnose(&mut diagnostics);
+            Ok(())
+        });
+        diagnostics.layout = self.core.layout().to_string();
+        diagnostics.last_error = self.guard.last_error();
+        diagnostics
+    }
+}
+
+impl Source for RegistryState {
+    unsafe fn diagnostics(reg: *mut sys::ggml_backend_reg) -> Diagnostics {
+        // SAFETY: only our entries offer the extension.
+        unsafe { Self::of(reg) }.diagnostics()
+    }
+}
+
+extern "C" fn diagnostics_extension() -> *const Extension {
+    static TABLE: Extension = Extension::new::<RegistryState>();
+    &TABLE
+}
+
+unsafe extern "C" fn get_name(reg: *mut sys::ggml_backend_reg) -> *const c_char {
+    // SAFETY: ggml's contract.
+    let state = unsafe { RegistryState::of(reg) };
+    // A backend that is named for its device steps aside with it, so that a lookup by name finds one of each.
+    let namesake = state.devices.iter().find(|device| device.first_name == state.name);
+    namesake.map_or(state.name.as_c_str(), |device| device.name()).as_ptr()
+}
+
+unsafe extern "C" fn get_device_count(reg: *mut sys::ggml_backend_reg) -> usize {
+    // SAFETY: ggml's contract.
+    unsafe { RegistryState::of(reg) }.devices.len()
+}
+
+unsafe extern "C" fn get_device(reg: *mut sys::ggml_backend_reg, index: usize) -> *mut sys::ggml_backend_device {
+    // SAFETY: ggml's contract.
+    unsafe { RegistryState::of(reg) }.devices.get(index).map_or(null_mut(), |device| device.raw)
+}
+
+unsafe extern "C" fn get_features(reg: *mut sys::ggml_backend_reg) -> *mut sys::ggml_backend_feature {
+    // SAFETY: ggml's contract. Callers only read the list.
+    unsafe { RegistryState::of(reg) }.features.as_ptr().cast_mut()
+}
+
+unsafe extern "C" fn get_proc_address(reg: *mut sys::ggml_backend_reg, name: *const c_char) -> *mut c_void {
+    if name.is_null() {
+        return null_mut();
+    }
+    // SAFETY: ggml's contract.
+    let (state, name) = unsafe { (RegistryState::of(reg), CStr::from_ptr(name)) };
+    if let Some(&(_, address)) = state.procs.0.iter().find(|(known, _)| *known == name) {
+        return address;
+    }
+    let own = state.guard.call("get_proc_address", || Ok(state.backend.proc_address(name)));
+    own.ok().flatten().map_or(null_mut(), ProcAddress::as_raw)
+}

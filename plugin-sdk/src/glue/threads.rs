@@ -1,0 +1,62 @@
+//! The thread count and thread pools. A pool of ours is only its settings, so it can be freed in any order.
+
+use super::lock;
+use super::registry::Procs;
+use super::stream::{RawStream, StreamState};
+use crate::{Device, ThreadPoolSettings, Threaded};
+use ggml_plugin_abi::{procs, sys};
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::Mutex;
+
+/// By address, so that another backend's pool is recognised and never read.
+static POOLS: Mutex<BTreeMap<usize, Box<ThreadPoolSettings>>> = Mutex::new(BTreeMap::new());
+
+/// What a stream was last told. llama.cpp repeats both before every graph.
+#[derive(Default)]
+pub struct ThreadState {
+    count: Option<usize>,
+    pool: Option<ThreadPoolSettings>,
+}
+
+/// llama.cpp calls these two on its CPU backend without a null check.
+pub fn offer_pools(procs: &mut Procs) {
+    procs.add(procs::THREADPOOL_NEW, new_pool);
+    procs.add(procs::THREADPOOL_FREE, free_pool);
+}
+
+unsafe extern "C" fn new_pool(params: *mut sys::ggml_threadpool_params) -> *mut sys::ggml_threadpool {
+    // SAFETY: the application passes NULL or valid parameters.
+    let Some(params) = (unsafe { params.as_ref() }) else { return std::ptr::null_mut() };
+    let settings = Box::new(ThreadPoolSettings::from_raw(params));
+    let address = std::ptr::from_ref(&*settings).addr();
+    lock(&POOLS).insert(address, settings);
+    std::ptr::without_provenance_mut(address)
+}
+
+extern "C" fn free_pool(pool: *mut sys::ggml_threadpool) {
+    lock(&POOLS).remove(&pool.addr());
+}
+
+pub unsafe extern "C" fn set_thread_count<D: Device<Stream: Threaded>>(stream: RawStream, count: c_int) {
+    // SAFETY: the application passes a live stream.
+    let Some(state) = (unsafe { StreamState::of::<D>(stream) }) else { return };
+    let count = (count.max(1) as usize).min(sys::GGML_MAX_N_THREADS);
+    if lock(&state.threads).count.replace(count) != Some(count) {
+        state.device.guard.call_or_poison("set_n_threads", || state.stream::<D>().set_thread_count(count));
+    }
+}
+
+pub unsafe extern "C" fn set_thread_pool<D: Device<Stream: Threaded>>(
+    stream: RawStream,
+    pool: *mut sys::ggml_threadpool,
+) {
+    // SAFETY: the application passes a live stream.
+    let Some(state) = (unsafe { StreamState::of::<D>(stream) }) else { return };
+    let settings = lock(&POOLS).get(&pool.addr()).map(|settings| (**settings).clone());
+    let mut threads = lock(&state.threads);
+    if threads.pool != settings {
+        state.device.guard.call_or_poison("set_threadpool", || state.stream::<D>().set_thread_pool(settings.as_ref()));
+        threads.pool = settings;
+    }
+}

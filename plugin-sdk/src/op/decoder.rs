@@ -1,0 +1,107 @@
+//! Reading a node's sources and parameters while noting which ones were understood.
+
+use super::Op;
+use crate::Tensor;
+use ggml_plugin_abi::Core;
+use std::ffi::{CStr, c_char, c_int};
+
+/// Why a node was not decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unknown {
+    /// The operation, or its unary or gated function, has a name that this SDK does not know.
+    #[error("an unknown operation")]
+    Operation,
+    /// The parameter word with this index is set, or set to a value, that this SDK does not know.
+    #[error("an unknown value in parameter {0}")]
+    Parameter(usize),
+    /// The source with this index is present but unknown, or absent but needed.
+    #[error("an unexpected or missing source {0}")]
+    Source(usize),
+    /// The shapes or index types do not fit the operation.
+    #[error("operands that do not fit each other")]
+    Operands,
+}
+
+pub(super) type Decoded<'a> = Result<Op<'a>, Unknown>;
+pub(super) type Decode = for<'a> fn(&mut Decoder<'a>) -> Decoded<'a>;
+
+/// Refuses operands that break what kernels rely on.
+pub(super) fn require(fits: bool) -> Result<(), Unknown> {
+    if fits { Ok(()) } else { Err(Unknown::Operands) }
+}
+
+pub(super) struct Decoder<'a> {
+    pub output: Tensor<'a>,
+    read_parameters: u32,
+    read_sources: u32,
+}
+
+impl<'a> Decoder<'a> {
+    /// Decodes a node, and refuses it if it holds anything that `decode` did not read.
+    pub fn run(output: Tensor<'a>, decode: Decode) -> Decoded<'a> {
+        let mut decoder = Self { output, read_parameters: 0, read_sources: 0 };
+        let op = decode(&mut decoder)?;
+        let fields = output.fields();
+        let unread = |read: u32, index: usize| read >> index & 1 == 0;
+        let mut parameters = fields.op_params.iter().enumerate();
+        if let Some((index, _)) = parameters.find(|&(index, &word)| word != 0 && unread(decoder.read_parameters, index))
+        {
+            return Err(Unknown::Parameter(index));
+        }
+        let mut sources = fields.src.iter().enumerate();
+        match sources.find(|&(index, source)| !source.is_null() && unread(decoder.read_sources, index)) {
+            Some((index, _)) => Err(Unknown::Source(index)),
+            None => Ok(op),
+        }
+    }
+
+    pub fn core(&self) -> &'static Core {
+        self.output.core()
+    }
+
+    pub fn optional(&mut self, index: usize) -> Option<Tensor<'a>> {
+        self.read_sources |= 1 << index;
+        self.output.related(self.output.fields().src[index])
+    }
+
+    pub fn source(&mut self, index: usize) -> Result<Tensor<'a>, Unknown> {
+        self.optional(index).ok_or(Unknown::Source(index))
+    }
+
+    /// A source that has the result's shape.
+    pub fn same_shape(&mut self, index: usize) -> Result<Tensor<'a>, Unknown> {
+        let source = self.source(index)?;
+        require(source.shape() == self.output.shape())?;
+        Ok(source)
+    }
+
+    pub fn int(&mut self, index: usize) -> i32 {
+        self.read_parameters |= 1 << index;
+        self.output.fields().op_params[index]
+    }
+
+    pub fn float(&mut self, index: usize) -> f32 {
+        f32::from_bits(self.int(index) as u32)
+    }
+
+    pub fn count(&mut self, index: usize) -> Result<usize, Unknown> {
+        usize::try_from(self.int(index)).map_err(|_| Unknown::Parameter(index))
+    }
+
+    pub fn flag(&mut self, index: usize) -> Result<bool, Unknown> {
+        self.choice(index, &[(0, false), (1, true)])
+    }
+
+    /// A parameter that is one of some numbered values.
+    pub fn choice<T: Copy>(&mut self, index: usize, choices: &[(i32, T)]) -> Result<T, Unknown> {
+        let value = self.int(index);
+        choices.iter().find(|(number, _)| *number == value).map(|&(_, choice)| choice).ok_or(Unknown::Parameter(index))
+    }
+
+    /// The name of the function in parameter 0, from the core's `ggml_unary_op_name` or `ggml_glu_op_name`.
+    pub fn function_name(&mut self, name_of: unsafe extern "C" fn(c_int) -> *const c_char) -> &'static [u8] {
+        // SAFETY: the core's own builder wrote the number, and the name is a literal in the core.
+        unsafe { CStr::from_ptr(name_of(self.int(0))) }.to_bytes()
+    }
+}

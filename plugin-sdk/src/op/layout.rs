@@ -1,0 +1,80 @@
+//! Operations that move elements without arithmetic.
+
+use super::Op;
+use super::decoder::{Decode, Decoded, Decoder, require};
+use crate::{Tensor, Type};
+
+/// PAD. The result's shape says how much follows `x`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pad<'a> {
+    /// The middle.
+    pub x: Tensor<'a>,
+    /// Elements before it along each dimension.
+    pub before: [usize; 4],
+    /// The border wraps around `x`. Otherwise it is zeros.
+    pub circular: bool,
+}
+
+pub(super) const DECODERS: &[(&str, Decode)] = &[
+    ("DUP", copy),
+    ("CONT", copy),
+    // Its second source is the destination, of which the result is a view.
+    ("CPY", |node| node.source(1).and_then(|_| copy(node))),
+    ("GET_ROWS", get_rows),
+    ("SET_ROWS", set_rows),
+    ("REPEAT", repeat),
+    ("CONCAT", concat),
+    ("PAD", pad),
+];
+
+fn copy<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
+    let x = node.source(0)?;
+    require(x.len() == node.output.len())?;
+    Ok(Op::Copy { x })
+}
+
+fn get_rows<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
+    let (table, indices) = (node.source(0)?, node.source(1)?);
+    let ([width, _, planes, volumes], [count, j, k, last]) = (table.shape(), indices.shape());
+    require(indices.ty() == Type::I32 && j <= planes && k <= volumes && last == 1)?;
+    require(node.output.shape() == [width, count, j, k])?;
+    Ok(Op::GetRows { table, indices })
+}
+
+fn set_rows<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
+    let (rows, indices) = (node.source(0)?, node.source(1)?);
+    // The destination, of which the result is a view.
+    node.optional(2);
+    let ([width, count, planes, volumes], [index_count, j, k, last]) = (rows.shape(), indices.shape());
+    require(matches!(indices.ty(), Type::I32 | Type::I64) && index_count == count && last == 1)?;
+    require(planes.is_multiple_of(j) && volumes.is_multiple_of(k))?;
+    require(node.output.shape() == [width, node.output.shape()[1], planes, volumes])?;
+    Ok(Op::SetRows { rows, indices })
+}
+
+fn repeat<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
+    let x = node.source(0)?;
+    require(x.geometry().tiles(&node.output.geometry()))?;
+    Ok(Op::Repeat { x })
+}
+
+fn concat<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
+    let (a, b, dim) = (node.source(0)?, node.source(1)?, node.choice(0, &[(0, 0), (1, 1), (2, 2), (3, 3)])?);
+    let (mut joined, mut second) = (a.shape(), a.shape());
+    second[dim] = b.shape()[dim];
+    joined[dim] += second[dim];
+    require(b.shape() == second && node.output.shape() == joined)?;
+    Ok(Op::Concat { a, b, dim })
+}
+
+fn pad<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
+    let x = node.source(0)?;
+    let mut before = [0; 4];
+    for (dim, before) in before.iter_mut().enumerate() {
+        *before = node.count(2 * dim)?;
+        // What follows may be negative, which crops.
+        let after = node.int(2 * dim + 1) as isize;
+        require((*before + x.shape()[dim]).checked_add_signed(after) == Some(node.output.shape()[dim]))?;
+    }
+    Ok(Op::Pad(Pad { x, before, circular: node.flag(8)? }))
+}

@@ -1,0 +1,82 @@
+//! Matrix products.
+
+use super::Op;
+use super::decoder::{Decode, Decoded, Decoder, Unknown, require};
+use crate::{Tensor, Type};
+
+/// The coarsest number format that the application allows for some part of an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The backend chooses.
+    Default,
+    /// Nothing coarser than F32.
+    F32,
+    /// BF16 or F32: the values need the range.
+    BF16,
+    /// F16 or better.
+    F16,
+    /// 8-bit blocks or better.
+    Q8,
+    /// 4-bit blocks or better.
+    Q4,
+}
+
+impl Decoder<'_> {
+    pub(super) fn precision(&mut self, index: usize) -> Result<Precision, Unknown> {
+        use Precision::{BF16, Default, F16, F32, Q4, Q8};
+        self.choice(index, &[(0, Default), (10, F32), (15, BF16), (20, F16), (30, Q8), (40, Q4)])
+    }
+}
+
+/// MUL_MAT: `out[m, n, i, j] = dot(weights[.., m, i / ri, j / rj], input[.., n, i, j])`,
+/// where `ri` and `rj` are how many times longer `input` is along those dimensions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MulMat<'a> {
+    /// `[k, m, ..]`
+    pub weights: Tensor<'a>,
+    /// `[k, n, ..]`
+    pub input: Tensor<'a>,
+    /// For the sums.
+    pub accumulator: Precision,
+    /// For converting `input`.
+    pub input_precision: Precision,
+    /// The weights are a normalized Hadamard matrix, which allows a faster way to the same result.
+    pub hadamard: bool,
+}
+
+/// MUL_MAT_ID: `out[m, i, t] = dot(experts[.., m, ids[i, t]], input[.., i % its length, t])`.
+/// An id of -1 gives a row of zeros.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MulMatId<'a> {
+    /// `[k, m, experts]`
+    pub experts: Tensor<'a>,
+    /// `[k, chosen or a divisor of it, tokens]`
+    pub input: Tensor<'a>,
+    /// `[chosen, tokens]`, I32. Its rows often have gaps between them.
+    pub ids: Tensor<'a>,
+    /// For the sums.
+    pub accumulator: Precision,
+    /// For converting `input`.
+    pub input_precision: Precision,
+}
+
+pub(super) const DECODERS: &[(&str, Decode)] = &[("MUL_MAT", mul_mat), ("MUL_MAT_ID", mul_mat_id)];
+
+fn mul_mat<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
+    let (weights, input) = (node.source(0)?, node.source(1)?);
+    let ([k, m, w2, w3], [input_k, n, i2, i3]) = (weights.shape(), input.shape());
+    require(k == input_k && i2.is_multiple_of(w2) && i3.is_multiple_of(w3) && node.output.shape() == [m, n, i2, i3])?;
+    let (accumulator, hadamard, input_precision) = (node.precision(0)?, node.flag(1)?, node.precision(3)?);
+    Ok(Op::MulMat(MulMat { weights, input, accumulator, input_precision, hadamard }))
+}
+
+fn mul_mat_id<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
+    let (experts, input, ids) = (node.source(0)?, node.source(1)?, node.source(2)?);
+    let ([k, m, _, e3], [input_k, rows, tokens, i3], chosen) = (experts.shape(), input.shape(), ids.shape()[0]);
+    require(k == input_k && (e3, i3) == (1, 1) && chosen.is_multiple_of(rows))?;
+    require(ids.ty() == Type::I32 && ids.shape() == [chosen, tokens, 1, 1])?;
+    require(node.output.shape() == [m, chosen, tokens, 1])?;
+    let (accumulator, input_precision) = (node.precision(0)?, node.precision(3)?);
+    Ok(Op::MulMatId(MulMatId { experts, input, ids, accumulator, input_precision }))
+}

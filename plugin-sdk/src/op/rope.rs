@@ -1,0 +1,110 @@
+//! Rotary position embedding.
+
+use super::Op;
+use super::decoder::{Decode, Decoder, Unknown, require};
+use crate::{Tensor, Type};
+use std::f32::consts::TAU;
+
+/// Which elements form a pair, and which position turns it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RopeMode {
+    /// Pair `p` is the neighbours `2p` and `2p + 1`.
+    Normal,
+    /// Pair `p` is `p` and `p + dims / 2`.
+    Neox,
+    /// As `Neox`, with four positions for each token. Runs of pairs, as long as the sections, take one each.
+    Multi([usize; 4]),
+    /// As `Multi`, with the first three positions taken in turn by consecutive pairs.
+    Interleaved([usize; 4]),
+    /// As `Multi` over the whole row: pair `p` is `p` and `p + dims`, and each section starts at the top frequency.
+    Vision([usize; 4]),
+}
+
+/// ROPE over `x` of shape `[width, heads, tokens, sequences]`.
+///
+/// Pair `p` has the plain angle `position * freq_base^(-2p / dims) / freq_factors[p]`, which [`Yarn`] adjusts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rope<'a> {
+    /// The rows to turn.
+    pub x: Tensor<'a>,
+    /// I32, one for each token. The modes with sections have four such runs, one after the other.
+    pub positions: Tensor<'a>,
+    /// F32, a divisor for each pair's angle.
+    pub freq_factors: Option<Tensor<'a>>,
+    /// How pairs are formed.
+    pub mode: RopeMode,
+    /// How many elements of a row are turned. The others are copied.
+    pub dims: usize,
+    /// The first element that is turned. Pairs are counted from here.
+    pub offset: usize,
+    /// The base of the frequencies.
+    pub freq_base: f32,
+    /// Context extension.
+    pub yarn: Yarn,
+}
+
+/// YaRN's blend of plain and interpolated angles, with its constants worked out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Yarn {
+    /// The factor for an interpolated angle.
+    pub freq_scale: f32,
+    /// The plain angle's weight in the pairs before the ramp. 0 turns the blend off.
+    pub ext_factor: f32,
+    /// The pair at which the plain angle's weight starts to fall.
+    pub ramp_start: f32,
+    /// The pair at which it reaches 0.
+    pub ramp_end: f32,
+    /// The factor for both sine and cosine.
+    pub magnitude: f32,
+}
+
+impl Yarn {
+    /// The factor for the plain angle of one pair.
+    pub fn angle_factor(&self, pair: usize) -> f32 {
+        if self.ext_factor == 0.0 {
+            return self.freq_scale;
+        }
+        let along = (pair as f32 - self.ramp_start) / (self.ramp_end - self.ramp_start).max(0.001);
+        let plain = (1.0 - along.clamp(0.0, 1.0)) * self.ext_factor;
+        self.freq_scale * (1.0 - plain) + plain
+    }
+}
+
+pub(super) const DECODERS: &[(&str, Decode)] = &[("ROPE", |node| rope(node).map(Op::Rope))];
+
+fn rope<'a>(node: &mut Decoder<'a>) -> Result<Rope<'a>, Unknown> {
+    use RopeMode::{Interleaved, Multi, Neox, Normal, Vision};
+    let (x, positions, freq_factors) = (node.same_shape(0)?, node.source(1)?, node.optional(2));
+    let (dims, offset, freq_base) = (node.count(1)?, node.count(15)?, node.float(5));
+    let sections = [node.count(11)?, node.count(12)?, node.count(13)?, node.count(14)?];
+    let mode = node.choice(
+        2,
+        &[(0, Normal), (2, Neox), (8, Multi(sections)), (24, Vision(sections)), (40, Interleaved(sections))],
+    )?;
+
+    let [width, _, tokens, _] = x.shape();
+    let sectioned = !matches!(mode, Normal | Neox);
+    require(
+        positions.ty() == Type::I32 && positions.shape() == [if sectioned { 4 * tokens } else { tokens }, 1, 1, 1],
+    )?;
+    require(dims.is_multiple_of(2) && offset + dims <= width && (!sectioned || sections != [0; 4]))?;
+    require(!matches!(mode, Vision(_)) || (offset == 0 && 2 * dims == width))?;
+    require(freq_factors.is_none_or(|factors| factors.ty() == Type::F32 && factors.shape()[0] >= dims / 2))?;
+
+    let (exact_ramp, trained_context) = (node.flag(3)?, node.int(4) as f32);
+    let (freq_scale, ext_factor, attention_factor) = (node.float(6), node.float(7), node.float(8));
+    // The pair that makes this many turns over the context that the model was trained on.
+    let pair_with = |turns: f32| dims as f32 * (trained_context / (turns * TAU)).ln() / (2.0 * freq_base.ln());
+    let (start, end) = (pair_with(node.float(9)), pair_with(node.float(10)));
+    let (start, end) = if exact_ramp { (start, end) } else { (start.floor(), end.ceil()) };
+    let blends = ext_factor != 0.0;
+    let yarn = Yarn {
+        freq_scale,
+        ext_factor,
+        ramp_start: if blends { start.max(0.0) } else { 0.0 },
+        ramp_end: if blends { end.min(dims as f32 - 1.0) } else { 0.0 },
+        magnitude: attention_factor * if blends { 1.0 + 0.1 * freq_scale.recip().ln() } else { 1.0 },
+    };
+    Ok(Rope { x, positions, freq_factors, mode, dims, offset, freq_base, yarn })
+}
