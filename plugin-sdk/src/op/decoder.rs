@@ -100,7 +100,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// The name of the function in parameter 0, from the core's `ggml_unary_op_name` or `ggml_glu_op_name`.
-    pub fn function_name(&mut self, name_of: unsafe extern "C" fn(c_int) -> *const c_char) -> &'static [u8] {
+    pub fn function_name(&mut self, name_of: unsafe extern "C-unwind" fn(c_int) -> *const c_char) -> &'static [u8] {
         // SAFETY: the core's own builder wrote the number, and the name is a literal in the core.
         unsafe { CStr::from_ptr(name_of(self.int(0))) }.to_bytes()
     }

@@ -4,6 +4,8 @@ use crate::sys::*;
 use std::ffi::{c_char, c_int, c_void};
 
 /// Declares a struct of C function pointers, with a `load` that finds each in a [`Module`](crate::Module) by name.
+///
+/// They are `C-unwind`: the core and the plugins behind it are C++, and a host stops what they throw.
 #[macro_export]
 macro_rules! function_table {
     (
@@ -13,7 +15,7 @@ macro_rules! function_table {
         $(#[$attribute])*
         $visibility struct $table {
             $(#[doc = concat!("`", stringify!($name), "`")]
-            pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            pub $name: unsafe extern "C-unwind" fn($($argument),*) $(-> $result)?,)*
         }
 
         impl $table {
