@@ -1,0 +1,33 @@
+//! `cargo run -p ggml-headers` rewrites the generated headers. Its test fails when they are out of date.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+
+/// Each header's name, which is also that of its settings in this crate's folder, and the module that it mirrors.
+const HEADERS: &[(&str, &str)] = &[("ggml-plugin-abi", "plugin-sdk/abi/src/sys/mod.rs")];
+
+/// A header's file, and what belongs in it.
+fn generate(name: &str, module: &str) -> Result<(PathBuf, Vec<u8>), Box<dyn Error>> {
+    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let project = here.join("../..");
+    let settings = cbindgen::Config::from_file(here.join(name).with_extension("toml"))?;
+    let mut text = Vec::new();
+    cbindgen::Builder::new().with_config(settings).with_src(project.join(module)).generate()?.write(&mut text);
+    Ok((project.join("include").join(name).with_extension("h"), text))
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    for (name, module) in HEADERS {
+        let (file, text) = generate(name, module)?;
+        std::fs::write(file, text)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_committed_headers_match_the_rust_source() {
+    for (name, module) in HEADERS {
+        let (file, text) = generate(name, module).unwrap();
+        assert!(std::fs::read(file).unwrap() == text, "include/{name}.h is stale: run `cargo run -p ggml-headers`");
+    }
+}

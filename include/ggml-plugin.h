@@ -1,0 +1,285 @@
+// Write a ggml plugin in C11 whose one binary works in every release from 0.9.4 on. plugins/example-c shows how.
+//
+// The plugin links no ggml library. It finds the core of the process that loads it, measures that core's layout,
+// and fills in the newest vtables, which the functions here cut down to size. It recognises operations by name.
+//
+// For ELF systems. Include this before any system header, or compile with -D_GNU_SOURCE, and link with -ldl.
+
+#ifndef GGML_PLUGIN_H
+#define GGML_PLUGIN_H
+
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+
+#include "ggml-plugin-abi.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Marks `ggml_backend_init` and `ggml_backend_score`.
+#define GGML_PLUGIN_EXPORT __attribute__((visibility("default")))
+
+enum ggml_plugin_layout { GGML_PLUGIN_LAYOUT_A, GGML_PLUGIN_LAYOUT_B, GGML_PLUGIN_LAYOUT_C, GGML_PLUGIN_LAYOUT_D };
+
+// These numbers are the same in every release.
+enum { GGML_PLUGIN_DEVICE_CPU, GGML_PLUGIN_DEVICE_GPU, GGML_PLUGIN_DEVICE_IGPU, GGML_PLUGIN_DEVICE_ACCEL };
+enum { GGML_PLUGIN_TYPE_F32, GGML_PLUGIN_TYPE_F16 };
+
+// The process's core, `libggml-base`.
+typedef struct ggml_plugin_core {
+    void *module;
+    enum ggml_plugin_layout layout;
+    int api_version;
+    // Whether nodes carry GGML_TENSOR_FLAG_COMPUTE.
+    bool selects_nodes;
+
+    void (*ggml_log_internal)(ggml_log_level level, const char *format, ...);
+    const char *(*ggml_op_name)(int op);
+    int (*ggml_graph_n_nodes)(ggml_cgraph *graph);
+    ggml_tensor *(*ggml_graph_node)(ggml_cgraph *graph, int index);
+    ggml_backend_buffer_type *(*ggml_backend_buffer_get_type)(ggml_backend_buffer *buffer);
+} ggml_plugin_core;
+
+// A function of the core, cast to a pointer type. NULL where this release lacks it.
+#define GGML_PLUGIN_FUNCTION(core, type, name) ((type)ggml_plugin_function_((core)->module, name))
+
+// Names that end with an underscore are private to this header.
+
+typedef void (*ggml_plugin_function_t_)(void);
+
+static inline ggml_plugin_function_t_ ggml_plugin_function_(void *module, const char *name) {
+    void *address = dlsym(module, name);
+    ggml_plugin_function_t_ function;
+    memcpy(&function, &address, sizeof function);
+    return function;
+}
+
+struct ggml_plugin_module_search_ {
+    size_t skip;
+    char *name;
+};
+
+static inline int ggml_plugin_copy_name_(struct dl_phdr_info *info, size_t size, void *data) {
+    (void)size;
+    struct ggml_plugin_module_search_ *search = data;
+    if (search->skip-- > 0) return 0;
+    search->name = strdup(info->dlpi_name ? info->dlpi_name : "");
+    return 1;
+}
+
+// The global scope misses a core that was opened RTLD_LOCAL, and its file name varies, so every module is asked.
+static inline const char *ggml_plugin_locate_(void **module) {
+    void *found = NULL;
+    for (size_t index = 0;; index++) {
+        // One name at a time: nothing may be opened during the walk.
+        struct ggml_plugin_module_search_ search = {index, NULL};
+        dl_iterate_phdr(ggml_plugin_copy_name_, &search);
+        if (!search.name) break;
+        void *candidate = dlopen(*search.name ? search.name : NULL, RTLD_LAZY | RTLD_NOLOAD);
+        free(search.name);
+        if (!candidate) continue;
+        void *address = dlsym(candidate, "ggml_backend_buffer_init");
+        if (address && !found) {
+            found = address;
+            *module = candidate;
+            continue;
+        }
+        dlclose(candidate);
+        if (address && address != found) return "this process holds several ggml cores";
+    }
+    return found ? NULL : "this process has no ggml core, or does not export it";
+}
+
+static inline size_t ggml_plugin_marked_slot_(void *object) {
+    (void)object;
+    return 1;
+}
+
+static inline size_t ggml_plugin_other_slot_(void *object) {
+    (void)object;
+    return 0;
+}
+
+// Several times the largest vtable, so that a future core still reads inside the dummies below.
+enum { GGML_PLUGIN_DUMMY_WORDS_ = 64 };
+
+// Whether an accessor of the core returns the word at `offset` of its object.
+static inline bool ggml_plugin_reads_(void *module, const char *accessor, size_t offset) {
+    size_t words[GGML_PLUGIN_DUMMY_WORDS_];
+    for (size_t i = 0; i < GGML_PLUGIN_DUMMY_WORDS_; i++) words[i] = i * sizeof(size_t);
+    size_t (*read)(void *) = (size_t(*)(void *))ggml_plugin_function_(module, accessor);
+    return read && read(words) == offset;
+}
+
+// Whether a function of the core calls the slot at `offset` of its object.
+static inline bool ggml_plugin_calls_(void *module, const char *caller, size_t offset) {
+    size_t (*slots[GGML_PLUGIN_DUMMY_WORDS_])(void *);
+    for (size_t i = 0; i < GGML_PLUGIN_DUMMY_WORDS_; i++) {
+        slots[i] = i * sizeof *slots == offset ? ggml_plugin_marked_slot_ : ggml_plugin_other_slot_;
+    }
+    int (*call)(void *, void *) = (int (*)(void *, void *))ggml_plugin_function_(module, caller);
+    return call && call(slots, slots) == 1;
+}
+
+#define GGML_PLUGIN_FITS_(module, stream, buft, buffer)                                                   \
+    (ggml_plugin_reads_(module, "ggml_backend_dev_backend_reg", offsetof(ggml_backend_device, reg)) &&    \
+     ggml_plugin_reads_(module, "ggml_backend_get_device", offsetof(stream, device)) &&                   \
+     ggml_plugin_reads_(module, "ggml_backend_buft_get_device", offsetof(buft, device)) &&                \
+     ggml_plugin_reads_(module, "ggml_backend_buffer_get_type", sizeof(buffer)) &&                        \
+     ggml_plugin_calls_(module, "ggml_backend_graph_compute_async", offsetof(stream, iface.graph_compute)) && \
+     ggml_plugin_calls_(module, "ggml_backend_buft_get_alignment", offsetof(buft, iface.get_alignment)))
+
+// Finds and measures the core. Returns NULL, or why the plugin must score 0. Call it once.
+// Even after a refusal, `ggml_log_internal` is set if there is a core to tell.
+static inline const char *ggml_plugin_core_find(ggml_plugin_core *core) {
+    *core = (ggml_plugin_core){0};
+    const char *refusal = ggml_plugin_locate_(&core->module);
+    if (!core->module) return refusal;
+    core->ggml_log_internal = GGML_PLUGIN_FUNCTION(core, void (*)(int, const char *, ...), "ggml_log_internal");
+    if (refusal) return refusal;
+
+    core->ggml_op_name = GGML_PLUGIN_FUNCTION(core, const char *(*)(int), "ggml_op_name");
+    core->ggml_graph_n_nodes = GGML_PLUGIN_FUNCTION(core, int (*)(ggml_cgraph *), "ggml_graph_n_nodes");
+    core->ggml_graph_node = GGML_PLUGIN_FUNCTION(core, ggml_tensor *(*)(ggml_cgraph *, int), "ggml_graph_node");
+    core->ggml_backend_buffer_get_type = GGML_PLUGIN_FUNCTION(
+        core, ggml_backend_buffer_type *(*)(ggml_backend_buffer *), "ggml_backend_buffer_get_type");
+    const char *(*get_name)(void *) = GGML_PLUGIN_FUNCTION(core, const char *(*)(void *), "ggml_get_name");
+    if (!core->ggml_log_internal || !core->ggml_op_name || !core->ggml_graph_n_nodes || !core->ggml_graph_node ||
+        !get_name) {
+        return "the ggml core lacks a function that every release since 0.9.4 has";
+    }
+
+    // The name follows the fields that we know.
+    ggml_tensor tensors[2] = {{0}};
+    if (get_name(tensors) != (const char *)&tensors[1]) return "the ggml core's tensors have an unknown layout";
+
+    void *module = core->module;
+    if (GGML_PLUGIN_FITS_(module, ggml_backend_a, ggml_backend_buffer_type_a, ggml_backend_buffer_i_a)) {
+        core->layout = GGML_PLUGIN_LAYOUT_A;
+    } else if (GGML_PLUGIN_FITS_(module, ggml_backend_b, ggml_backend_buffer_type_a, ggml_backend_buffer_i_b)) {
+        core->layout = GGML_PLUGIN_LAYOUT_B;
+    } else if (GGML_PLUGIN_FITS_(module, ggml_backend_b, ggml_backend_buffer_type_c, ggml_backend_buffer_i_b)) {
+        core->layout = GGML_PLUGIN_LAYOUT_C;
+    } else if (GGML_PLUGIN_FITS_(module, ggml_backend_b, ggml_backend_buffer_type_c, ggml_backend_buffer_i_d)) {
+        core->layout = GGML_PLUGIN_LAYOUT_D;
+    } else {
+        return "the ggml core's vtables have an unknown layout";
+    }
+    core->api_version = core->layout >= GGML_PLUGIN_LAYOUT_C ? 3 : 2;
+    core->selects_nodes = dlsym(module, "ggml_build_forward_select") != NULL;
+    return NULL;
+}
+
+// A stream in the core's layout, or NULL without memory. Its `free` slot ends with `free(stream)`.
+static inline ggml_backend *ggml_plugin_stream_new(const ggml_plugin_core *core, ggml_backend_b newest) {
+    void *stream = malloc(sizeof newest);
+    if (!stream) return NULL;
+    const ggml_backend_i_b *i = &newest.iface;
+    const ggml_backend_a a = {
+        newest.guid,
+        {i->get_name, i->free, i->set_tensor_async, i->get_tensor_async, i->cpy_tensor_async, i->synchronize,
+         i->graph_plan_create, i->graph_plan_free, i->graph_plan_update, i->graph_plan_compute, i->graph_compute,
+         i->event_record, i->event_wait, i->graph_optimize},
+        newest.device,
+        newest.context,
+    };
+    return core->layout >= GGML_PLUGIN_LAYOUT_B ? memcpy(stream, &newest, sizeof newest) : memcpy(stream, &a, sizeof a);
+}
+
+static inline void *ggml_plugin_stream_context(const ggml_plugin_core *core, ggml_backend *stream) {
+    return core->layout >= GGML_PLUGIN_LAYOUT_B ? ((ggml_backend_b *)stream)->context
+                                                : ((ggml_backend_a *)stream)->context;
+}
+
+// Room for a buffer type in any layout. ggml never frees one, so it is usually static.
+typedef union ggml_plugin_buffer_type {
+    ggml_backend_buffer_type_a a;
+    ggml_backend_buffer_type_c c;
+} ggml_plugin_buffer_type;
+
+// Fills `room` in the core's layout, and returns it as ggml takes it.
+static inline ggml_backend_buffer_type *ggml_plugin_buffer_type_init(const ggml_plugin_core *core,
+                                                                     ggml_plugin_buffer_type *room,
+                                                                     ggml_backend_buffer_type_c newest) {
+    const ggml_backend_buffer_type_i_c *i = &newest.iface;
+    if (core->layout >= GGML_PLUGIN_LAYOUT_C) {
+        room->c = newest;
+    } else {
+        room->a = (ggml_backend_buffer_type_a){
+            {i->get_name, i->alloc_buffer, i->get_alignment, i->get_max_size, i->get_alloc_size, i->is_host},
+            newest.device,
+            newest.context,
+        };
+    }
+    return (ggml_backend_buffer_type *)room;
+}
+
+#define GGML_PLUGIN_BUFFER_INIT_(core, vtable)                                                                \
+    GGML_PLUGIN_FUNCTION(core, ggml_backend_buffer *(*)(ggml_backend_buffer_type *, vtable, void *, size_t), \
+                         "ggml_backend_buffer_init")
+
+// A buffer in the core's layout. The core frees it, after calling `free_buffer`.
+static inline ggml_backend_buffer *ggml_plugin_buffer_new(const ggml_plugin_core *core, ggml_backend_buffer_type *buft,
+                                                          ggml_backend_buffer_i_d i, void *context, size_t size) {
+    const ggml_backend_buffer_i_a a = {i.free_buffer, i.get_base,   i.init_tensor, i.memset_tensor, i.set_tensor,
+                                       i.get_tensor,  i.cpy_tensor, i.clear,       i.reset};
+    const ggml_backend_buffer_i_b b = {i.free_buffer, i.get_base,   i.init_tensor,   i.memset_tensor,
+                                       i.set_tensor,  i.get_tensor, i.set_tensor_2d, i.get_tensor_2d,
+                                       i.cpy_tensor,  i.clear,      i.reset};
+    switch (core->layout) {
+    case GGML_PLUGIN_LAYOUT_A: return GGML_PLUGIN_BUFFER_INIT_(core, ggml_backend_buffer_i_a)(buft, a, context, size);
+    case GGML_PLUGIN_LAYOUT_D: return GGML_PLUGIN_BUFFER_INIT_(core, ggml_backend_buffer_i_d)(buft, i, context, size);
+    default: return GGML_PLUGIN_BUFFER_INIT_(core, ggml_backend_buffer_i_b)(buft, b, context, size);
+    }
+}
+
+static inline void *ggml_plugin_buffer_context(const ggml_plugin_core *core, ggml_backend_buffer *buffer) {
+    switch (core->layout) {
+    case GGML_PLUGIN_LAYOUT_A: return ((ggml_backend_buffer_a *)buffer)->context;
+    case GGML_PLUGIN_LAYOUT_D: return ((ggml_backend_buffer_d *)buffer)->context;
+    default: return ((ggml_backend_buffer_b *)buffer)->context;
+    }
+}
+
+// The type of the buffer that holds a tensor, or NULL while it has none.
+static inline ggml_backend_buffer_type *ggml_plugin_buffer_type_of(const ggml_plugin_core *core,
+                                                                   const ggml_tensor *tensor) {
+    ggml_backend_buffer *buffer = tensor->view_src ? tensor->view_src->buffer : tensor->buffer;
+    return buffer ? core->ggml_backend_buffer_get_type(buffer) : NULL;
+}
+
+// Whether a node is the operation of that name, such as "MUL_MAT". The numbers differ between releases.
+static inline bool ggml_plugin_op_is(const ggml_plugin_core *core, const ggml_tensor *node, const char *name) {
+    return strcmp(core->ggml_op_name(node->op), name) == 0;
+}
+
+// Whether a node has no source and no parameter beyond those that you know. Newer releases add both, and ignoring
+// one gives wrong numbers.
+static inline bool ggml_plugin_op_has_only(const ggml_tensor *node, int sources, int parameter_words) {
+    for (int i = sources; i < GGML_MAX_SRC; i++) {
+        if (node->src[i]) return false;
+    }
+    for (int i = parameter_words; i < GGML_MAX_OP_PARAM_WORDS; i++) {
+        if (node->op_params[i]) return false;
+    }
+    return true;
+}
+
+// Whether a tensor is a leaf or a view. Every device has to support those.
+static inline bool ggml_plugin_op_is_view(const ggml_plugin_core *core, const ggml_tensor *node) {
+    return ggml_plugin_op_is(core, node, "NONE") || ggml_plugin_op_is(core, node, "VIEW") ||
+           ggml_plugin_op_is(core, node, "RESHAPE") || ggml_plugin_op_is(core, node, "PERMUTE") ||
+           ggml_plugin_op_is(core, node, "TRANSPOSE");
+}
+
+// Whether `graph_compute` has to compute a node: not a view, not empty, and not on a branch that was left out.
+static inline bool ggml_plugin_needs_work(const ggml_plugin_core *core, const ggml_tensor *node) {
+    bool empty = !node->ne[0] || !node->ne[1] || !node->ne[2] || !node->ne[3];
+    bool selected = !core->selects_nodes || (node->flags & GGML_TENSOR_FLAG_COMPUTE);
+    return selected && !empty && !ggml_plugin_op_is_view(core, node);
+}
+
+#endif // GGML_PLUGIN_H
