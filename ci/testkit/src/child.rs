@@ -1,6 +1,6 @@
 //! A process has one core, so a test that opens one runs itself again in a child.
 
-use crate::{RELEASES, Release, run};
+use crate::{LAYOUT_C, RELEASES, Release, run};
 use std::process::Command;
 
 const CASE: &str = "GGML_TESTKIT_CASE";
@@ -29,4 +29,9 @@ pub fn in_releases(releases: &[Release], body: impl FnOnce(Release)) {
 /// [`in_child`] for all of [`RELEASES`].
 pub fn in_each_release(body: impl FnOnce(Release)) {
     in_releases(&RELEASES, body);
+}
+
+/// [`in_child`] for all of [`RELEASES`] and [`LAYOUT_C`], for tests of what differs between layouts.
+pub fn in_each_layout(body: impl FnOnce(Release)) {
+    in_releases(&[&RELEASES[..], &[LAYOUT_C]].concat(), body);
 }

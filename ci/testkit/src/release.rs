@@ -7,6 +7,9 @@ use std::path::PathBuf;
 pub const RELEASES: [Release; 6] =
     [Release("0.9.4"), Release("0.9.7"), Release("0.17.0"), Release("0.23.0"), Release("0.29.0"), Release("1.0.0")];
 
+/// ggml 0.27.0. None of [`RELEASES`] has its layout, C.
+pub const LAYOUT_C: Release = Release("npm:3.22.2");
+
 /// A release by the name that `ci/stage` takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Release(pub &'static str);

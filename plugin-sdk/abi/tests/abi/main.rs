@@ -1,0 +1,4 @@
+//! The ABI crate against real releases.
+
+mod cores;
+mod headers;
