@@ -90,7 +90,8 @@ fn rope<'a>(node: &mut Decoder<'a>) -> Result<Rope<'a>, Unknown> {
     )?;
     require(dims.is_multiple_of(2) && offset + dims <= width && (!sectioned || sections != [0; 4]))?;
     require(!matches!(mode, Vision(_)) || (offset == 0 && 2 * dims == width))?;
-    require(freq_factors.is_none_or(|factors| factors.ty() == Type::F32 && factors.shape()[0] >= dims / 2))?;
+    let pairs = if matches!(mode, Vision(_)) { dims } else { dims / 2 };
+    require(freq_factors.is_none_or(|factors| factors.ty() == Type::F32 && factors.shape()[0] >= pairs))?;
 
     let (exact_ramp, trained_context) = (node.flag(3)?, node.int(4) as f32);
     let (freq_scale, ext_factor, attention_factor) = (node.float(6), node.float(7), node.float(8));

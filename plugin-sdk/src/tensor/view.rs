@@ -4,6 +4,7 @@ use super::Geometry;
 use crate::{Error, Result};
 use bytemuck::Pod;
 use ggml_plugin_abi::Type;
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use std::borrow::Cow;
 use std::ops::{Deref, Range};
@@ -164,8 +165,9 @@ impl<'a> View<'a> {
         if self.has_contiguous_rows() {
             return Cow::Borrowed(self.raw_row(row));
         }
-        let bytes = self.bytes();
-        self.blocks(row).flat_map(|block| &bytes[block]).copied().collect()
+        let (bytes, mut packed) = (self.bytes(), Vec::with_capacity(self.row_bytes()));
+        self.blocks(row).for_each(|block| packed.extend_from_slice(&bytes[block]));
+        Cow::Owned(packed)
     }
 
     /// A row of any type and any strides, as floats. Quantized types go through the core's decoder.
@@ -178,6 +180,10 @@ impl<'a> View<'a> {
         }
         assert_eq!(values.len(), self.shape[0], "a row of {:?}", self.geometry);
         let bytes = self.packed_row(row);
+        // A whole slice of halves converts with vector instructions.
+        if let (Type::F16, Ok(halves)) = (self.ty(), bytemuck::try_cast_slice::<_, f16>(&bytes)) {
+            return halves.convert_to_f32_slice(values);
+        }
         for_plain_type!(self.ty(), widen(&bytes, values), self.info.decode(&bytes, values));
     }
 }
