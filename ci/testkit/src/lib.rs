@@ -6,12 +6,15 @@ mod app;
 mod child;
 mod process;
 mod release;
+mod slice;
 mod suite;
 
 pub use app::App;
 pub use child::{in_child, in_each_layout, in_each_release, in_releases};
 pub use process::{Finished, run};
 pub use release::{LAYOUT_C, RELEASES, Release};
+pub use release::{RELEASES, Release};
+pub use slice::SuiteCase;
 pub use suite::SuiteRun;
 
 use std::collections::BTreeMap;
