@@ -1,0 +1,49 @@
+//! Sums, extremes and sorting.
+
+use super::undefined;
+use crate::job::Job;
+use crate::math;
+use crate::values::Read;
+use ggml_plugin_sdk::op::{ReduceOp, SortOrder};
+use ggml_plugin_sdk::{Result, Tensor};
+use std::cmp::Ordering;
+
+/// Of equal elements the last wins, as in ggml.
+fn argmax(values: &[f64]) -> f64 {
+    let largest = math::max(values);
+    values.iter().rposition(|&value| value == largest).unwrap_or(0) as f64
+}
+
+pub fn reduce_rows<'g>(job: Job<'_, 'g>, op: ReduceOp, x: Tensor<'g>) -> Result<()> {
+    let reduce = match op {
+        ReduceOp::Sum => math::sum,
+        ReduceOp::Mean => math::mean,
+        ReduceOp::Argmax => argmax,
+        _ => return Err(undefined(op)),
+    };
+    let (out, x) = job.open(x)?;
+    out.store(&x.rows().map(|row| reduce(&x.values(row))).collect::<Vec<_>>())
+}
+
+pub fn sum<'g>(job: Job<'_, 'g>, x: Tensor<'g>) -> Result<()> {
+    let (out, x) = job.open(x)?;
+    out.store(&[x.rows().map(|row| math::sum(&x.values(row))).sum()])
+}
+
+/// Fills each row with the first indices of the order that sorts `x`. Equal elements keep their order.
+pub fn argsort<'g>(job: Job<'_, 'g>, x: Tensor<'g>, order: SortOrder) -> Result<()> {
+    let (out, x) = job.open(x)?;
+    out.fill_rows(16 * x.shape()[0] / out.shape()[0], |row, indices| {
+        let sign = if order == SortOrder::Ascending { 1.0 } else { -1.0 };
+        // Adding 0 makes the two zeros one.
+        let mut keys: Vec<_> = x.values(row).iter().map(|value| sign * value + 0.0).zip(0usize..).collect();
+        let compare = |a: &(f64, usize), b: &(f64, usize)| -> Ordering { a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)) };
+        keys.select_nth_unstable_by(indices.len() - 1, compare);
+        keys[..indices.len()].sort_unstable_by(compare);
+        indices.iter_mut().zip(keys).for_each(|(index, (_, column))| *index = column as f64);
+    })
+}
+
+pub fn top_k<'g>(job: Job<'_, 'g>, x: Tensor<'g>) -> Result<()> {
+    argsort(job, x, SortOrder::Descending)
+}

@@ -1,0 +1,67 @@
+//! Rotary position embedding.
+
+use super::undefined;
+use crate::job::Job;
+use crate::values::{Read, Write};
+use ggml_plugin_sdk::Result;
+use ggml_plugin_sdk::op::{Rope, RopeMode};
+
+/// Two elements of a row that turn together.
+struct Pair {
+    columns: [usize; 2],
+    /// Which of a token's positions turns it.
+    axis: usize,
+    /// Its angle at position 1.
+    frequency: f64,
+}
+
+pub fn rope<'g>(job: Job<'_, 'g>, op: Rope<'g>) -> Result<()> {
+    let (out, (x, positions, factors)) = job.open((op.x, op.positions, op.freq_factors))?;
+    let pairs = pairs(&op, factors.map(|factors| factors.values([0; 3])))?;
+    let (positions, magnitude) = (positions.values([0; 3]), f64::from(op.yarn.magnitude));
+    let [width, heads, tokens, sequences] = x.shape();
+    out.threads.run(tokens, 4 * width * heads * sequences, |token| {
+        let turn = |pair: &Pair| (positions[pair.axis * tokens + token] * pair.frequency).sin_cos();
+        let turns: Vec<_> = pairs.iter().map(turn).collect();
+        for row in (0..sequences).flat_map(|sequence| (0..heads).map(move |head| [head, token, sequence])) {
+            let mut values = x.values(row);
+            for (&Pair { columns: [first, second], .. }, (sin, cos)) in pairs.iter().zip(&turns) {
+                let (a, b) = (values[first] * magnitude, values[second] * magnitude);
+                (values[first], values[second]) = (a * cos - b * sin, a * sin + b * cos);
+            }
+            out.lock().write(row, &values);
+        }
+        Ok(())
+    })
+}
+
+fn pairs(op: &Rope<'_>, factors: Option<Vec<f64>>) -> Result<Vec<Pair>> {
+    let count = if matches!(op.mode, RopeMode::Vision(_)) { op.dims } else { op.dims / 2 };
+    let describe = |pair: usize| {
+        let (axis, rank) = match op.mode {
+            RopeMode::Normal | RopeMode::Neox => (0, pair),
+            RopeMode::Multi(sections) => (section_of(pair, sections).0, pair),
+            RopeMode::Vision(sections) => section_of(pair, sections),
+            RopeMode::Interleaved(sections) => {
+                let place = pair % sections.iter().sum::<usize>();
+                (if place / 3 < sections[place % 3] { place % 3 } else { 3 }, pair)
+            }
+            _ => return Err(undefined(op.mode)),
+        };
+        let columns = if op.mode == RopeMode::Normal { [2 * pair, 2 * pair + 1] } else { [pair, pair + count] };
+        let plain = f64::from(op.freq_base).powf(-2.0 * rank as f64 / op.dims as f64);
+        let factor = f64::from(op.yarn.angle_factor(pair)) / factors.as_ref().map_or(1.0, |factors| factors[pair]);
+        Ok(Pair { columns: columns.map(|column| op.offset + column), axis, frequency: plain * factor })
+    };
+    (0..count).map(describe).collect()
+}
+
+/// The section that a pair falls into, and its place there. The sections repeat.
+fn section_of(pair: usize, sections: [usize; 4]) -> (usize, usize) {
+    let (mut section, mut place) = (0, pair % sections.iter().sum::<usize>());
+    while place >= sections[section] {
+        place -= sections[section];
+        section += 1;
+    }
+    (section, place)
+}

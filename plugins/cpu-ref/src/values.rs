@@ -1,0 +1,90 @@
+//! Rows of any type as f64, and indices that come from a tensor.
+
+use ggml_plugin_sdk::{Error, Geometry, Result, Type, View, ViewMut};
+
+/// The position of a row along dimensions 1 to 3.
+pub type Row = [usize; 3];
+
+fn is_plain(ty: Type) -> bool {
+    matches!(ty, Type::F32 | Type::F16 | Type::BF16 | Type::F64 | Type::I8 | Type::I16 | Type::I32 | Type::I64)
+}
+
+pub fn is_readable(tensor: &Geometry) -> bool {
+    is_plain(tensor.ty()) || tensor.type_info().can_decode()
+}
+
+pub fn is_writable(tensor: &Geometry) -> bool {
+    is_plain(tensor.ty()) || tensor.type_info().can_encode()
+}
+
+/// Checks an index that a tensor gave.
+pub fn index_below(index: i64, length: usize) -> Result<usize> {
+    let valid = usize::try_from(index).ok().filter(|&index| index < length);
+    valid.ok_or_else(|| Error::Failed(format!("index {index} is outside 0..{length}")))
+}
+
+/// As [`index_below`], where -1 stands for none.
+pub fn optional_index_below(index: i64, length: usize) -> Result<Option<usize>> {
+    (index != -1).then(|| index_below(index, length)).transpose()
+}
+
+pub trait Read {
+    /// Decodes a row into `values`, which has its length.
+    fn read(&self, row: Row, values: &mut [f64]);
+
+    /// A row, decoded.
+    fn values(&self, row: Row) -> Vec<f64>;
+
+    /// An element of an I32 or I64 tensor.
+    fn integer(&self, index: [usize; 4]) -> i64;
+}
+
+impl Read for View<'_> {
+    fn read(&self, row @ [i, j, k]: Row, values: &mut [f64]) {
+        let columns = values.iter_mut().enumerate();
+        match self.ty() {
+            // These would lose bits on the way through f32.
+            Type::F64 => columns.for_each(|(column, value)| *value = self.get([column, i, j, k])),
+            Type::I32 | Type::I64 => {
+                columns.for_each(|(column, value)| *value = self.integer([column, i, j, k]) as f64)
+            }
+            Type::F32 if self.has_contiguous_rows() => widen(self.row(row), values),
+            _ => {
+                let mut floats = vec![0.0; values.len()];
+                self.read_row(row, &mut floats);
+                widen(&floats, values);
+            }
+        }
+    }
+
+    fn values(&self, row: Row) -> Vec<f64> {
+        let mut values = vec![0.0; self.shape()[0]];
+        self.read(row, &mut values);
+        values
+    }
+
+    fn integer(&self, index: [usize; 4]) -> i64 {
+        if self.ty() == Type::I64 { self.get(index) } else { self.get::<i32>(index).into() }
+    }
+}
+
+fn widen(floats: &[f32], values: &mut [f64]) {
+    values.iter_mut().zip(floats).for_each(|(value, &float)| *value = float.into());
+}
+
+pub trait Write {
+    /// Rounds `values` into a row. Integer types drop the fraction, and saturate.
+    fn write(&mut self, row: Row, values: &[f64]);
+}
+
+impl Write for ViewMut<'_> {
+    fn write(&mut self, row @ [i, j, k]: Row, values: &[f64]) {
+        let columns = values.iter().enumerate();
+        match self.ty() {
+            Type::F64 => columns.for_each(|(column, &value)| self.set([column, i, j, k], value)),
+            Type::I32 => columns.for_each(|(column, &value)| self.set([column, i, j, k], value as i32)),
+            Type::I64 => columns.for_each(|(column, &value)| self.set([column, i, j, k], value as i64)),
+            _ => self.write_row(row, &values.iter().map(|&value| value as f32).collect::<Vec<_>>()),
+        }
+    }
+}
