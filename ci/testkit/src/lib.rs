@@ -13,7 +13,6 @@ pub use app::App;
 pub use child::{in_child, in_each_layout, in_each_release, in_releases};
 pub use process::{Finished, run};
 pub use release::{LAYOUT_C, RELEASES, Release};
-pub use release::{RELEASES, Release};
 pub use slice::SuiteCase;
 pub use suite::SuiteRun;
 
