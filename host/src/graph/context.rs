@@ -1,0 +1,83 @@
+//! Contexts, in which tensors are described.
+
+use super::arena::Arena;
+use super::ops::build;
+use super::{Shape, Tensor, type_info};
+use crate::Result;
+use crate::error::require;
+use ggml_plugin_abi::{Core, Type};
+use std::fmt;
+use std::rc::Rc;
+
+/// Far beyond any memory, and small enough that no size in bytes overflows.
+const MOST_ELEMENTS: usize = 1 << 48;
+
+/// Makes tensors and operations on them. It grows as needed.
+///
+/// A tensor keeps its context alive, and a context keeps alive its tensors' memory and the contexts of their sources.
+/// So keep a model's weights in one context and build each graph in another: two that use each other are never freed.
+///
+/// ```no_run
+/// # use ggml_host::{Context, Device, Graph, Type};
+/// # fn example(device: &Device) -> ggml_host::Result<()> {
+/// let context = Context::new(device.core());
+/// let weights = context.tensor(Type::F32, &[2, 2])?;
+/// let input = context.tensor(Type::F32, &[2])?;
+/// let product = context.mul_mat(&weights, &input)?;
+/// context.allocate(&device.buffer_type()?)?;
+///
+/// weights.write(&[1.0_f32, 2.0, 3.0, 4.0])?;
+/// input.write(&[10.0_f32, 1.0])?;
+/// device.stream()?.compute(&Graph::new(&[&product])?)?;
+/// assert_eq!(product.read::<f32>()?, [12.0, 34.0]);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Context {
+    pub(super) arena: Rc<Arena>,
+}
+
+impl Context {
+    /// An empty context.
+    pub fn new(core: &'static Core) -> Self {
+        Self { arena: Rc::new(Arena::new(core)) }
+    }
+
+    /// The core that it belongs to.
+    pub fn core(&self) -> &'static Core {
+        self.arena.core
+    }
+
+    /// Describes a tensor of up to four dimensions, the row length first. It has no memory yet.
+    pub fn tensor(&self, ty: Type, shape: &[usize]) -> Result<Tensor> {
+        let extents = self.checked_shape("tensor", ty, shape)?.map(|extent| extent as i64);
+        build!(self, "ggml_new_tensor", ty.0, 4_i32, extents.as_ptr())
+    }
+
+    /// Every tensor made so far, oldest first.
+    pub fn tensors(&self) -> Vec<Tensor> {
+        self.arena.tensors()
+    }
+
+    /// Pads a shape to four dimensions, if a tensor of this type can have it.
+    pub(super) fn checked_shape(&self, operation: &'static str, ty: Type, extents: &[usize]) -> Result<Shape> {
+        require!(operation, (1..=4).contains(&extents.len()), "a shape has one to four dimensions, not {extents:?}");
+        let shape: Shape = std::array::from_fn(|axis| extents.get(axis).copied().unwrap_or(1));
+        let elements = shape.iter().fold(1_usize, |product, &extent| product.saturating_mul(extent.max(1)));
+        require!(operation, elements <= MOST_ELEMENTS, "{extents:?} is too large for a tensor");
+        let block = type_info(self.core(), ty)?.block_len();
+        require!(
+            operation,
+            shape[0].is_multiple_of(block),
+            "a row of {ty} holds a multiple of {block} elements, not {}",
+            shape[0]
+        );
+        Ok(shape)
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.tensors()).finish()
+    }
+}

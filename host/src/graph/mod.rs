@@ -1,0 +1,26 @@
+//! Tensors, the builder of operations, graphs, and the ways to give them memory and run them.
+//!
+//! Two rules make it sound. A tensor gets memory once, and its context keeps that memory alive. And every builder
+//! checks its arguments before the core, which would abort, sees them.
+
+mod allocate;
+mod arena;
+mod context;
+mod ops;
+mod scheduler;
+mod tensor;
+mod transfer;
+mod types;
+mod walk;
+
+pub use context::Context;
+pub use ops::{Attention, Glu, InPlace, Pool, Resample, Rope, RopeMode, SoftMax, SortOrder, Unary, Window, Yarn};
+pub use scheduler::{Scheduler, Split};
+pub use tensor::Tensor;
+pub(crate) use transfer::Access;
+pub use transfer::Element;
+pub use types::{tensor_types, type_info};
+pub use walk::Graph;
+
+/// A tensor's extent in each of ggml's four dimensions, the row length first.
+pub type Shape = [usize; 4];

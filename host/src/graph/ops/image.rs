@@ -1,0 +1,97 @@
+//! Sliding windows and resampling.
+
+use super::{F32, F32_OR_F16, build, require_packed, require_type, small};
+use crate::error::require;
+use crate::{Context, Result, Tensor};
+use ggml_plugin_abi::Type;
+
+/// How a window slides, in width and height.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// The step from one place to the next.
+    pub stride: [usize; 2],
+    /// The margin on each side.
+    pub padding: [usize; 2],
+}
+
+/// What [`Context::pool_2d`] keeps of a window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pool {
+    /// The largest element.
+    Max,
+    /// The mean.
+    Average,
+}
+
+/// How [`Context::interpolate`] finds values between elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Resample {
+    /// The nearest element.
+    Nearest,
+    /// Linear in width and height.
+    Bilinear,
+}
+
+impl Window {
+    /// The number of places in width and height, and the strides and paddings for C.
+    fn over(self, operation: &'static str, image: &Tensor, size: [usize; 2]) -> Result<([usize; 2], [i32; 4])> {
+        let [s0, s1] = self.stride.map(|stride| small(operation, stride));
+        let [p0, p1] = self.padding.map(|padding| small(operation, padding));
+        let raw = [s0?, s1?, p0?, p1?];
+        let mut places = [0; 2];
+        for axis in 0..2 {
+            // The core counts a pool's places in F32.
+            let padded = image.shape()[axis] + 2 * self.padding[axis];
+            let fits = self.stride[axis] > 0 && (1..=padded).contains(&size[axis]) && padded < 1 << 24;
+            require!(operation, fits, "a window of {size:?} cannot slide over {image} with {self:?}");
+            places[axis] = (padded - size[axis]) / self.stride[axis] + 1;
+        }
+        Ok((places, raw))
+    }
+}
+
+impl Context {
+    /// Each window of `image` as a row, so that a convolution with `kernel` is a matrix product.
+    ///
+    /// `image` is `[width, height, channels, images]` and `kernel` is `[width, height, channels, outputs]`.
+    /// The result has the kernel's type.
+    pub fn im2col(&self, kernel: &Tensor, image: &Tensor, window: Window) -> Result<Tensor> {
+        require_type("im2col", kernel, F32_OR_F16)?;
+        require_packed("im2col", image, F32)?;
+        let [width, height, channels, _] = kernel.shape();
+        require!("im2col", image.shape()[2] == channels, "{kernel} and {image} differ in their channels");
+        let ([across, down], [s0, s1, p0, p1]) = window.over("im2col", image, [width, height])?;
+        self.checked_shape("im2col", kernel.ty(), &[width * height * channels, across, down, image.shape()[3]])?;
+        build!(self, "ggml_im2col", kernel, image, s0, s1, p0, p1, 1_i32, 1_i32, true, kernel.ty().0)
+    }
+
+    /// One value for each window of `size`.
+    pub fn pool_2d(&self, image: &Tensor, pool: Pool, size: [usize; 2], window: Window) -> Result<Tensor> {
+        require_packed("pool_2d", image, F32)?;
+        let ([across, down], [s0, s1, p0, p1]) = window.over("pool_2d", image, size)?;
+        self.checked_shape("pool_2d", Type::F32, &[across, down, image.shape()[2], image.shape()[3]])?;
+        let [k0, k1] = size.map(|extent| extent as i32);
+        build!(self, "ggml_pool_2d", image, pool as i32, k0, k1, s0, s1, p0 as f32, p1 as f32)
+    }
+
+    /// An image resampled to a width and height.
+    pub fn interpolate(&self, image: &Tensor, size: [usize; 2], resample: Resample) -> Result<Tensor> {
+        require_packed("interpolate", image, F32)?;
+        require!("interpolate", image.elements() > 0, "{image} is empty");
+        let shape = [size[0], size[1], image.shape()[2], image.shape()[3]];
+        let [n0, n1, n2, n3] = self.checked_shape("interpolate", Type::F32, &shape)?.map(|extent| extent as i64);
+        build!(self, "ggml_interpolate", image, n0, n1, n2, n3, resample as u32)
+    }
+
+    /// The short convolution of state-space models: `[taps - 1 + tokens, channels, sequences]` by `[taps, channels]`.
+    pub fn ssm_conv(&self, input: &Tensor, kernel: &Tensor) -> Result<Tensor> {
+        require_packed("ssm_conv", input, F32)?;
+        require_packed("ssm_conv", kernel, F32)?;
+        let (x, k) = (input.shape(), kernel.shape());
+        let fits = x[3] == 1 && k[1..] == [x[1], 1, 1] && (1..=x[0]).contains(&k[0]);
+        require!("ssm_conv", fits, "{kernel} is not a kernel for {input}");
+        build!(self, "ggml_ssm_conv", input, kernel)
+    }
+}

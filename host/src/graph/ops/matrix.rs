@@ -1,0 +1,77 @@
+//! Matrix products.
+
+use super::{F32, F32_OR_F16, build, divides, require_rows, require_weights};
+use crate::error::require;
+use crate::{Context, Result, Tensor};
+use ggml_plugin_abi::Type;
+
+impl Context {
+    /// Each row of `input` times each row of `weights`: `[k, m]` and `[k, n]` give `[m, n]`.
+    ///
+    /// The weights are repeated over the input's third and fourth dimensions.
+    pub fn mul_mat(&self, weights: &Tensor, input: &Tensor) -> Result<Tensor> {
+        let (w, x) = (weights.shape(), input.shape());
+        require_factors("mul_mat", weights, input)?;
+        require!("mul_mat", divides(w[2], x[2]) && divides(w[3], x[3]), "{weights} cannot be repeated over {input}");
+        self.checked_shape("mul_mat", Type::F32, &[w[1], x[1], x[2], x[3]])?;
+        build!(self, "ggml_mul_mat", weights, input)
+    }
+
+    /// The product of a mixture of experts.
+    ///
+    /// `experts` is `[k, m, experts]`, `ids` is `[used, tokens]`, and `input` is `[k, used or 1, tokens]`.
+    /// The result is `[m, used, tokens]`. One token's ids must differ from each other.
+    pub fn mul_mat_id(&self, experts: &Tensor, input: &Tensor, ids: &Tensor) -> Result<Tensor> {
+        const OP: &str = "mul_mat_id";
+        let (w, x, i) = (experts.shape(), input.shape(), ids.shape());
+        require_factors(OP, experts, input)?;
+        require_rows(OP, input, F32)?;
+        require_rows(OP, ids, &[Type::I32])?;
+        require!(
+            OP,
+            w[3] == 1 && x[3] == 1 && i[2..] == [1, 1],
+            "{experts}, {input} or {ids} has a dimension too many"
+        );
+        require!(OP, i[1] == x[2] && divides(x[1], i[0]), "{ids} does not give experts for each token of {input}");
+        require!(OP, i[0] <= w[2], "{ids} uses more experts than {experts} has");
+        self.checked_shape(OP, Type::F32, &[w[1], i[0], x[2]])?;
+        build!(self, "ggml_mul_mat_id", experts, input, ids)
+    }
+
+    /// Adds each expert's row of `biases` to the result of [`mul_mat_id`](Self::mul_mat_id).
+    pub fn add_id(&self, a: &Tensor, biases: &Tensor, ids: &Tensor) -> Result<Tensor> {
+        require_rows("add_id", a, F32)?;
+        require_rows("add_id", biases, F32)?;
+        require_rows("add_id", ids, &[Type::I32])?;
+        let [length, used, tokens, _] = a.shape();
+        require!("add_id", biases.shape()[0] == length, "the rows of {a} and {biases} differ in length");
+        require!("add_id", ids.shape() == [used, tokens, 1, 1], "{ids} does not give an expert for each row of {a}");
+        build!(self, "ggml_add_id", a, biases, ids)
+    }
+
+    /// The sum of the outer products of matching rows: `[m, k]` and `[n, k]` give `[m, n]`.
+    pub fn out_prod(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        let (left, right) = (a.shape(), b.shape());
+        require_rows("out_prod", a, F32)?;
+        require_rows("out_prod", b, F32)?;
+        require_upright("out_prod", a)?;
+        let fit = left[1] == right[1] && divides(left[2], right[2]) && divides(left[3], right[3]);
+        require!("out_prod", fit, "{a} and {b} do not have matching rows");
+        self.checked_shape("out_prod", Type::F32, &[left[0], right[0], right[2], right[3]])?;
+        build!(self, "ggml_out_prod", a, b)
+    }
+}
+
+fn require_factors(operation: &'static str, weights: &Tensor, input: &Tensor) -> Result<()> {
+    require_weights(operation, weights)?;
+    require_upright(operation, weights)?;
+    require_rows(operation, input, F32_OR_F16)?;
+    let (left, right) = (weights.shape()[0], input.shape()[0]);
+    require!(operation, left == right, "the rows of {weights} and {input} differ in length");
+    Ok(())
+}
+
+fn require_upright(operation: &'static str, tensor: &Tensor) -> Result<()> {
+    require!(operation, tensor.strides()[0] <= tensor.strides()[1], "{tensor} is transposed or has empty rows");
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Rotary position embeddings.
+
+use super::{F32, F32_OR_F16, InPlace, Target, build, require_packed, require_rows, small};
+use crate::error::require;
+use crate::{Context, Error, Result, Tensor};
+use ggml_plugin_abi::Type;
+
+/// Which elements are rotated together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RopeMode {
+    /// Neighbours.
+    Normal,
+    /// Each element of the first half with its match in the second.
+    Neox,
+    /// As `Neox`, with four positions for each token. The numbers say how many pairs follow each position.
+    Sections([usize; 4]),
+}
+
+/// YaRN's extension of the context.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Yarn {
+    /// The context length in training.
+    pub original_context: usize,
+    /// How much of the unscaled rotation is mixed in. 0 turns YaRN off.
+    pub extrapolation: f32,
+    /// Scales the result.
+    pub attention_factor: f32,
+    /// The number of turns above which a pair is not scaled.
+    pub beta_fast: f32,
+    /// The number of turns below which a pair is fully scaled.
+    pub beta_slow: f32,
+}
+
+/// The settings of [`Context::rope`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Rope<'a> {
+    /// Which elements are rotated together.
+    pub mode: RopeMode,
+    /// How many elements of each head are rotated.
+    pub dimensions: usize,
+    /// How many are left alone before those. Other than 0 needs ggml 0.21 or later.
+    pub offset: usize,
+    /// The base of the frequencies.
+    pub base: f32,
+    /// Multiplies the positions.
+    pub scale: f32,
+    /// Divides each pair's frequency.
+    pub factors: Option<&'a Tensor>,
+    /// YaRN's settings.
+    pub yarn: Yarn,
+}
+
+impl Rope<'_> {
+    /// With a base of 10,000 and nothing else.
+    pub fn new(mode: RopeMode, dimensions: usize) -> Self {
+        let yarn =
+            Yarn { original_context: 0, extrapolation: 0.0, attention_factor: 1.0, beta_fast: 32.0, beta_slow: 1.0 };
+        Self { mode, dimensions, offset: 0, base: 10_000.0, scale: 1.0, factors: None, yarn }
+    }
+}
+
+impl Context {
+    /// Rotates `[head size, heads, tokens]` by each token's position.
+    pub fn rope(&self, a: &Tensor, positions: &Tensor, settings: Rope<'_>) -> Result<Tensor> {
+        self.rope_into(a, positions, settings, Target::New)
+    }
+
+    fn rope_into(&self, a: &Tensor, positions: &Tensor, settings: Rope<'_>, target: Target) -> Result<Tensor> {
+        let Rope { mode, dimensions, offset, base, scale, factors, yarn } = settings;
+        let [head, _, tokens, _] = a.shape();
+        require_rows("rope", a, F32_OR_F16)?;
+        require_packed("rope", positions, &[Type::I32])?;
+        let count = if matches!(mode, RopeMode::Sections(_)) { 4 * tokens } else { tokens };
+        require!("rope", positions.shape() == [count, 1, 1, 1], "{a} needs {count} positions, not {positions}");
+        let (rotated, skipped) = (small("rope", dimensions)?, small("rope", offset)?);
+        let even = [head, dimensions, offset].iter().all(|count| count.is_multiple_of(2));
+        let fits = even && dimensions > 0 && offset + dimensions <= head;
+        require!("rope", fits, "{dimensions} elements from {offset} on are not whole pairs within a row of {a}");
+        if let Some(factors) = factors {
+            require_packed("rope", factors, F32)?;
+            require!("rope", factors.shape()[0] >= dimensions / 2, "{factors} is not one factor for each pair");
+        }
+        if offset > 0 && !self.core().has(c"ggml_rope_set_offset") {
+            return Err(Error::unsupported(format!("ggml {}", self.core().version()), "RoPE with an offset"));
+        }
+
+        let Yarn { extrapolation: mix, attention_factor: gain, beta_fast: fast, beta_slow: slow, .. } = yarn;
+        let trained = small("rope", yarn.original_context)?;
+        let result = if let RopeMode::Sections(sections) = mode {
+            let valid = sections.iter().all(|&pairs| pairs <= head) && sections.iter().sum::<usize>() <= head;
+            require!("rope", valid && sections[..3] != [0; 3], "the sections {sections:?} do not fit a row of {a}");
+            let (sections, symbol) = (sections.map(|pairs| pairs as i32), target.symbol("rope_multi"));
+            let (list, mode) = (sections.as_ptr(), 8_i32);
+            build!(
+                self, symbol, a, positions, factors, rotated, list, mode, trained, base, scale, mix, gain, fast, slow
+            )
+        } else {
+            let (symbol, mode) = (target.symbol("rope_ext"), if mode == RopeMode::Neox { 2_i32 } else { 0 });
+            build!(self, symbol, a, positions, factors, rotated, mode, trained, base, scale, mix, gain, fast, slow)
+        }?;
+        if offset > 0 {
+            result.amend("ggml_rope_set_offset", skipped)?;
+        }
+        Ok(result)
+    }
+}
+
+impl InPlace<'_> {
+    /// [`Context::rope`].
+    pub fn rope(&self, a: &Tensor, positions: &Tensor, settings: Rope<'_>) -> Result<Tensor> {
+        self.0.rope_into(a, positions, settings, Target::FirstOperand)
+    }
+}

@@ -1,0 +1,180 @@
+//! Graphs: the operations that lead to some outputs, in order.
+
+use super::Tensor;
+use super::arena::raw_context;
+use crate::error::require;
+use crate::runtime::Owned;
+use crate::{Device, Error, Result};
+use ggml_plugin_abi::Type;
+use ggml_plugin_abi::sys::{ggml_cgraph, ggml_context};
+use std::collections::HashSet;
+use std::fmt;
+use std::rc::Rc;
+
+/// The operations that compute some outputs.
+#[derive(Clone)]
+pub struct Graph(Rc<Inner>);
+
+struct Inner {
+    raw: *mut ggml_cgraph,
+    _memory: Owned<ggml_context>,
+    /// Each after its sources.
+    tensors: Vec<Tensor>,
+    lookups: Vec<Lookup>,
+}
+
+/// Indices that an operation trusts to be in range.
+struct Lookup {
+    indices: Tensor,
+    limit: usize,
+    /// From ggml 0.29 on, the expert -1 stands for none.
+    may_skip: bool,
+}
+
+impl Graph {
+    /// Gathers everything that the outputs depend on. Operations run in the order of the outputs.
+    pub fn new(outputs: &[&Tensor]) -> Result<Self> {
+        require!("graph", !outputs.is_empty(), "a graph needs an output");
+        let tensors = in_order(outputs)?;
+        outputs.iter().for_each(|output| output.mark_output());
+        let core = outputs[0].core();
+        let api = core.api();
+        // SAFETY: the context has room for the graph, and the graph for every tensor, all of which `Inner` keeps.
+        let (raw, memory) = unsafe {
+            let memory = raw_context(core, (api.ggml_graph_overhead_custom)(tensors.len(), false))?;
+            let raw = (api.ggml_new_graph_custom)(memory.get(), tensors.len(), false);
+            // One by one, so that the core's recursion stays shallow however deep the graph is.
+            tensors.iter().for_each(|tensor| (api.ggml_build_forward_expand)(raw, tensor.as_raw()));
+            (raw, memory)
+        };
+        let lookups = tensors.iter().filter_map(Lookup::of).collect();
+        Ok(Self(Rc::new(Inner { raw, _memory: memory, tensors, lookups })))
+    }
+
+    /// The graph, for ggml's C functions.
+    pub fn as_raw(&self) -> *mut ggml_cgraph {
+        self.0.raw
+    }
+
+    /// Its inputs, views and results, each after its sources.
+    pub fn tensors(&self) -> &[Tensor] {
+        &self.0.tensors
+    }
+
+    /// The tensors that take work to compute, in order.
+    pub fn nodes(&self) -> impl Iterator<Item = &Tensor> {
+        self.tensors().iter().filter(|tensor| tensor.is_computed())
+    }
+
+    pub(crate) fn check_runs_on(&self, device: &Device) -> Result<()> {
+        self.check_unscheduled()?;
+        for tensor in self.tensors() {
+            let buffer_type = tensor.buffer_type()?;
+            if !device.supports_buffer_type(&buffer_type)? {
+                return Err(Error::unsupported(device.name(), format!("{tensor} in {}", buffer_type.name())));
+            }
+        }
+        for node in self.nodes() {
+            if !device.supports(node)? {
+                return Err(Error::unsupported(device.name(), node.describe()));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_unscheduled(&self) -> Result<()> {
+        self.tensors().iter().try_for_each(|tensor| sources_of(tensor).map(drop))
+    }
+
+    pub(crate) fn takes_indices(&self) -> bool {
+        !self.0.lookups.is_empty()
+    }
+
+    /// Backends abort or read out of bounds on a bad index.
+    pub(crate) fn check_indices(&self) -> Result<()> {
+        self.0.lookups.iter().try_for_each(Lookup::check)
+    }
+}
+
+impl Tensor {
+    /// The operation with its operands, such as `MUL_MAT of Q4_0[64, 8], F32[64]`.
+    pub(crate) fn describe(&self) -> String {
+        let sources: Vec<_> = self.sources().unwrap_or_default().iter().map(Self::to_string).collect();
+        format!("{} of {}", self.op_name(), sources.join(", "))
+    }
+}
+
+fn sources_of(tensor: &Tensor) -> Result<Vec<Tensor>> {
+    let taken =
+        || Error::invalid("graph", format!("{tensor:?} was given to a scheduler, and only that can compute it"));
+    tensor.sources().ok_or_else(taken)
+}
+
+/// Everything that the outputs depend on, each after its sources.
+fn in_order(outputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+    let (mut order, mut seen) = (Vec::new(), HashSet::new());
+    let mut stack: Vec<_> = outputs.iter().rev().map(|&output| (output.clone(), false)).collect();
+    while let Some((tensor, sources_done)) = stack.pop() {
+        if sources_done {
+            order.push(tensor);
+        } else if seen.insert(tensor.as_raw()) {
+            let sources = sources_of(&tensor)?;
+            stack.push((tensor, true));
+            stack.extend(sources.into_iter().rev().map(|source| (source, false)));
+        }
+    }
+    Ok(order)
+}
+
+impl Lookup {
+    /// `None` also where the graph computes the indices itself, so that they cannot be seen beforehand.
+    fn of(node: &Tensor) -> Option<Self> {
+        let sources = node.sources()?;
+        let (indices, limit, of_experts) = match node.op_name().as_str() {
+            "GET_ROWS" => (&sources[1], sources[0].shape()[1], false),
+            "SET_ROWS" => (&sources[1], node.shape()[1], false),
+            "MUL_MAT_ID" => (&sources[2], sources[0].shape()[2], true),
+            "ADD_ID" => (&sources[2], sources[1].shape()[1], true),
+            _ => return None,
+        };
+        let may_skip = of_experts && node.core().layout() >= ggml_plugin_abi::Layout::D;
+        (!indices.root().is_computed()).then(|| Self { indices: indices.clone(), limit, may_skip })
+    }
+
+    fn check(&self) -> Result<()> {
+        let Self { indices, limit, may_skip } = self;
+        let mut bytes = vec![0; indices.bytes()];
+        indices.read_bytes(0, &mut bytes)?;
+        for offset in indices.block_offsets() {
+            let index = match indices.ty() {
+                Type::I64 => bytemuck::pod_read_unaligned(&bytes[offset..offset + 8]),
+                _ => i64::from(bytemuck::pod_read_unaligned::<i32>(&bytes[offset..offset + 4])),
+            };
+            let valid = (0..*limit as i64).contains(&index) || (*may_skip && index == -1);
+            require!("compute", valid, "{indices} holds the index {index}, but there are {limit} to choose from");
+        }
+        Ok(())
+    }
+}
+
+impl Tensor {
+    /// The byte offset of each block, in the order of the elements.
+    pub(crate) fn block_offsets(&self) -> impl Iterator<Item = usize> + use<> {
+        let (mut shape, strides) = (self.shape(), self.strides());
+        shape[0] /= self.type_info().block_len();
+        (0..shape.iter().product()).map(move |mut index: usize| {
+            let steps = shape.iter().zip(strides).map(|(extent, stride)| {
+                let step = index % extent * stride;
+                index /= extent;
+                step
+            });
+            steps.sum()
+        })
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.nodes()).finish()
+    }
+}
