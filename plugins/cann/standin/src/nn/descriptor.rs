@@ -1,0 +1,81 @@
+//! Tensors, scalars and integer arrays.
+
+use super::{Layout, Number, Type, View};
+use crate::error::{Result, Rule};
+use crate::state::{Handle, IntArray, Scalar};
+use std::ops::Deref;
+
+const NCHW: i32 = 0;
+const ND: i32 = 2;
+const FRACTAL_NZ: i32 = 29;
+
+#[derive(Clone)]
+pub struct Tensor {
+    pub layout: Layout,
+    pub format: i32,
+    pub data: usize,
+}
+
+impl Deref for Tensor {
+    type Target = Layout;
+
+    fn deref(&self) -> &Layout {
+        &self.layout
+    }
+}
+
+/// # Safety
+/// `values` is null or has `count` elements.
+unsafe fn sizes(what: &str, values: *const i64, count: u64) -> Result<Vec<usize>> {
+    if count == 0 {
+        return Ok(Vec::new());
+    }
+    require!(!values.is_null(), Argument, "the {what} is null");
+    // SAFETY: the caller's promise.
+    let values = unsafe { std::slice::from_raw_parts(values, count as usize) };
+    let negative = |_| Rule::Argument.broken(format!("the {what} {values:?} has a negative entry"));
+    values.iter().map(|&value| usize::try_from(value).map_err(negative)).collect()
+}
+
+export! { "base":
+    fn aclCreateTensor(
+        shape: *const i64, rank: u64, kind: i32, strides: *const i64, offset: i64, format: i32,
+        storage: *const i64, storage_rank: u64, data: usize
+    ) -> Handle = construct(|state| {
+        // SAFETY: each array has the length that comes with it.
+        let (shape, strides, storage) = unsafe {
+            (sizes("shape", shape, rank)?, sizes("stride list", strides, rank)?, sizes("storage shape", storage, storage_rank)?)
+        };
+        require!(offset >= 0, Argument, "the offset {offset} is negative");
+        require!(format != FRACTAL_NZ, NotModelled, "the format FRACTAL_NZ");
+        require!(format == ND || format == NCHW, Argument, "unknown format {format}");
+        require!(data.is_multiple_of(32), Alignment, "the data at {data:#x} is not aligned to 32 bytes");
+        let layout = Layout { kind: Type::from_code(kind)?, shape, strides, offset: offset as usize };
+        let stored = storage.iter().copied().fold(1, usize::saturating_mul);
+        require!(layout.end() <= stored, Bounds, "the tensor reaches {} elements into a storage of {stored}", layout.end());
+        Ok(state.tensors.add(Tensor { layout, format, data }))
+    });
+
+    fn aclCreateScalar(value: *const u8, kind: i32) -> Handle = construct(|state| {
+        let kind = Type::from_code(kind)?;
+        require!(!value.is_null() && kind != Type::I4, Argument, "the value is null or INT4");
+        let mut aligned = 0u64;
+        // SAFETY: the caller passes one value of the type, and its copy outlives the view.
+        let view = unsafe {
+            value.copy_to((&raw mut aligned).cast(), kind.bits() / 8);
+            View::new(Layout { kind, shape: Vec::new(), strides: Vec::new(), offset: 0 }, &raw const aligned as usize)
+        };
+        Ok(state.scalars.add(Scalar(f64::load(&view)[0])))
+    });
+
+    fn aclCreateIntArray(values: *const i64, count: u64) -> Handle = construct(|state| {
+        require!(!values.is_null() || count == 0, Argument, "the values are null");
+        Ok(state.int_arrays.add(IntArray))
+    });
+
+    fn aclDestroyTensor(tensor: Handle) = always(|state| state.tensors.remove(tensor).map(drop));
+
+    fn aclDestroyScalar(scalar: Handle) = always(|state| state.scalars.remove(scalar).map(drop));
+
+    fn aclDestroyIntArray(array: Handle) = always(|state| state.int_arrays.remove(array).map(drop));
+}

@@ -1,0 +1,198 @@
+//! Step 1 checks an operation's arguments and keeps its plan. Step 2 checks the memory and queues the kernel.
+
+use super::{Tensor, Type, View};
+use crate::error::{Result, Rule, code};
+use crate::gate::Out;
+use crate::runtime::{Access, JUNK, Task, overlap};
+use crate::settings::Chip;
+use crate::state::{Handle, State};
+use std::ops::Range;
+use std::sync::Arc;
+
+const SPARE_BYTES: usize = 32;
+
+type Kernel = dyn Fn(&[View], &[View]) -> Result + Send + Sync;
+
+#[derive(Clone)]
+pub struct Plan {
+    inputs: Vec<Tensor>,
+    outputs: Vec<Tensor>,
+    kernel: Arc<Kernel>,
+    workspace: usize,
+}
+
+impl Plan {
+    /// The kernel gets views of the inputs and of the outputs, in the same order.
+    pub fn new(
+        inputs: Vec<Tensor>,
+        outputs: Vec<Tensor>,
+        kernel: impl Fn(&[View], &[View]) -> Result + Send + Sync + 'static,
+    ) -> Self {
+        // Sizes that vary and are not round give a caller's pool something to get wrong.
+        let workspace = 1000 + 4 * outputs[0].count().min(1 << 18);
+        Self { inputs, outputs, kernel: Arc::new(kernel), workspace }
+    }
+
+    pub fn without_workspace_if_contiguous(mut self) -> Self {
+        if self.inputs.iter().chain(&self.outputs).all(|tensor| tensor.is_contiguous()) {
+            self.workspace = 0;
+        }
+        self
+    }
+}
+
+#[derive(Clone)]
+pub struct Executor {
+    operation: &'static str,
+    device: usize,
+    plan: Plan,
+    descriptors: Vec<Handle>,
+    repeatable: bool,
+}
+
+/// Looks up the descriptors that step 1 is given, and remembers them.
+pub struct Arguments<'a> {
+    state: &'a mut State,
+    descriptors: Vec<Handle>,
+}
+
+impl Arguments<'_> {
+    pub fn is_310p(&self) -> bool {
+        self.state.settings.chip == Chip::Ascend310P
+    }
+
+    fn note(&mut self, handle: Handle) -> Result {
+        require!(handle != 0, Handle(code::NN_NULL), "a required argument is null");
+        self.descriptors.push(handle);
+        Ok(())
+    }
+
+    pub fn maybe_packed(&mut self, handle: Handle) -> Result<Tensor> {
+        self.note(handle)?;
+        let tensor = self.state.tensors.get(handle)?;
+        require!(tensor.rank() <= 8, Operation, "a tensor has rank {}, above 8", tensor.rank());
+        Ok(tensor.clone())
+    }
+
+    pub fn tensor(&mut self, handle: Handle) -> Result<Tensor> {
+        let tensor = self.maybe_packed(handle)?;
+        require!(tensor.kind != Type::I4, Operation, "only a quantized weight can be INT4");
+        Ok(tensor)
+    }
+
+    pub fn float(&mut self, handle: Handle) -> Result<Tensor> {
+        let tensor = self.tensor(handle)?;
+        require!(tensor.kind.is_float(), Operation, "{:?} where f32, f16 or bf16 is needed", tensor.kind);
+        Ok(tensor)
+    }
+
+    pub fn scalar(&mut self, handle: Handle) -> Result<f64> {
+        self.note(handle)?;
+        Ok(self.state.scalars.get(handle)?.0)
+    }
+}
+
+impl State {
+    pub fn prepare(
+        &mut self,
+        operation: &'static str,
+        workspace: Out<u64>,
+        executor: Out<Handle>,
+        plan: impl FnOnce(&mut Arguments) -> Result<Plan>,
+    ) -> Result {
+        let device = self.current_device()?;
+        let null = || Rule::Argument.broken("an output pointer is null").with_code(code::NN_NULL);
+        let (workspace, executor) = workspace.zip(executor).ok_or_else(null)?;
+        let mut arguments = Arguments { state: self, descriptors: Vec::new() };
+        let plan = plan(&mut arguments)?;
+        let descriptors = arguments.descriptors;
+        workspace.write(plan.workspace as u64);
+        executor.write(self.executors.add(Executor { operation, device, plan, descriptors, repeatable: false }));
+        Ok(())
+    }
+
+    pub fn take_executor(&mut self, operation: &str, handle: Handle) -> Result<Executor> {
+        require!(handle != 0, Handle(code::NN_NULL), "the executor is null");
+        let used = |_| Rule::ExecutorReuse.broken("the executor has been used or destroyed");
+        let executor = self.executors.get(handle).map_err(used)?;
+        require!(executor.operation == operation, Handle, "the executor is for {}", executor.operation);
+        if executor.repeatable { Ok(executor.clone()) } else { self.executors.remove(handle) }
+    }
+
+    pub fn launch(&mut self, executor: Executor, workspace: usize, size: u64, stream: Handle) -> Result {
+        let Executor { operation, device, plan, descriptors, .. } = executor;
+        let stream = self.own_stream(stream)?;
+        self.require_current(device, "the executor")?;
+        let live = |handle| self.tensors.0.contains_key(handle) || self.scalars.0.contains_key(handle);
+        require!(descriptors.iter().all(live), Handle, "a descriptor was destroyed before the second step");
+
+        let mut accesses = Vec::new();
+        let mut views = |tensors: &[Tensor], writes| -> Result<Vec<View>> {
+            tensors.iter().map(|tensor| self.bind(tensor, writes, &mut accesses)).collect()
+        };
+        let (inputs, outputs) = (views(&plan.inputs, false)?, views(&plan.outputs, true)?);
+        require!(size >= plan.workspace as u64, Workspace, "{size} bytes given, {} needed", plan.workspace);
+        let scratch = self.bind_workspace(workspace, plan.workspace, &mut accesses)?;
+        let run = Box::new(move || {
+            if !scratch.is_empty() {
+                // SAFETY: the range is checked, and cannot be freed while the task lives.
+                unsafe { std::ptr::write_bytes(scratch.start as *mut u8, JUNK, scratch.len()) };
+            }
+            if outputs[0].count() == 0 { Ok(()) } else { (plan.kernel)(&inputs, &outputs) }
+        });
+        self.submit(stream, Task { name: operation, is_kernel: true, accesses, run })
+    }
+
+    /// Checks a piece of the current device's memory. Gives its host address and its size with any spare bytes.
+    fn piece(&mut self, what: &str, address: usize, size: usize) -> Result<(usize, usize)> {
+        let place = self.memory.locate(address, size)?;
+        let owner = place.device.ok_or_else(|| Rule::Bounds.broken(format!("{what} is in host memory")))?;
+        self.require_current(owner, what)?;
+        let padded = size.next_multiple_of(32) + SPARE_BYTES;
+        if self.memory.locate(address, padded).is_ok() {
+            return Ok((place.host_address, padded));
+        }
+        require!(
+            place.starts_allocation,
+            Padding,
+            "{what} of {size} bytes at {address:#x} has no spare bytes in its block"
+        );
+        Ok((place.host_address, size))
+    }
+
+    fn bind(&mut self, tensor: &Tensor, writes: bool, accesses: &mut Vec<Access>) -> Result<View> {
+        let size = tensor.end().saturating_mul(tensor.kind.bits()).div_ceil(8);
+        let mut host_address = 0;
+        if size > 0 {
+            (host_address, _) = self.piece("a tensor", tensor.data, size)?;
+            let first = tensor.offset * tensor.kind.bits() / 8;
+            accesses.push(Access { range: tensor.data + first..tensor.data + size, writes });
+        }
+        // SAFETY: the data is aligned and in bounds, it cannot be freed while the task lives, and tasks run one by one.
+        Ok(unsafe { View::new(tensor.layout.clone(), host_address) })
+    }
+
+    /// Gives the host addresses that the kernel may spoil.
+    fn bind_workspace(&mut self, address: usize, size: usize, accesses: &mut Vec<Access>) -> Result<Range<usize>> {
+        if size == 0 {
+            return Ok(0..0);
+        }
+        require!(address != 0, Workspace(code::NN_NULL), "the workspace is null");
+        require!(address.is_multiple_of(64), Alignment, "the workspace at {address:#x} is not aligned to 64 bytes");
+        let (host_address, padded) = self.piece("the workspace", address, size)?;
+        let is_clear = |size| !accesses.iter().any(|access| overlap(&access.range, &(address..address + size)));
+        require!(is_clear(size), Workspace, "the workspace overlaps an operand");
+        require!(is_clear(padded), Padding, "an operand lies in the workspace's spare bytes");
+        accesses.push(Access { range: address..address + padded, writes: true });
+        Ok(host_address..host_address + padded)
+    }
+}
+
+export! { "base":
+    fn aclSetAclOpExecutorRepeatable(executor: Handle) = attempt(|state| {
+        state.executors.get(executor)?.repeatable = true;
+        Ok(())
+    });
+
+    fn aclDestroyAclOpExecutor(executor: Handle) = always(|state| state.executors.remove(executor).map(drop));
+}
