@@ -28,6 +28,16 @@ impl ForeignDevice {
         Self::start(core, backend, None)
     }
 
+    /// Wraps a device that someone else started.
+    ///
+    /// # Safety
+    /// The device fits this core, and its backend stays loaded for good.
+    pub unsafe fn from_raw(core: &'static Core, raw: NonNull<sys::ggml_backend_device>) -> Self {
+        // SAFETY: the caller's contract.
+        let set_abort_callback = unsafe { procs::SET_ABORT_CALLBACK.lookup(raw.as_ref().reg) };
+        Self { core, raw, set_abort_callback, path: None }
+    }
+
     pub(super) fn start(core: &'static Core, backend: EntryPoints, path: Option<PathBuf>) -> Result<Self> {
         // SAFETY: `EntryPoints` vouches for the function, and the version is checked before any other vtable is read.
         unsafe {
@@ -40,7 +50,7 @@ impl ForeignDevice {
             let count = entry.iface.get_device_count.map_or(0, |count| count(reg));
             let raw = entry.iface.get_device.filter(|_| count > 0).and_then(|device| NonNull::new(device(reg, 0)));
             let raw = raw.ok_or_else(|| Error::failed("it has no device"))?;
-            Ok(Self { core, raw, set_abort_callback: procs::SET_ABORT_CALLBACK.lookup(reg), path })
+            Ok(Self { path, ..Self::from_raw(core, raw) })
         }
     }
 

@@ -52,6 +52,15 @@ pub struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
+    /// Decodes one of the core's tensors. `None` for NULL, a leaf or a view.
+    ///
+    /// # Safety
+    /// As for [`Tensor::from_raw`], and the caller may write the tensor's memory.
+    pub unsafe fn from_raw(core: &'static crate::Core, raw: *const crate::abi::sys::ggml_tensor) -> Option<Self> {
+        // SAFETY: the caller's contract.
+        unsafe { Tensor::from_raw(core, raw) }.and_then(Self::decode)
+    }
+
     /// `None` for a leaf or a view, which needs no work.
     pub(crate) fn decode(tensor: Tensor<'a>) -> Option<Self> {
         let (name, kind) = classify(tensor);
