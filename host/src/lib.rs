@@ -3,10 +3,13 @@
 #[allow(dead_code)]
 mod boundary;
 mod error;
+mod fallback;
 mod graph;
+mod ladder;
 mod runtime;
 
 pub use error::{Error, Result};
+pub use fallback::{FallbackReason, FallbackReport, FellBack};
 pub use ggml_plugin_abi::diagnostics::Diagnostics;
 pub use ggml_plugin_abi::{BufferUsage, Core, DeviceType, Type, TypeInfo};
 pub use graph::{

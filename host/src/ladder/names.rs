@@ -1,0 +1,56 @@
+//! Unique names for a graph's nodes. Some backends and debugging tools key on them.
+
+use crate::runtime::core_function;
+use crate::{Core, Graph, Result};
+use ggml_plugin_abi::sys::{ggml_cgraph, ggml_tensor};
+use std::collections::HashSet;
+use std::ffi::{CStr, c_char};
+
+impl Graph {
+    /// Appends `#` and a number to each node's name that an input or an earlier node has too. Returns how many.
+    pub fn make_names_unique(&self) -> Result<usize> {
+        // SAFETY: the handle keeps the graph and its tensors alive, on this thread only.
+        unsafe { make_names_unique(self.tensors()[0].core(), self.as_raw()) }
+    }
+}
+
+/// # Safety
+/// The graph and its tensors are live, and nothing else uses them.
+pub(crate) unsafe fn make_names_unique(core: &'static Core, graph: *mut ggml_cgraph) -> Result<usize> {
+    type SetName = unsafe extern "C" fn(*mut ggml_tensor, *const c_char) -> *mut ggml_tensor;
+    let api = core.api();
+    // SAFETY: the caller's contract. `ggml_set_name` has this signature in every release, and copies the name.
+    unsafe {
+        let set_name: SetName = core_function(core, "ggml_set_name")?;
+        let name_of = |tensor: *mut ggml_tensor| CStr::from_ptr((api.ggml_get_name)(tensor)).to_bytes().to_vec();
+        let nodes: Vec<_> = (0..(api.ggml_graph_n_nodes)(graph)).map(|at| (api.ggml_graph_node)(graph, at)).collect();
+        let is_node: HashSet<_> = nodes.iter().copied().collect();
+        let sources = nodes.iter().flat_map(|&node| (*node).src);
+        let inputs = sources.filter(|source| !source.is_null() && !is_node.contains(source));
+
+        let mut taken: HashSet<_> = inputs.map(name_of).collect();
+        let repeats: Vec<_> = nodes.into_iter().filter(|&node| !taken.insert(name_of(node))).collect();
+        let mut number = 0;
+        for &node in &repeats {
+            let mut stem = name_of(node);
+            loop {
+                number += 1;
+                let suffix = format!("#{number}\0");
+                // The core cuts a name at a length that is a build option, so the stem gives way until it fits.
+                loop {
+                    let name = [&stem, suffix.as_bytes()].concat();
+                    set_name(node, name.as_ptr().cast());
+                    if name_of(node).len() + 1 == name.len() || stem.is_empty() {
+                        break;
+                    }
+                    // A whole UTF-8 character at a time.
+                    while stem.pop().is_some_and(|byte| byte & 0xC0 == 0x80) {}
+                }
+                if taken.insert(name_of(node)) {
+                    break;
+                }
+            }
+        }
+        Ok(repeats.len())
+    }
+}

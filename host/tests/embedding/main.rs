@@ -1,0 +1,26 @@
+//! The host inside other programs: the ladder, the fallback backend, the C library, `run`, `install` and RPC.
+
+mod example_c;
+mod fallback;
+mod helpers;
+
+use ggml_host::{Backend, Core, Device};
+use ggml_plugin_abi::Module;
+use ggml_plugin_abi::sys::ggml_backend_init_t;
+use ggml_testkit::Release;
+use std::path::Path;
+
+const OLDEST: Release = Release("0.9.4");
+const NEWEST: Release = Release("1.0.0");
+
+/// The first device of a plugin file, in a release's core.
+fn device_of(release: Release, plugin: &Path) -> Device {
+    // SAFETY: a real core and a plugin that fits it, which stays loaded.
+    unsafe {
+        let core = Core::open(&release.core()).unwrap();
+        let module = Module::open(plugin).unwrap();
+        let init: ggml_backend_init_t = module.function(c"ggml_backend_init").unwrap();
+        module.keep_loaded();
+        Backend::from_raw(core, init()).unwrap().devices().unwrap().remove(0)
+    }
+}
