@@ -1,12 +1,15 @@
 //! Handing the nodes that a backend does not compute to another backend.
 
+mod broadcast;
 mod foreign;
 mod scratch_graph;
 mod variants;
 
 pub use foreign::ForeignDevice;
 
+use crate::graph::AbortCallback;
 use crate::{Error, Graph, Node, Result, ThreadPoolSettings};
+use broadcast::Broadcast;
 use ggml_plugin_abi::{procs, sys};
 use scratch_graph::ScratchGraph;
 use std::ptr::{NonNull, null_mut};
@@ -16,7 +19,11 @@ pub struct Fallback {
     device: ForeignDevice,
     stream: NonNull<sys::ggml_backend>,
     scratch: Option<ScratchGraph>,
+    broadcast: Option<Broadcast>,
     pool: *mut sys::ggml_threadpool,
+    /// The most threads that the pool serves. There is no limit on one with the application's settings.
+    pool_limit: usize,
+    thread_count: usize,
 }
 
 // SAFETY: ggml lets a stream move between threads, and every use of it takes `&mut self`.
@@ -28,7 +35,8 @@ impl Fallback {
         // SAFETY: the device is live.
         let stream = unsafe { (device.core.api().ggml_backend_dev_init)(device.raw.as_ptr(), std::ptr::null()) };
         let stream = NonNull::new(stream).ok_or_else(|| Error::Failed(format!("{device} cannot open a stream")))?;
-        Ok(Self { device: device.clone(), stream, scratch: None, pool: null_mut() })
+        let device = device.clone();
+        Ok(Self { device, stream, scratch: None, broadcast: None, pool: null_mut(), pool_limit: 1, thread_count: 1 })
     }
 
     /// Computes a graph in runs: those nodes that `is_own` accepts through `compute_own`, and the others here.
@@ -64,12 +72,39 @@ impl Fallback {
             None => ScratchGraph::new(core, nodes.len().next_power_of_two())?,
         };
         let run = self.scratch.insert(scratch).fill(nodes);
-        // SAFETY: the stream is live, the nodes are those of `graph`, and `&mut` rules out views of their memory.
+        // SAFETY: the nodes are those of `graph`, and `&mut` rules out views of their memory.
+        unsafe { self.execute(run, graph.abort) }
+    }
+
+    /// Calls `work` on each of the other backend's threads at once, the calling one included, and waits for them all.
+    ///
+    /// A backend whose nodes alternate with the fallback's can compute them here, where a pool of its own would spin
+    /// against this one. It fails unless the other backend runs ggml's custom operations, as a stock CPU plugin does.
+    pub fn broadcast(&mut self, work: &(dyn Fn() + Sync)) -> Result<()> {
+        let broadcast = match self.broadcast.take() {
+            Some(broadcast) => broadcast,
+            None => Broadcast::new(&self.device)?,
+        };
+        // SAFETY: the graph's one node touches no tensor.
+        let outcome = broadcast.with(work, |graph| unsafe { self.execute(graph, AbortCallback::default()) });
+        self.broadcast = Some(broadcast);
+        outcome
+    }
+
+    /// # Safety
+    /// The device can compute the graph, and nothing else uses its memory.
+    unsafe fn execute(&mut self, graph: *mut sys::ggml_cgraph, abort: AbortCallback) -> Result<()> {
+        // Without a pool, a stock CPU plugin built without OpenMP would start new threads for every run.
+        if self.thread_count > self.pool_limit {
+            self.replace_pool(Some(&ThreadPoolSettings::for_threads(self.thread_count)));
+            self.pool_limit = self.thread_count;
+        }
+        // SAFETY: the stream is live, and the caller's contract.
         let status = unsafe {
             if let Some(set_abort_callback) = self.device.set_abort_callback {
-                set_abort_callback(self.stream.as_ptr(), graph.abort.function, graph.abort.data);
+                set_abort_callback(self.stream.as_ptr(), abort.function, abort.data);
             }
-            (core.api().ggml_backend_graph_compute)(self.stream.as_ptr(), run)
+            (self.device.core.api().ggml_backend_graph_compute)(self.stream.as_ptr(), graph)
         };
         match status {
             sys::GGML_STATUS_SUCCESS => Ok(()),
@@ -81,18 +116,24 @@ impl Fallback {
 
     /// Passes a thread count on, where the other backend takes one.
     pub fn set_thread_count(&mut self, count: usize) {
+        self.thread_count = count.clamp(1, sys::GGML_MAX_N_THREADS);
         // SAFETY: the entry and the stream are live and belong together.
         unsafe {
             if let Some(set) = procs::SET_N_THREADS.lookup(self.device.reg()) {
-                set(self.stream.as_ptr(), count.clamp(1, sys::GGML_MAX_N_THREADS) as i32);
+                set(self.stream.as_ptr(), self.thread_count as i32);
             }
         }
     }
 
     /// Gives the other backend a pool of its own kind with these settings, where it has pools.
     ///
-    /// Without one, a stock CPU plugin built without OpenMP starts new threads for every run.
+    /// Without settings it gets one with ggml's defaults when it first computes on several threads.
     pub fn set_thread_pool(&mut self, settings: Option<&ThreadPoolSettings>) {
+        self.replace_pool(settings);
+        self.pool_limit = if settings.is_some() { usize::MAX } else { 1 };
+    }
+
+    fn replace_pool(&mut self, settings: Option<&ThreadPoolSettings>) {
         let reg = self.device.reg();
         // SAFETY: the three functions and the pools are the same backend's. A pool is freed once no stream has it.
         unsafe {

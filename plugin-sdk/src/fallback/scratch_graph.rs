@@ -5,17 +5,22 @@ use ggml_plugin_abi::sys;
 
 pub struct ScratchGraph {
     core: &'static Core,
-    context: *mut sys::ggml_context,
-    graph: *mut sys::ggml_cgraph,
+    pub context: *mut sys::ggml_context,
+    pub graph: *mut sys::ggml_cgraph,
     capacity: usize,
 }
 
 impl ScratchGraph {
     pub fn new(core: &'static Core, capacity: usize) -> Result<Self> {
+        Self::with_tensors(core, capacity, 0)
+    }
+
+    /// With room in its context for some tensors that have no data.
+    pub fn with_tensors(core: &'static Core, capacity: usize, tensors: usize) -> Result<Self> {
         let api = core.api();
-        // SAFETY: the context is sized by the core for exactly this graph.
+        // SAFETY: the context is sized by the core for exactly this graph and these tensors.
         unsafe {
-            let mem_size = (api.ggml_graph_overhead_custom)(capacity, false);
+            let mem_size = (api.ggml_graph_overhead_custom)(capacity, false) + tensors * (api.ggml_tensor_overhead)();
             let context =
                 (api.ggml_init)(sys::ggml_init_params { mem_size, mem_buffer: std::ptr::null_mut(), no_alloc: true });
             if context.is_null() {

@@ -85,6 +85,11 @@ pub struct ThreadPoolSettings {
 }
 
 impl ThreadPoolSettings {
+    /// ggml's defaults.
+    pub fn for_threads(max_threads: usize) -> Self {
+        Self { max_threads, cpus: Vec::new(), strict: false, priority: 0, poll: 50 }
+    }
+
     pub(crate) fn from_raw(params: &ggml_threadpool_params) -> Self {
         Self {
             max_threads: params.n_threads.max(1) as usize,

@@ -5,7 +5,9 @@ use crate::scripted::Scripted;
 use ggml_plugin_sdk::op::BinaryOp;
 use ggml_plugin_sdk::{Fallback, ForeignDevice, Op, Type};
 use ggml_testkit::{App, Release, in_child, in_each_layout, plugin};
+use std::collections::HashSet;
 use std::ptr::null_mut;
+use std::sync::Mutex;
 
 #[test]
 fn runs_of_nodes_alternate_between_a_backend_and_its_fallback() {
@@ -56,5 +58,22 @@ fn the_best_variant_is_a_c_plugin_that_loads() {
         folder.keep_cpu_plugins(&[]);
         folder.add_as(&plugin("example-rust"), "libggml-cpu-rust.so");
         assert_eq!(best(), None);
+    });
+}
+
+#[test]
+fn a_stock_plugin_lends_each_of_its_threads() {
+    in_each_layout(|release| {
+        let app = Application::new(release);
+        let stock = unsafe { ForeignDevice::best_variant(app.core, &release.bin(), "cpu") }.unwrap();
+        let mut fallback = Fallback::new(&stock).unwrap();
+        fallback.set_thread_count(2);
+        let threads = Mutex::new(HashSet::new());
+        for _ in 0..3 {
+            fallback.broadcast(&|| _ = threads.lock().unwrap().insert(std::thread::current().id())).unwrap();
+        }
+        let threads = threads.into_inner().unwrap();
+        assert!(threads.len() == 2 && threads.contains(&std::thread::current().id()), "{threads:?}");
+        assert!(fallback.broadcast(&|| panic!("on purpose")).is_err());
     });
 }
