@@ -1,0 +1,46 @@
+//! The one device.
+
+use crate::buffer::{self, RepackBufferType};
+use crate::{CpuStream, Shared, system};
+use ggml_plugin_sdk::{AnyBufferType, Device, DeviceInfo, DeviceType, Memory, Node, Result, Slots};
+use std::sync::Arc;
+
+/// The processor, as the device of [`CpuBackend`](crate::CpuBackend).
+pub struct CpuDevice(pub(crate) Arc<Shared>);
+
+impl Device for CpuDevice {
+    type Stream = CpuStream;
+
+    fn info(&self) -> DeviceInfo {
+        let mut info = DeviceInfo::new("CPU", system::processor_name(), DeviceType::Cpu);
+        info.second_name = Some("CPU-rs".into());
+        info
+    }
+
+    fn memory(&self) -> Memory {
+        system::memory()
+    }
+
+    fn buffer_type(&self) -> AnyBufferType {
+        AnyBufferType::system()
+    }
+
+    fn supports(&self, node: &Node<'_>) -> bool {
+        // The fallback cannot read our repacked weights, but does not know that.
+        let is_plain = || node.tensors().all(|tensor| buffer::repacked(tensor).is_none());
+        self.0.engine.accepts(node) || is_plain() && self.0.fallback.supports(node)
+    }
+
+    fn open_stream(&self, _params: Option<&str>) -> Result<CpuStream> {
+        Ok(CpuStream::new(self.0.clone()))
+    }
+
+    fn declare(&self, slots: &mut Slots<Self>) {
+        slots.threads().abort_callback().use_host_memory();
+        slots.extra_buffer_type(AnyBufferType::device(RepackBufferType { lanes: self.0.engine.lanes() }));
+        // For the types that we hand over and the stock plugin repacks.
+        for buffer_type in self.0.fallback.extra_buffer_types() {
+            slots.extra_buffer_type(AnyBufferType::foreign(buffer_type));
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! AVX2 with FMA and F16C: Haswell, Zen and later.
+
+use super::{Floats, Ints, Isa};
+use std::arch::x86_64::*;
+use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
+
+/// Proof that the instructions can be used. So is each vector, since only a token makes one.
+#[derive(Clone, Copy)]
+pub struct Avx2(());
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct F32x8(__m256);
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct I32x8(__m256i);
+
+impl Avx2 {
+    /// The standard library also asks whether the system saves the wide registers.
+    pub fn detect() -> Option<Self> {
+        let usable =
+            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
+        usable.then_some(Self(()))
+    }
+}
+
+/// Methods that are always inlined, and whose bodies are intrinsics.
+macro_rules! intrinsics {
+    ($(fn $name:ident($self:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        fn $name($self $(, $argument: $type)*) $(-> $result)? {
+            // SAFETY: `self` proves that the instructions exist.
+            unsafe { $body }
+        }
+    )*};
+    ($(unsafe fn $name:ident($self:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        unsafe fn $name($self $(, $argument: $type)*) $(-> $result)? {
+            // SAFETY: `self` proves that the instructions exist, and the caller vouches for the memory.
+            unsafe { $body }
+        }
+    )*};
+}
+
+macro_rules! operators {
+    ($($vector:ident: $operator:ident, $name:ident, $intrinsic:ident;)*) => {$(
+        impl $operator for $vector {
+            type Output = Self;
+            intrinsics! { fn $name(self, other: Self) -> Self { Self($intrinsic(self.0, other.0)) } }
+        }
+    )*};
+}
+
+operators! {
+    F32x8: Add, add, _mm256_add_ps;
+    F32x8: Sub, sub, _mm256_sub_ps;
+    F32x8: Mul, mul, _mm256_mul_ps;
+    F32x8: Div, div, _mm256_div_ps;
+    I32x8: BitAnd, bitand, _mm256_and_si256;
+    I32x8: BitOr, bitor, _mm256_or_si256;
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn first_lanes(count: usize) -> __m256i {
+    _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn opaque(mut vector: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags)) };
+    vector
+}
+
+impl Isa for Avx2 {
+    type Floats = F32x8;
+    type Ints = I32x8;
+
+    const FEATURES: &[&str] = &["AVX2", "FMA", "F16C"];
+    /// Stock `haswell` scores 64, and the next variant, with AVX-VNNI, 128.
+    const SCORE: u32 = 65;
+    const LANES: usize = 8;
+
+    #[inline(always)]
+    fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `self` proves that the instructions exist.
+        unsafe { enabled(kernel) }
+    }
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x8 { F32x8(_mm256_set1_ps(value)) }
+        fn splat_word(self, value: u32) -> I32x8 { I32x8(_mm256_set1_epi32(value as i32)) }
+        fn prefetch(self, address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch_far(self, address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+
+        fn round_block(self, values: &[f32; 32]) -> ([i8; 32], f32) {
+            let [a, b, c, d]: [__m256; 4] = std::mem::transmute(*values);
+            let sign = _mm256_set1_ps(-0.0);
+            let first = _mm256_max_ps(_mm256_andnot_ps(sign, a), _mm256_andnot_ps(sign, b));
+            let second = _mm256_max_ps(_mm256_andnot_ps(sign, c), _mm256_andnot_ps(sign, d));
+            let largest = F32x8(_mm256_max_ps(first, second)).largest();
+            // Below this the factor would be infinite.
+            let factor = self.splat(if largest > 1e-36 { 127.0 / largest } else { 0.0 });
+            let first = _mm256_packs_epi32((F32x8(a) * factor).round().0, (F32x8(b) * factor).round().0);
+            let second = _mm256_packs_epi32((F32x8(c) * factor).round().0, (F32x8(d) * factor).round().0);
+            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+            let bytes = _mm256_permutevar8x32_epi32(_mm256_packs_epi16(first, second), order);
+            (std::mem::transmute::<__m256i, [i8; 32]>(bytes), largest)
+        }
+    }
+
+    intrinsics! {
+        unsafe fn load(self, from: *const f32) -> F32x8 { F32x8(_mm256_loadu_ps(from)) }
+        unsafe fn load_first(self, from: *const f32, count: usize) -> F32x8 {
+            F32x8(_mm256_maskload_ps(from, first_lanes(count)))
+        }
+        unsafe fn load_f16(self, from: *const u16) -> F32x8 { F32x8(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
+        unsafe fn load_bf16(self, from: *const u16) -> F32x8 {
+            I32x8(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))).shift_left(16).as_floats()
+        }
+        unsafe fn load_i8(self, from: *const i8) -> F32x8 {
+            I32x8(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast()))).to_floats()
+        }
+        unsafe fn load_words(self, from: *const u8) -> I32x8 { I32x8(_mm256_loadu_si256(from.cast())) }
+
+        unsafe fn gather_f16(self, first: *const u8, stride: usize) -> F32x8 {
+            let mut halves = [0u16; 8];
+            for (row, half) in halves.iter_mut().enumerate() {
+                *half = first.add(row * stride).cast::<u16>().read_unaligned();
+            }
+            self.load_f16(halves.as_ptr())
+        }
+
+        unsafe fn gather_words(self, first: *const u8, stride: usize) -> [I32x8; 4] {
+            // Rows four apart share a vector, so that no shuffle has to cross its middle.
+            let mut rows = [_mm256_setzero_si256(); 4];
+            for (row, pair) in rows.iter_mut().enumerate() {
+                *pair = _mm256_loadu2_m128i(first.add((row + 4) * stride).cast(), first.add(row * stride).cast());
+            }
+            let [a, b, c, d] = rows;
+            let (low_ab, low_cd) = (_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d));
+            let (high_ab, high_cd) = (_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d));
+            [
+                I32x8(_mm256_unpacklo_epi64(low_ab, low_cd)),
+                I32x8(_mm256_unpackhi_epi64(low_ab, low_cd)),
+                I32x8(_mm256_unpacklo_epi64(high_ab, high_cd)),
+                I32x8(_mm256_unpackhi_epi64(high_ab, high_cd)),
+            ]
+        }
+    }
+}
+
+impl Floats for F32x8 {
+    type Ints = I32x8;
+
+    intrinsics! {
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn max(self, other: Self) -> Self { Self(_mm256_max_ps(self.0, other.0)) }
+        fn min(self, other: Self) -> Self { Self(_mm256_min_ps(self.0, other.0)) }
+        fn unless_equal(self, probe: Self, value: Self) -> Self {
+            Self(_mm256_blendv_ps(self.0, value.0, _mm256_cmp_ps::<_CMP_EQ_OQ>(probe.0, value.0)))
+        }
+        fn swap_pairs(self) -> Self { Self(_mm256_permute_ps::<0b10_11_00_01>(self.0)) }
+        fn round(self) -> I32x8 { I32x8(_mm256_cvtps_epi32(self.0)) }
+
+        fn sum(self) -> f32 {
+            let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+
+        fn largest(self) -> f32 {
+            let four = _mm_max_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+        }
+    }
+
+    intrinsics! {
+        unsafe fn store(self, to: *mut f32) { _mm256_storeu_ps(to, self.0) }
+        unsafe fn store_first(self, to: *mut f32, count: usize) { _mm256_maskstore_ps(to, first_lanes(count), self.0) }
+        unsafe fn store_f16(self, to: *mut u16) {
+            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0))
+        }
+    }
+}
+
+impl Ints for I32x8 {
+    type Floats = F32x8;
+
+    intrinsics! {
+        fn shift_left(self, bits: u32) -> Self { Self(_mm256_sllv_epi32(self.0, _mm256_set1_epi32(bits as i32))) }
+        fn shift_right(self, bits: u32) -> Self { Self(_mm256_srlv_epi32(self.0, _mm256_set1_epi32(bits as i32))) }
+        fn add_words(self, other: Self) -> Self { Self(_mm256_add_epi32(self.0, other.0)) }
+        fn mul_words(self, other: Self) -> Self { Self(_mm256_mullo_epi32(self.0, other.0)) }
+        fn to_floats(self) -> F32x8 { F32x8(_mm256_cvtepi32_ps(self.0)) }
+        fn as_floats(self) -> F32x8 { F32x8(_mm256_castsi256_ps(self.0)) }
+        fn add_halves(self, other: Self) -> Self { Self(_mm256_add_epi16(self.0, other.0)) }
+        fn raise_low_bytes(self) -> Self { Self(_mm256_slli_epi16::<8>(self.0)) }
+        fn dot_bytes(self, signed: Self) -> Self { Self(_mm256_maddubs_epi16(self.0, signed.0)) }
+        fn dot_halves(self, other: Self) -> Self { Self(_mm256_madd_epi16(self.0, other.0)) }
+        fn pin(self) -> Self { Self(opaque(self.0)) }
+
+        fn spread_byte(self, byte: u32) -> Self {
+            let words = _mm256_broadcastsi128_si256(_mm_setr_epi32(0, 0x0404_0404, 0x0808_0808, 0x0C0C_0C0C));
+            let everywhere = _mm256_shuffle_epi8(self.0, _mm256_add_epi8(words, _mm256_set1_epi8(byte as i8)));
+            Self(_mm256_srai_epi16::<8>(everywhere))
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Products in F32, of F32, F16 and BF16 weights. Attention uses the same tiles.
+
+use super::{Kernel, PANEL_BYTES, Strip};
+use crate::isa::{Floats, Ints, Isa};
+use crate::kernels::convert::{Float, widen};
+use crate::kernels::{LINE, vectorized};
+
+/// Elements of each row in a panel, which is then 16 KiB with 8 lanes.
+const PANEL_DEPTH: usize = 256;
+
+pub fn kernel<S: Isa, T: Float>() -> Kernel<S> {
+    Kernel { encoding: None, max_streamed: 24, stream: stream::<S, T>, tile: tile::<S, T> }
+}
+
+/// Rows that a stream reads at once. With 3 inputs that makes 12 sums.
+const STREAMED_ROWS: usize = 4;
+
+unsafe fn stream<S: Isa, T: Float>(isa: S, strip: &Strip<'_>) {
+    for row in (0..strip.rows).step_by(STREAMED_ROWS) {
+        for input in (0..strip.inputs.len()).step_by(3) {
+            // SAFETY: the caller's contract.
+            unsafe {
+                match strip.inputs.len() - input {
+                    1 => stream_rows::<S, T, 1>(isa, strip, row, input),
+                    2 => stream_rows::<S, T, 2>(isa, strip, row, input),
+                    _ => stream_rows::<S, T, 3>(isa, strip, row, input),
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn stream_rows<S: Isa, T: Float, const N: usize>(
+    isa: S,
+    strip: &Strip<'_>,
+    first_row: usize,
+    first_input: usize,
+) {
+    let Strip { row_stride, depth, .. } = *strip;
+    let (whole, step_bytes) = (depth - depth % S::LANES, STREAMED_ROWS * S::LANES * size_of::<T::Bits>());
+    let inputs: [*const f32; N] = std::array::from_fn(|input| strip.inputs[first_input + input].cast());
+    // SAFETY: the caller's contract.
+    unsafe {
+        let first = strip.weights.add(first_row * row_stride);
+        let rows: [*const T::Bits; STREAMED_ROWS] = std::array::from_fn(|row| first.add(row * row_stride).cast());
+        let ahead = first.wrapping_add(STREAMED_ROWS * row_stride);
+        vectorized!(isa, {
+            let mut sums = [[isa.splat(0.0); N]; STREAMED_ROWS];
+            for vector in 0..depth / S::LANES {
+                for line in 0..step_bytes / LINE {
+                    isa.prefetch_far(ahead.wrapping_add(vector * step_bytes + line * LINE));
+                }
+                for row in 0..STREAMED_ROWS {
+                    let weights = T::load(isa, rows[row].add(vector * S::LANES));
+                    for input in 0..N {
+                        let values = isa.load(inputs[input].add(vector * S::LANES));
+                        sums[row][input] = weights.mul_add(values, sums[row][input]);
+                    }
+                }
+            }
+            for row in 0..STREAMED_ROWS {
+                for input in 0..N {
+                    *strip.sums.add((first_input + input) * strip.sums_stride + first_row + row) =
+                        sums[row][input].sum();
+                }
+            }
+            for row in 0..if whole < depth { STREAMED_ROWS } else { 0 } {
+                let weights = T::load_first(isa, rows[row].add(whole), depth - whole);
+                for input in 0..N {
+                    *strip.sums.add((first_input + input) * strip.sums_stride + first_row + row) +=
+                        (weights * isa.load_first(inputs[input].add(whole), depth - whole)).sum();
+                }
+            }
+        });
+    }
+}
+
+unsafe fn tile<S: Isa, T: Float>(isa: S, strip: &Strip<'_>) {
+    const { assert!(2 * (2 * S::LANES) * PANEL_DEPTH * size_of::<f32>() <= PANEL_BYTES) };
+    let width = 2 * S::LANES;
+    // SAFETY: the caller's contract.
+    unsafe {
+        let (panel, widened) = (strip.panel.cast::<f32>(), strip.panel.cast::<f32>().add(width * PANEL_DEPTH));
+        for first in (0..strip.depth).step_by(PANEL_DEPTH) {
+            let depth = PANEL_DEPTH.min(strip.depth - first);
+            for first_row in (0..strip.rows).step_by(width) {
+                for row in 0..width {
+                    // The last row stands in for those that are missing.
+                    let weights = strip.weights.add((first_row + row).min(strip.rows - 1) * strip.row_stride);
+                    let weights = weights.add(first * size_of::<T::Bits>());
+                    widen::<S, T>(isa, weights, widened.add(row * PANEL_DEPTH), depth);
+                    for line in 0..(depth * size_of::<T::Bits>()).div_ceil(LINE) {
+                        isa.prefetch_far(weights.wrapping_add(width * strip.row_stride + line * LINE));
+                    }
+                }
+                let panel = Matrix { first: panel, stride: width };
+                transpose(isa, Matrix { first: widened, stride: PANEL_DEPTH }, width, depth, panel);
+                let sums = Matrix { first: strip.sums.add(first_row), stride: strip.sums_stride };
+                let product = Product { right: panel, depth, width, sums, accumulate: first > 0 };
+                product.compute(isa, strip.inputs.len(), |input| strip.inputs[input].cast::<f32>().add(first));
+            }
+        }
+    }
+}
+
+/// Rows of floats, `stride` floats apart.
+#[derive(Clone, Copy)]
+pub struct Matrix {
+    pub first: *mut f32,
+    pub stride: usize,
+}
+
+impl Matrix {
+    #[inline(always)]
+    pub fn row(self, row: usize) -> *mut f32 {
+        self.first.wrapping_add(row * self.stride)
+    }
+}
+
+/// # Safety
+/// `rows` is a multiple of the lanes, and both matrices are valid for `columns` rounded up to a multiple of 4.
+pub unsafe fn transpose<S: Isa>(isa: S, from: Matrix, rows: usize, columns: usize, to: Matrix) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        vectorized!(isa, {
+            for group in 0..rows / S::LANES {
+                for quad in 0..columns.div_ceil(4) {
+                    let words = isa.gather_words(from.row(group * S::LANES).add(4 * quad).cast(), 4 * from.stride);
+                    for word in 0..4 {
+                        words[word].as_floats().store(to.row(4 * quad + word).add(group * S::LANES));
+                    }
+                }
+            }
+        });
+    }
+}
+
+/// `sums[i][j] = Σ left[i][k] * right[k][j]`
+#[derive(Clone, Copy)]
+pub struct Product {
+    pub right: Matrix,
+    pub depth: usize,
+    /// A multiple of two vectors.
+    pub width: usize,
+    pub sums: Matrix,
+    /// Add to what the sums hold.
+    pub accumulate: bool,
+}
+
+impl Product {
+    /// # Safety
+    /// The matrices and the `rows` rows that `left` gives are valid.
+    #[inline(always)]
+    pub unsafe fn compute<S: Isa>(&self, isa: S, rows: usize, left: impl Fn(usize) -> *const f32) {
+        // 6 rows by 2 vectors fill 16 registers. Fewer rows take 4 vectors, to hide the latency of a sum.
+        let wide = self.width.is_multiple_of(4 * S::LANES);
+        let mut row = 0;
+        while row < rows {
+            // SAFETY: the caller's contract.
+            row += unsafe {
+                match rows - row {
+                    1 if wide => self.rows::<S, 1, 4>(isa, row, &left),
+                    2 if wide => self.rows::<S, 2, 4>(isa, row, &left),
+                    1 => self.rows::<S, 1, 2>(isa, row, &left),
+                    2 | 3 if !wide => self.rows::<S, 2, 2>(isa, row, &left),
+                    3 => self.rows::<S, 3, 4>(isa, row, &left),
+                    4 | 5 | 8 => self.rows::<S, 4, 2>(isa, row, &left),
+                    _ => self.rows::<S, 6, 2>(isa, row, &left),
+                }
+            };
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn rows<S: Isa, const R: usize, const V: usize>(
+        &self,
+        isa: S,
+        first: usize,
+        left: &impl Fn(usize) -> *const f32,
+    ) -> usize {
+        // SAFETY: the caller's contract.
+        unsafe { self.tiles::<S, R, V>(isa, first, std::array::from_fn(|row| left(first + row))) };
+        R
+    }
+
+    unsafe fn tiles<S: Isa, const R: usize, const V: usize>(&self, isa: S, first: usize, left: [*const f32; R]) {
+        let Self { right, depth, width, sums, accumulate } = *self;
+        // SAFETY: the caller's contract.
+        unsafe {
+            vectorized!(isa, {
+                for tile in 0..width / (V * S::LANES) {
+                    let column = tile * V * S::LANES;
+                    let mut totals = [[isa.splat(0.0); V]; R];
+                    for step in 0..depth {
+                        let mut values = [isa.splat(0.0); V];
+                        for vector in 0..V {
+                            values[vector] = isa.load(right.row(step).add(column + vector * S::LANES));
+                        }
+                        for row in 0..R {
+                            let factor = isa.splat(*left[row].add(step));
+                            for vector in 0..V {
+                                totals[row][vector] = factor.mul_add(values[vector], totals[row][vector]);
+                            }
+                        }
+                    }
+                    for row in 0..R {
+                        for vector in 0..V {
+                            let (total, place) =
+                                (totals[row][vector], sums.row(first + row).add(column + vector * S::LANES));
+                            (if accumulate { total + isa.load(place) } else { total }).store(place);
+                        }
+                    }
+                }
+            });
+        }
+    }
+}

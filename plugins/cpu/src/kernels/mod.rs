@@ -1,0 +1,26 @@
+//! Arithmetic on raw memory, generic over the instruction set. Nothing here knows of graphs or threads.
+//!
+//! Kernels take pointers, since ggml computes in place. Loops over arrays of vectors use plain indices: a closure or an
+//! iterator adapter that is not inlined would be compiled without the token's instructions.
+#![allow(clippy::needless_range_loop)]
+
+pub mod attention;
+pub mod convert;
+pub mod elementwise;
+pub mod math;
+pub mod matmul;
+pub mod reduce;
+
+/// Bytes in a cache line.
+pub const LINE: usize = 64;
+
+/// Runs a block with the token's instructions enabled.
+macro_rules! vectorized {
+    ($isa:expr, $body:expr) => {
+        $isa.run(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+use vectorized;

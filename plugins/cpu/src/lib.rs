@@ -1,0 +1,116 @@
+//! A fast CPU backend for ggml.
+//!
+//! It computes the operations of a llama-style graph with its own kernels and threads, and hands every other node to
+//! the best stock CPU plugin beside it, or to the reference backend where there is none.
+
+mod buffer;
+mod counters;
+mod device;
+mod interleave;
+mod isa;
+mod kernels;
+mod ops;
+mod pages;
+mod plan;
+mod pool;
+mod stream;
+mod strided;
+mod system;
+
+pub use device::CpuDevice;
+pub use stream::CpuStream;
+
+use counters::Counters;
+use ggml_backend_cpu_ref::ReferenceBackend;
+use ggml_plugin_sdk::abi::Module;
+use ggml_plugin_sdk::{Backend, Core, Diagnostics, Error, ForeignDevice, ProcAddress, Result, entry_points, log};
+use ops::Engine;
+use std::ffi::CStr;
+use std::path::Path;
+use std::sync::Arc;
+
+const NUMA_INIT: &CStr = c"ggml_backend_cpu_numa_init";
+const IS_NUMA: &CStr = c"ggml_backend_cpu_is_numa";
+
+/// The backend, for `export_backend!` or `entry_points`. Its one device is `CPU`, or `CPU-rs` after another CPU device.
+pub struct CpuBackend(Arc<Shared>);
+
+/// What the backend, its device and its streams all use.
+struct Shared {
+    engine: Arc<dyn Engine>,
+    fallback: ForeignDevice,
+    counters: Counters,
+}
+
+impl Backend for CpuBackend {
+    type Device = CpuDevice;
+    const NAME: &'static str = "CPU";
+
+    fn score(_: &'static Core) -> Result<u32> {
+        Ok(engine()?.score())
+    }
+
+    fn new(core: &'static Core) -> Result<Self> {
+        let engine = engine()?;
+        let fallback = match stock_plugin(core) {
+            Some(stock) => stock,
+            None => {
+                log::info!("CPU: no stock CPU plugin was found, so other operations run on the slow reference backend");
+                ForeignDevice::linked(core, entry_points::<ReferenceBackend>())?
+            }
+        };
+        Ok(Self(Arc::new(Shared { engine, fallback, counters: Counters::default() })))
+    }
+
+    fn devices(&self) -> Result<Vec<CpuDevice>> {
+        Ok(vec![CpuDevice(self.0.clone())])
+    }
+
+    fn features(&self) -> Vec<(String, String)> {
+        let flags = self.0.engine.features().iter().chain(&["REPACK", "RUST"]);
+        let flags = flags.map(|&flag| (flag.to_owned(), "1".to_owned()));
+        flags.chain([("FALLBACK".to_owned(), self.0.fallback.to_string())]).collect()
+    }
+
+    fn proc_address(&self, name: &CStr) -> Option<ProcAddress> {
+        // llama.cpp calls both without a null check.
+        extern "C" fn ignore_numa(_strategy: std::ffi::c_int) {}
+        extern "C" fn never_numa() -> bool {
+            false
+        }
+        let otherwise = match name {
+            _ if name == NUMA_INIT => ProcAddress::from(ignore_numa as extern "C" fn(_)),
+            _ if name == IS_NUMA => ProcAddress::from(never_numa as extern "C" fn() -> _),
+            _ => return None,
+        };
+        Some(self.0.fallback.proc_address(name).unwrap_or(otherwise))
+    }
+
+    fn diagnose(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.kernels.push(("own operations".into(), self.0.engine.features()[0].into()));
+        diagnostics.kernels.push(("other operations".into(), self.0.fallback.to_string()));
+        diagnostics.counters.extend(self.0.counters.read());
+    }
+}
+
+impl Shared {
+    /// Whether the application turned NUMA placement on, and the machine has several nodes.
+    fn is_numa(&self) -> bool {
+        // SAFETY: the stock function has had this signature in every release.
+        self.fallback.proc_address(IS_NUMA).is_some_and(|function| unsafe {
+            std::mem::transmute::<*mut std::ffi::c_void, extern "C" fn() -> bool>(function.as_raw())()
+        })
+    }
+}
+
+fn engine() -> Result<Arc<dyn Engine>> {
+    isa::detect().ok_or_else(|| Error::failed("it needs AVX2, FMA and F16C, enabled by the operating system"))
+}
+
+/// The best stock variant beside this plugin, else beside the core.
+fn stock_plugin(core: &'static Core) -> Option<ForeignDevice> {
+    let this = Module::this();
+    let files = this.iter().map(Module::path).chain([core.path()]);
+    // SAFETY: these are the files that the application's own loader runs, and one of another core is refused.
+    files.filter_map(Path::parent).find_map(|folder| unsafe { ForeignDevice::best_variant(core, folder, "cpu") })
+}

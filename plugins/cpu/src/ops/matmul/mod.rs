@@ -1,0 +1,154 @@
+//! MUL_MAT and MUL_MAT_ID: what is accepted, what is fused, and quantizing the input.
+
+mod batches;
+mod product;
+mod routed;
+
+use super::{Planner, is_f32};
+use crate::buffer::{self, RepackBuffer};
+use crate::counters::Counter;
+use crate::isa::Isa;
+use crate::kernels::matmul::Kernel;
+use crate::kernels::matmul::inputs::Encoding;
+use crate::plan::{Key, Slot};
+use crate::strided::{Strided, overlap};
+use ggml_plugin_sdk::op::{BinaryOp, Glu, GluOp, MulMat, MulMatId};
+use ggml_plugin_sdk::{Error, Node, Op, Result, Tensor};
+use product::{Finish, Input, Product};
+
+/// Quantizing an element costs about as much as this many of a simple operation.
+const ENCODING_WORK: usize = 2;
+
+/// The tensors of either kind of product.
+#[derive(Clone, Copy)]
+struct Operands<'g> {
+    weights: Tensor<'g>,
+    input: Tensor<'g>,
+    ids: Option<Tensor<'g>>,
+    out: Tensor<'g>,
+}
+
+impl<'g> Operands<'g> {
+    fn of(node: &Node<'g>) -> Option<Self> {
+        let out = *node.output();
+        match *node.op() {
+            // The stock plugin has a far shorter way for a Hadamard matrix.
+            Op::MulMat(MulMat { weights, input, hadamard: false, .. }) => Some(Self { weights, input, ids: None, out }),
+            Op::MulMatId(MulMatId { experts, input, ids, .. }) => {
+                Some(Self { weights: experts, input, ids: Some(ids), out })
+            }
+            _ => None,
+        }
+    }
+
+    fn is_repacked(&self) -> bool {
+        buffer::repacked(self.weights).is_some()
+    }
+
+    fn kernel<S: Isa>(&self) -> Option<Kernel<S>> {
+        if self.is_repacked() { Kernel::interleaved(self.weights.ty()) } else { Kernel::plain(self.weights.ty()) }
+    }
+}
+
+pub fn accepts<S: Isa>(node: &Node<'_>) -> bool {
+    Operands::of(node).is_some_and(|operands @ Operands { weights, input, out, .. }| {
+        operands.kernel::<S>().is_some() && weights.has_contiguous_rows() && is_f32(input) && is_f32(out)
+    })
+}
+
+impl<'g, S: Isa> Planner<'_, 'g, S> {
+    /// Takes along a second product and the gate between the two, or an addition to the result.
+    pub(super) fn product(&mut self, node: &Node<'g>, later: &[Node<'g>]) -> Result<usize> {
+        let operands = Operands::of(node).ok_or_else(|| Error::unsupported(node))?;
+        let kernel = operands.kernel().ok_or_else(|| Error::unsupported(node))?;
+        let ids = operands.ids.map(Strided::of).transpose()?;
+        let mut product = Product {
+            isa: self.isa,
+            kernel,
+            weights: self.weights(&operands)?,
+            input: self.input(Strided::of(operands.input)?, kernel.encoding),
+            finish: Finish::Store,
+            out: Strided::of(operands.out)?,
+        };
+        // A later node's result may lie where this one's operands were, which are dead by then.
+        let still_read = [Some(product.weights.span()), Some(product.input.span()), ids.map(|ids| ids.span())];
+        let is_free = |out: &Strided| still_read.iter().flatten().all(|span| !overlap(span, &out.span()));
+
+        let mut fused = 0;
+        if let [second, gated, ..] = later
+            && let Some((op, [gate, up])) = self.gated_pair(operands, second, gated)
+            && let out = Strided::of(*gated.output())?
+            && is_free(&out)
+        {
+            let other = self.weights(if gate.out == operands.out { &up } else { &gate })?;
+            let (gate, up) = if gate.out == operands.out { (product.weights, other) } else { (other, product.weights) };
+            self.counters.add(Counter::SharedInputs, kernel.encoding.is_some().into());
+            (product.weights, product.finish, product.out, fused) = (gate, Finish::Gate { op, up }, out, 2);
+        } else if let [sum, ..] = later
+            && let Some(addend) = self.sole_partner(operands.out, sum, BinaryOp::Add)
+            && let (addend, out) = (Strided::of(addend)?, Strided::of(*sum.output())?)
+            && is_free(&out)
+            && out.can_replace(&addend)
+        {
+            (product.finish, product.out, fused) = (Finish::Add(addend), out, 1);
+        }
+
+        match ids {
+            Some(ids) => routed::plan(self.plan, product, ids),
+            None => batches::plan(self.plan, product),
+        }
+        Ok(fused)
+    }
+
+    fn weights(&self, operands: &Operands<'g>) -> Result<Strided> {
+        self.counters.add(if operands.ids.is_some() { Counter::MulMatId } else { Counter::MulMat }, 1);
+        if operands.is_repacked() {
+            self.counters.add(Counter::Repacked, 1);
+            return Ok(Strided::at(RepackBuffer::address_of(operands.weights)?, operands.weights));
+        }
+        Strided::of(operands.weights)
+    }
+
+    /// The gate's product and the linear one, if two alike feed a gated activation and nothing else.
+    fn gated_pair(
+        &self,
+        first: Operands<'g>,
+        second: &Node<'g>,
+        gated: &Node<'g>,
+    ) -> Option<(GluOp, [Operands<'g>; 2])> {
+        let (second, Op::Glu(Glu { op, gate, up, .. })) = (Operands::of(second)?, *gated.op()) else { return None };
+        let pair = [[first, second], [second, first]].into_iter().find(|[a, b]| (a.out, b.out) == (gate, up))?;
+        // Weights that a graph computed could lie where the fused result goes.
+        let is_constant =
+            |operands: &Operands<'_>| operands.is_repacked() || !operands.weights.overlaps(&gated.output());
+        let fusable = (first.input, first.ids, first.is_repacked()) == (second.input, second.ids, second.is_repacked())
+            && first.weights.geometry() == second.weights.geometry()
+            && pair.iter().all(|operands| self.graph.is_intermediate(operands.out) && is_constant(operands));
+        fusable.then_some((op, pair))
+    }
+
+    /// Quantizes an input, unless that was done for an earlier product.
+    fn input(&mut self, floats: Strided, encoding: Option<Encoding>) -> Input {
+        let Some(encoding) = encoding else { return Input { floats, encoded: None } };
+        let slot = if encoding == Encoding::Bytes { Slot::ByteInputs } else { Slot::HalfInputs };
+        let (isa, [width, rows, planes, volumes]) = (self.isa, floats.shape());
+        let input = Input { floats, encoded: Some((slot, encoding.row_stride(width))) };
+
+        let mut key = Key::default();
+        key[..8].copy_from_slice([floats.shape(), floats.strides()].as_flattened());
+        key[8] = floats.start().addr();
+        if self.plan.holds(slot, &key) {
+            self.counters.add(Counter::SharedInputs, 1);
+            return input;
+        }
+        self.plan.reserve(slot, floats.row_count() * encoding.row_stride(width));
+        let shape = [width * ENCODING_WORK, rows, planes, volumes];
+        self.plan.add_rows(([floats.span()], slot.span()), shape, move |row, worker| {
+            // SAFETY: the input has this row, and the slot has room for it.
+            unsafe { encoding.encode(isa, std::slice::from_raw_parts(floats.row(row), width), input.row(worker, row)) };
+            Ok(())
+        });
+        self.plan.remember(slot, key, [floats.span(), 0..0]);
+        input
+    }
+}

@@ -1,0 +1,150 @@
+//! Which nodes are ours, and their steps. Each family has an `accepts`, and a planner that relies on it.
+//!
+//! Tasks take pointers into tensors. That is sound because the decoder checked the shapes and `accepts` the types and
+//! strides, because each step declares its memory to the plan, and because the stream waits for the last task.
+
+mod attention;
+mod copy;
+mod elementwise;
+mod matmul;
+mod reduce;
+mod rope;
+mod rows;
+
+use crate::buffer;
+use crate::counters::{Counter, Counters};
+use crate::isa::Isa;
+use crate::kernels;
+use crate::plan::Plan;
+use ggml_plugin_sdk::op::{BinaryOp, MulMat, MulMatId, ReduceOp};
+use ggml_plugin_sdk::{Error, Graph, Node, Op, Result, Tensor, Type};
+
+/// The kernels of one instruction set.
+pub trait Engine: Send + Sync {
+    fn score(&self) -> u32;
+    fn features(&self) -> &'static [&'static str];
+    fn lanes(&self) -> usize;
+
+    /// Whether the kernels compute a node, with its tensors where they are.
+    fn accepts(&self, node: &Node<'_>) -> bool;
+
+    /// Adds the steps of consecutive nodes that it accepts.
+    fn plan<'g>(&self, graph: &Graph<'g>, nodes: &[Node<'g>], plan: &mut Plan, counters: &Counters) -> Result<()>;
+}
+
+impl<S: Isa> Engine for S {
+    fn score(&self) -> u32 {
+        S::SCORE
+    }
+
+    fn features(&self) -> &'static [&'static str] {
+        S::FEATURES
+    }
+
+    fn lanes(&self) -> usize {
+        S::LANES
+    }
+
+    fn accepts(&self, node: &Node<'_>) -> bool {
+        let out = *node.output();
+        let all_f32 = || node.tensors().all(is_f32);
+        let computable = match *node.op() {
+            Op::MulMat(_) | Op::MulMatId(_) => matmul::accepts::<S>(node),
+            Op::FlashAttention(op) => attention::accepts::<S>(&op, out),
+            Op::Rope(op) => rope::accepts(&op, out),
+            Op::Unary { op, .. } => kernels::elementwise::has_unary(op) && all_f32(),
+            Op::Binary { op, .. } => kernels::elementwise::has_binary(op) && all_f32(),
+            Op::Glu(glu) => kernels::elementwise::has_glu(glu.op) && all_f32(),
+            Op::AddId { a, rows, .. } => [a, rows, out].into_iter().all(is_f32),
+            Op::Norm { op, .. } => kernels::reduce::has_norm(op) && all_f32(),
+            Op::SoftMax(op) => reduce::accepts_soft_max(&op, out),
+            Op::ReduceRows { op: ReduceOp::Sum, .. } => all_f32(),
+            Op::Argsort { x, .. } => is_f32(x) && out.has_contiguous_rows(),
+            Op::GetRows { table, .. } => rows::accepts_get(table, out),
+            Op::SetRows { rows, .. } => rows::accepts_set(rows, out),
+            Op::Copy { x } => copy::accepts(x, out),
+            _ => false,
+        };
+        computable && !node.tensors().any(|tensor| tensor.is_empty()) && is_reachable(node)
+    }
+
+    fn plan<'g>(&self, graph: &Graph<'g>, mut nodes: &[Node<'g>], plan: &mut Plan, counters: &Counters) -> Result<()> {
+        let mut planner = Planner { isa: *self, graph, plan, counters };
+        while let [node, later @ ..] = nodes {
+            let fused = planner.add(node, later)?;
+            if fused > 0 {
+                counters.add(Counter::Fused, fused);
+            }
+            nodes = &later[fused..];
+        }
+        Ok(())
+    }
+}
+
+/// F32, in rows without gaps.
+fn is_f32(tensor: Tensor<'_>) -> bool {
+    tensor.ty() == Type::F32 && (tensor.strides()[0] == size_of::<f32>() || tensor.shape()[0] == 1)
+}
+
+/// Whether every tensor is in system memory or not yet placed, except for a product's weights that we repacked.
+fn is_reachable(node: &Node<'_>) -> bool {
+    let weights = match *node.op() {
+        Op::MulMat(MulMat { weights, .. }) | Op::MulMatId(MulMatId { experts: weights, .. }) => Some(weights),
+        _ => None,
+    };
+    node.tensors().all(|tensor| {
+        tensor.buffer_type().is_none_or(|buffer_type| buffer_type.is_host())
+            || Some(tensor) == weights && buffer::repacked(tensor) == Some(true)
+    })
+}
+
+/// An index that the application computed, as a row among `count`.
+fn checked_index(index: i64, count: usize, what: &str) -> Result<usize> {
+    match usize::try_from(index) {
+        Ok(index) if index < count => Ok(index),
+        _ => Err(Error::Failed(format!("the application asked for {what} {index}, and there are {count}"))),
+    }
+}
+
+struct Planner<'a, 'g, S> {
+    isa: S,
+    graph: &'a Graph<'g>,
+    plan: &'a mut Plan,
+    counters: &'a Counters,
+}
+
+impl<'g, S: Isa> Planner<'_, 'g, S> {
+    /// Adds a node, and says how many of the `later` ones it took along.
+    fn add(&mut self, node: &Node<'g>, later: &[Node<'g>]) -> Result<usize> {
+        let out = *node.output();
+        match *node.op() {
+            Op::MulMat(_) | Op::MulMatId(_) => return self.product(node, later),
+            Op::Norm { op, x, eps } => return self.norm((op, eps), x, out, later.first()),
+            Op::FlashAttention(op) => self.flash_attention(&op, out),
+            Op::Rope(op) => self.rope(&op, out),
+            Op::Unary { op, x } => self.unary(op, x, out),
+            Op::Binary { op, a, b } => self.binary(op, a, b, out),
+            Op::Glu(op) => self.glu(&op, out),
+            Op::AddId { a, rows, ids } => self.add_id(a, rows, ids, out),
+            Op::SoftMax(op) => self.soft_max(&op, out),
+            Op::ReduceRows { x, .. } => self.sum_rows(x, out),
+            Op::Argsort { x, order } => self.argsort(x, order, out),
+            Op::GetRows { table, indices } => self.get_rows(table, indices, out),
+            Op::SetRows { rows, indices } => self.set_rows(rows, indices, out),
+            Op::Copy { x } => self.copy(x, out),
+            _ => Err(Error::unsupported(node)),
+        }?;
+        Ok(0)
+    }
+
+    /// If `next` combines `result` with another tensor, in either order, and is all that reads it: that other tensor.
+    fn sole_partner(&self, result: Tensor<'g>, next: &Node<'g>, op: BinaryOp) -> Option<Tensor<'g>> {
+        let partner = match *next.op() {
+            Op::Binary { op: found, a, b } if found == op && a == result => b,
+            Op::Binary { op: found, a, b } if found == op && b == result => a,
+            _ => return None,
+        };
+        let fits = next.output().shape() == result.shape() && partner.shape()[0] == result.shape()[0];
+        (fits && partner != result && self.graph.is_intermediate(result)).then_some(partner)
+    }
+}

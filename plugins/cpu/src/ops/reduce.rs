@@ -1,0 +1,108 @@
+//! Operations on a whole row. See the parent module for why tasks may use their pointers.
+
+use super::{Planner, is_f32};
+use crate::isa::Isa;
+use crate::kernels::convert::{F16, widen};
+use crate::kernels::reduce::{normalize, soft_max, sum};
+use crate::strided::Strided;
+use ggml_plugin_sdk::op::{BinaryOp, NormOp, SoftMax, SortOrder};
+use ggml_plugin_sdk::{Node, Result, Tensor, Type};
+
+pub fn accepts_soft_max(op: &SoftMax<'_>, out: Tensor<'_>) -> bool {
+    [op.x, out].into_iter().chain(op.sinks).all(is_f32)
+        && op.mask.is_none_or(|mask| matches!(mask.ty(), Type::F32 | Type::F16) && mask.has_contiguous_rows())
+}
+
+/// A head's sink. Minus infinity stands for none.
+///
+/// # Safety
+/// The sinks are readable, and include this head's.
+pub unsafe fn sink_of(sinks: Option<&Strided>, head: usize) -> f32 {
+    // SAFETY: the caller's contract.
+    sinks.map_or(f32::NEG_INFINITY, |sinks| unsafe { *sinks.element([head, 0, 0, 0]) })
+}
+
+impl<'g, S: Isa> Planner<'_, 'g, S> {
+    /// Takes along the multiplication by weights that usually follows.
+    pub(super) fn norm(
+        &mut self,
+        op: (NormOp, f32),
+        x: Tensor<'g>,
+        normalized: Tensor<'g>,
+        next: Option<&Node<'g>>,
+    ) -> Result<usize> {
+        let (isa, x) = (self.isa, Strided::of(x)?);
+        let (mut weights, mut out) = (None, Strided::of(normalized)?);
+        if let Some(next) = next
+            && let Some(partner) = self.sole_partner(normalized, next, BinaryOp::Mul)
+        {
+            let (partner, product) = (Strided::of(partner)?, Strided::of(*next.output())?);
+            if product.can_replace(&x) && product.can_replace(&partner) {
+                (weights, out) = (Some(partner), product);
+            }
+        }
+        let reads = [x.span()].into_iter().chain(weights.map(|weights| weights.span()));
+        self.plan.add_rows((reads, out.span()), out.shape(), move |row, _| {
+            let weights = weights.as_ref().map(|weights| weights.repeated_row::<f32>(row).cast_const());
+            // SAFETY: all three rows are as wide.
+            unsafe { normalize(isa, op, x.row(row), weights, out.row(row), out.shape()[0]) };
+            Ok(())
+        });
+        Ok(weights.is_some().into())
+    }
+
+    pub(super) fn soft_max(&mut self, op: &SoftMax<'g>, out: Tensor<'g>) -> Result<()> {
+        let (isa, x, out, scale) = (self.isa, Strided::of(op.x)?, Strided::of(out)?, op.scale);
+        let (mask, sinks) = (op.mask.map(Strided::of).transpose()?, op.sinks.map(Strided::of).transpose()?);
+        let [width, _, heads, _] = out.shape();
+        let slopes: Vec<_> = (0..heads).map(|head| op.slope(head)).collect();
+        let reads = [Some(x), mask, sinks].into_iter().flatten().map(|source| source.span());
+        self.plan.add_rows((reads, out.span()), out.shape(), move |row @ [_, head, _], worker| {
+            // SAFETY: the mask's rows are as wide, and there is a sink for each head.
+            unsafe {
+                let biases = match &mask {
+                    Some(mask) if mask.ty() == Type::F16 => {
+                        let widened = worker.scratch(width)?;
+                        widen::<S, F16>(isa, mask.repeated_row(row), widened, width);
+                        Some(widened)
+                    }
+                    mask => mask.as_ref().map(|mask| mask.repeated_row(row)),
+                };
+                let mask = biases.map(|biases| (biases.cast_const(), slopes[head]));
+                soft_max(isa, (x.row(row), scale), mask, sink_of(sinks.as_ref(), head), out.row(row), width);
+            }
+            Ok(())
+        });
+        Ok(())
+    }
+
+    pub(super) fn sum_rows(&mut self, x: Tensor<'g>, out: Tensor<'g>) -> Result<()> {
+        let (isa, x, out) = (self.isa, Strided::of(x)?, Strided::of(out)?);
+        self.plan.add_rows(([x.span()], out.span()), x.shape(), move |row, _| {
+            // SAFETY: the result has one value for each row.
+            unsafe { *out.row(row) = sum(isa, x.row(row), x.shape()[0]) };
+            Ok(())
+        });
+        Ok(())
+    }
+
+    pub(super) fn argsort(&mut self, x: Tensor<'g>, order: SortOrder, out: Tensor<'g>) -> Result<()> {
+        let (x, out) = (Strided::of(x)?, Strided::of(out)?);
+        let [width, rows, planes, volumes] = x.shape();
+        let work = width * (width.ilog2() as usize + 1);
+        self.plan.add_rows(([x.span()], out.span()), [work, rows, planes, volumes], move |row, _| {
+            // SAFETY: both rows are as wide, and ggml never sorts in place.
+            let (values, indices) = unsafe {
+                let values = std::slice::from_raw_parts(x.row::<f32>(row), width);
+                (values, std::slice::from_raw_parts_mut(out.row::<i32>(row), width))
+            };
+            indices.iter_mut().zip(0..).for_each(|(index, number)| *index = number);
+            indices.sort_by(|&a, &b| {
+                let ascending = values[a as usize].total_cmp(&values[b as usize]);
+                if order == SortOrder::Ascending { ascending } else { ascending.reverse() }
+            });
+            Ok(())
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+//! Picking and placing rows by index. See the parent module for why tasks may use their pointers.
+
+use super::{Planner, checked_index, is_f32};
+use crate::isa::Isa;
+use crate::kernels::convert::{decoder, is_float, narrow};
+use crate::strided::Strided;
+use ggml_plugin_sdk::{Result, Tensor, Type};
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+/// Any type that the core can decode, so that no model's embeddings make a graph leave our threads.
+pub fn accepts_get(table: Tensor<'_>, out: Tensor<'_>) -> bool {
+    let decodable = table.ty() == Type::F32 || table.geometry().type_info().can_decode();
+    decodable && table.has_contiguous_rows() && is_f32(out)
+}
+
+pub fn accepts_set(rows: Tensor<'_>, out: Tensor<'_>) -> bool {
+    let encodable = is_float(out.ty()) || matches!(out.ty(), Type::Q8_0 | Type::Q4_0);
+    encodable && out.has_contiguous_rows() && is_f32(rows)
+}
+
+impl<'g, S: Isa> Planner<'_, 'g, S> {
+    pub(super) fn get_rows(&mut self, table: Tensor<'g>, indices: Tensor<'g>, out: Tensor<'g>) -> Result<()> {
+        let (isa, table, indices, out) = (self.isa, Strided::of(table)?, Strided::of(indices)?, Strided::of(out)?);
+        let ([width, count, ..], decode) = (table.shape(), decoder::<S>(table.ty()));
+        self.plan.add_rows(([table.span(), indices.span()], out.span()), out.shape(), move |row @ [i, j, k], _| {
+            // SAFETY: there is an index for each row, it is checked, and ggml never gets rows in place.
+            unsafe {
+                let index = checked_index((*indices.element::<i32>([i, j, k, 0])).into(), count, "row")?;
+                let (from, to) = (table.row::<u8>([index, j, k]), out.row(row));
+                match decode {
+                    Some(decode) => decode(isa, from, to, width),
+                    None => {
+                        table.type_info().decode(from_raw_parts(from, table.row_bytes()), from_raw_parts_mut(to, width))
+                    }
+                }
+            }
+            Ok(())
+        });
+        Ok(())
+    }
+
+    pub(super) fn set_rows(&mut self, rows: Tensor<'g>, indices: Tensor<'g>, out: Tensor<'g>) -> Result<()> {
+        let (isa, rows, indices, out) = (self.isa, Strided::of(rows)?, Strided::of(indices)?, Strided::of(out)?);
+        let ([width, count, ..], ty, is_long) = (out.shape(), out.ty(), indices.ty() == Type::I64);
+        self.plan.add_rows(([rows.span(), indices.span()], out.span()), rows.shape(), move |row @ [i, j, k], _| {
+            let index = indices.element::<i32>([i, indices.wrapped(j, 1), indices.wrapped(k, 2), 0]);
+            // SAFETY: there is an index for each row, it is checked, and ggml forbids setting a row twice.
+            unsafe {
+                let index = if is_long { *index.cast::<i64>() } else { (*index).into() };
+                let (from, to) = (rows.row::<f32>(row), out.row([checked_index(index, count, "row")?, j, k]));
+                if is_float(ty) {
+                    narrow(isa, from, ty, to, width);
+                } else {
+                    out.type_info().encode(from_raw_parts(from, width), from_raw_parts_mut(to, out.row_bytes()));
+                }
+            }
+            Ok(())
+        });
+        Ok(())
+    }
+}

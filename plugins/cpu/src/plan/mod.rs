@@ -1,0 +1,152 @@
+//! A run of nodes as tasks for any number of threads.
+//!
+//! An operation adds steps, each of some tasks that may run at once, and says what memory they read and write.
+//! Consecutive steps that do not depend on each other form one phase, and threads wait only between phases.
+
+mod execution;
+mod workspace;
+
+pub use execution::{Execution, Worker};
+pub use workspace::{Key, Slot, Workspace};
+
+use crate::strided::overlap;
+use ggml_plugin_sdk::Result;
+use std::ops::Range;
+use workspace::Slots;
+
+/// Addresses.
+pub type Span = Range<usize>;
+
+/// A phase ends after this many steps, which bounds the search for dependencies.
+const MAX_PHASE_STEPS: usize = 16;
+
+/// Elements of a simple operation that are worth a task: a few microseconds.
+const TASK_ELEMENTS: usize = 8192;
+
+type Task = dyn Fn(usize, &mut Worker<'_>) -> Result<()> + Send + Sync;
+
+struct Step {
+    tasks: usize,
+    run: Box<Task>,
+}
+
+pub struct Plan {
+    threads: usize,
+    steps: Vec<Step>,
+    /// The first step of each phase.
+    phases: Vec<usize>,
+    /// What the last phase reads and writes.
+    read: Vec<Span>,
+    written: Vec<Span>,
+    slots: Slots,
+}
+
+impl Plan {
+    pub fn new(threads: usize) -> Self {
+        let (steps, phases, read, written, slots) = Default::default();
+        Self { threads, steps, phases, read, written, slots }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// Adds a step. While one of its tasks runs, no other step writes what it reads, or touches what it writes.
+    pub fn add(
+        &mut self,
+        (reads, write): (impl IntoIterator<Item = Span>, Span),
+        tasks: usize,
+        run: impl Fn(usize, &mut Worker<'_>) -> Result<()> + Send + Sync + 'static,
+    ) {
+        let earlier = self.read.len();
+        self.read.extend(reads);
+        let (read, reads) = self.read.split_at(earlier);
+        let depends = reads.iter().any(|span| self.written.iter().any(|written| overlap(span, written)))
+            || read.iter().chain(&self.written).any(|span| overlap(span, &write));
+        if depends || self.phases.last().is_none_or(|first| self.steps.len() - first == MAX_PHASE_STEPS) {
+            self.phases.push(self.steps.len());
+            self.read.drain(..earlier);
+            self.written.clear();
+        }
+        self.slots.forget_derived_from(&write);
+        self.written.push(write);
+        self.steps.push(Step { tasks, run: Box::new(run) });
+    }
+
+    /// Adds a step that calls `run` for each row of a shape. The first length only says how much work a row is.
+    pub fn add_rows(
+        &mut self,
+        access: (impl IntoIterator<Item = Span>, Span),
+        [work, rows, planes, volumes]: [usize; 4],
+        run: impl Fn([usize; 3], &mut Worker<'_>) -> Result<()> + Send + Sync + 'static,
+    ) {
+        let count = rows * planes * volumes;
+        let per_task = TASK_ELEMENTS.div_ceil(work.max(1)).max(count.div_ceil(8 * self.threads));
+        self.add(access, count.div_ceil(per_task), move |task, worker| {
+            let first = task * per_task;
+            let mut row = [first % rows, first / rows % planes, first / rows / planes];
+            for _ in first..count.min(first + per_task) {
+                run(row, worker)?;
+                row = match row {
+                    [i, j, k] if i + 1 < rows => [i + 1, j, k],
+                    [_, j, k] if j + 1 < planes => [0, j + 1, k],
+                    [.., k] => [0, 0, k + 1],
+                };
+            }
+            Ok(())
+        });
+    }
+
+    /// Makes a slot at least this large.
+    pub fn reserve(&mut self, slot: Slot, bytes: usize) {
+        self.slots.reserve(slot, bytes);
+    }
+
+    /// Whether a slot still holds what [`remember`](Self::remember) was told.
+    pub fn holds(&self, slot: Slot, key: &Key) -> bool {
+        self.slots.holds(slot, key)
+    }
+
+    /// Notes what the last step put in a slot. It is forgotten when the slot or one of its sources is written.
+    pub fn remember(&mut self, slot: Slot, key: Key, sources: [Span; 2]) {
+        self.slots.remember(slot, key, sources);
+    }
+
+    /// The workspace has to stay as it is until the execution has ended.
+    pub fn prepare(self, workspace: &mut Workspace) -> Result<Execution> {
+        Ok(Execution::new(self.steps, &self.phases, self.threads, workspace.addresses(&self.slots)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn phases(accesses: &[(Span, Span)]) -> Vec<usize> {
+        let mut plan = Plan::new(2);
+        for (read, write) in accesses.iter().cloned() {
+            plan.add(([read], write), 1, |_, _| Ok(()));
+        }
+        plan.phases
+    }
+
+    #[test]
+    fn only_steps_that_depend_on_each_other_are_kept_apart() {
+        let (a, b, c, d) = (100..200, 200..300, 300..400, 400..500);
+        assert_eq!(phases(&[(a.clone(), b.clone()), (a.clone(), c.clone())]), [0], "a shared source");
+        assert_eq!(phases(&[(a.clone(), b.clone()), (299..310, d.clone())]), [0, 1], "read after write");
+        assert_eq!(phases(&[(a.clone(), b.clone()), (c.clone(), a.clone())]), [0, 1], "write after read");
+        assert_eq!(phases(&[(a.clone(), b.clone()), (c.clone(), b.clone())]), [0, 1], "write after write");
+        assert_eq!(phases(&[(a, b.clone()), (b.clone(), c), (d, b)]), [0, 1, 2], "a new phase keeps its reads");
+    }
+
+    #[test]
+    fn a_slot_is_forgotten_when_its_source_is_overwritten() {
+        let (mut plan, key) = (Plan::new(1), Key::default());
+        plan.remember(Slot::Turns, key, [100..200, 0..0]);
+        plan.add(([], 200..300), 1, |_, _| Ok(()));
+        assert!(plan.holds(Slot::Turns, &key));
+        plan.add(([], 150..160), 1, |_, _| Ok(()));
+        assert!(!plan.holds(Slot::Turns, &key));
+    }
+}

@@ -1,0 +1,75 @@
+//! The processors and the priority that the application asked for.
+
+use ggml_plugin_sdk::{ThreadPoolSettings, log};
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
+
+/// What was last applied, and to which thread.
+#[derive(Default)]
+pub struct Placement(Option<(ThreadId, Arc<ThreadPoolSettings>)>);
+
+impl Placement {
+    /// Places the calling thread as the pool's `number`th. As in ggml, no settings leave a thread as it is.
+    pub fn apply(&mut self, settings: Option<&Arc<ThreadPoolSettings>>, number: usize) {
+        let Some(settings) = settings else { return };
+        let wanted = Some((thread::current().id(), settings.clone()));
+        if self.0 == wanted {
+            return;
+        }
+        self.0 = wanted;
+        let cpus = match settings.cpus.as_slice() {
+            all @ [_, ..] if settings.strict => &all[number % all.len()..][..1],
+            all => all,
+        };
+        if !cpus.is_empty()
+            && let Err(why) = set_affinity(cpus)
+        {
+            log::warn!("CPU: cannot keep a thread on processors {cpus:?}: {why}");
+        }
+        if settings.priority != 0
+            && let Err(why) = set_priority(settings.priority)
+        {
+            log::warn!("CPU: cannot give a thread priority {}: {why}", settings.priority);
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn set_affinity(cpus: &[usize]) -> io::Result<()> {
+    // SAFETY: all zeros is the empty set, and ggml's masks are shorter than the system's.
+    let status = unsafe {
+        let mut set = std::mem::zeroed();
+        cpus.iter().for_each(|&cpu| libc::CPU_SET(cpu, &mut set));
+        libc::sched_setaffinity(0, size_of_val(&set), &set)
+    };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// The levels mean what they do for the stock plugin.
+#[cfg(target_os = "linux")]
+fn set_priority(priority: i32) -> io::Result<()> {
+    let (policy, level) = match priority {
+        ..0 => (libc::SCHED_BATCH, 0),
+        0 | 1 => (libc::SCHED_FIFO, 40),
+        2 => (libc::SCHED_FIFO, 80),
+        _ => (libc::SCHED_FIFO, 90),
+    };
+    // SAFETY: the parameters are plain integers, and the thread is this one.
+    let status = unsafe {
+        let mut parameters: libc::sched_param = std::mem::zeroed();
+        parameters.sched_priority = level;
+        libc::pthread_setschedparam(libc::pthread_self(), policy, &parameters)
+    };
+    if status == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(status)) }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn set_affinity(_: &[usize]) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn set_priority(_: i32) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
