@@ -2,7 +2,12 @@
 
 #[path = "host/build/boundary.rs"]
 mod boundary;
+#[cfg(feature = "bundled")]
+#[path = "host/build/bundled_core.rs"]
+mod bundled_core;
 
 fn main() {
     boundary::compile();
+    #[cfg(feature = "bundled")]
+    bundled_core::compile();
 }

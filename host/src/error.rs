@@ -12,6 +12,44 @@ pub enum Error {
     /// There is no usable ggml core.
     #[error(transparent)]
     Core(#[from] CoreError),
+    /// The file that was to be the core cannot be.
+    #[error("cannot use the ggml core {}: {reason}", path.display())]
+    UnusableCore {
+        /// The file.
+        path: std::path::PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// No core was found, and the bundled one cannot stand in.
+    #[error("no ggml core (libggml-base) was found beside the plugins, and {0}; name one with --core")]
+    NoCore(String),
+    /// The probe helper that was asked for does not work.
+    #[error("{0}")]
+    Probe(String),
+    /// An option or an environment variable cannot be understood.
+    #[error("{name}: {reason}")]
+    Setting {
+        /// The option or variable.
+        name: String,
+        /// What is wrong with its value.
+        reason: String,
+    },
+    /// There is more of something than the host takes.
+    #[error("there are more than the limit of {limit} {what}")]
+    Limit {
+        /// What there is too much of.
+        what: String,
+        /// The most that is taken.
+        limit: usize,
+    },
+    /// No device matches a choice or a requirement.
+    #[error("there is no device {wanted:?}; {}", choices(available))]
+    NoDevice {
+        /// What was asked for.
+        wanted: String,
+        /// Each device that there is, with its index and type.
+        available: Vec<String>,
+    },
     /// The caller passed something that does not fit: a shape, a type, a range, a tensor without memory.
     #[error("{operation}: {reason}")]
     Invalid {
@@ -52,6 +90,14 @@ pub enum Error {
         /// The exception's text.
         message: String,
     },
+}
+
+fn choices(available: &[String]) -> String {
+    if available.is_empty() {
+        "there are no devices".into()
+    } else {
+        format!("the devices are {}", available.join(", "))
+    }
 }
 
 impl Error {

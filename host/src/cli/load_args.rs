@@ -1,0 +1,88 @@
+//! The options that say what to load, the same for every subcommand that loads.
+
+use crate::loader::options::parse_timeout;
+use crate::{Error, Host, LoadOptions, Probe, Result};
+use ggml_plugin_sdk::entry_points;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "What to load")]
+pub struct LoadArgs {
+    /// Search here in place of the default places; repeatable
+    #[arg(long, value_name = "DIR")]
+    pub path: Vec<PathBuf>,
+    /// Also load this file, outside the ranking; repeatable
+    #[arg(long, value_name = "FILE")]
+    pub plugin: Vec<PathBuf>,
+    /// Drop the files that match, such as '*vulkan*' or zen4; repeatable
+    #[arg(long, value_name = "GLOB")]
+    pub exclude: Vec<String>,
+    /// Let a supported variant that matches win whatever its score; repeatable
+    #[arg(long, value_name = "GLOB")]
+    pub prefer: Vec<String>,
+    /// Fail when there is no such device, in place of falling back; repeatable
+    #[arg(long, value_name = "TYPE-OR-NAME")]
+    pub require: Vec<String>,
+    #[command(flatten)]
+    pub probe: ProbeArgs,
+}
+
+/// The options that also bear on a single file.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct ProbeArgs {
+    /// Use this core [default: the one that the plugins belong to, else the bundled one]
+    #[arg(long, value_name = "FILE")]
+    pub core: Option<PathBuf>,
+    /// How long one plugin's probe may take [default: 30]
+    #[arg(long, value_name = "SECONDS", value_parser = timeout)]
+    pub timeout: Option<Duration>,
+    /// Run plugins in this process at once, unproved; for a debugger
+    #[arg(long)]
+    pub no_probe: bool,
+}
+
+fn timeout(text: &str) -> Result<Duration> {
+    parse_timeout("--timeout", text)
+}
+
+impl ProbeArgs {
+    pub fn options(&self) -> Result<LoadOptions> {
+        let mut options = LoadOptions::from_env()?;
+        options.core = self.core.clone().or(options.core);
+        options.timeout = self.timeout.unwrap_or(options.timeout);
+        if self.no_probe {
+            options.probe = Probe::Off;
+        }
+        options.on_core = Some(super::logging::take_over);
+        Ok(options)
+    }
+}
+
+impl LoadArgs {
+    /// The environment's options, each replaced by its flag where that is given, and the built-in backends.
+    pub fn options(&self) -> Result<LoadOptions> {
+        fn replace<T: Clone>(setting: &mut Vec<T>, flags: &[T]) {
+            if !flags.is_empty() {
+                *setting = flags.to_vec();
+            }
+        }
+
+        let mut options = self.probe.options()?;
+        replace(&mut options.paths, &self.path);
+        replace(&mut options.plugins, &self.plugin);
+        replace(&mut options.exclude, &self.exclude);
+        replace(&mut options.prefer, &self.prefer);
+        replace(&mut options.require, &self.require);
+        Ok(options.built_in("cpu-ref", entry_points::<ggml_backend_cpu_ref::ReferenceBackend>()))
+    }
+
+    /// Loads, and keeps an unmet requirement for after the results.
+    pub fn load_for_report(&self) -> Result<(Host, Option<Error>)> {
+        let host = Host::new();
+        match host.load_more(&self.options()?) {
+            Err(unmet @ Error::NoDevice { .. }) => Ok((host, Some(unmet))),
+            loaded => loaded.map(|_| (host, None)),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Logs, on standard error.
+
+use crate::loader::text::escape;
+use ggml_plugin_abi::{Core, sys};
+use std::ffi::{c_char, c_void};
+use std::io::Write;
+
+/// `RUST_LOG` sets the level. It is `warn` unless the results say it all.
+pub fn start(is_quiet: bool) {
+    let mut logger = env_logger::Builder::new();
+    logger.filter_level(log::LevelFilter::Warn);
+    if is_quiet {
+        logger.filter_module("ggml_host::loader", log::LevelFilter::Error);
+    }
+    logger.parse_default_env().format(|line, record| {
+        let level = if record.level() == log::Level::Warn { "warning" } else { record.level().as_str() };
+        writeln!(line, "{}: {}", level.to_ascii_lowercase(), escape(record.args()))
+    });
+    logger.init();
+}
+
+/// Escapes what plugins log through the core, and drops their debug messages unless ours are on.
+pub fn take_over(core: &'static Core) {
+    type Callback = unsafe extern "C" fn(sys::ggml_log_level, *const c_char, *mut c_void);
+
+    unsafe extern "C" fn forward(level: sys::ggml_log_level, text: *const c_char, _: *mut c_void) {
+        if level != sys::GGML_LOG_LEVEL_DEBUG || log::log_enabled!(log::Level::Debug) {
+            // SAFETY: the core passes a C string.
+            let text = unsafe { crate::runtime::text(text) }.unwrap_or_default();
+            let lines: Vec<_> = text.split('\n').map(escape).collect();
+            let _ = std::io::stderr().write_all(lines.join("\n").as_bytes());
+        }
+    }
+
+    // SAFETY: the signature has never changed.
+    unsafe {
+        if let Some(set) = core.module().function::<unsafe extern "C" fn(Callback, *mut c_void)>(c"ggml_log_set") {
+            set(forward, std::ptr::null_mut());
+        }
+    }
+}

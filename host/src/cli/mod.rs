@@ -1,0 +1,82 @@
+//! The `ggml-host` command: one module for each subcommand. No part of the library's API.
+
+mod doctor;
+mod inspect;
+mod list;
+mod load_args;
+mod logging;
+mod output;
+mod table;
+
+use crate::Error;
+use crate::loader::text::escape;
+use crate::loader::{os, probe};
+use clap::{CommandFactory, Parser, Subcommand};
+use std::sync::atomic::Ordering;
+
+/// The exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Status {
+    Fine = 0,
+    /// A failed check, an unmet requirement or no device.
+    Failed = 1,
+    WrongCall = 2,
+}
+
+/// What a subcommand returns. An [`Error::Setting`] is a wrong call, and any other error a failure.
+type Outcome = Result<Status, Box<dyn std::error::Error>>;
+
+/// Loads, checks and ranks ggml backend plugins, survives any of them and explains each.
+#[derive(Parser)]
+#[command(name = "ggml-host", version, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
+#[command(override_usage = "ggml-host --list-devices [OPTIONS]\n       ggml-host <COMMAND> [OPTIONS]")]
+#[command(after_help = "Exit status: 0 fine; 1 a failed check, an unmet requirement or no device; 2 a wrong call.")]
+struct Cli {
+    /// List the devices, best first
+    #[arg(long)]
+    list_devices: bool,
+    #[command(flatten)]
+    list: list::Args,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show every place searched, and a verdict on every candidate
+    Doctor(doctor::Args),
+    /// Show one plugin: exports, dependencies, score, devices, features and optional slots
+    Inspect(inspect::Args),
+}
+
+/// Runs the command and ends the process.
+pub fn main() -> ! {
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == probe::ARGUMENT) {
+        probe::serve();
+    }
+    probe::helper::IS_THE_COMMAND.store(true, Ordering::Relaxed);
+    let status = dispatch(Cli::parse()).unwrap_or_else(|error| {
+        output::error(escape(&error));
+        match error.downcast_ref() {
+            Some(Error::Setting { .. }) => Status::WrongCall,
+            _ => Status::Failed,
+        }
+    });
+    let _ = std::io::Write::flush(&mut std::io::stdout());
+    // The results are out. A plugin's destructor must not turn them into a crash or a hang.
+    os::exit_now(status as u8)
+}
+
+fn dispatch(cli: Cli) -> Outcome {
+    // These two put every warning into their results.
+    logging::start(matches!(cli.command, Some(Command::Doctor(_) | Command::Inspect(_))));
+    match cli.command {
+        Some(Command::Doctor(args)) => doctor::run(&args),
+        Some(Command::Inspect(args)) => inspect::run(&args),
+        None if cli.list_devices => list::run(&cli.list),
+        None => {
+            let kind = clap::error::ErrorKind::MissingSubcommand;
+            Cli::command().error(kind, "say what to do: --list-devices, or a command before its options").exit()
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! One file on its way to a verdict.
+
+use super::discover::{Found, file_name};
+use super::examine::{Findings, Opening};
+use super::file_name::PluginName;
+use super::library::{Dependency, Library, Resolver};
+use super::rank::{Globs, Rank};
+use super::refusal::Refusal;
+use super::report::Details;
+use super::{Origin, PluginReport, Verdict};
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+/// How much of a plugin's output goes into its reason.
+const QUOTED_LINES: usize = 3;
+const QUOTED_BYTES: usize = 400;
+
+pub struct Candidate {
+    pub path: PathBuf,
+    pub name: PluginName,
+    pub origin: Origin,
+    /// It loads whatever its rank.
+    pub is_named: bool,
+    pub preference: Option<usize>,
+    found: usize,
+    pub library: Option<Library>,
+    dependencies: Vec<Dependency>,
+    pub opening: Opening,
+    pub findings: Findings,
+    pub is_proved: bool,
+    /// `None` while it is in the running, and once it is loaded.
+    pub refusal: Option<Refusal>,
+}
+
+impl Candidate {
+    pub fn new(Found { path, name, origin }: Found, index: usize, exclude: &Globs, prefer: &Globs) -> Self {
+        let excluded = |(_, glob)| Refusal::passed_over(Verdict::Excluded, format!("it matches the exclusion {glob}"));
+        Self {
+            refusal: exclude.first_match(&path, &name).map(excluded),
+            preference: prefer.first_match(&path, &name).map(|(index, _)| index),
+            is_named: origin == Origin::Named,
+            found: index,
+            library: None,
+            dependencies: Vec::new(),
+            opening: Opening::default(),
+            findings: Findings::default(),
+            is_proved: false,
+            path,
+            name,
+            origin,
+        }
+    }
+
+    /// Reads the files' headers. Of several names of one file, the first stays in the running.
+    pub fn read_all(found: Vec<Found>, exclude: &Globs, prefer: &Globs) -> Vec<Self> {
+        let mut candidates: Vec<Self> = Vec::new();
+        let (mut by_path, mut by_file) = (HashMap::new(), HashMap::new());
+        for (index, found) in found.into_iter().enumerate() {
+            let mut candidate = Self::new(found, index, exclude, prefer);
+            let next = candidates.len();
+            let mut first = *by_path.entry(candidate.path.clone()).or_insert(next);
+            if first == next {
+                candidate.read();
+                if let Some(library) = &candidate.library {
+                    first = *by_file.entry(library.id).or_insert(next);
+                }
+                candidates.push(candidate);
+            } else if candidate.is_named {
+                candidates[first].is_named = true;
+                continue;
+            } else {
+                candidates[first].origin = Origin::Searched;
+                continue;
+            }
+            if first != next {
+                let (is_named, preference) = (candidates[next].is_named, candidates[next].preference);
+                let first = &mut candidates[first];
+                first.is_named |= is_named;
+                first.preference = first.preference.into_iter().chain(preference).min();
+                let reason = format!("it is the same file as {}", first.path.display());
+                candidates[next].refuse(Refusal::passed_over(Verdict::Outranked, reason));
+            }
+        }
+        candidates
+    }
+
+    fn read(&mut self) {
+        if self.is_running() {
+            match Library::read(&self.path) {
+                Ok(library) => self.library = Some(library),
+                Err(refusal) => self.refuse(refusal),
+            }
+        }
+    }
+
+    pub fn resolve(&mut self, resolver: &Resolver) {
+        let Some(library) = self.library.as_ref().filter(|_| self.is_running()) else { return };
+        let opening = resolver.resolve(library).and_then(|dependencies| {
+            let opening = dependencies.opening(library);
+            self.dependencies = dependencies.list;
+            opening
+        });
+        match opening {
+            Ok(opening) => self.opening = opening,
+            Err(refusal) => self.refuse(refusal),
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.refusal.is_none()
+    }
+
+    pub fn refuse(&mut self, refusal: Refusal) {
+        self.refusal = Some(refusal);
+    }
+
+    pub fn rank(&self) -> Rank {
+        Rank::new(self.preference, self.findings.score, &self.name, self.found)
+    }
+
+    /// It started in the probe, and found no device.
+    pub fn is_idle(&self) -> bool {
+        self.findings.survey.as_ref().is_some_and(|survey| survey.devices.is_empty())
+    }
+
+    /// The file's name, or its path where that would not tell it from `other`.
+    pub fn named_beside(&self, other: &Self) -> String {
+        if self.path.parent() == other.path.parent() { file_name(&self.path) } else { self.path.display().to_string() }
+    }
+
+    pub fn into_report(self) -> PluginReport {
+        let Findings { score, api_version, survey, proved, probed, printed, .. } = self.findings;
+        let printed = Some(printed.trim().to_owned()).filter(|printed| !printed.is_empty());
+        let reason = self.refusal.as_ref().map(|refusal| match &printed {
+            Some(printed) if refusal.verdict != Verdict::Outranked => {
+                format!("{}; it printed: {}", refusal.reason, last_words(printed))
+            }
+            _ => refusal.reason.clone(),
+        });
+        PluginReport {
+            path: self.path,
+            family: self.name.family,
+            variant: self.name.variant,
+            origin: self.origin,
+            verdict: self.refusal.as_ref().map_or(Verdict::Loaded, |refusal| refusal.verdict),
+            advice: self.refusal.and_then(|refusal| refusal.remedy).map(|remedy| remedy.advice().into()),
+            details: Details { dependencies: self.dependencies, survey, proved },
+            score,
+            api_version,
+            reason,
+            probed,
+            printed,
+        }
+    }
+}
+
+fn last_words(printed: &str) -> String {
+    let lines: Vec<_> = printed.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let words = lines[lines.len().saturating_sub(QUOTED_LINES)..].join(" | ");
+    words[words.ceil_char_boundary(words.len().saturating_sub(QUOTED_BYTES))..].to_owned()
+}

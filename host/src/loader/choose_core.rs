@@ -1,0 +1,137 @@
+//! Which core the process gets, and the probe that goes with it.
+
+use super::candidate::Candidate;
+use super::discover::file_name;
+use super::environment::absolute;
+use super::examine::{self, Opening};
+use super::file_name::is_core;
+use super::library::{Library, Resolver};
+use super::os::FileId;
+use super::probe::{Prober, Unready};
+use super::{LoadOptions, Probe, bundled};
+use crate::{Error, Result};
+use ggml_plugin_abi::{Core, CoreError};
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+pub struct Chosen {
+    pub core: &'static Core,
+    pub why: &'static str,
+    pub prober: Option<Prober>,
+}
+
+/// The process's core, if it has one. It must be the one asked for.
+pub fn existing(options: &LoadOptions) -> Result<Option<&'static Core>> {
+    let core = match Core::current() {
+        Ok(core) => core,
+        Err(CoreError::NotLoaded) => return Ok(None),
+        Err(CoreError::Ambiguous(_)) if options.core.is_some() => return Ok(None),
+        Err(error) => return Err(error.into()),
+    };
+    match &options.core {
+        Some(wanted) if FileId::of(&asked_for(wanted)) != FileId::of(core.path()) => {
+            Err(CoreError::AlreadyChosen { wanted: wanted.clone(), current: core.path().to_owned() }.into())
+        }
+        _ => Ok(Some(core)),
+    }
+}
+
+pub struct Chooser<'a> {
+    pub options: &'a LoadOptions,
+    pub candidates: &'a [Candidate],
+    pub warnings: &'a mut Vec<String>,
+}
+
+impl Chooser<'_> {
+    pub fn choose(mut self, existing: Option<&'static Core>) -> Result<Chosen> {
+        let resolver = Resolver::new(None);
+        if let Some(core) = existing {
+            let prober = match opening(&resolver, core.path()) {
+                Ok(opening) => self.prober(&opening),
+                Err(why) => Err(Unready::Core(why)),
+            };
+            let prober = match prober {
+                Ok(prober) => prober,
+                Err(Unready::Core(why)) => self.go_unprobed(&format!("a child cannot open this process's core: {why}")),
+                Err(Unready::Helper(reason)) => return Err(Error::Probe(reason)),
+            };
+            return Ok(Chosen { core, why: "this process has it already", prober });
+        }
+        if let Some(path) = &self.options.core {
+            return self.open(&resolver, &asked_for(path), "it was asked for");
+        }
+        let libraries = || self.candidates.iter().filter_map(|candidate| candidate.library.as_ref());
+        let linked = libraries().filter_map(|library| resolver.own_core(library));
+        let mut folders = HashSet::new();
+        let beside = libraries().flat_map(Library::folders).filter(|folder| folders.insert(folder.clone()));
+        let beside = beside.filter_map(|folder| core_in(&folder));
+        let mut tried = HashSet::new();
+        let cores = linked
+            .map(|path| (path, "the plugins link it"))
+            .chain(beside.map(|path| (path, "it lies beside the plugins")));
+        for (path, why) in cores.filter(|(path, _)| tried.insert(FileId::of(path))) {
+            match self.open(&resolver, &path, why) {
+                Err(error @ Error::UnusableCore { .. }) => self.warnings.push(error.to_string()),
+                chosen => return chosen,
+            }
+        }
+        let path = bundled::file().map_err(|error| Error::NoCore(error.to_string()))?;
+        self.open(&resolver, path, "it is bundled, and no other was found")
+    }
+
+    fn open(&mut self, resolver: &Resolver, path: &Path, why: &'static str) -> Result<Chosen> {
+        let unusable = |reason| Error::UnusableCore { path: path.to_owned(), reason };
+        let opening = opening(resolver, path).map_err(unusable)?;
+        let prober = self.prober(&opening).map_err(|unready| match unready {
+            Unready::Core(reason) => unusable(reason),
+            Unready::Helper(reason) => Error::Probe(reason),
+        })?;
+        let _one_at_a_time = super::registry::exclusive();
+        // Another thread may have chosen meanwhile, and a process must not get two.
+        if let Some(core) = existing(self.options)? {
+            let is_the_same = FileId::of(core.path()) == FileId::of(path);
+            drop(_one_at_a_time);
+            let again = Chooser { options: self.options, candidates: self.candidates, warnings: self.warnings };
+            return if is_the_same { Ok(Chosen { core, why, prober }) } else { again.choose(Some(core)) };
+        }
+        // SAFETY: running the chosen core is what the caller asked for.
+        let core = unsafe { examine::open_core(&opening) }.map_err(|error| unusable(error.to_string()))?;
+        Ok(Chosen { core, why, prober })
+    }
+
+    /// Fails with [`Unready::Helper`] only for a helper that was asked for.
+    fn prober(&mut self, core: &Opening) -> Result<Option<Prober>, Unready> {
+        let files = self.candidates.iter().filter(|candidate| candidate.is_running()).count();
+        let is_needed = files > 0 || self.options.core.is_some();
+        if self.options.probe == Probe::Off || !is_needed {
+            return Ok(None);
+        }
+        match Prober::start(&self.options.probe, core, self.options.timeout, files > 1) {
+            Err(Unready::Helper(why)) if self.options.probe == Probe::Auto => Ok(self.go_unprobed(&why)),
+            started => started.map(Some),
+        }
+    }
+
+    fn go_unprobed(&mut self, why: &str) -> Option<Prober> {
+        if self.options.probe != Probe::Off && self.candidates.iter().any(Candidate::is_running) {
+            self.warnings.push(format!("cannot probe, so a faulty plugin can crash this process: {why}"));
+        }
+        None
+    }
+}
+
+/// How to open a core, or why not.
+pub fn opening(resolver: &Resolver, path: &Path) -> Result<Opening, String> {
+    let read = Library::read(path).and_then(|library| resolver.resolve(&library)?.opening(&library));
+    read.map_err(|refusal| refusal.reason)
+}
+
+/// A folder stands for the core in it.
+fn asked_for(path: &Path) -> PathBuf {
+    absolute(&core_in(path).unwrap_or_else(|| path.to_owned()))
+}
+
+fn core_in(folder: &Path) -> Option<PathBuf> {
+    let files = folder.read_dir().ok()?.flatten().map(|entry| entry.path());
+    files.filter(|file| is_core(&file_name(file))).min()
+}

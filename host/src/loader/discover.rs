@@ -1,0 +1,166 @@
+//! The places to search, and the candidates in them.
+
+use super::environment::absolute;
+use super::file_name::PluginName;
+use super::{LoadOptions, Origin, PlaceReport, bundled, limits};
+use crate::{Error, Result};
+use ggml_plugin_abi::Module;
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Where installers put plugins, from the folder above the executable's.
+const INSTALLED: [&str; 5] = ["lib", "lib/ggml-host", "lib/ggml", "lib/ollama", "lib64"];
+/// Sample plugins, which load only when asked for.
+const EXAMPLES: &str = "examples";
+
+/// A file that may be a plugin.
+pub struct Found {
+    pub path: PathBuf,
+    pub name: PluginName,
+    pub origin: Origin,
+}
+
+/// The candidates so far: those that the user pointed at come first.
+#[derive(Default)]
+pub struct Search {
+    pub found: Vec<Found>,
+    pub places: Vec<PlaceReport>,
+    pub warnings: Vec<String>,
+    listed: HashSet<PathBuf>,
+    descended: HashSet<PathBuf>,
+}
+
+impl Search {
+    /// `core` is the core's file, where that is settled already.
+    pub fn run(options: &LoadOptions, core: Option<&Path>) -> Result<Self> {
+        let mut search = Self::default();
+        for path in &options.paths {
+            search.asked(path, "asked for")?;
+        }
+        for file in &options.plugins {
+            search.named(file)?;
+        }
+        for path in &options.backend_path {
+            search.asked(path, "GGML_BACKEND_PATH")?;
+        }
+        if options.default_places && options.paths.is_empty() {
+            for (folder, source) in default_places(core) {
+                search.folder(&folder, source)?;
+            }
+        }
+        Ok(search)
+    }
+
+    fn asked(&mut self, path: &Path, source: &str) -> Result<()> {
+        let is_named_like_a_plugin = PluginName::parse(&file_name(path)).is_some();
+        if path.is_file() || is_named_like_a_plugin && !path.is_dir() {
+            return self.named(path);
+        }
+        let folder = absolute(path);
+        if let Some(problem) = self.folder(&folder, source)? {
+            self.warnings.push(format!("cannot search {} ({source}): {problem}", folder.display()));
+        }
+        Ok(())
+    }
+
+    fn named(&mut self, file: &Path) -> Result<()> {
+        self.push(Found { path: absolute(file), name: PluginName::of_any(&file_name(file)), origin: Origin::Named })
+    }
+
+    fn push(&mut self, found: Found) -> Result<()> {
+        if self.found.len() == limits::CANDIDATES {
+            let reached = found.path.parent().unwrap_or(&found.path).display();
+            return Err(Error::Limit { what: format!("plugin files, counting {reached}"), limit: limits::CANDIDATES });
+        }
+        self.found.push(found);
+        Ok(())
+    }
+
+    /// Searches a folder and the folders directly in it. Gives what kept it from that.
+    fn folder(&mut self, folder: &Path, source: &str) -> Result<Option<String>> {
+        let listing = match Listing::of(folder) {
+            Ok(listing) => listing,
+            Err(error) => {
+                let problem = match error.kind() {
+                    io::ErrorKind::NotFound => "no such folder".to_owned(),
+                    kind => kind.to_string(),
+                };
+                let (path, source) = (folder.to_owned(), source.to_owned());
+                self.places.push(PlaceReport { path, source, candidates: 0, problem: Some(problem.clone()) });
+                return Ok(Some(problem));
+            }
+        };
+        self.take(folder, source, &listing)?;
+        if self.descended.insert(listing.canonical) {
+            for subfolder in listing.subfolders {
+                if let Some(inner) = Listing::of(&subfolder).ok().filter(|inner| !inner.plugins.is_empty()) {
+                    self.take(&subfolder, "a subfolder", &inner)?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn take(&mut self, folder: &Path, source: &str, listing: &Listing) -> Result<()> {
+        if !self.listed.insert(listing.canonical.clone()) {
+            return Ok(());
+        }
+        let candidates = listing.plugins.len();
+        self.places.push(PlaceReport { path: folder.to_owned(), source: source.into(), candidates, problem: None });
+        let mut plugins = listing.plugins.iter().cloned();
+        plugins.try_for_each(|(path, name)| self.push(Found { path, name, origin: Origin::Searched }))
+    }
+}
+
+/// One folder's entries, by name.
+struct Listing {
+    canonical: PathBuf,
+    plugins: Vec<(PathBuf, PluginName)>,
+    subfolders: Vec<PathBuf>,
+}
+
+impl Listing {
+    fn of(folder: &Path) -> io::Result<Self> {
+        let (mut plugins, mut subfolders) = (Vec::new(), Vec::new());
+        for entry in folder.read_dir()? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if let Some(name) = PluginName::parse(&name) {
+                plugins.push((entry.path(), name));
+                if plugins.len() > limits::CANDIDATES {
+                    break;
+                }
+            } else if !name.starts_with('.')
+                && name != EXAMPLES
+                && entry.file_type().is_ok_and(|kind| kind.is_dir() || kind.is_symlink() && entry.path().is_dir())
+            {
+                subfolders.push(entry.path());
+            }
+        }
+        plugins.sort();
+        subfolders.sort();
+        Ok(Self { canonical: folder.canonicalize()?, plugins, subfolders })
+    }
+}
+
+fn default_places(core: Option<&Path>) -> Vec<(PathBuf, &'static str)> {
+    let folder_of = |file: &Path| Some(absolute(file).parent()?.to_owned());
+    let executable = std::env::current_exe().ok().and_then(|file| folder_of(&file));
+    let mut places = Vec::from_iter(executable.clone().map(|folder| (folder, "beside the executable")));
+    places.extend(
+        core.filter(|core| !bundled::is_at(core)).and_then(folder_of).map(|folder| (folder, "beside the core")),
+    );
+    if let Some(prefix) = executable.as_deref().and_then(Path::parent) {
+        places.extend(INSTALLED.map(|folder| (prefix.join(folder), "installed with the executable")));
+    }
+    let library = Module::this().and_then(|library| folder_of(library.path()));
+    if let Some(folder) = library.filter(|folder| Some(folder) != executable.as_ref()) {
+        places.push((folder.join("ggml-host"), "installed with the library"));
+    }
+    places
+}
+
+pub fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}

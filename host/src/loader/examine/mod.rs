@@ -1,0 +1,266 @@
+//! Running a plugin's code, step by step. The probe does all the steps, and the host repeats those that loading takes.
+
+mod cases;
+mod proof;
+mod release;
+mod slots;
+mod survey;
+
+pub use survey::Survey;
+pub use survey::{check_device, check_registry};
+
+use super::os;
+use super::refusal::{Refusal, Remedy};
+use crate::boundary::catch;
+use crate::{Backend, Error, Verdict};
+use ggml_plugin_abi::sys::ggml_backend_reg;
+use ggml_plugin_abi::{Core, EntryPoints, Module, SDK_MARKER};
+use serde::{Deserialize, Serialize};
+use std::ffi::{OsString, c_int};
+use std::fmt;
+use std::path::Path;
+
+/// What opening a library takes. Paths are `OsString`s, which cross to the probe whatever their bytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Opening {
+    pub path: OsString,
+    /// The names and files of libraries to load first.
+    pub preload: Vec<(OsString, OsString)>,
+    pub links_core: bool,
+    /// The reason to give if the dynamic linker misses a library.
+    pub missing: Option<String>,
+}
+
+/// What a plugin is doing, for the verdict if it never returns.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    #[default]
+    Open,
+    Score,
+    Init,
+    Devices,
+    Stream,
+    /// `suspect` is the release that the plugin likely belongs to if this operation fails.
+    Proof {
+        operation: String,
+        suspect: Option<String>,
+    },
+    CleanUp,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Open => "while being loaded (in a constructor)",
+            Self::Score => "in ggml_backend_score",
+            Self::Init => "in ggml_backend_init",
+            Self::Devices => "while listing its devices",
+            Self::Stream => "while opening a stream (init_backend) and a buffer",
+            Self::Proof { operation, .. } => return write!(formatter, "while asked to compute {operation}"),
+            Self::CleanUp => "while freeing a stream",
+        })
+    }
+}
+
+/// Progress, told as it happens so that a crash loses none of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    Stage(Stage),
+    Score(Option<i32>),
+    ApiVersion(i32),
+    Survey(Box<Survey>),
+    Proved(String),
+}
+
+pub type Tell<'a> = &'a mut dyn FnMut(Event);
+
+/// The sum of the events.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    pub stage: Stage,
+    pub score: Option<i32>,
+    pub api_version: Option<i32>,
+    pub survey: Option<Survey>,
+    pub proved: Vec<String>,
+    pub probed: bool,
+    pub printed: String,
+}
+
+impl Findings {
+    pub fn note(&mut self, event: Event) {
+        match event {
+            Event::Stage(stage) => self.stage = stage,
+            Event::Score(score) => self.score = score,
+            Event::ApiVersion(version) => self.api_version = Some(version),
+            Event::Survey(survey) => self.survey = Some(*survey),
+            Event::Proved(operation) => self.proved.push(operation),
+        }
+    }
+}
+
+/// A plugin's entry points, from a file or linked in.
+pub struct Plugin {
+    core: &'static Core,
+    entry_points: EntryPoints,
+    module: Option<Module>,
+    /// It was built with the Rust SDK, and so fits any core that it accepts.
+    adapts: bool,
+}
+
+/// Opens a core.
+///
+/// # Safety
+/// The file's code runs in this process.
+pub unsafe fn open_core(opening: &Opening) -> Result<&'static Core, ggml_plugin_abi::CoreError> {
+    // SAFETY: the caller's contract.
+    unsafe {
+        preload(opening);
+        Core::open(Path::new(&opening.path))
+    }
+}
+
+/// # Safety
+/// The libraries' constructors run.
+unsafe fn preload(opening: &Opening) {
+    for (name, file) in &opening.preload {
+        // SAFETY: the caller's contract.
+        unsafe { os::preload(name, Path::new(file)) };
+    }
+}
+
+impl Plugin {
+    pub fn linked(core: &'static Core, entry_points: EntryPoints) -> Self {
+        Self { core, entry_points, module: None, adapts: false }
+    }
+
+    /// # Safety
+    /// The file's code runs in this process.
+    pub unsafe fn open(core: &'static Core, opening: &Opening, tell: Tell) -> Result<Self, Refusal> {
+        tell(Event::Stage(Stage::Open));
+        let path = Path::new(&opening.path);
+        // SAFETY: the caller's contract.
+        let mut opened = unsafe {
+            preload(opening);
+            Module::open(path)
+        };
+        // A C plugin may count on the application to have linked the core.
+        if !opening.links_core && !opened.as_ref().is_ok_and(|module| module.address(SDK_MARKER).is_some()) {
+            os::make_global(core.path());
+            // SAFETY: the caller's contract.
+            opened = opened.or_else(|_| unsafe { Module::open(path) });
+        }
+        let module = opened.map_err(|error| unopened(core, opening, &error.to_string()))?;
+        if core.is_linked_by(&module) == Some(false) {
+            let other = Core::linked_by(&module).map(|other| other.path().to_owned()).unwrap_or_default();
+            return Err(Refusal::foreign(format!("it binds to another core, {}", other.display())));
+        }
+        // SAFETY: ggml gives these names their signatures, and `Self` keeps the module open.
+        let entry_points = unsafe {
+            let init = module.function(c"ggml_backend_init");
+            let init =
+                init.ok_or_else(|| Refusal::broken("it does not export ggml_backend_init", Remedy::DynamicBuild))?;
+            EntryPoints::new(init, module.function(c"ggml_backend_score"))
+        };
+        Ok(Self { core, entry_points, adapts: module.address(SDK_MARKER).is_some(), module: Some(module) })
+    }
+
+    /// Refuses a plugin whose score is 0 or less.
+    pub fn score(&self, tell: Tell) -> Result<(), Refusal> {
+        tell(Event::Stage(Stage::Score));
+        // SAFETY: the two ABIs differ only in whether an exception may pass, and `EntryPoints` vouches for the rest.
+        let call = |score| unsafe { std::mem::transmute::<ScoreFn, unsafe extern "C-unwind" fn() -> c_int>(score)() };
+        let score = self.entry_points.score().map(|score| guard(Stage::Score, || call(score))).transpose()?;
+        tell(Event::Score(score));
+        match score {
+            Some(score @ ..=0) => Err(Refusal::passed_over(
+                Verdict::Unsupported,
+                format!("its score is {score}: it cannot run on this machine"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Leaves the library mapped, so that its destructors never run.
+    pub fn keep_loaded(&mut self) {
+        if let Some(module) = self.module.take() {
+            module.keep_loaded();
+        }
+    }
+
+    /// Runs `ggml_backend_init`, and checks what it registers.
+    pub fn start(&mut self, tell: Tell) -> Result<Backend, Refusal> {
+        // It may start threads or hand out pointers, also when it then fails.
+        self.keep_loaded();
+        tell(Event::Stage(Stage::Init));
+        type Init = unsafe extern "C-unwind" fn() -> *mut ggml_backend_reg;
+        // SAFETY: as in `score`.
+        let raw = guard(Stage::Init, || unsafe { std::mem::transmute::<InitFn, Init>(self.entry_points.init())() })?;
+        if raw.is_null() {
+            return Err(Refusal::broken("ggml_backend_init failed: it returned NULL", Remedy::CheckDriver));
+        }
+        // SAFETY: a registry entry starts with its version in every release, and its library stays loaded.
+        unsafe {
+            tell(Event::ApiVersion((*raw).api_version));
+            tell(Event::Stage(Stage::Devices));
+            check_registry(self.core, raw)
+        }
+    }
+
+    /// Everything that the probe asks of a plugin that may be loaded.
+    pub fn prove(&mut self, tell: Tell) -> Result<(), Refusal> {
+        let backend = self.start(tell)?;
+        let mut survey = Survey::of(&backend, self.adapts)?;
+        tell(Event::Survey(Box::new(survey.clone())));
+        proof::run(&backend, &mut survey, tell)?;
+        tell(Event::Survey(Box::new(survey)));
+        Ok(())
+    }
+
+    /// What can be learned of a started backend without computing.
+    pub fn survey(&self, backend: &Backend) -> Result<Survey, Refusal> {
+        Survey::of(backend, self.adapts)
+    }
+}
+
+type ScoreFn = ggml_plugin_abi::sys::ggml_backend_score_t;
+type InitFn = ggml_plugin_abi::sys::ggml_backend_init_t;
+
+/// Makes a call into a plugin, and turns what it throws into a verdict.
+fn guard<T>(stage: Stage, call: impl FnOnce() -> T) -> Result<T, Refusal> {
+    catch(call).map_err(|thrown| threw(&stage, &thrown.0))
+}
+
+fn threw(stage: &Stage, text: &str) -> Refusal {
+    let text = &text[..text.floor_char_boundary(super::limits::NAME_BYTES)];
+    Refusal::fault(Verdict::Crashed, format!("it threw a C++ exception {stage}: {text}"), Remedy::CheckDriver)
+}
+
+/// The verdict for what a safe handle reported.
+pub fn failed(stage: &Stage, error: Error) -> Refusal {
+    match error {
+        Error::Thrown { message, .. } => threw(stage, &message),
+        error => Refusal::broken(format!("it failed {stage}: {error}"), Remedy::CheckDriver),
+    }
+}
+
+/// The verdict for the dynamic linker's message.
+fn unopened(core: &Core, opening: &Opening, message: &str) -> Refusal {
+    let message = message.strip_prefix(&format!("{}: ", opening.path.display())).unwrap_or(message);
+    if let Some((_, symbol)) = message.split_once("undefined symbol: ") {
+        if symbol.starts_with("ggml_") || symbol.starts_with("gguf_") {
+            let (version, likely) = (core.version(), release::by_import(symbol));
+            return Refusal::foreign(format!("it imports {symbol}, which ggml {version} lacks: it is from {likely}"));
+        }
+        return Refusal::broken(format!("it cannot be linked: {message}"), Remedy::NewerSystem);
+    }
+    if message.contains("cannot open shared object file") {
+        let reason =
+            opening.missing.clone().unwrap_or_else(|| format!("a library that it needs is missing: {message}"));
+        return Refusal::broken(reason, Remedy::InstallLibrary);
+    }
+    if os::forbids_programs(Path::new(&opening.path)) {
+        return Refusal::broken("it lies on a file system that is mounted noexec", Remedy::Permissions);
+    }
+    let remedy = if message.contains("version `") { Remedy::NewerSystem } else { Remedy::Reinstall };
+    Refusal::broken(format!("the dynamic linker refuses it: {message}"), remedy)
+}

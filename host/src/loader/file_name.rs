@@ -1,0 +1,64 @@
+//! `libggml-FAMILY-VARIANT.so.VERSION`
+
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::fmt;
+
+/// Libraries that are named like plugins and are none: the core and our own.
+const NOT_FAMILIES: [&str; 2] = ["base", "host"];
+
+/// A plugin's family and variant.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PluginName {
+    /// In lower case.
+    pub family: String,
+    pub variant: Option<String>,
+}
+
+impl PluginName {
+    /// `None` for a file that a search passes by.
+    pub fn parse(file_name: &str) -> Option<Self> {
+        let name = Self::from_short(short_name(file_name)?);
+        (!name.family.is_empty() && !NOT_FAMILIES.contains(&name.family.as_str())).then_some(name)
+    }
+
+    /// For a file that was asked for, which may have any name.
+    pub fn of_any(file_name: &str) -> Self {
+        Self::parse(file_name).unwrap_or_else(|| {
+            let stem = file_name.split('.').find(|part| !part.is_empty()).unwrap_or(file_name);
+            Self { family: stem.strip_prefix(DLL_PREFIX).unwrap_or(stem).to_ascii_lowercase(), variant: None }
+        })
+    }
+
+    /// From `cpu-haswell`.
+    pub fn from_short(short: &str) -> Self {
+        let (family, variant) = short.split_once('-').unwrap_or((short, ""));
+        Self { family: family.to_ascii_lowercase(), variant: (!variant.is_empty()).then(|| variant.into()) }
+    }
+}
+
+impl fmt::Display for PluginName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.family)?;
+        self.variant.iter().try_for_each(|variant| write!(formatter, "-{variant}"))
+    }
+}
+
+/// Whether a file is named as a core is, also after a packager has put a hash into the name.
+pub fn is_core(file_name: &str) -> bool {
+    short_name(file_name).is_some_and(|short| PluginName::from_short(short).family == "base")
+}
+
+/// What lies between `libggml-` and `.so`, with or without a version after it.
+fn short_name(file_name: &str) -> Option<&str> {
+    let mut name = file_name;
+    while let Some((rest, version)) = name.rsplit_once('.')
+        && !version.is_empty()
+        && version.bytes().all(|byte| byte.is_ascii_digit())
+    {
+        name = rest;
+    }
+    let (name, suffix) = name.split_at_checked(name.len().checked_sub(DLL_SUFFIX.len())?)?;
+    let expected = format!("{DLL_PREFIX}ggml-");
+    let (prefix, short) = name.split_at_checked(expected.len())?;
+    (prefix.eq_ignore_ascii_case(&expected) && suffix.eq_ignore_ascii_case(DLL_SUFFIX)).then_some(short)
+}

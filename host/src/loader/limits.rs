@@ -1,0 +1,16 @@
+//! What the loader refuses outright. Each is far above real use.
+
+/// Plugin files in one load.
+pub const CANDIDATES: usize = 4096;
+/// Devices of one plugin.
+pub const DEVICES: usize = 1024;
+/// Bytes in a name, description, id or feature from a plugin.
+pub const NAME_BYTES: usize = 4096;
+/// Features of one plugin.
+pub const FEATURES: usize = 1024;
+/// Libraries that one plugin needs, nested ones included.
+pub const DEPENDENCIES: usize = 1024;
+/// Bytes in one message between the host and the probe.
+pub const MESSAGE_BYTES: usize = 4 << 20;
+/// How much of the end of a plugin's output is kept.
+pub const PRINTED_BYTES: usize = 4096;

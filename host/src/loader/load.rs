@@ -1,0 +1,248 @@
+//! One load, from the options to the verdicts.
+
+use super::candidate::Candidate;
+use super::choose_core::{self, Chooser};
+use super::discover::{Found, Search};
+use super::examine::{self, Plugin, Stage};
+use super::file_name::PluginName;
+use super::library::Resolver;
+use super::os::FileId;
+use super::probe::Prober;
+use super::rank::{Globs, family_order};
+use super::refusal::Refusal;
+use super::registry::{self, Registry, Source};
+use super::text::escape;
+use super::{CoreReport, LoadOptions, Origin, PluginReport, Verdict};
+use crate::Result;
+use ggml_plugin_abi::{Core, EntryPoints};
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+/// How many families are probed at once. A GPU's driver spends most of its start waiting.
+const PARALLEL_PROBES: usize = 4;
+
+struct Load<'a> {
+    options: &'a LoadOptions,
+    registry: &'a Registry,
+    core: &'static Core,
+    prober: Option<Prober>,
+}
+
+pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginReport>> {
+    let (exclude, prefer) = (Globs::new("exclude", &options.exclude)?, Globs::new("prefer", &options.prefer)?);
+    let existing = choose_core::existing(options)?;
+    let Search { found, places, mut warnings, .. } =
+        Search::run(options, existing.map(Core::path).or(options.core.as_deref()))?;
+    let mut candidates = Candidate::read_all(found, &exclude, &prefer);
+    let chosen = Chooser { options, candidates: &candidates, warnings: &mut warnings }.choose(existing)?;
+    registry.set_core(chosen.core, CoreReport::new(chosen.core, chosen.why));
+    if let Some(prepare) = options.on_core {
+        prepare(chosen.core);
+    }
+    let load = Load { options, registry, core: chosen.core, prober: chosen.prober };
+
+    let resolver = Resolver::new(Some(load.core.path()));
+    candidates.iter_mut().for_each(|candidate| candidate.resolve(&resolver));
+    candidates.sort_by(|a, b| contest(a).cmp(&contest(b)));
+    let same_contest = |a: &Candidate, b: &Candidate| contest(a) == contest(b) && a.origin == Origin::Searched;
+    let mut families: Vec<_> = candidates.chunk_by_mut(same_contest).collect();
+    load.rank(&mut families);
+    load.prove_leaders(&mut families);
+    families.into_iter().for_each(|family| load.settle(family));
+    load.name_own_cores(&mut candidates, &resolver);
+
+    if options.paths.is_empty() && options.plugins.is_empty() {
+        for (short_name, entry_points) in &options.built_ins {
+            let (path, name) = (format!("built-in:{short_name}").into(), PluginName::from_short(short_name));
+            let mut candidate = Candidate::new(Found { path, name, origin: Origin::BuiltIn }, 0, &exclude, &prefer);
+            load.built_in(&mut candidate, *entry_points, &candidates);
+            candidates.push(candidate);
+        }
+    }
+    let reports: Vec<_> = candidates.into_iter().map(Candidate::into_report).collect();
+    let unmatched = |glob: &&String| {
+        let glob = Globs::new("prefer", std::slice::from_ref(glob));
+        let name =
+            |report: &PluginReport| PluginName { family: report.family.clone(), variant: report.variant.clone() };
+        !glob.is_ok_and(|glob| reports.iter().any(|report| glob.first_match(&report.path, &name(report)).is_some()))
+    };
+    warnings
+        .extend(options.prefer.iter().filter(unmatched).map(|glob| format!("no plugin matches the preference {glob}")));
+    log_outcome(&reports, &warnings);
+    registry.record(&reports, places, warnings);
+    Ok(reports)
+}
+
+/// Searched files compete within their family. Named ones stand alone, after those.
+fn contest(candidate: &Candidate) -> Result<(u8, &str), ()> {
+    if candidate.origin == Origin::Searched { Ok(family_order(&candidate.name.family)) } else { Err(()) }
+}
+
+impl Load<'_> {
+    /// Scores the variants and puts the best first.
+    fn rank(&self, families: &mut [&mut [Candidate]]) {
+        let mut scorer = self.prober.as_ref().map(Prober::scorer);
+        for family in families {
+            // An only candidate is scored when it is proved.
+            if family.iter().filter(|candidate| candidate.is_running()).count() > 1 {
+                for candidate in family.iter_mut().filter(|candidate| candidate.is_running()) {
+                    let scored = match &mut scorer {
+                        Some(scorer) => scorer.score(&candidate.opening, &mut candidate.findings),
+                        None => self.score_here(candidate),
+                    };
+                    candidate.refusal = scored.err();
+                }
+            }
+            family.sort_by_cached_key(|candidate| (!candidate.is_running(), candidate.rank()));
+        }
+    }
+
+    fn score_here(&self, candidate: &mut Candidate) -> Result<(), Refusal> {
+        let _one_at_a_time = registry::exclusive();
+        let tell = &mut |event| candidate.findings.note(event);
+        // SAFETY: running the plugins is what the caller asked for.
+        unsafe { Plugin::open(self.core, &candidate.opening, tell) }?.score(tell)
+    }
+
+    /// Probes each family down to its first sound variant, several families at once.
+    fn prove_leaders(&self, families: &mut [&mut [Candidate]]) {
+        let helpers = if self.prober.is_some() { families.len().min(PARALLEL_PROBES) } else { 0 };
+        let waiting = Mutex::new(families.iter_mut());
+        let work = || {
+            while let Some(family) = waiting.lock().ok().and_then(|mut waiting| waiting.next()) {
+                family.iter_mut().any(|candidate| self.prove(candidate) && !candidate.is_idle());
+            }
+        };
+        std::thread::scope(|scope| {
+            // Without a thread, this one does its share.
+            (1..helpers).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
+            work();
+        });
+    }
+
+    /// Whether it is still in the running after its probe.
+    fn prove(&self, candidate: &mut Candidate) -> bool {
+        if candidate.is_running()
+            && !std::mem::replace(&mut candidate.is_proved, true)
+            && let Some(prober) = &self.prober
+        {
+            candidate.refusal = prober.prove(&candidate.opening, &mut candidate.findings).err();
+        }
+        candidate.is_running()
+    }
+
+    /// Loads a family's best variant that works, and gives every other one its verdict.
+    fn settle(&self, family: &mut [Candidate]) {
+        let mut winner: Option<usize> = None;
+        let mut idle = Vec::new();
+        for index in 0..family.len() {
+            if let Some(winner) = winner.map(|winner| &family[winner])
+                && let loser = &family[index]
+                && loser.is_running()
+                && !loser.is_named
+                && !self.options.all_variants
+            {
+                let reason = format!("{} {}", winner.named_beside(loser), winner.rank().why_before(&loser.rank()));
+                family[index].refuse(Refusal::passed_over(Verdict::Outranked, reason));
+            }
+            let candidate = &mut family[index];
+            if !self.prove(candidate) {
+                continue;
+            }
+            // Another variant may find a device: one for an older CUDA, say.
+            if candidate.is_idle() && !candidate.is_named {
+                idle.push(index);
+            } else if self.activate(candidate, None) {
+                winner.get_or_insert(index);
+            }
+        }
+        // A backend without devices still has its extensions. RPC is one.
+        for index in idle {
+            if winner.is_some() {
+                family[index].refuse(Refusal::passed_over(Verdict::Unsupported, "it finds no device"));
+            } else if self.activate(&mut family[index], None) {
+                winner = Some(index);
+            }
+        }
+    }
+
+    fn built_in(&self, candidate: &mut Candidate, entry_points: EntryPoints, files: &[Candidate]) {
+        if !candidate.is_running() {
+            return;
+        }
+        match files.iter().find(|file| file.is_running() && file.name == candidate.name) {
+            Some(file) => {
+                let reason = format!("{} is loaded in its place", file.path.display());
+                candidate.refuse(Refusal::passed_over(Verdict::Outranked, reason));
+            }
+            None => drop(self.activate(candidate, Some(entry_points))),
+        }
+    }
+
+    /// Starts a candidate in this process and registers it. Whether that worked.
+    fn activate(&self, candidate: &mut Candidate, linked: Option<EntryPoints>) -> bool {
+        let source = Source {
+            path: candidate.path.clone(),
+            file: candidate.library.as_ref().map(|library| library.id),
+            name: candidate.name.clone(),
+            won_family: candidate.origin == Origin::Searched && !candidate.is_named && !self.options.all_variants,
+            preference: candidate.preference,
+            label_variant: self.options.all_variants,
+        };
+        let findings = &mut candidate.findings;
+        let mut start = || {
+            let _one_at_a_time = registry::exclusive();
+            if self.registry.holds(&source)? {
+                return Ok(());
+            }
+            let tell = &mut |event| findings.note(event);
+            let mut plugin = match linked {
+                Some(entry_points) => Plugin::linked(self.core, entry_points),
+                // SAFETY: running the plugins is what the caller asked for.
+                None => unsafe { Plugin::open(self.core, &candidate.opening, tell) }?,
+            };
+            plugin.score(tell)?;
+            let backend = plugin.start(tell)?;
+            if !findings.probed {
+                findings.survey = Some(plugin.survey(&backend)?);
+            }
+            let added = self.registry.add_backend(&backend, Some(source.clone()));
+            added.map_err(|error| examine::failed(&Stage::Devices, error))
+        };
+        candidate.refusal = start().err();
+        candidate.is_running()
+    }
+
+    /// The core that an incompatible plugin was shipped with tells its release exactly.
+    fn name_own_cores(&self, candidates: &mut [Candidate], resolver: &Resolver) {
+        let mut versions = HashMap::new();
+        for candidate in candidates {
+            if let Some(refusal) = candidate.refusal.as_mut().filter(|refusal| refusal.verdict == Verdict::Incompatible)
+                && let Some(own) = candidate.library.as_ref().and_then(|library| resolver.own_core(library))
+                && FileId::of(&own) != FileId::of(self.core.path())
+                && let Some(version) = versions.entry(own.clone()).or_insert_with(|| {
+                    self.prober.as_ref()?.version_of(&choose_core::opening(&Resolver::new(None), &own).ok()?)
+                })
+            {
+                refusal.reason += &format!("; its own core is ggml {version}, at {}", own.display());
+            }
+        }
+    }
+}
+
+/// No plugin is lost without a word: a fault is a warning, and so is a family of which nothing can run.
+fn log_outcome(reports: &[PluginReport], warnings: &[String]) {
+    warnings.iter().for_each(|warning| log::warn!("{}", escape(warning)));
+    for report in reports {
+        let is_served =
+            || reports.iter().any(|other| other.family == report.family && other.verdict == Verdict::Loaded);
+        let level = match report.verdict {
+            verdict if verdict.is_fault() => log::Level::Warn,
+            Verdict::Unsupported if report.origin == Origin::Named || !is_served() => log::Level::Warn,
+            Verdict::Loaded => log::Level::Info,
+            _ => log::Level::Debug,
+        };
+        let reason = report.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        log::log!(level, "{}", escape(format_args!("{}: {}{reason}", report.path.display(), report.verdict)));
+    }
+}

@@ -1,0 +1,32 @@
+//! From folders to devices: discover, read, probe, rank, load, select.
+
+mod bundled;
+mod candidate;
+mod choose_core;
+pub(crate) mod discover;
+pub(crate) mod environment;
+mod examine;
+pub(crate) mod file_name;
+mod host;
+mod library;
+pub(crate) mod limits;
+mod load;
+pub(crate) mod options;
+#[cfg(unix)]
+#[path = "unix.rs"]
+pub(crate) mod os;
+pub(crate) mod probe;
+mod rank;
+mod refusal;
+mod registry;
+pub(crate) mod report;
+mod select;
+pub(crate) mod text;
+
+#[cfg(feature = "cli")]
+pub(crate) use examine::Survey;
+pub use host::Host;
+#[cfg(feature = "cli")]
+pub(crate) use library::{Dependency, Location, exports};
+pub use options::{LoadOptions, Probe};
+pub use report::{CoreReport, DeviceReport, Origin, PlaceReport, PluginReport, Report, Verdict};

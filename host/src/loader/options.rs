@@ -1,0 +1,155 @@
+//! What to load.
+
+use crate::{Error, Result};
+use ggml_plugin_abi::EntryPoints;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Where plugins first run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Probe {
+    /// In a child, with the `ggml-host` command that lies near this code or on `PATH`.
+    /// Without one, plugins load unprobed and [`Report::warnings`](crate::Report::warnings) says so.
+    #[default]
+    Auto,
+    /// In a child, with this `ggml-host` command. Loading fails if it does not work.
+    Helper(PathBuf),
+    /// In this process. Nothing is proved, and a plugin that crashes takes the process with it.
+    Off,
+}
+
+/// What a [`Host`](crate::Host) loads.
+///
+/// ```
+/// let options = ggml_host::LoadOptions::new().path("/opt/llama.cpp/bin").exclude("*vulkan*").require("cpu");
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LoadOptions {
+    pub(crate) paths: Vec<PathBuf>,
+    pub(crate) default_places: bool,
+    pub(crate) plugins: Vec<PathBuf>,
+    /// The entries of `GGML_BACKEND_PATH`: files to load, and folders to search besides the others.
+    pub(crate) backend_path: Vec<PathBuf>,
+    pub(crate) core: Option<PathBuf>,
+    pub(crate) exclude: Vec<String>,
+    pub(crate) prefer: Vec<String>,
+    pub(crate) require: Vec<String>,
+    pub(crate) timeout: Duration,
+    pub(crate) probe: Probe,
+    pub(crate) built_ins: Vec<(String, EntryPoints)>,
+    pub(crate) all_variants: bool,
+    /// Runs once the core is open, before any plugin.
+    pub(crate) on_core: Option<fn(&'static ggml_plugin_abi::Core)>,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self {
+            paths: Vec::new(),
+            default_places: true,
+            plugins: Vec::new(),
+            backend_path: Vec::new(),
+            core: None,
+            exclude: Vec::new(),
+            prefer: Vec::new(),
+            require: Vec::new(),
+            timeout: Self::DEFAULT_TIMEOUT,
+            probe: Probe::Auto,
+            built_ins: Vec::new(),
+            all_variants: false,
+            on_core: None,
+        }
+    }
+}
+
+impl LoadOptions {
+    pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+    /// The default places, whatever the environment says. See also [`from_env`](Self::from_env).
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Searches a folder and its subfolders, in place of the default places. Repeatable.
+    pub fn path(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.paths.push(folder.into());
+        self
+    }
+
+    /// Whether to search the default places when no [`path`](Self::path) is given. On at first.
+    pub fn default_places(mut self, search: bool) -> Self {
+        self.default_places = search;
+        self
+    }
+
+    /// Also loads a file, outside the ranking. Repeatable.
+    pub fn plugin(mut self, file: impl Into<PathBuf>) -> Self {
+        self.plugins.push(file.into());
+        self
+    }
+
+    /// Uses this core. Otherwise: the process's own, else the one that the plugins belong to, else the bundled one.
+    pub fn core(mut self, file: impl Into<PathBuf>) -> Self {
+        self.core = Some(file.into());
+        self
+    }
+
+    /// Drops the files that match, before any of their code runs. Repeatable.
+    ///
+    /// The glob is tried, in any letter case, on the file's name, `cpu-haswell`, `cpu` and `haswell`.
+    /// One with a slash is tried on the whole path.
+    pub fn exclude(mut self, glob: impl Into<String>) -> Self {
+        self.exclude.push(glob.into());
+        self
+    }
+
+    /// Lets a supported variant that matches win whatever its score. Repeatable, and the earlier glob counts more.
+    pub fn prefer(mut self, glob: impl Into<String>) -> Self {
+        self.prefer.push(glob.into());
+        self
+    }
+
+    /// Fails the load unless there is such a device: anything that [`Host::select`](crate::Host::select) takes.
+    pub fn require(mut self, device: impl Into<String>) -> Self {
+        self.require.push(device.into());
+        self
+    }
+
+    /// How long one plugin's probe may take. 30 seconds at first.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Where plugins first run.
+    pub fn probe(mut self, probe: Probe) -> Self {
+        self.probe = probe;
+        self
+    }
+
+    /// Offers a linked backend under a plugin's short name, such as `cpu-rs`.
+    ///
+    /// It loads after the files, unless a file of that name did, and only when no path or plugin is given.
+    pub fn built_in(mut self, name: impl Into<String>, entry_points: EntryPoints) -> Self {
+        self.built_ins.push((name.into(), entry_points));
+        self
+    }
+
+    /// Loads every variant that can run, side by side, under labels such as `CPU-haswell`.
+    pub fn all_variants(mut self, all: bool) -> Self {
+        self.all_variants = all;
+        self
+    }
+}
+
+/// Reads a timeout as people type it: `5`, `0.5` or `5s`.
+pub(crate) fn parse_timeout(name: &str, text: &str) -> Result<Duration> {
+    let seconds = text.trim().trim_end_matches(['s', 'S']).trim_end().parse().ok();
+    let timeout = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    timeout.filter(|timeout| !timeout.is_zero()).ok_or_else(|| Error::Setting {
+        name: name.into(),
+        reason: format!("{text:?} is not a positive number of seconds"),
+    })
+}

@@ -1,0 +1,131 @@
+//! The host's side of a conversation with one probe.
+
+use super::message::{self, Garbled, Inbox, PROTOCOL, Reply, Request};
+use super::process::{self, Ending, Process};
+use crate::Verdict;
+use crate::loader::examine::{Findings, Opening, Stage};
+use crate::loader::refusal::{Refusal, Remedy};
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+/// The time that the helper and the core get to start, at least. A short timeout is meant for plugins.
+const START_UP: Duration = Duration::from_secs(30);
+
+/// Why a probe cannot be used.
+pub enum Unready {
+    Helper(String),
+    Core(String),
+}
+
+enum Silence {
+    Ending(Ending),
+    Garbled(Garbled),
+}
+
+pub struct Child {
+    process: Process,
+    inbox: Inbox,
+    timeout: Duration,
+    core_version: Option<String>,
+    /// How many plugins it has opened.
+    pub uses: usize,
+}
+
+impl Child {
+    /// Starts the helper and has it open the core, without waiting for either.
+    pub fn spawn(helper: &Path, core: &Opening, timeout: Duration) -> Result<Self, Unready> {
+        let mut command = Command::new(helper);
+        // On an abort ggml would start a debugger.
+        command.arg(super::ARGUMENT).env("GGML_NO_BACKTRACE", "1").env("RUST_BACKTRACE", "0");
+        let process = Process::spawn(command).map_err(|error| Unready::Helper(format!("it cannot start: {error}")))?;
+        let mut child = Self { process, inbox: Inbox::default(), timeout, core_version: None, uses: 0 };
+        child.send(&Request::Core(core.clone())).map_err(|garbled| Unready::Core(garbled.to_string()))?;
+        Ok(child)
+    }
+
+    /// Waits for the handshake and the core, and gives the core's version.
+    pub fn ready(&mut self) -> Result<String, Unready> {
+        if let Some(version) = &self.core_version {
+            return Ok(version.clone());
+        }
+        let patience = self.timeout.max(START_UP);
+        let deadline = Instant::now().checked_add(patience);
+        match self.receive(deadline) {
+            Ok(Reply::Hello { protocol: PROTOCOL }) => {}
+            Ok(Reply::Hello { protocol }) => {
+                return Err(Unready::Helper(format!("it speaks protocol {protocol}, and this host {PROTOCOL}")));
+            }
+            Ok(_) | Err(_) => return Err(Unready::Helper("it does not answer the handshake".into())),
+        }
+        let version = match self.receive(deadline) {
+            Ok(Reply::Core(opened)) => opened.map_err(Unready::Core)?,
+            Ok(_) => return Err(Unready::Helper("it does not follow the protocol".into())),
+            Err(silence) => return Err(Unready::Core(silence.verdict(&Stage::Open, patience).reason)),
+        };
+        self.process.take_printed();
+        Ok(self.core_version.insert(version).clone())
+    }
+
+    /// Has a [`ready`](Self::ready) child examine one plugin.
+    pub fn ask(&mut self, request: &Request, findings: &mut Findings) -> Result<(), Refusal> {
+        self.uses += 1;
+        *findings = Findings { probed: true, score: findings.score, ..Findings::default() };
+        let outcome = self.converse(request, findings);
+        findings.printed = self.process.take_printed();
+        outcome.unwrap_or_else(|silence| Err(silence.verdict(&findings.stage, self.timeout)))
+    }
+
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    fn converse(&mut self, request: &Request, findings: &mut Findings) -> Result<Result<(), Refusal>, Silence> {
+        let deadline = Instant::now().checked_add(self.timeout);
+        self.send(request).map_err(Silence::Garbled)?;
+        loop {
+            match self.receive(deadline)? {
+                Reply::Event(event) => findings.note(event),
+                Reply::Done(outcome) => return Ok(outcome),
+                Reply::Hello { .. } | Reply::Core(_) => return Err(Silence::Garbled(Garbled::Malformed)),
+            }
+        }
+    }
+
+    fn send(&mut self, request: &Request) -> Result<(), Garbled> {
+        self.process.send(&message::encode(request)?, self.timeout);
+        Ok(())
+    }
+
+    fn receive(&mut self, deadline: Option<Instant>) -> Result<Reply, Silence> {
+        let mut bytes = [0; 1 << 14];
+        loop {
+            if let Some(reply) = self.inbox.pop().map_err(Silence::Garbled)? {
+                return Ok(reply);
+            }
+            let count = self.process.receive(&mut bytes, deadline).map_err(Silence::Ending)?;
+            self.inbox.push(&bytes[..count]);
+        }
+    }
+}
+
+impl Silence {
+    fn verdict(self, stage: &Stage, timeout: Duration) -> Refusal {
+        match self {
+            Self::Garbled(garbled) => {
+                Refusal::malformed(format!("it wrote into the probe's channel {stage}: {garbled}"))
+            }
+            Self::Ending(Ending::Overdue) => {
+                let reason = format!("it hung {stage}: the timeout of {} s passed", timeout.as_secs_f64());
+                Refusal::fault(Verdict::TimedOut, reason, Remedy::MoreTime)
+            }
+            Self::Ending(Ending::Ended(status)) => {
+                let reason = format!("it {} {stage}", process::describe(status));
+                if process::is_illegal_instruction(status) {
+                    return Refusal::fault(Verdict::Crashed, reason, Remedy::OtherMachine);
+                }
+                Refusal::fault(Verdict::Crashed, reason, Remedy::CheckDriver).at(stage)
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Finding the `ggml-host` command, which is the probe.
+
+use crate::loader::environment::variable;
+use ggml_plugin_abi::Module;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// The command sets this, so that it finds itself under any name.
+pub static IS_THE_COMMAND: AtomicBool = AtomicBool::new(false);
+
+/// The files that may be the command, nearest first.
+pub fn candidates() -> impl Iterator<Item = PathBuf> {
+    let executable = std::env::current_exe().ok();
+    let own = executable.clone().filter(|_| IS_THE_COMMAND.load(Ordering::Relaxed));
+    let others = std::iter::once_with(|| {
+        let library = Module::this().and_then(|module| module.path().canonicalize().ok());
+        let homes = library.into_iter().chain(executable).filter_map(|file| file.parent().map(PathBuf::from));
+        // The last is for cargo's `deps` and `examples`, and for `lib/ARCHITECTURE`.
+        let near = homes.flat_map(|home| ["", "../bin", "..", "../../bin"].map(|step| home.join(step)));
+        let on_path = Vec::from_iter(variable("PATH").iter().flat_map(std::env::split_paths));
+        near.chain(on_path.into_iter().filter(|folder| folder.is_absolute()))
+    });
+    let name = format!("ggml-host{}", std::env::consts::EXE_SUFFIX);
+    own.into_iter().chain(others.flatten().map(move |folder| folder.join(&name)).filter(|file| file.is_file()))
+}

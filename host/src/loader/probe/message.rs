@@ -1,0 +1,71 @@
+//! What the host and the probe say to each other: a length of four bytes, then that much JSON.
+
+use crate::loader::examine::{Event, Opening};
+use crate::loader::limits::MESSAGE_BYTES;
+use crate::loader::refusal::Refusal;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// Raised whenever a message changes. The framing and [`Reply::Hello`] never do.
+pub const PROTOCOL: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Always the first.
+    Core(Opening),
+    Score(Opening),
+    /// Scores, starts and proves a plugin. Always the last.
+    Prove(Opening),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    /// The handshake, sent unasked.
+    Hello {
+        protocol: u32,
+    },
+    Event(Event),
+    /// Ends the answer to [`Request::Core`], with the core's version.
+    Core(Result<String, String>),
+    /// Ends the answer to any other request.
+    Done(Result<(), Refusal>),
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Garbled {
+    #[error("a message of {0} bytes is over the limit of {MESSAGE_BYTES}")]
+    TooLarge(usize),
+    #[error("a message cannot be read")]
+    Malformed,
+}
+
+pub fn encode(message: &impl Serialize) -> Result<Vec<u8>, Garbled> {
+    let body = serde_json::to_vec(message).map_err(|_| Garbled::Malformed)?;
+    if body.len() > MESSAGE_BYTES {
+        return Err(Garbled::TooLarge(body.len()));
+    }
+    Ok([&(body.len() as u32).to_le_bytes(), body.as_slice()].concat())
+}
+
+/// Gathers messages from bytes that arrive in any pieces.
+#[derive(Default)]
+pub struct Inbox(Vec<u8>);
+
+impl Inbox {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    /// The next message, once all of it has arrived.
+    pub fn pop<M: DeserializeOwned>(&mut self) -> Result<Option<M>, Garbled> {
+        let Some((length, rest)) = self.0.split_first_chunk() else { return Ok(None) };
+        let length = u32::from_le_bytes(*length) as usize;
+        if length > MESSAGE_BYTES {
+            return Err(Garbled::TooLarge(length));
+        }
+        let Some(body) = rest.get(..length) else { return Ok(None) };
+        let message = serde_json::from_slice(body).map_err(|_| Garbled::Malformed)?;
+        self.0.drain(..4 + length);
+        Ok(Some(message))
+    }
+}

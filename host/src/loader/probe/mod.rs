@@ -1,0 +1,152 @@
+//! Running plugins in a child process first. It contains crashes and hangs. It is no sandbox.
+
+mod child;
+pub(crate) mod helper;
+pub(crate) mod message;
+#[cfg(unix)]
+#[path = "unix.rs"]
+mod process;
+#[cfg(feature = "cli")]
+mod serve;
+
+pub(super) use child::Unready;
+#[cfg(feature = "cli")]
+pub use serve::serve;
+
+use super::examine::{Findings, Opening};
+use super::refusal::{Refusal, Remedy};
+use super::{Probe, Verdict};
+use child::Child;
+use message::Request;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// The command's first argument when it is to be a probe.
+pub const ARGUMENT: &str = "--serve-probe";
+
+/// A child keeps what it has scored mapped, so it is replaced after this many.
+const FILES_PER_CHILD: usize = 64;
+
+/// Probes for one core.
+pub(super) struct Prober {
+    helper: PathBuf,
+    core: Opening,
+    timeout: Duration,
+    pub core_version: String,
+    /// Children that have run no plugin.
+    fresh: Mutex<Vec<Child>>,
+    /// Children that were killed. Waiting for them later overlaps their end with other work.
+    ending: Mutex<Vec<Child>>,
+}
+
+impl Prober {
+    /// Finds a helper that works, and sees it open the core. `proofs` says whether a second child will be needed.
+    pub fn start(probe: &Probe, core: &Opening, timeout: Duration, proofs: bool) -> Result<Self, Unready> {
+        if let Probe::Helper(helper) = probe {
+            return Self::with_helper(&super::environment::absolute(helper), core, timeout, proofs);
+        }
+        let mut why = "no ggml-host command lies near this program or on PATH".to_owned();
+        for helper in helper::candidates() {
+            match Self::with_helper(&helper, core, timeout, proofs) {
+                Err(Unready::Helper(reason)) => why = reason,
+                started => return started,
+            }
+        }
+        Err(Unready::Helper(why))
+    }
+
+    fn with_helper(helper: &Path, core: &Opening, timeout: Duration, proofs: bool) -> Result<Self, Unready> {
+        let start = || {
+            let mut first = Child::spawn(helper, core, timeout)?;
+            let second = proofs.then(|| Child::spawn(helper, core, timeout)).transpose()?;
+            let core_version = first.ready()?;
+            let fresh = Mutex::new(second.into_iter().chain([first]).collect());
+            Ok(Self {
+                helper: helper.into(),
+                core: core.clone(),
+                timeout,
+                core_version,
+                fresh,
+                ending: Mutex::default(),
+            })
+        };
+        start().map_err(|unready| match unready {
+            Unready::Helper(why) => {
+                Unready::Helper(format!("the probe helper {} does not work: {why}", helper.display()))
+            }
+            core => core,
+        })
+    }
+
+    /// The version of another core.
+    pub fn version_of(&self, core: &Opening) -> Option<String> {
+        Self::with_helper(&self.helper, core, self.timeout, false).ok().map(|other| other.core_version)
+    }
+
+    /// Scores files one after another in a shared child, which is several times quicker than one child for each.
+    pub fn scorer(&self) -> Scorer<'_> {
+        Scorer { prober: self, child: None }
+    }
+
+    /// Scores, starts and proves a plugin in a child that has seen no other.
+    pub fn prove(&self, opening: &Opening, findings: &mut Findings) -> Result<(), Refusal> {
+        let mut child = self.fresh_child()?;
+        let outcome = child.ask(&Request::Prove(opening.clone()), findings);
+        self.retire(child);
+        outcome
+    }
+
+    fn fresh_child(&self) -> Result<Child, Refusal> {
+        let waiting = lock(&self.fresh).pop();
+        let child = waiting.map_or_else(|| Child::spawn(&self.helper, &self.core, self.timeout), Ok);
+        child.and_then(|mut child| child.ready().map(|_| child)).map_err(
+            |(Unready::Helper(why) | Unready::Core(why))| {
+                Refusal::broken(format!("it was not tried, since its probe failed to start: {why}"), Remedy::TryAgain)
+            },
+        )
+    }
+
+    fn retire(&self, mut child: Child) {
+        child.kill();
+        let earlier = std::mem::replace(&mut *lock(&self.ending), vec![child]);
+        drop(earlier);
+    }
+}
+
+pub(super) struct Scorer<'prober> {
+    prober: &'prober Prober,
+    child: Option<Child>,
+}
+
+impl Scorer<'_> {
+    pub fn score(&mut self, opening: &Opening, findings: &mut Findings) -> Result<(), Refusal> {
+        let mut child = self.child.take().map_or_else(|| self.prober.fresh_child(), Ok)?;
+        let outcome = child.ask(&Request::Score(opening.clone()), findings);
+        let fault = outcome.as_ref().err().map(|refusal| refusal.verdict).filter(|verdict| verdict.is_fault());
+        if fault.is_none() && child.uses < FILES_PER_CHILD {
+            self.child = Some(child);
+            return outcome;
+        }
+        let was_shared = child.uses > 1;
+        self.prober.retire(child);
+        // An earlier file may have spoiled the child, so a fault counts only when it shows alone. A hang is not
+        // waited for twice.
+        if was_shared && fault.is_some_and(|verdict| verdict != Verdict::TimedOut) {
+            return self.score(opening, findings);
+        }
+        outcome
+    }
+}
+
+impl Drop for Scorer<'_> {
+    fn drop(&mut self) {
+        if let Some(child) = self.child.take() {
+            self.prober.retire(child);
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

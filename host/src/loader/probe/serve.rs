@@ -1,0 +1,73 @@
+//! The probe's side: the `ggml-host` command, started with [`ARGUMENT`](super::ARGUMENT).
+
+use super::message::{self, Inbox, PROTOCOL, Reply, Request};
+use super::process;
+use crate::loader::examine::{self, Opening, Plugin};
+use crate::loader::os;
+use crate::loader::refusal::Refusal;
+use ggml_plugin_abi::Core;
+use std::io::{self, Read, Write};
+
+/// Answers requests until the host hangs up.
+pub fn serve() -> ! {
+    match process::become_child() {
+        Ok(channel) => drop(answer(channel)),
+        Err(error) => eprintln!("ggml-host: the probe is for the host to start: {error}"),
+    }
+    os::exit_now(2)
+}
+
+fn answer(mut channel: impl Read + Write) -> io::Result<()> {
+    send(&mut channel, &Reply::Hello { protocol: PROTOCOL })?;
+    let mut inbox = Inbox::default();
+    loop {
+        let reply = match receive(&mut channel, &mut inbox)? {
+            Request::Core(opening) => {
+                // SAFETY: running unknown code is what this process is for.
+                let core = unsafe { examine::open_core(&opening) };
+                Reply::Core(core.map(|core| core.version().into()).map_err(|error| error.to_string()))
+            }
+            Request::Score(opening) => Reply::Done(run(&mut channel, &opening, false)),
+            Request::Prove(opening) => Reply::Done(run(&mut channel, &opening, true)),
+        };
+        send(&mut channel, &reply)?;
+    }
+}
+
+fn run(channel: &mut impl Write, opening: &Opening, prove: bool) -> Result<(), Refusal> {
+    let core = Core::current().map_err(|error| Refusal::foreign(error.to_string()))?;
+    let mut unsent = Ok(());
+    let mut tell = |event| {
+        if unsent.is_ok() {
+            unsent = send(channel, &Reply::Event(event));
+        }
+    };
+    // SAFETY: running unknown code is what this process is for.
+    let mut plugin = unsafe { Plugin::open(core, opening, &mut tell) }?;
+    plugin.keep_loaded();
+    plugin.score(&mut tell)?;
+    if prove {
+        plugin.prove(&mut tell)?;
+    }
+    unsent.map_err(|error| Refusal::malformed(format!("its description does not fit the probe's channel: {error}")))
+}
+
+fn send(channel: &mut impl Write, reply: &Reply) -> io::Result<()> {
+    let sent = channel.write_all(&message::encode(reply).map_err(io::Error::other)?);
+    sent.inspect_err(|error| eprintln!("the probe's channel was closed: {error}"))
+}
+
+fn receive(channel: &mut impl Read, inbox: &mut Inbox) -> io::Result<Request> {
+    let mut bytes = [0; 4096];
+    loop {
+        if let Some(request) = inbox.pop().map_err(io::Error::other)? {
+            return Ok(request);
+        }
+        match channel.read(&mut bytes) {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(count) => inbox.push(&bytes[..count]),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}

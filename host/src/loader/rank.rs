@@ -1,0 +1,79 @@
+//! The order of variants within a family, and of families.
+
+use super::file_name::PluginName;
+use crate::{Error, Result};
+use glob::{MatchOptions, Pattern};
+use std::cmp::Reverse;
+use std::path::Path;
+
+/// The smaller is the better. The fields count in this order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    preference: usize,
+    /// No score sorts after every score.
+    score: Reverse<Option<i32>>,
+    /// The family's plain file has none, and so comes first.
+    variant: Option<String>,
+    /// Files of one name go by the order of the places.
+    found: usize,
+}
+
+impl Rank {
+    /// `preference` is the index of the first `--prefer` glob that matches.
+    pub fn new(preference: Option<usize>, score: Option<i32>, name: &PluginName, found: usize) -> Self {
+        let preference = preference.unwrap_or(usize::MAX);
+        Self { preference, score: Reverse(score), variant: name.variant.clone(), found }
+    }
+
+    /// Why `self` comes before `loser`, as the end of a sentence about the winner.
+    pub fn why_before(&self, loser: &Self) -> String {
+        match (self.score.0, loser.score.0) {
+            _ if self.preference < loser.preference => "is preferred".into(),
+            (Some(won), Some(lost)) if won > lost => format!("scores higher, {won} against {lost}"),
+            (Some(_), None) => "has a score, and a variant without one is the last resort".into(),
+            _ if self.variant != loser.variant => "ties with it and comes first by name".into(),
+            _ => "ties with it and was found first".into(),
+        }
+    }
+}
+
+/// A vendor's own API comes before a portable one, so that it gets a GPU that both can see. The CPU is last, as in ggml.
+pub fn family_order(family: &str) -> (u8, &str) {
+    let tier = match family {
+        "vulkan" => 1,
+        "opencl" | "webgpu" => 2,
+        "cpu" => 3,
+        _ => 0,
+    };
+    (tier, family)
+}
+
+/// The globs of `--exclude` or `--prefer`.
+pub struct Globs(Vec<Pattern>);
+
+impl Globs {
+    pub fn new(option: &str, globs: &[String]) -> Result<Self> {
+        let compile = |glob: &String| {
+            let reason = |error: glob::PatternError| format!("{glob:?} is not a glob: {}", error.msg);
+            Pattern::new(glob.trim()).map_err(|error| Error::Setting { name: option.into(), reason: reason(error) })
+        };
+        globs.iter().map(compile).collect::<Result<_>>().map(Self)
+    }
+
+    /// The first glob that matches, with its index.
+    pub fn first_match(&self, path: &Path, name: &PluginName) -> Option<(usize, &str)> {
+        let whole = path.to_string_lossy();
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        let short = name.to_string();
+        let names = [&*file, &short, &name.family, name.variant.as_deref().unwrap_or(&short)];
+        let any_case = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
+        let matches = |glob: &Pattern| {
+            // Otherwise `*cuda*` would also drop the CPU plugins in a folder `llama-cuda`.
+            if glob.as_str().contains(std::path::is_separator) {
+                return glob.matches_with(&whole, any_case);
+            }
+            names.iter().any(|name| glob.matches_with(name, any_case))
+        };
+        self.0.iter().enumerate().find(|(_, glob)| matches(glob)).map(|(index, glob)| (index, glob.as_str()))
+    }
+}

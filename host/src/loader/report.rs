@@ -1,0 +1,262 @@
+//! What the host found and decided. Text in a report is as the plugin gave it: escape it before it reaches a terminal.
+
+use super::examine::Survey;
+use super::library::Dependency;
+use super::text::is_hazard;
+use crate::{Caps, Device};
+use ggml_plugin_abi::{Core, DeviceType};
+use serde::{Deserialize, Serialize, Serializer};
+use std::fmt::{self, Write};
+use std::path::{Path, PathBuf};
+
+/// Fields may be added under one version. None is renamed or removed.
+pub(crate) const SCHEMA_VERSION: u32 = 1;
+
+/// What the host decided about one candidate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Its devices are registered.
+    Loaded,
+    /// Another variant of its family, or the same file under another name, was taken.
+    Outranked,
+    /// It says that it cannot run on this machine.
+    Unsupported,
+    /// The user dropped or unloaded it.
+    Excluded,
+    /// It is for another API version, core or architecture.
+    Incompatible,
+    /// The file, a library that it needs or what it registers is faulty.
+    Broken,
+    /// It died, threw or exited in the probe.
+    Crashed,
+    /// Its probe did not end in time.
+    TimedOut,
+}
+
+impl Verdict {
+    /// The word that the JSON uses, such as `timed-out`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Loaded => "loaded",
+            Self::Outranked => "outranked",
+            Self::Unsupported => "unsupported",
+            Self::Excluded => "excluded",
+            Self::Incompatible => "incompatible",
+            Self::Broken => "broken",
+            Self::Crashed => "crashed",
+            Self::TimedOut => "timed-out",
+        }
+    }
+
+    /// Whether something is wrong with the file, as opposed to its not being needed here.
+    pub const fn is_fault(self) -> bool {
+        matches!(self, Self::Incompatible | Self::Broken | Self::Crashed | Self::TimedOut)
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+/// How a candidate came to the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Origin {
+    /// It lies in a folder that was searched.
+    Searched,
+    /// It was asked for by name.
+    Named,
+    /// It is linked into the program.
+    BuiltIn,
+}
+
+/// One candidate and its verdict.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PluginReport {
+    /// The file. For a built-in backend, `built-in:` and its name.
+    #[serde(serialize_with = "lossy")]
+    pub path: PathBuf,
+    /// `cpu` for `libggml-cpu-haswell.so`.
+    pub family: String,
+    /// `haswell` for `libggml-cpu-haswell.so`.
+    pub variant: Option<String>,
+    /// How it came to the host.
+    pub origin: Origin,
+    /// What its `ggml_backend_score` returned, if it has one and got that far.
+    pub score: Option<i32>,
+    /// Its `api_version`, if it was started.
+    pub api_version: Option<i32>,
+    /// What the host decided.
+    pub verdict: Verdict,
+    /// The cause, for every verdict but [`Verdict::Loaded`].
+    pub reason: Option<String>,
+    /// What to do about a fault.
+    pub advice: Option<String>,
+    /// Whether it ran in a child process first.
+    pub probed: bool,
+    /// The end of what it printed there.
+    pub printed: Option<String>,
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `inspect` shows it"))]
+    pub(crate) details: Details,
+}
+
+/// What only `inspect` shows.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `inspect` shows it"))]
+pub(crate) struct Details {
+    pub dependencies: Vec<Dependency>,
+    pub survey: Option<Survey>,
+    /// The operations of the known-answer graph that it computed correctly.
+    pub proved: Vec<String>,
+}
+
+/// One device, as it was when the report was made.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DeviceReport {
+    /// The device itself.
+    #[serde(skip)]
+    pub device: Device,
+    /// Its place in the list, best first.
+    pub index: usize,
+    /// What its backend calls it.
+    pub name: String,
+    /// A name that no other device of this host has: its own, or one such as `CPU-haswell`.
+    pub label: String,
+    /// The hardware's name.
+    pub description: String,
+    /// What kind of hardware it is.
+    #[serde(rename = "type", serialize_with = "displayed")]
+    pub device_type: DeviceType,
+    /// Its backend's name.
+    pub backend: String,
+    /// Its plugin's [`path`](PluginReport::path). `None` for one that the application registered.
+    #[serde(serialize_with = "lossy_if_any")]
+    pub plugin: Option<PathBuf>,
+    /// What identifies the hardware across backends.
+    pub device_id: Option<String>,
+    /// The label of a better device that is the same hardware seen through another backend.
+    pub same_as: Option<String>,
+    /// Its memory in bytes, or 0 when it does not say.
+    pub memory_total: usize,
+    /// How much of that is free.
+    pub memory_free: usize,
+    /// What it can do beyond the minimum.
+    #[serde(serialize_with = "caps")]
+    pub caps: Caps,
+}
+
+/// The core in use.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CoreReport {
+    /// Its file.
+    #[serde(serialize_with = "lossy")]
+    pub path: PathBuf,
+    /// What it calls itself.
+    pub version: String,
+    /// The `api_version` that it demands of a plugin.
+    pub api_version: i32,
+    /// The generation of its vtables, `A` to `D`.
+    pub layout: String,
+    /// Why this one.
+    pub chosen: String,
+}
+
+impl CoreReport {
+    pub(super) fn new(core: &Core, chosen: &str) -> Self {
+        Self {
+            path: core.path().to_owned(),
+            version: core.version().into(),
+            api_version: core.api_version(),
+            layout: core.layout().to_string(),
+            chosen: chosen.into(),
+        }
+    }
+}
+
+/// One folder that was searched.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PlaceReport {
+    /// The folder.
+    #[serde(serialize_with = "lossy")]
+    pub path: PathBuf,
+    /// Why it was searched.
+    pub source: String,
+    /// How many candidates it holds.
+    pub candidates: usize,
+    /// Why it could not be read.
+    pub problem: Option<String>,
+}
+
+/// Everything that a [`Host`](crate::Host) knows.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub(super) schema_version: u32,
+    /// The core, once there is one.
+    pub core: Option<CoreReport>,
+    /// The devices, best first.
+    pub devices: Vec<DeviceReport>,
+    /// Every candidate, by family and best first.
+    pub plugins: Vec<PluginReport>,
+    /// Every folder searched.
+    pub places: Vec<PlaceReport>,
+    /// What is amiss with the load as a whole, such as a missing probe helper.
+    pub warnings: Vec<String>,
+}
+
+impl Report {
+    /// The JSON that `ggml-host doctor --json` prints.
+    pub fn to_json(&self) -> String {
+        to_json(self)
+    }
+}
+
+/// Indented JSON that is also safe on a terminal, which JSON's own escapes do not ensure.
+pub(crate) fn to_json(value: &impl Serialize) -> String {
+    let json = serde_json::to_string_pretty(value).expect("a report has only string keys");
+    json.chars().fold(String::new(), |mut safe, character| {
+        if character != '\n' && is_hazard(character) {
+            let _ = write!(safe, "\\u{:04x}", u32::from(character));
+        } else {
+            safe.push(character);
+        }
+        safe
+    })
+}
+
+fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}
+
+fn lossy_if_any<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
+    path.as_deref().map(Path::to_string_lossy).serialize(serializer)
+}
+
+fn displayed<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
+}
+
+/// The capabilities under ggml's names.
+pub(crate) fn named_caps(caps: Caps) -> [(&'static str, bool); 5] {
+    [
+        ("async", caps.asynchronous),
+        ("host_buffer", caps.host_buffer),
+        ("buffer_from_host_ptr", caps.buffer_from_host_ptr),
+        ("events", caps.events),
+        ("mmap_support", caps.mmap_support),
+    ]
+}
+
+fn caps<S: Serializer>(caps: &Caps, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(named_caps(*caps))
+}

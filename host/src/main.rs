@@ -1,0 +1,5 @@
+//! The `ggml-host` command.
+
+fn main() {
+    ggml_host::cli::main()
+}
