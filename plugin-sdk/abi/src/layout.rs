@@ -10,9 +10,9 @@ use std::fmt;
 pub enum Layout {
     /// ggml 0.9.4 to 0.9.11.
     A,
-    /// ggml 0.10 to 0.23: two-dimensional copies.
+    /// ggml 0.10 to 0.25: two-dimensional copies.
     B,
-    /// ggml 0.26: allocation of tensor lists.
+    /// ggml 0.26 and 0.27: allocation of tensor lists.
     C,
     /// ggml 0.29 and 1.0: batched copies.
     D,
@@ -34,8 +34,8 @@ impl Layout {
     pub const fn releases(self) -> &'static str {
         match self {
             Self::A => "0.9.4 to 0.9.11",
-            Self::B => "0.10 to 0.23",
-            Self::C => "0.26",
+            Self::B => "0.10 to 0.25",
+            Self::C => "0.26 to 0.27",
             Self::D => "0.29 to 1.0",
         }
     }
