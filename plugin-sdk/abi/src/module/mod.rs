@@ -1,7 +1,7 @@
 //! The shared libraries in this process.
 
-#[cfg(unix)]
-#[path = "unix.rs"]
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
 use std::ffi::{CStr, c_void};
@@ -28,11 +28,8 @@ impl Module {
         // A bare file name would be looked up on the library path.
         let path = std::path::absolute(path).map_err(|error| ModuleError(format!("{}: {error}", path.display())))?;
         // SAFETY: the caller's contract.
-        match unsafe { os::open(&path) } {
-            Ok(library) => Ok(Self { library, path }),
-            // The loader's own words are the error's source.
-            Err(error) => Err(ModuleError(std::error::Error::source(&error).unwrap_or(&error).to_string())),
-        }
+        let library = unsafe { os::open(&path) }.map_err(ModuleError)?;
+        Ok(Self { library, path })
     }
 
     /// Every module in the process, however it was opened, in load order.
@@ -57,7 +54,7 @@ impl Module {
         names.iter().filter_map(|name| Self::reopen(name)).collect()
     }
 
-    /// Takes another reference to a loaded module. The executable's name is empty.
+    /// Takes another reference to a loaded module. On Unix the executable's name is empty.
     fn reopen(name: &Path) -> Option<Self> {
         let library = os::reopen(name)?;
         let path = if name.as_os_str().is_empty() { std::env::current_exe().unwrap_or_default() } else { name.into() };
@@ -71,9 +68,7 @@ impl Module {
 
     /// The address of a symbol in this module or in one that it depends on.
     pub fn address(&self, name: &CStr) -> Option<*mut c_void> {
-        // SAFETY: the address is not used here, so its type does not matter.
-        let symbol = unsafe { self.library.get::<*mut c_void>(name) }.ok()?;
-        Some(*symbol).filter(|address| !address.is_null())
+        os::address(&self.library, name)
     }
 
     /// A function in this module or in one that it depends on.
@@ -90,6 +85,11 @@ impl Module {
     pub fn keep_loaded(self) {
         let _never_closed = ManuallyDrop::new(self.library);
     }
+}
+
+/// The system's own words are the error's source.
+fn cause(error: &libloading::Error) -> String {
+    std::error::Error::source(error).unwrap_or(error).to_string()
 }
 
 impl std::fmt::Debug for Module {

@@ -7,9 +7,15 @@ use std::path::{Path, PathBuf};
 
 /// # Safety
 /// Runs the library's constructors.
-pub unsafe fn open(path: &Path) -> Result<Library, libloading::Error> {
+pub unsafe fn open(path: &Path) -> Result<Library, String> {
     // SAFETY: the caller's contract.
-    unsafe { Library::open(Some(path), libc::RTLD_NOW | libc::RTLD_LOCAL) }
+    unsafe { Library::open(Some(path), libc::RTLD_NOW | libc::RTLD_LOCAL) }.map_err(|error| super::cause(&error))
+}
+
+pub fn address(library: &Library, name: &CStr) -> Option<*mut c_void> {
+    // SAFETY: the address is not used here, so its type does not matter.
+    let symbol = unsafe { library.get::<*mut c_void>(name) }.ok()?;
+    Some(*symbol).filter(|address| !address.is_null())
 }
 
 pub fn reopen(name: &Path) -> Option<Library> {
