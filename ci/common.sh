@@ -14,6 +14,16 @@ lock_folder() {
   flock 9
 }
 
+# Works in the current folder.
+npm_unpack() { # package@version, folder inside it, destination
+  local archive
+  archive=$(npm pack --silent "$1")
+  rm -rf unpacked && mkdir unpacked
+  tar xzf "$archive" -C unpacked "package/$2"
+  mv "unpacked/package/$2" "$3"
+  rm -rf unpacked "$archive"
+}
+
 # Puts the pinned Python tools of requirements.txt first on PATH.
 use_python_tools() {
   local tools=$cache/python
