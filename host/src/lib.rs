@@ -1,6 +1,10 @@
 //! Loads, checks and ranks ggml backend plugins.
 
+#[cfg(feature = "cli")]
+mod bench;
 mod boundary;
+#[cfg(feature = "check")]
+pub mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -9,6 +13,8 @@ mod fallback;
 mod graph;
 mod ladder;
 mod loader;
+#[cfg(feature = "cli")]
+mod model;
 mod runtime;
 
 pub use error::{Error, Result};

@@ -3,13 +3,16 @@
 use super::load_args::LoadArgs;
 use super::output::{BAD, DIM, DOUBTFUL, GOOD, Output, PLAIN, heading, verdict_style};
 use super::table::{Table, cell, styled};
-use super::{Outcome, Status, list};
+use super::{Outcome, Status, list, model};
 use crate::loader::discover::file_name;
 use crate::loader::text::escape;
 use crate::{CoreReport, PlaceReport, PluginReport, Report};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Also say how well each device suits this model
+    #[arg(long, value_name = "FILE.gguf")]
+    model: Option<std::path::PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -21,7 +24,13 @@ pub fn run(args: &Args) -> Outcome {
     let mut output = Output::claim()?;
     let (host, unmet) = args.load.load_for_report()?;
     let report = host.report();
-    output.line(if args.json { report.to_json() } else { describe(&report) })?;
+    let model = args.model.as_ref().map(|path| model::examine(path, &host, &report)).transpose()?;
+    output.line(match (&model, args.json) {
+        (None, true) => report.to_json(),
+        (None, false) => describe(&report),
+        (Some(model), true) => model::json(&report, model),
+        (Some(model), false) => format!("{}\n\n{}", describe(&report), model::describe(model)),
+    })?;
     match unmet {
         Some(unmet) => Err(unmet.into()),
         None if report.devices.is_empty() => Ok(Status::Failed),

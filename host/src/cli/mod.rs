@@ -1,11 +1,15 @@
 //! The `ggml-host` command: one module for each subcommand. No part of the library's API.
 
+mod bench;
+mod check;
 mod doctor;
 mod inspect;
 mod list;
 mod load_args;
 mod logging;
+mod model;
 mod output;
+mod selection;
 mod table;
 
 use crate::Error;
@@ -47,6 +51,10 @@ enum Command {
     Doctor(doctor::Args),
     /// Show one plugin: exports, dependencies, score, devices, features and optional slots
     Inspect(inspect::Args),
+    /// Test devices against the reference backend, repacked weights included
+    Check(check::Args),
+    /// Time devices side by side on model-shaped cases
+    Bench(bench::Args),
 }
 
 /// Runs the command and ends the process.
@@ -73,6 +81,8 @@ fn dispatch(cli: Cli) -> Outcome {
     match cli.command {
         Some(Command::Doctor(args)) => doctor::run(&args),
         Some(Command::Inspect(args)) => inspect::run(&args),
+        Some(Command::Check(args)) => check::run(&args),
+        Some(Command::Bench(args)) => bench::run(&args),
         None if cli.list_devices => list::run(&cli.list),
         None => {
             let kind = clap::error::ErrorKind::MissingSubcommand;

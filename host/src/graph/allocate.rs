@@ -68,7 +68,7 @@ impl Tensor {
     }
 
     /// Tells the backend of a view whose source has memory by now.
-    pub(super) fn attach_view(&self) -> Result<()> {
+    pub(crate) fn attach_view(&self) -> Result<()> {
         type Attach = unsafe extern "C-unwind" fn(*mut ggml_tensor) -> ggml_status;
         if !self.is_view() || self.field(|raw| !raw.buffer.is_null()) || !self.is_allocated() {
             return Ok(());

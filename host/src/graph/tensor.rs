@@ -136,7 +136,7 @@ impl Tensor {
     }
 
     /// Its operands by position. `None` once a scheduler has swapped one for a copy of its own.
-    pub(super) fn sources(&self) -> Option<Vec<Self>> {
+    pub(crate) fn sources(&self) -> Option<Vec<Self>> {
         let sources = self.field(|raw| raw.src).into_iter().filter(|&source| !source.is_null() && source != self.raw);
         sources.map(|source| self.arena.find(source)).collect()
     }

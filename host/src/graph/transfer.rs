@@ -91,12 +91,17 @@ impl Tensor {
     /// Sets `size` bytes at a byte offset to one value.
     pub fn fill_bytes(&self, offset: usize, size: usize, value: u8) -> Result<()> {
         self.check_access(Access::Write, offset, size)?;
-        if self.buffer_slots().memset_tensor.is_none() || self.buffer_type()?.is_extra() {
+        if !self.fills_itself() || self.buffer_type()?.is_extra() {
             return self.write_bytes(offset, &vec![value; size]);
         }
         let fill = self.core().api().ggml_backend_tensor_memset;
         // SAFETY: the range and the slot were checked.
         call("filling a tensor", || unsafe { fill(self.raw, value, offset, size) })
+    }
+
+    /// Whether its buffer has `memset_tensor`. The tensor has memory.
+    pub(crate) fn fills_itself(&self) -> bool {
+        self.buffer_slots().memset_tensor.is_some()
     }
 
     /// Copies its contents to a tensor of the same type, shape and strides, on any device.

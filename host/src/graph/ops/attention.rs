@@ -49,7 +49,7 @@ impl<'a> SoftMax<'a> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Attention<'a> {
-    /// How scores become weights. The mask is F16, and ggml 0.9.4 wants its rows padded to a multiple of 64.
+    /// How scores become weights. The mask is F16, with [`Context::mask_rows`] rows.
     pub soft_max: SoftMax<'a>,
     /// Unless 0, squashes the scores into this range with `tanh`.
     pub softcap: f32,
@@ -78,6 +78,12 @@ impl Context {
         Ok(result)
     }
 
+    /// The fewest rows that the mask of [`flash_attention`](Self::flash_attention) may have in this core.
+    pub fn mask_rows(&self, queries: usize) -> usize {
+        // The padding went in the release that brought CUMSUM.
+        if self.core().has(c"ggml_cumsum") { queries } else { queries.next_multiple_of(64) }
+    }
+
     /// Attention in one operation.
     ///
     /// Each operand is `[head size, tokens, heads, sequences]`, and query heads share key heads in groups.
@@ -92,9 +98,7 @@ impl Context {
         require!(OP, keys[0] == queries[0] && grouped, "the keys {k} do not fit the queries {q}");
         require!(OP, values[1..] == keys[1..], "the values {v} do not fit the keys {k}");
         let SoftMax { scale, mask, max_bias, sinks } = settings.soft_max;
-        // The padding went at the same time as CUMSUM came.
-        let mask_rows = if self.core().has(c"ggml_cumsum") { queries[1] } else { queries[1].next_multiple_of(64) };
-        settings.soft_max.check(OP, [keys[1], mask_rows, queries[2], queries[3]], &[Type::F16])?;
+        settings.soft_max.check(OP, [keys[1], self.mask_rows(queries[1]), queries[2], queries[3]], &[Type::F16])?;
         self.checked_shape(OP, Type::F32, &[values[0], queries[2], queries[1], queries[3]])?;
 
         let result = build!(self, "ggml_flash_attn_ext", q, k, v, mask, scale, max_bias, settings.softcap)?;

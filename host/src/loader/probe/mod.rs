@@ -5,7 +5,7 @@ pub(crate) mod helper;
 pub(crate) mod message;
 #[cfg(unix)]
 #[path = "unix.rs"]
-mod process;
+pub(crate) mod process;
 #[cfg(feature = "cli")]
 mod serve;
 

@@ -160,7 +160,7 @@ pub fn is_illegal_instruction(status: Option<ExitStatus>) -> bool {
 }
 
 /// In the probe: moves the channel out of a plugin's way, and ties this process's life to the host's.
-#[cfg(feature = "cli")]
+#[cfg(feature = "check")]
 pub fn become_child() -> io::Result<UnixStream> {
     use std::os::fd::AsFd;
 

@@ -1,0 +1,94 @@
+//! The process that runs the cases, seen from outside. It is replaced whenever it may be damaged.
+
+use super::message::{Job, Planned, Ran, line};
+use super::report::{Failure, FailureKind, Outcome};
+use crate::loader::probe::process::{Ending, Process, describe};
+use crate::{Error, Result};
+use serde::de::DeserializeOwned;
+use std::ffi::OsString;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+/// Set in the child's environment.
+pub const MARK: &str = "GGML_HOST_CHECK_CHILD";
+
+/// A driver may take long to start, however little time a case is given.
+const LEAST_TIME_TO_START: Duration = Duration::from_secs(120);
+/// Of what a child printed before it failed.
+const LINES_SHOWN: usize = 12;
+
+pub struct Child {
+    job: Job,
+    timeout: Duration,
+    process: Option<Process>,
+}
+
+/// The arguments that bring this program back to the same call. A test's thread bears the test's name.
+pub fn arguments() -> Vec<OsString> {
+    match std::thread::current().name().filter(|name| *name != "main") {
+        Some(test) => [test, "--exact", "--include-ignored", "--nocapture"].map(Into::into).into(),
+        None => std::env::args_os().skip(1).collect(),
+    }
+}
+
+impl Child {
+    pub fn new(job: Job, timeout: Duration) -> Self {
+        Self { job, timeout, process: None }
+    }
+
+    /// Starts a process and asks what it can run.
+    pub fn plan(&mut self) -> Result<Vec<Planned>> {
+        let unstarted = |why: String| Error::backend("the check's child process", why);
+        let mut command = Command::new(std::env::current_exe().map_err(|error| unstarted(error.to_string()))?);
+        command.args(arguments()).env(MARK, "1");
+        // OpenMP's threads otherwise spin at every barrier, and the sweep has many more of them than there are cores.
+        if std::env::var_os("OMP_WAIT_POLICY").is_none() {
+            command.env("OMP_WAIT_POLICY", "passive");
+        }
+        let mut process = Process::spawn(command).map_err(|error| unstarted(error.to_string()))?;
+        let plan = ask::<Result<_, String>>(&mut process, &line(&self.job), self.timeout.max(LEAST_TIME_TO_START));
+        self.process = Some(process);
+        plan.map_err(|failure| failure.message).flatten().map_err(unstarted)
+    }
+
+    pub fn run(&mut self, index: usize) -> Result<Option<Ran>> {
+        if self.process.is_none() {
+            self.plan()?;
+        }
+        let process = self.process.as_mut().expect("`plan` starts one");
+        let ran = ask(process, &line(&index), self.timeout)
+            .unwrap_or_else(|failure| Some(Ran { outcome: Outcome::Failed(failure), repacked: Default::default() }));
+        // A wrong number harms no later case. A poisoned device or a spoiled heap does.
+        if let Some(Ran { outcome: Outcome::Failed(failure), .. }) = &ran
+            && !matches!(failure.kind, FailureKind::WrongResult | FailureKind::WrongBytes)
+        {
+            self.process = None;
+        }
+        Ok(ran)
+    }
+}
+
+fn ask<T: DeserializeOwned>(process: &mut Process, request: &[u8], timeout: Duration) -> Result<T, Failure> {
+    process.send(request, timeout);
+    let (deadline, mut answer, mut piece) = (Instant::now().checked_add(timeout), Vec::new(), [0; 1 << 14]);
+    let (kind, what) = loop {
+        match process.receive(&mut piece, deadline) {
+            Ok(count) => answer.extend_from_slice(&piece[..count]),
+            Err(Ending::Overdue) => break (FailureKind::TimedOut, format!("it did not end within {timeout:?}")),
+            Err(Ending::Ended(status)) => break (FailureKind::Crashed, format!("it {}", describe(status))),
+        }
+        if answer.ends_with(b"\n") {
+            match serde_json::from_slice(&answer) {
+                Ok(answer) => {
+                    process.take_printed().lines().for_each(|printed| log::debug!("{printed}"));
+                    return Ok(answer);
+                }
+                Err(error) => break (FailureKind::Crashed, format!("its answer was garbled: {error}")),
+            }
+        }
+    };
+    let printed = process.take_printed();
+    let lines: Vec<_> = printed.lines().filter(|line| !line.trim().is_empty()).collect();
+    let shown = lines[lines.len().saturating_sub(LINES_SHOWN)..].iter().map(|line| format!("\n| {line}"));
+    Err(Failure::new(kind, what + &String::from_iter(shown)))
+}

@@ -1,0 +1,45 @@
+//! A report in the JUnit XML that CI systems show.
+
+use super::report::{CaseResult, DeviceResult, Outcome, Report};
+use crate::loader::text::escape;
+
+impl Report {
+    /// One test suite for each device.
+    pub fn to_junit(&self) -> String {
+        let suites: String = self.devices.iter().map(suite).collect();
+        format!(
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"ggml-host check\">\n{suites}</testsuites>\n"
+        )
+    }
+}
+
+fn suite(device: &DeviceResult) -> String {
+    let name = xml(&device.device);
+    let (mut tests, mut failures) = (device.cases.len(), device.counts.failed);
+    let mut cases: String = device.cases.iter().map(|result| case(&name, result)).collect();
+    if failures == 0 && !device.passed() {
+        (tests, failures) = (tests + 1, 1);
+        cases += &format!("    <testcase classname=\"{name}\" name=\"some case runs\">");
+        cases += "<failure message=\"no case ran\"/></testcase>\n";
+    }
+    let counts = format!("tests=\"{tests}\" failures=\"{failures}\" skipped=\"{}\"", device.counts.unsupported);
+    format!("  <testsuite name=\"{name}\" {counts}>\n{cases}  </testsuite>\n")
+}
+
+fn case(device: &str, case: &CaseResult) -> String {
+    let body = match &case.outcome {
+        Outcome::Passed => String::new(),
+        Outcome::Unsupported { reason } => format!("<skipped message=\"{}\"/>", xml(reason)),
+        Outcome::Failed(failure) => {
+            let lines: Vec<_> = failure.to_string().lines().map(xml).collect();
+            format!("<failure message=\"{}\">{}</failure>", xml(&failure.message), lines.join("\n"))
+        }
+    };
+    let (op, name, time) = (&case.op, xml(&case.parameters), case.seconds);
+    format!("    <testcase classname=\"{device}.{op}\" name=\"{name}\" time=\"{time:.3}\">{body}</testcase>\n")
+}
+
+/// XML cannot hold control characters at all, so they are spelled out.
+fn xml(text: &str) -> String {
+    quick_xml::escape::escape(escape(text)).into_owned()
+}

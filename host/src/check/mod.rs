@@ -1,0 +1,171 @@
+//! Testing a device against the reference backend, as `ggml-host check` does.
+//!
+//! Both sides are fed from the test's own bytes, each case runs in every buffer type that can hold it, and a crash or
+//! a hang is one failed case. This needs the cargo feature `check`.
+//!
+//! ```no_run
+//! use ggml_host::LoadOptions;
+//! use ggml_host::check::Check;
+//!
+//! let plugin = LoadOptions::new().default_places(false).plugin("target/debug/libggml-mine.so");
+//! Check::new(plugin).op("MUL_MAT").op("CONTRACT").run()?.assert_passed();
+//! # Ok::<(), ggml_host::Error>(())
+//! ```
+
+pub(crate) mod case;
+pub(crate) mod cases;
+mod child;
+mod compare;
+mod contract;
+pub(crate) mod data;
+pub(crate) mod filter;
+mod guarded;
+mod junit;
+mod message;
+mod repeat;
+mod report;
+pub(crate) mod subjects;
+pub(crate) mod trial;
+mod worker;
+
+pub use report::{
+    BufferTypeResult, CaseResult, Counts, DeviceResult, Difference, Failure, FailureKind, Outcome, Report,
+};
+
+use crate::{DeviceReport, Host, LoadOptions, Result};
+use child::Child;
+use filter::Filter;
+use message::{Job, Planned};
+use std::time::{Duration, Instant};
+use subjects::Choice;
+
+/// What to test, and how.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Check {
+    load: LoadOptions,
+    pub(crate) choice: Choice,
+    pub(crate) filter: Filter,
+    full: bool,
+    seed: u64,
+    timeout: Duration,
+}
+
+/// What a check tells as it goes.
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command shows progress"))]
+pub(crate) enum Progress<'a> {
+    Starting { device: &'a str, cases: usize },
+    Running { op: &'a str, failed: usize },
+    Finished(&'a DeviceResult),
+}
+
+impl Check {
+    pub(crate) const DEFAULT_SEED: u64 = 1;
+    pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
+    /// The default set of cases, on the devices of the [named plugins](LoadOptions::plugin), or else the best device.
+    ///
+    /// A backend that is linked in is offered with [`LoadOptions::built_in`].
+    pub fn new(load: LoadOptions) -> Self {
+        let (seed, timeout) = (Self::DEFAULT_SEED, Self::DEFAULT_TIMEOUT);
+        Self { load, choice: Choice::Usual, filter: Filter::default(), full: false, seed, timeout }
+    }
+
+    /// Tests this device: anything that [`Host::select`] takes, or a variant such as `CPU-haswell`.
+    pub fn device(mut self, device: impl Into<String>) -> Self {
+        self.choice = Choice::Device(device.into());
+        self
+    }
+
+    /// Tests every CPU variant that this machine can run.
+    pub fn all_variants(mut self) -> Self {
+        self.choice = Choice::AllVariants;
+        self
+    }
+
+    /// Keeps the cases of an operation, such as `MUL_MAT`, or of `BLOCK`, `FUSION` or `CONTRACT`. Repeatable.
+    pub fn op(mut self, op: impl Into<String>) -> Self {
+        self.filter.ops.push(op.into());
+        self
+    }
+
+    /// Keeps the cases whose parameters match a regular expression, in any letter case.
+    pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
+        self.filter.pattern = Some(pattern.into());
+        self
+    }
+
+    /// Adds more sizes and types, and every thread count from 1 to 64.
+    pub fn full(mut self, full: bool) -> Self {
+        self.full = full;
+        self
+    }
+
+    /// What the inputs are made from. 1 at first.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// How long one case may take before it counts as a hang. Two minutes at first.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Runs the cases. A failed one is in the report; `Err` means that they could not be run.
+    ///
+    /// The child process is this program again, which comes to this call and never returns from it. In a test, only
+    /// that test runs there, so call this on the test's own thread. What comes before the call happens again.
+    pub fn run(&self) -> Result<Report> {
+        self.serve_if_child();
+        self.run_with(&mut |_| {})
+    }
+
+    pub(crate) fn serve_if_child(&self) {
+        if std::env::var_os(child::MARK).is_some() {
+            worker::serve(&self.load);
+        }
+    }
+
+    pub(crate) fn run_with(&self, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Report> {
+        let matcher = self.filter.matcher()?;
+        let host = Host::load(&self.load.clone().all_variants(true))?;
+        let (loaded, mut results) = (host.report(), Vec::new());
+        let subjects = self.choice.among(&host, &loaded)?;
+        for subject in subjects {
+            let mut child = Child::new(Job::new(subject, self.full, self.seed)?, self.timeout);
+            let mut plan: Vec<_> = child.plan()?.into_iter().enumerate().collect();
+            matcher.check_ops(plan.iter().map(|(_, planned)| planned.op.as_str()))?;
+            plan.retain(|(_, planned)| matcher.keeps(&planned.op, &planned.parameters) && repeat::is_wanted(planned));
+            progress(Progress::Starting { device: &subject.label, cases: plan.len() });
+            let result = self.run_plan(subject, &mut child, plan, progress)?;
+            progress(Progress::Finished(&result));
+            results.push(result);
+        }
+        Ok(Report::new(loaded.core, self.seed, results))
+    }
+
+    fn run_plan(
+        &self,
+        subject: &DeviceReport,
+        child: &mut Child,
+        plan: Vec<(usize, Planned)>,
+        progress: &mut dyn FnMut(Progress<'_>),
+    ) -> Result<DeviceResult> {
+        let (mut cases, mut failed) = (Vec::new(), 0);
+        for (index, planned) in plan {
+            progress(Progress::Running { op: &planned.op, failed });
+            let start = Instant::now();
+            let Some(message::Ran { mut outcome, repacked }) = child.run(index)? else { continue };
+            if let Outcome::Failed(failure) = &mut outcome {
+                failure.repeat = repeat::command(self, subject, &planned, failure.kind);
+                failed += 1;
+            }
+            let (Planned { op, parameters, buffer_type }, seconds) = (planned, start.elapsed().as_secs_f64());
+            cases.push(CaseResult { op, parameters, buffer_type, repacked, outcome, seconds });
+        }
+        let plugin = subject.plugin.as_ref().map(|plugin| plugin.display().to_string()).unwrap_or_default();
+        Ok(DeviceResult::new(subject.label.clone(), plugin, cases))
+    }
+}

@@ -1,0 +1,159 @@
+//! `ggml-host bench`
+
+use super::load_args::LoadArgs;
+use super::output::{DIM, DOUBTFUL, GOOD, Output, PLAIN, heading};
+use super::selection::{Selection, progress_bar};
+use super::table::{Cell, Table, cell, styled};
+use super::{Outcome, Status};
+use crate::bench::{Standing, Timing, standings, workloads};
+use crate::check::subjects::{Choice, is_reference, plugin_of};
+use crate::loader::report::{SCHEMA_VERSION, to_json};
+use crate::loader::text::escape;
+use crate::{CoreReport, DeviceReport, Error, Host, Report, Result, Stream};
+use serde::Serialize;
+use std::time::Duration;
+
+const BAR_WIDTH: f64 = 30.0;
+/// A smaller lead is within what two runs differ by.
+const CLEAR_LEAD: f64 = 1.05;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// How many threads a CPU uses [default: one for each processor]
+    #[arg(short = 't', long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=512))]
+    threads: Option<u16>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    load: LoadArgs,
+}
+
+#[derive(Serialize)]
+struct Results<'a> {
+    schema_version: u32,
+    core: &'a Option<CoreReport>,
+    threads: usize,
+    cases: &'a [Measured],
+    ranking: &'a [Standing],
+}
+
+#[derive(Serialize)]
+struct Measured {
+    op: String,
+    parameters: String,
+    flops: usize,
+    bytes: usize,
+    timings: Vec<Timing>,
+    /// The devices that decline it.
+    unsupported: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let (mut output, choice, matcher) = (Output::claim()?, args.selection.choice(), args.selection.filter().matcher()?);
+    let host = Host::load(&args.load.options()?.all_variants(!matches!(choice, Choice::Usual)))?;
+    let loaded = host.report();
+    let mut devices = choice.among(&host, &loaded)?;
+    if matches!(choice, Choice::Usual) {
+        devices = loaded
+            .devices
+            .iter()
+            .filter(|device| !is_reference(device) || devices.iter().any(|named| named.index == device.index))
+            .collect();
+    }
+    let processors = std::thread::available_parallelism().map_or(1, |count| count.get().min(512));
+    let threads = args.threads.map_or(processors, usize::from);
+    let open =
+        |listed: &&DeviceReport| listed.device.stream().and_then(|stream| stream.set_threads(threads).map(|_| stream));
+    let streams: Vec<Stream> = devices.iter().map(open).collect::<Result<_>>()?;
+
+    let mut workloads = workloads(host.core()?)?;
+    matcher.check_ops(workloads.iter().map(|workload| workload.case.op.as_str()))?;
+    workloads.retain(|workload| matcher.keeps(&workload.case.op, &workload.case.parameters));
+    let (bar, mut cases) = (progress_bar("bench".into(), workloads.len() * devices.len()), Vec::new());
+    for workload in &workloads {
+        let (prepared, mut timings, mut unsupported) = (workload.prepare(&devices[0].device)?, Vec::new(), Vec::new());
+        for (listed, stream) in devices.iter().zip(&streams) {
+            bar.set_message(escape(&listed.label));
+            match prepared.time(&listed.label, stream)? {
+                none if none.is_empty() => unsupported.push(listed.label.clone()),
+                some => timings.extend(some),
+            }
+            bar.inc(1);
+        }
+        let (op, parameters) = (workload.case.op.clone(), workload.case.parameters.clone());
+        let measured = Measured { op, parameters, flops: workload.flops, bytes: workload.bytes, timings, unsupported };
+        if !args.json {
+            bar.suspend(|| output.line(describe(&measured)))?;
+        }
+        cases.push(measured);
+    }
+    bar.finish_and_clear();
+
+    let score = |listed: &DeviceReport| plugin_of(&loaded, listed).and_then(|plugin| plugin.score);
+    let scored: Vec<_> = devices.iter().map(|listed| (listed.label.as_str(), score(listed))).collect();
+    let ranking = standings(&scored, &Vec::from_iter(cases.iter().map(|case| case.timings.as_slice())));
+    if args.json {
+        let (core, schema_version) = (&loaded.core, SCHEMA_VERSION);
+        output.line(to_json(&Results { schema_version, core, threads, cases: &cases, ranking: &ranking }))?;
+    } else if ranking.len() > 1 {
+        output.line(summary(&ranking, &loaded))?;
+    }
+    if cases.iter().all(|case| case.timings.is_empty()) {
+        return Err(Error::invalid("bench", "no case ran").into());
+    }
+    Ok(Status::Fine)
+}
+
+fn bar(share: f64) -> Cell {
+    let eighths = ((share * BAR_WIDTH * 8.0).round() as usize).max(1);
+    let text = "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
+    styled(text, if share >= 1.0 { GOOD } else { PLAIN })
+}
+
+fn describe(case: &Measured) -> String {
+    let fastest = case.timings.iter().map(|timing| timing.median_seconds).fold(f64::INFINITY, f64::min);
+    let mut table = Table::indented(2);
+    table.header(&["Device", "Buffer", "   Median", "Spread", " GFLOP/s", "   GB/s", ""]);
+    for timing in &case.timings {
+        table.row([
+            cell(&timing.device),
+            cell(&timing.buffer_type),
+            cell(format_args!("{:>9.2?}", Duration::from_secs_f64(timing.median_seconds))),
+            cell(format_args!("{:>5.1}%", 100.0 * timing.spread)),
+            cell(format_args!("{:>8.1}", timing.gflops)),
+            cell(format_args!("{:>7.1}", timing.gigabytes_per_second)),
+            bar(fastest / timing.median_seconds),
+        ]);
+    }
+    case.unsupported.iter().for_each(|device| table.row([cell(device), styled("unsupported", DIM)]));
+    format!("{}\n{table}\n", heading(&format!("{}({})", case.op, case.parameters)))
+}
+
+fn summary(ranking: &[Standing], loaded: &Report) -> String {
+    let mut table = Table::indented(2);
+    table.header(&["Device", "Score", "Speed", ""]);
+    for Standing { device, score, relative_speed } in ranking {
+        let score = score.map_or("-".into(), |score| score.to_string());
+        table.row([cell(device), cell(score), cell(format_args!("{relative_speed:.2}")), bar(*relative_speed)]);
+    }
+    format!("{}\n{table}{}", heading("Overall"), advice(ranking, loaded).unwrap_or_default())
+}
+
+/// Scores rank only the variants of one family.
+fn advice(ranking: &[Standing], loaded: &Report) -> Option<String> {
+    let variants = ranking.iter().filter_map(|standing| {
+        let plugin = plugin_of(loaded, loaded.devices.iter().find(|listed| listed.label == standing.device)?)?;
+        (plugin.family == "cpu").then_some((standing, plugin.variant.as_ref()?))
+    });
+    let variants: Vec<_> = variants.collect();
+    let ((fastest, variant), (chosen, _)) = (variants.first()?, variants.iter().rev().max_by_key(|(it, _)| it.score)?);
+    let lead = fastest.relative_speed / chosen.relative_speed;
+    let (fastest, chosen, variant) = (escape(&fastest.device), escape(&chosen.device), escape(variant));
+    (lead >= CLEAR_LEAD).then(|| {
+        let finding = format!("{chosen} has the best score, but {fastest} is {lead:.2} times as fast here");
+        format!("\n\n{DOUBTFUL}{finding}: --prefer {variant} takes it.{DOUBTFUL:#}")
+    })
+}

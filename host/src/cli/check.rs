@@ -1,0 +1,101 @@
+//! `ggml-host check`
+
+use super::load_args::LoadArgs;
+use super::output::Output;
+use super::selection::{Selection, progress_bar};
+use super::table::{Table, cell};
+use super::{Outcome, Status};
+use crate::check::subjects::plugin_of;
+use crate::check::{Check, Progress};
+use crate::loader::discover::file_name;
+use crate::loader::options::parse_timeout;
+use crate::loader::text::escape;
+use crate::{Host, LoadOptions};
+use indicatif::ProgressBar;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// List the devices that can be tested, every CPU variant among them
+    #[arg(long, conflicts_with = "junit")]
+    list: bool,
+    #[command(flatten)]
+    selection: Selection,
+    /// Go deeper: more sizes and types, and every thread count from 1 to 64
+    #[arg(long)]
+    full: bool,
+    /// What the inputs are made from
+    #[arg(long, value_name = "NUMBER", default_value_t = Check::DEFAULT_SEED)]
+    seed: u64,
+    /// How long one case may take before it counts as a hang [default: 120]
+    #[arg(long, value_name = "SECONDS", value_parser = |text: &str| parse_timeout("--case-timeout", text))]
+    case_timeout: Option<Duration>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write JUnit XML to this file
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    load: LoadArgs,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let mut check = Check::new(args.load.options()?).full(args.full).seed(args.seed);
+    check = check.timeout(args.case_timeout.unwrap_or(Check::DEFAULT_TIMEOUT));
+    (check.choice, check.filter) = (args.selection.choice(), args.selection.filter());
+    check.serve_if_child();
+    let mut output = Output::claim()?;
+    if args.list {
+        return list(args.load.options()?, args.json, &mut output);
+    }
+    // Before the run, so that a bad path does not waste it.
+    let unwritable = |error| format!("cannot write {}: {error}", args.junit.clone().unwrap_or_default().display());
+    let junit = args.junit.as_ref().map(File::create).transpose().map_err(unwritable)?;
+
+    let (mut bar, mut written) = (ProgressBar::hidden(), Ok(()));
+    let report = check.run_with(&mut |progress| match progress {
+        Progress::Starting { device, cases } => bar = progress_bar(escape(device), cases),
+        Progress::Running { op, failed } => {
+            bar.set_message(if failed == 0 { op.into() } else { format!("{op}, {failed} failed") });
+            bar.inc(1);
+        }
+        Progress::Finished(result) => {
+            bar.finish_and_clear();
+            if !args.json && written.is_ok() {
+                written = output.line(result.to_string().trim_end());
+            }
+        }
+    })?;
+    junit.map(|mut file| file.write_all(report.to_junit().as_bytes())).transpose().map_err(unwritable)?;
+    written?;
+    if args.json {
+        output.line(report.to_json())?;
+    } else if let devices @ 2.. = report.devices.len() {
+        let passed = report.devices.iter().filter(|device| device.passed()).count();
+        output.line(format_args!("\n{passed} of {devices} devices passed."))?;
+    }
+    Ok(if report.passed() { Status::Fine } else { Status::Failed })
+}
+
+fn list(options: LoadOptions, json: bool, output: &mut Output) -> Outcome {
+    let loaded = Host::load(&options.all_variants(true))?.report();
+    let mut table = Table::default();
+    table.header(&["Device", "Type", "Score", "Plugin", "Extra buffer types"]);
+    for listed in &loaded.devices {
+        let score = plugin_of(&loaded, listed).and_then(|plugin| plugin.score);
+        let extras = listed.device.extra_buffer_types()?;
+        table.row([
+            cell(&listed.label),
+            cell(listed.device_type),
+            cell(score.map_or("-".into(), |score| score.to_string())),
+            cell(listed.plugin.as_deref().map(file_name).unwrap_or_default()),
+            cell(Vec::from_iter(extras.iter().map(|extra| extra.name())).join(", ")),
+        ]);
+    }
+    output.line(if json { loaded.to_json() } else { table.to_string() })?;
+    Ok(if loaded.devices.is_empty() { Status::Failed } else { Status::Fine })
+}

@@ -1,0 +1,59 @@
+//! The section that `--model` adds to `ggml-host doctor`.
+
+use super::output::{BAD, DIM, DOUBTFUL, GOOD, PLAIN, heading};
+use super::table::{Table, cell, styled};
+use crate::loader::report::to_json;
+use crate::loader::text::escape;
+use crate::model::{Model, ModelReport, TypeShare};
+use crate::{Host, Report};
+use bytesize::ByteSize;
+use std::path::Path;
+
+pub fn examine(path: &Path, host: &Host, report: &Report) -> Result<ModelReport, Box<dyn std::error::Error>> {
+    Ok(Model::read(path, host.core()?)?.report(&report.devices)?)
+}
+
+/// The doctor's JSON with one more field.
+pub fn json(report: &Report, model: &ModelReport) -> String {
+    #[derive(serde::Serialize)]
+    struct Both<'a> {
+        #[serde(flatten)]
+        report: &'a Report,
+        model: &'a ModelReport,
+    }
+    to_json(&Both { report, model })
+}
+
+pub fn describe(model: &ModelReport) -> String {
+    let size = |bytes: u64| ByteSize(bytes).display().iec();
+    let list = |shares: &[TypeShare]| {
+        let parts: Vec<_> = shares.iter().map(|share| format!("{} ({})", share.name, size(share.bytes))).collect();
+        if parts.is_empty() { "-".into() } else { parts.join(", ") }
+    };
+    let mut table = Table::indented(2);
+    table.header(&["Device", "Multiplies", "Fits its memory", "Cannot multiply"]);
+    for device in &model.devices {
+        let style = if device.unsupported.is_empty() {
+            GOOD
+        } else if device.share < 0.5 {
+            BAD
+        } else {
+            DOUBTFUL
+        };
+        let free = size(device.memory_free as u64);
+        table.row([
+            cell(&device.device),
+            // Rounded down, so that 100% means all.
+            styled(format_args!("{:.1}%", (device.share * 1000.0).floor() / 10.0), style),
+            match device.fits {
+                Some(true) => styled(format_args!("yes, {free} free"), PLAIN),
+                Some(false) => styled(format_args!("no, {free} free"), BAD),
+                None => styled("it reports none", DIM),
+            },
+            cell(list(&device.unsupported)),
+        ]);
+    }
+    let (path, tensors, bytes, matrices) =
+        (escape(&model.path), model.tensors, size(model.bytes), list(&model.matrices));
+    format!("{}\n  {path}\n  {tensors} tensors, {bytes}; matrices: {matrices}\n\n{table}", heading("Model"))
+}

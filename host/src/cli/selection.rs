@@ -1,0 +1,41 @@
+//! The options that `check` and `bench` share, and their progress bar.
+
+use crate::check::filter::Filter;
+use crate::check::subjects::Choice;
+use indicatif::{ProgressBar, ProgressStyle};
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Take this device, such as CPU-haswell, WebGPU0 or gpu
+    #[arg(long, value_name = "NAME", conflicts_with = "all_variants")]
+    device: Option<String>,
+    /// Take every CPU variant that this machine can run
+    #[arg(long)]
+    all_variants: bool,
+    /// Keep these operations, such as MUL_MAT,ROPE; repeatable
+    #[arg(short = 'o', long = "ops", value_name = "OPS")]
+    ops: Vec<String>,
+    /// Keep the cases whose parameters match this regular expression
+    #[arg(short = 'p', long, value_name = "PATTERN")]
+    pattern: Option<String>,
+}
+
+impl Selection {
+    pub fn choice(&self) -> Choice {
+        match &self.device {
+            Some(device) => Choice::Device(device.clone()),
+            None if self.all_variants => Choice::AllVariants,
+            None => Choice::Usual,
+        }
+    }
+
+    pub fn filter(&self) -> Filter {
+        Filter { ops: self.ops.clone(), pattern: self.pattern.clone() }
+    }
+}
+
+/// Drawn on standard error, and only if that is a terminal.
+pub fn progress_bar(title: String, steps: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{prefix:.bold} [{bar:30}] {pos}/{len} {elapsed} {wide_msg}");
+    ProgressBar::new(steps as u64).with_style(style.expect("a valid template").progress_chars("=> ")).with_prefix(title)
+}

@@ -1,0 +1,182 @@
+//! Reads the list of tensors from a GGUF file, and nothing else. It needs no core, so no file can abort the process.
+
+use crate::{Core, Shape, Type, type_info};
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+const DEFAULT_ALIGNMENT: u64 = 32;
+const LONGEST_NAME: u64 = 1 << 16;
+/// Of tensors, and of keys. The largest models have a few thousand.
+const MOST_ENTRIES: u64 = 1 << 20;
+
+const U16: u32 = 2;
+const U32: u32 = 4;
+const STRING: u32 = 8;
+const ARRAY: u32 = 9;
+
+/// What is wrong with a file, as the rest of a sentence that starts with its name.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("cannot be read: {0}")]
+    Unreadable(io::Error),
+    #[error("is not a GGUF file: {0}")]
+    NotGguf(&'static str),
+    #[error("is GGUF version {0}; only versions 2 and 3, little-endian, are known")]
+    Version(u32),
+    #[error("is cut short: it ends inside its header")]
+    HeaderCutShort,
+    #[error("is cut short: it has {has} bytes, and its tensors need {needs}")]
+    DataCutShort { has: u64, needs: u64 },
+    #[error("is damaged: {0}")]
+    Damaged(String),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::UnexpectedEof { Self::HeaderCutShort } else { Self::Unreadable(error) }
+    }
+}
+
+pub struct Weights {
+    pub name: String,
+    pub ty: Type,
+    pub shape: Shape,
+    pub bytes: u64,
+    offset: u64,
+}
+
+pub struct Gguf {
+    pub tensors: Vec<Weights>,
+    /// How many files the model is split over.
+    pub files: u16,
+}
+
+struct Reader {
+    file: BufReader<File>,
+    position: u64,
+    length: u64,
+}
+
+pub fn read(path: &Path, core: &'static Core) -> Result<Gguf, Fault> {
+    // Opening a pipe would wait for ever.
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
+        return Err(Fault::NotGguf(if metadata.is_dir() { "it is a folder" } else { "it is not a regular file" }));
+    }
+    let mut reader = Reader { file: BufReader::new(File::open(path)?), position: 0, length: metadata.len() };
+    if reader.length < 4 || reader.bytes()? != *b"GGUF" {
+        return Err(Fault::NotGguf(if reader.length == 0 { "it is empty" } else { "it does not start with \"GGUF\"" }));
+    }
+    match reader.u32()? {
+        2 | 3 => {}
+        version => return Err(Fault::Version(version)),
+    }
+    let (tensors, keys) = (reader.count(MOST_ENTRIES, "tensors")?, reader.count(MOST_ENTRIES, "keys")?);
+    let (mut alignment, mut files) = (DEFAULT_ALIGNMENT, 1);
+    for _ in 0..keys {
+        match (reader.name()?.as_str(), reader.u32()?) {
+            ("general.alignment", U32) => alignment = reader.u32()?.into(),
+            ("split.count", U16) => files = u16::from_le_bytes(reader.bytes()?),
+            (_, ARRAY) => {
+                let (kind, count) = (reader.u32()?, reader.u64()?);
+                reader.skip_values(kind, count)?;
+            }
+            (_, kind) => reader.skip_values(kind, 1)?,
+        }
+    }
+    if !alignment.is_power_of_two() {
+        return Err(Fault::Damaged(format!("its alignment, {alignment}, is no power of two")));
+    }
+    let mut tensors = (0..tensors).map(|_| reader.tensor()).collect::<Result<Vec<_>, _>>()?;
+    measure(&mut tensors, core, reader.position.next_multiple_of(alignment), reader.length)?;
+    Ok(Gguf { tensors, files })
+}
+
+fn measure(tensors: &mut [Weights], core: &'static Core, data_start: u64, length: u64) -> Result<(), Fault> {
+    tensors.sort_by_key(|tensor| tensor.offset);
+    let (mut next, mut needs) = (length.saturating_sub(data_start), 0);
+    for tensor in tensors.iter_mut().rev() {
+        let damaged = |what: &str| Fault::Damaged(format!("the tensor {:?} {what}", tensor.name));
+        let elements = tensor.shape.iter().try_fold(1_usize, |product, &extent| product.checked_mul(extent));
+        let elements = elements.filter(|&elements| elements < 1 << 48).ok_or_else(|| damaged("is impossibly large"))?;
+        tensor.bytes = match type_info(core, tensor.ty) {
+            Ok(info) if tensor.shape[0].is_multiple_of(info.block_len()) => info.row_bytes(elements) as u64,
+            Ok(_) => return Err(damaged("has rows that are not whole blocks")),
+            // A type that this core lacks takes the room up to the next tensor.
+            Err(_) => next.saturating_sub(tensor.offset),
+        };
+        needs = data_start.saturating_add(tensor.offset).saturating_add(tensor.bytes).max(needs);
+        next = tensor.offset;
+    }
+    if needs > length { Err(Fault::DataCutShort { has: length, needs }) } else { Ok(()) }
+}
+
+impl Reader {
+    fn bytes<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
+        let mut bytes = [0; N];
+        self.file.read_exact(&mut bytes)?;
+        self.position += N as u64;
+        Ok(bytes)
+    }
+
+    fn u32(&mut self) -> Result<u32, Fault> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Result<u64, Fault> {
+        self.bytes().map(u64::from_le_bytes)
+    }
+
+    fn count(&mut self, limit: u64, what: &str) -> Result<u64, Fault> {
+        let count = self.u64()?;
+        if count > limit {
+            Err(Fault::Damaged(format!("it claims {count} {what}, and the limit is {limit}")))
+        } else {
+            Ok(count)
+        }
+    }
+
+    fn name(&mut self) -> Result<String, Fault> {
+        let mut bytes = vec![0; self.count(LONGEST_NAME, "bytes in a name")? as usize];
+        self.file.read_exact(&mut bytes)?;
+        self.position += bytes.len() as u64;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn check_room(&self, bytes: u64) -> Result<(), Fault> {
+        if bytes > self.length.saturating_sub(self.position) { Err(Fault::HeaderCutShort) } else { Ok(()) }
+    }
+
+    fn skip(&mut self, bytes: u64) -> Result<(), Fault> {
+        self.check_room(bytes)?;
+        self.position += bytes;
+        Ok(self.file.seek_relative(bytes as i64)?)
+    }
+
+    fn skip_values(&mut self, kind: u32, count: u64) -> Result<(), Fault> {
+        let size = match kind {
+            0 | 1 | 7 => 1,
+            2 | 3 => 2,
+            4..=6 => 4,
+            10..=12 => 8,
+            STRING => {
+                self.check_room(count.saturating_mul(8))?;
+                return (0..count).try_for_each(|_| self.u64().and_then(|length| self.skip(length)));
+            }
+            _ => return Err(Fault::Damaged(format!("a value has the unknown type {kind}"))),
+        };
+        self.skip(count.saturating_mul(size))
+    }
+
+    fn tensor(&mut self) -> Result<Weights, Fault> {
+        let (name, dimensions, mut shape) = (self.name()?, self.u32()? as usize, [1; 4]);
+        let Some(extents) = shape.get_mut(..dimensions) else {
+            return Err(Fault::Damaged(format!("the tensor {name:?} has {dimensions} dimensions")));
+        };
+        for extent in extents {
+            *extent = usize::try_from(self.u64()?).unwrap_or(usize::MAX);
+        }
+        Ok(Weights { name, ty: Type(self.u32()? as i32), shape, offset: self.u64()?, bytes: 0 })
+    }
+}
