@@ -69,6 +69,14 @@ impl<'a> Decoder<'a> {
         self.optional(index).ok_or(Unknown::Source(index))
     }
 
+    pub fn sources<const N: usize>(&mut self, indices: [usize; N]) -> Result<[Tensor<'a>; N], Unknown> {
+        let mut sources = [self.output; N];
+        for (source, index) in sources.iter_mut().zip(indices) {
+            *source = self.source(index)?;
+        }
+        Ok(sources)
+    }
+
     /// A source that has the result's shape.
     pub fn same_shape(&mut self, index: usize) -> Result<Tensor<'a>, Unknown> {
         let source = self.source(index)?;
@@ -87,6 +95,10 @@ impl<'a> Decoder<'a> {
 
     pub fn count(&mut self, index: usize) -> Result<usize, Unknown> {
         usize::try_from(self.int(index)).map_err(|_| Unknown::Parameter(index))
+    }
+
+    pub fn positive(&mut self, index: usize) -> Result<usize, Unknown> {
+        self.count(index).ok().filter(|&count| count > 0).ok_or(Unknown::Parameter(index))
     }
 
     pub fn flag(&mut self, index: usize) -> Result<bool, Unknown> {

@@ -111,6 +111,7 @@ pub struct Glu<'a> {
 
 pub(super) const DECODERS: &[(&str, Decode)] = &[
     ("ADD", |node| binary(node, BinaryOp::Add)),
+    ("ADD1", |node| binary(node, BinaryOp::Add)),
     ("SUB", |node| binary(node, BinaryOp::Sub)),
     ("MUL", |node| binary(node, BinaryOp::Mul)),
     ("DIV", |node| binary(node, BinaryOp::Div)),

@@ -1,7 +1,7 @@
 //! Operations that move elements without arithmetic.
 
 use super::Op;
-use super::decoder::{Decode, Decoded, Decoder, require};
+use super::decoder::{Decode, Decoded, Decoder, Unknown, require};
 use crate::{Tensor, Type};
 
 /// PAD. The result's shape says how much follows `x`.
@@ -15,6 +15,23 @@ pub struct Pad<'a> {
     pub circular: bool,
 }
 
+/// SET and ACC: the contiguous `base`, with a strided part of it replaced or added to.
+///
+/// `part[c, i, j, k]` goes to element number `offset + c + i strides[0] + j strides[1] + k strides[2]`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Insert<'a> {
+    /// What the other elements are. The result may be its very memory.
+    pub base: Tensor<'a>,
+    /// What is put in.
+    pub part: Tensor<'a>,
+    /// In elements.
+    pub offset: usize,
+    /// In elements.
+    pub strides: [usize; 3],
+    /// `part` is added to what is there.
+    pub accumulate: bool,
+}
+
 pub(super) const DECODERS: &[(&str, Decode)] = &[
     ("DUP", copy),
     ("CONT", copy),
@@ -25,6 +42,10 @@ pub(super) const DECODERS: &[(&str, Decode)] = &[
     ("REPEAT", repeat),
     ("CONCAT", concat),
     ("PAD", pad),
+    ("PAD_REFLECT_1D", pad_reflect),
+    ("ROLL", |node| Ok(Op::Roll { x: node.same_shape(0)?, shifts: [0, 1, 2, 3].map(|dim| node.int(dim) as isize) })),
+    ("SET", |node| insert(node, false)),
+    ("ACC", |node| insert(node, true)),
 ];
 
 fn copy<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
@@ -77,4 +98,28 @@ fn pad<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
         require((*before + x.shape()[dim]).checked_add_signed(after) == Some(node.output.shape()[dim]))?;
     }
     Ok(Op::Pad(Pad { x, before, circular: node.flag(8)? }))
+}
+
+fn pad_reflect<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
+    let (x, before, after) = (node.source(0)?, node.count(0)?, node.count(1)?);
+    let [width, rows, planes, volumes] = x.shape();
+    require(before.max(after) < width && node.output.shape() == [before + width + after, rows, planes, volumes])?;
+    Ok(Op::PadReflect { x, before })
+}
+
+fn insert<'a>(node: &mut Decoder<'a>, accumulate: bool) -> Decoded<'a> {
+    let (base, part) = (node.same_shape(0)?, node.source(1)?);
+    // In place or not, which the addresses say too.
+    node.flag(4)?;
+    let info = base.geometry().type_info();
+    require(info.block_len() == 1 && base.is_contiguous() && node.output.is_contiguous())?;
+    let mut elements = |index| {
+        let bytes = node.count(index)?;
+        bytes.is_multiple_of(info.block_bytes()).then(|| bytes / info.block_bytes()).ok_or(Unknown::Parameter(index))
+    };
+    let (strides, offset) = ([elements(0)?, elements(1)?, elements(2)?], elements(3)?);
+    let [width, rows @ ..] = part.shape();
+    let last_row: usize = rows.iter().zip(strides).map(|(rows, stride)| rows.saturating_sub(1) * stride).sum();
+    require(part.is_empty() || offset + last_row + width <= base.len())?;
+    Ok(Op::Insert(Insert { base, part, offset, strides, accumulate }))
 }

@@ -61,7 +61,8 @@ pub struct MulMatId<'a> {
     pub input_precision: Precision,
 }
 
-pub(super) const DECODERS: &[(&str, Decode)] = &[("MUL_MAT", mul_mat), ("MUL_MAT_ID", mul_mat_id)];
+pub(super) const DECODERS: &[(&str, Decode)] =
+    &[("MUL_MAT", mul_mat), ("MUL_MAT_ID", mul_mat_id), ("OUT_PROD", outer_product), ("SOLVE_TRI", solve_triangular)];
 
 fn mul_mat<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     let (weights, input) = (node.source(0)?, node.source(1)?);
@@ -79,4 +80,18 @@ fn mul_mat_id<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     require(node.output.shape() == [m, chosen, tokens, 1])?;
     let (accumulator, input_precision) = (node.precision(0)?, node.precision(3)?);
     Ok(Op::MulMatId(MulMatId { experts, input, ids, accumulator, input_precision }))
+}
+
+fn outer_product<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
+    let [a, b] = node.sources([0, 1])?;
+    let ([m, k, a2, a3], [n, b_k, b2, b3]) = (a.shape(), b.shape());
+    require(k == b_k && b2.is_multiple_of(a2) && b3.is_multiple_of(a3) && node.output.shape() == [m, n, b2, b3])?;
+    Ok(Op::OuterProduct { a, b })
+}
+
+fn solve_triangular<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
+    let (a, b) = (node.source(0)?, node.same_shape(1)?);
+    let [_, n, planes, volumes] = b.shape();
+    require(a.shape() == [n, n, planes, volumes])?;
+    Ok(Op::SolveTriangular { a, b })
 }

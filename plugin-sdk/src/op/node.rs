@@ -1,7 +1,10 @@
 //! One node of a graph, and the table that picks its decoder.
 
 use super::decoder::{Decode, Decoder, Unknown};
-use super::{Op, attention, convolution, elementwise, layout, matrix, normalize, reduce, rope};
+use super::{
+    Op, attention, convolution, custom, elementwise, hyper_connection, image, layout, matrix, normalize, pattern,
+    recurrent, reduce, rope, sparse_attention, training,
+};
 use crate::{Output, Tensor};
 use std::ffi::CStr;
 use std::fmt;
@@ -10,12 +13,19 @@ use std::sync::OnceLock;
 const FAMILIES: &[&[(&str, Decode)]] = &[
     attention::DECODERS,
     convolution::DECODERS,
+    custom::DECODERS,
     elementwise::DECODERS,
+    hyper_connection::DECODERS,
+    image::DECODERS,
     layout::DECODERS,
     matrix::DECODERS,
     normalize::DECODERS,
+    pattern::DECODERS,
+    recurrent::DECODERS,
     reduce::DECODERS,
     rope::DECODERS,
+    sparse_attention::DECODERS,
+    training::DECODERS,
 ];
 
 /// These only describe memory that something else fills.

@@ -30,6 +30,8 @@ pub(super) const DECODERS: &[(&str, Decode)] = &[
     ("SUM_ROWS", |node| reduce_rows(node, ReduceOp::Sum)),
     ("MEAN", |node| reduce_rows(node, ReduceOp::Mean)),
     ("ARGMAX", |node| reduce_rows(node, ReduceOp::Argmax)),
+    ("CUMSUM", |node| Ok(Op::CumulativeSum { x: node.same_shape(0)? })),
+    ("COUNT_EQUAL", count_equal),
     ("ARGSORT", argsort),
     ("TOP_K", top_k),
 ];
@@ -45,6 +47,12 @@ fn reduce_rows<'a>(node: &mut Decoder<'a>, op: ReduceOp) -> Decoded<'a> {
     let shape = if op == ReduceOp::Argmax { [rows * planes * volumes, 1, 1, 1] } else { [1, rows, planes, volumes] };
     require(node.output.shape() == shape)?;
     Ok(Op::ReduceRows { op, x })
+}
+
+fn count_equal<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
+    let [a, b] = node.sources([0, 1])?;
+    require(a.shape() == b.shape() && node.output.len() == 1)?;
+    Ok(Op::CountEqual { a, b })
 }
 
 fn argsort<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {

@@ -71,7 +71,8 @@ impl Yarn {
     }
 }
 
-pub(super) const DECODERS: &[(&str, Decode)] = &[("ROPE", |node| rope(node).map(Op::Rope))];
+pub(super) const DECODERS: &[(&str, Decode)] =
+    &[("ROPE", |node| rope(node).map(Op::Rope)), ("ROPE_BACK", |node| rope(node).map(Op::RopeBack))];
 
 fn rope<'a>(node: &mut Decoder<'a>) -> Result<Rope<'a>, Unknown> {
     use RopeMode::{Interleaved, Multi, Neox, Normal, Vision};
