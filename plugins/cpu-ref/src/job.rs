@@ -26,9 +26,18 @@ impl<'j, 'g> Job<'j, 'g> {
 
     /// The result and some sources, each decoded whole.
     pub fn open_dense<const N: usize>(self, sources: [Tensor<'g>; N]) -> Result<(Target<'j>, [Dense; N])> {
+        let decoded = self.decode(sources)?;
+        Ok((self.open(())?.0, decoded))
+    }
+
+    pub fn decode<const N: usize>(&self, sources: [Tensor<'g>; N]) -> Result<[Dense; N]> {
         let decoded = sources.iter().map(|&source| Dense::read(&self.graph.view(source)?));
-        let decoded = decoded.collect::<Result<Vec<_>>>()?.try_into();
-        Ok((self.open(())?.0, decoded.unwrap_or_else(|_| unreachable!("one for each source"))))
+        Ok(decoded.collect::<Result<Vec<_>>>()?.try_into().unwrap_or_else(|_| unreachable!("one for each source")))
+    }
+
+    /// The job of computing another tensor that the node writes.
+    pub fn writing(&mut self, output: Output<'g>) -> Job<'_, 'g> {
+        Job { graph: self.graph, output, threads: self.threads }
     }
 }
 
@@ -48,27 +57,42 @@ impl<'j> Target<'j> {
         self.view.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Has `compute` fill each row, which starts as zeros. One element takes it about `steps` steps.
-    pub fn try_rows(&self, steps: usize, compute: impl Fn(Row, &mut [f64]) -> Result<()> + Sync) -> Result<()> {
-        let (width, rows) = (self.shape()[0], self.row_count());
-        let row_steps = width * steps.max(1);
-        let rows_per_task = STEPS_PER_TASK.div_ceil(row_steps);
-        self.threads.run(rows.div_ceil(rows_per_task), rows_per_task * row_steps, |task| {
-            let rows = run_of(task, rows_per_task, rows).map(|number| self.row_index(number));
-            let mut results = Dense::zeros([width, rows.len(), 1, 1])?.values;
-            rows.clone().zip(results.chunks_mut(width)).try_for_each(|(row, values)| compute(row, values))?;
-            let mut view = self.lock();
-            rows.zip(results.chunks(width)).for_each(|(row, values)| view.write(row, values));
+    /// Has `compute` fill the runs of `length` elements, which are whole rows, by number. Each starts as zeros.
+    ///
+    /// One element takes it about `steps` steps.
+    fn try_runs(
+        &self,
+        length: usize,
+        steps: usize,
+        compute: &(dyn Fn(usize, &mut [f64]) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let (runs, run_steps) = (self.len() / length, length * steps.max(1));
+        let runs_per_task = STEPS_PER_TASK.div_ceil(run_steps);
+        self.threads.run(runs.div_ceil(runs_per_task), runs_per_task * run_steps, |task| {
+            let numbers = run_of(task, runs_per_task, runs);
+            let mut results = Dense::zeros([length, numbers.len(), 1, 1])?.values;
+            numbers.clone().zip(results.chunks_mut(length)).try_for_each(|(number, run)| compute(number, run))?;
+            self.store_rows(numbers.start * length / self.shape()[0], &results);
             Ok(())
         })
     }
 
-    /// As [`try_rows`](Self::try_rows), where nothing can go wrong.
-    pub fn fill_rows(&self, steps: usize, compute: impl Fn(Row, &mut [f64]) + Sync) -> Result<()> {
-        self.try_rows(steps, |row, values| {
-            compute(row, values);
+    /// As [`try_runs`](Self::try_runs), where nothing can go wrong.
+    pub fn fill_runs(&self, length: usize, steps: usize, compute: impl Fn(usize, &mut [f64]) + Sync) -> Result<()> {
+        self.try_runs(length, steps, &|number, values| {
+            compute(number, values);
             Ok(())
         })
+    }
+
+    /// As [`try_runs`](Self::try_runs), a row at a time.
+    pub fn try_rows(&self, steps: usize, compute: impl Fn(Row, &mut [f64]) -> Result<()> + Sync) -> Result<()> {
+        self.try_runs(self.shape()[0], steps, &|number, values| compute(self.row_index(number), values))
+    }
+
+    /// As [`try_rows`](Self::try_rows), where nothing can go wrong.
+    pub fn fill_rows(&self, steps: usize, compute: impl Fn(Row, &mut [f64]) + Sync) -> Result<()> {
+        self.fill_runs(self.shape()[0], steps, |number, values| compute(self.row_index(number), values))
     }
 
     /// Sets each element to a function of its index.
@@ -81,9 +105,20 @@ impl<'j> Target<'j> {
     /// Sets all elements, in order.
     pub fn store(&self, values: &[f64]) -> Result<()> {
         assert_eq!(values.len(), self.len(), "the elements of {:?}", self.geometry);
-        let mut view = self.lock();
-        self.rows().zip(values.chunks(self.shape()[0])).for_each(|(row, values)| view.write(row, values));
+        self.store_rows(0, values);
         Ok(())
+    }
+
+    fn store_rows(&self, first: usize, values: &[f64]) {
+        let mut view = self.lock();
+        values.chunks(self.shape()[0]).zip(first..).for_each(|(values, row)| view.write(self.row_index(row), values));
+    }
+
+    /// Sets elements of a contiguous F32 result, from the `first`th on.
+    pub fn store_at(&self, first: usize, values: &[f64]) {
+        let mut view = self.lock();
+        let elements = &mut bytemuck::cast_slice_mut::<_, f32>(view.bytes_mut())[first..][..values.len()];
+        elements.iter_mut().zip(values).for_each(|(element, &value)| *element = value as f32);
     }
 }
 

@@ -7,11 +7,13 @@
 
 #![forbid(unsafe_code)]
 
+mod band;
 mod dense;
 mod device;
 mod job;
 mod math;
 mod ops;
+mod sliding;
 mod stream;
 mod threads;
 mod values;

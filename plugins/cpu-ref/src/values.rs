@@ -1,5 +1,6 @@
 //! Rows of any type as f64, and indices that come from a tensor.
 
+use ggml_plugin_sdk::half::f16;
 use ggml_plugin_sdk::{Error, Geometry, Result, Type, View, ViewMut};
 
 /// The position of a row along dimensions 1 to 3.
@@ -84,7 +85,22 @@ impl Write for ViewMut<'_> {
             Type::F64 => columns.for_each(|(column, &value)| self.set([column, i, j, k], value)),
             Type::I32 => columns.for_each(|(column, &value)| self.set([column, i, j, k], value as i32)),
             Type::I64 => columns.for_each(|(column, &value)| self.set([column, i, j, k], value as i64)),
+            Type::Q8_0 => self.write_packed_row(row, &encode_q8_0(values)),
             _ => self.write_row(row, &values.iter().map(|&value| value as f32).collect::<Vec<_>>()),
         }
     }
+}
+
+/// The core's encoder and the stock CPU's settle values halfway between two steps differently. Neither is closer, but
+/// F16 and BF16 sources hold many such values, and upstream's suite allows for one. This is the choice of the AVX CPUs.
+fn encode_q8_0(values: &[f64]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for block in values.as_chunks::<32>().0 {
+        let block = block.map(|value| value as f32);
+        let largest = block.iter().fold(0f32, |largest, value| largest.max(value.abs()));
+        let steps_per_unit = if largest == 0.0 { 0.0 } else { 127.0 / largest };
+        bytes.extend(f16::from_f32(largest / 127.0).to_ne_bytes());
+        bytes.extend(block.map(|value| (value * steps_per_unit).round_ties_even() as i8 as u8));
+    }
+    bytes
 }

@@ -2,7 +2,7 @@
 
 use crate::job::Job;
 use crate::values::{Read, Row, Write, index_below};
-use ggml_plugin_sdk::op::Pad;
+use ggml_plugin_sdk::op::{Insert, Pad};
 use ggml_plugin_sdk::{Result, Tensor, View, ViewMut};
 
 fn copy_row(source: &View<'_>, from: Row, out: &mut ViewMut<'_>, to: Row) {
@@ -105,4 +105,26 @@ pub fn pad<'g>(job: Job<'_, 'g>, Pad { x, before, circular }: Pad<'g>) -> Result
             index.checked_sub(before[dim]).filter(|&index| index < shape[dim])
         }
     })
+}
+
+pub fn pad_reflect<'g>(job: Job<'_, 'g>, x: Tensor<'g>, before: usize) -> Result<()> {
+    let last = x.shape()[0] - 1;
+    gather(job, x, |dim, index| Some(if dim == 0 { last - index.abs_diff(before).abs_diff(last) } else { index }))
+}
+
+pub fn roll<'g>(job: Job<'_, 'g>, x: Tensor<'g>, shifts: [isize; 4]) -> Result<()> {
+    let shape = x.shape();
+    gather(job, x, |dim, index| shifted_around(index, shifts[dim], shape[dim]))
+}
+
+pub fn insert<'g>(job: Job<'_, 'g>, op: Insert<'g>) -> Result<()> {
+    let [mut base] = job.decode([op.base])?;
+    let (out, part) = job.open(op.part)?;
+    for row in part.rows().filter(|_| !part.is_empty()) {
+        let start = op.offset + row.iter().zip(op.strides).map(|(index, stride)| index * stride).sum::<usize>();
+        for (element, value) in base.values[start..].iter_mut().zip(part.values(row)) {
+            *element = if op.accumulate { *element + value } else { value };
+        }
+    }
+    out.store(&base.values)
 }

@@ -1,14 +1,13 @@
 //! Matrix products. The input is never quantized, whatever precision the application allows.
 
+use crate::band::{BAND, Band};
 use crate::dense::Dense;
 use crate::job::{Job, Target};
+use crate::math::{add_scaled, scale};
 use crate::threads::run_of;
 use crate::values::{Read, Row, optional_index_below};
 use ggml_plugin_sdk::op::{MulMat, MulMatId};
-use ggml_plugin_sdk::{Result, View};
-
-/// Rows of weights that are decoded together. Their sums fill half of x86-64's baseline vector registers.
-const BAND: usize = 16;
+use ggml_plugin_sdk::{Result, Tensor, View};
 
 /// One matrix of weights, and the rows that it multiplies.
 struct Product {
@@ -51,8 +50,8 @@ fn multiply(out: &Target<'_>, weights: &View<'_>, input: &View<'_>, products: &[
     out.threads.run(products.len() * bands, steps, |task| {
         let Product { matrix: [j, k], ref rows } = products[task / bands];
         let band = run_of(task % bands, BAND, weight_rows);
-        let columns = decode_band(weights, band.clone().map(|i| [i, j, k]));
-        let sums: Vec<_> = rows.iter().map(|&(row, _)| dots(&columns, input.row(row))).collect();
+        let decoded = Band::decode(weights, band.clone().map(|i| [i, j, k]));
+        let sums: Vec<_> = rows.iter().map(|&(row, _)| decoded.dots(input.row(row))).collect();
         let mut out = out.lock();
         for (&(_, [i, j, k]), sums) in rows.iter().zip(sums) {
             band.clone().zip(sums).for_each(|(column, sum)| out.set([column, i, j, k], sum as f32));
@@ -61,18 +60,26 @@ fn multiply(out: &Target<'_>, weights: &View<'_>, input: &View<'_>, products: &[
     })
 }
 
-/// Some rows side by side, so that one step of all their sums is a vector operation.
-fn decode_band(weights: &View<'_>, rows: impl Iterator<Item = Row>) -> Vec<[f64; BAND]> {
-    let length = weights.shape()[0];
-    let mut decoded = vec![0.0; BAND * length];
-    rows.enumerate().for_each(|(lane, row)| weights.read(row, &mut decoded[lane * length..][..length]));
-    (0..length).map(|column| std::array::from_fn(|lane| decoded[lane * length + column])).collect()
+pub fn outer_product<'g>(job: Job<'_, 'g>, a: Tensor<'g>, b: Tensor<'g>) -> Result<()> {
+    let (out, [a, b]) = job.open_dense([a, b])?;
+    out.fill_rows(a.shape[1], |[n, j, k], sums| {
+        let (a_j, a_k) = (j / (b.shape[2] / a.shape[2]), k / (b.shape[3] / a.shape[3]));
+        (0..a.shape[1]).for_each(|term| add_scaled(sums, b[[n, term, j, k]], a.row([term, a_j, a_k])));
+    })
 }
 
-fn dots(columns: &[[f64; BAND]], input: &[f64]) -> [f64; BAND] {
-    let mut sums = [0.0; BAND];
-    for (weights, value) in columns.iter().zip(input) {
-        sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += weight * value);
-    }
-    sums
+/// Forward substitution, a row of unknowns at a time.
+pub fn solve_triangular<'g>(job: Job<'_, 'g>, a: Tensor<'g>, b: Tensor<'g>) -> Result<()> {
+    let (out, [a, b]) = job.open_dense([a, b])?;
+    let [width, rows, planes, _] = b.shape;
+    out.fill_runs(width * rows, rows, |number, solution| {
+        for i in 0..rows {
+            let row = [i, number % planes, number / planes];
+            let (solved, rest) = solution.split_at_mut(i * width);
+            let unknowns = &mut rest[..width];
+            unknowns.copy_from_slice(b.row(row));
+            solved.chunks(width).zip(a.row(row)).for_each(|(known, factor)| add_scaled(unknowns, -factor, known));
+            scale(unknowns, a.row(row)[i].recip());
+        }
+    })
 }

@@ -30,6 +30,20 @@ pub fn sum<'g>(job: Job<'_, 'g>, x: Tensor<'g>) -> Result<()> {
     out.store(&[x.rows().map(|row| math::sum(&x.values(row))).sum()])
 }
 
+pub fn cumulative_sum<'g>(job: Job<'_, 'g>, x: Tensor<'g>) -> Result<()> {
+    let (out, x) = job.open(x)?;
+    out.fill_rows(2, |row, values| {
+        x.read(row, values);
+        (1..values.len()).for_each(|column| values[column] += values[column - 1]);
+    })
+}
+
+pub fn count_equal<'g>(job: Job<'_, 'g>, a: Tensor<'g>, b: Tensor<'g>) -> Result<()> {
+    let (out, [a, b]) = job.open([a, b])?;
+    let pairs = a.rows().flat_map(|row| a.values(row).into_iter().zip(b.values(row)));
+    out.store(&[pairs.filter(|(a, b)| a == b).count() as f64])
+}
+
 /// Fills each row with the first indices of the order that sorts `x`. Equal elements keep their order.
 pub fn argsort<'g>(job: Job<'_, 'g>, x: Tensor<'g>, order: SortOrder) -> Result<()> {
     let (out, x) = job.open(x)?;

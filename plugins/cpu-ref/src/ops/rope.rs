@@ -16,12 +16,20 @@ struct Pair {
 }
 
 pub fn rope<'g>(job: Job<'_, 'g>, op: Rope<'g>) -> Result<()> {
+    rotate(job, op, 1.0)
+}
+
+pub fn rope_back<'g>(job: Job<'_, 'g>, op: Rope<'g>) -> Result<()> {
+    rotate(job, op, -1.0)
+}
+
+fn rotate<'g>(job: Job<'_, 'g>, op: Rope<'g>, direction: f64) -> Result<()> {
     let (out, (x, positions, factors)) = job.open((op.x, op.positions, op.freq_factors))?;
     let pairs = pairs(&op, factors.map(|factors| factors.values([0; 3])))?;
     let (positions, magnitude) = (positions.values([0; 3]), f64::from(op.yarn.magnitude));
     let [width, heads, tokens, sequences] = x.shape();
     out.threads.run(tokens, 4 * width * heads * sequences, |token| {
-        let turn = |pair: &Pair| (positions[pair.axis * tokens + token] * pair.frequency).sin_cos();
+        let turn = |pair: &Pair| (direction * positions[pair.axis * tokens + token] * pair.frequency).sin_cos();
         let turns: Vec<_> = pairs.iter().map(turn).collect();
         for row in (0..sequences).flat_map(|sequence| (0..heads).map(move |head| [head, token, sequence])) {
             let mut values = x.values(row);
