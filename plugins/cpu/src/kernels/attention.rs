@@ -127,8 +127,8 @@ impl<S: Isa> Attention<S> {
         self.masks[self.count] = mask;
         // SAFETY: the caller's contract, and that of `new`.
         unsafe {
-            let scaled = self.queries.row(self.count);
-            super::elementwise::map_rows!(isa, [query], scaled, self.keys.width, |x| x * isa.splat(scale));
+            let (scaled, width) = (self.queries.row(self.count), self.keys.width);
+            super::elementwise::map_rows!(isa, [query], scaled, width, |x| x * isa.splat(scale));
             self.gathered.row(self.count).write_bytes(0, self.gathered.stride);
         }
         self.count += 1;
@@ -180,7 +180,8 @@ impl<S: Isa> Attention<S> {
         if self.masks[0].row.is_null() {
             return;
         }
-        vectorized!(self.isa, {
+        let isa = self.isa;
+        vectorized!(isa, {
             let (mut seen, mut previous) = ([0; KEYS], null());
             for mask in &self.masks[..self.count] {
                 if std::mem::replace(&mut previous, mask.row) != mask.row {

@@ -9,8 +9,8 @@ use ggml_plugin_sdk::op::{BinaryOp, GluOp, UnaryOp};
 /// Runs [`map`](super::math::map) over an expression of the named vectors.
 macro_rules! map_rows {
     ($isa:ident, $inputs:expr, $out:expr, $len:expr, |$($value:ident),+| $result:expr) => {
-        $isa.run(#[inline(always)] || {
-            $crate::kernels::math::map($isa, $inputs, $out, $len, #[inline(always)] |[$($value),+]| $result)
+        $isa.run(#[inline(always)] move || {
+            $crate::kernels::math::map($isa, $inputs, $out, $len, #[inline(always)] move |[$($value),+]| $result)
         })
     };
 }

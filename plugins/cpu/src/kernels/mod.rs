@@ -14,13 +14,22 @@ pub mod reduce;
 /// Bytes in a cache line.
 pub const LINE: usize = 64;
 
-/// Runs a block with the token's instructions enabled.
+/// Runs a block with the token's instructions enabled. It takes copies, which stay in registers across its stores.
 macro_rules! vectorized {
     ($isa:expr, $body:expr) => {
         $isa.run(
             #[inline(always)]
-            || $body,
+            move || $body,
         )
     };
 }
 use vectorized;
+
+/// Repeats a block with a constant for each value, where the compiler would keep a loop.
+macro_rules! unrolled {
+    ($name:ident in [$($value:literal),*] $body:block) => {$({
+        let $name: usize = $value;
+        $body
+    })*};
+}
+use unrolled;

@@ -3,6 +3,7 @@
 use super::sources::Source;
 use super::units::{Affine, Centred, Halved, Unit, Wide};
 use crate::isa::{Ints, Isa};
+use crate::kernels::unrolled;
 
 pub trait Format: 'static {
     type Unit<S: Isa>: Unit<S>;
@@ -52,14 +53,6 @@ fn top_up<S: Isa>(isa: S, mut low: [S::Ints; 8], high: &[S::Ints; 8], from: u32,
         low[word] = low[word] | bits(isa, moved, 0, mask << 4);
     }
     low
-}
-
-/// Repeats a block with a constant for each value, so that shifts get immediate counts.
-macro_rules! unrolled {
-    ($name:ident in [$($value:literal),*] $body:block) => {$({
-        let $name: usize = $value;
-        $body
-    })*};
 }
 
 /// An F16 scale and 16 bytes of nibbles.
@@ -171,11 +164,11 @@ impl Format for Q4K {
         // SAFETY: the caller's contract.
         unsafe {
             let header = Header::read(isa, block);
-            for pair in 0..4 {
+            unrolled!(pair in [0, 1, 2, 3] {
                 let packed = block.eight_words(isa, 16 + 32 * pair);
                 emit(2 * pair, header.unit(isa, 2 * pair, nibbles(isa, packed, 0)));
                 emit(2 * pair + 1, header.unit(isa, 2 * pair + 1, nibbles(isa, packed, 4)));
-            }
+            });
         }
     }
 }

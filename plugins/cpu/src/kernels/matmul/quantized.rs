@@ -68,12 +68,16 @@ unsafe fn stream_group<S: Isa, F: Format, L: Source, const N: usize>(
             let mut totals = [isa.splat(0.0); N];
             let sums = Sums { first: totals.as_mut_ptr().cast(), stride: S::LANES };
             for block in 0..strip.depth / BLOCK_LEN / F::UNITS {
-                L::prefetch_stream(isa, group, row_stride, block * F::BYTES, F::BYTES);
                 F::unpack(
                     isa,
                     L::new::<S>(group, row_stride, block * F::BYTES),
                     #[inline(always)]
-                    |index, unit| Unit::accumulate(isa, &[unit], blocks_at(inputs, block * F::UNITS + index), sums),
+                    |index, unit| {
+                        // A share with each unit: a whole block's requests at once would stall the arithmetic.
+                        let share = F::BYTES.div_ceil(F::UNITS);
+                        L::prefetch_stream(isa, group, row_stride, block * F::BYTES + index * share, share);
+                        Unit::accumulate(isa, &[unit], blocks_at(inputs, block * F::UNITS + index), sums);
+                    },
                 );
             }
             for input in 0..N {

@@ -109,7 +109,7 @@ impl Source for Interleaved {
     #[inline(always)]
     fn prefetch_stream<S: Isa>(isa: S, group: *const u8, _: usize, offset: usize, bytes: usize) {
         /// Enough to cover the memory's latency at its full rate.
-        const AHEAD: usize = 4096;
+        const AHEAD: usize = 16 << 10;
         Self(group.wrapping_add(offset * S::LANES + AHEAD)).prefetch(isa, bytes);
     }
 }

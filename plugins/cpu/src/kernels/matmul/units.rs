@@ -5,6 +5,8 @@
 
 use super::inputs::{Block, ByteBlock, HalfBlock};
 use crate::isa::{Floats, Ints, Isa};
+use crate::kernels::unrolled;
+use std::ops::Range;
 
 /// Where a tile's results are added: one vector for each group and input.
 #[derive(Clone, Copy)]
@@ -43,27 +45,23 @@ pub trait Unit<S: Isa>: Copy {
 /// Both `i16` of a word are 1.
 const ONES: u32 = 0x0001_0001;
 
-/// The `i16` sums of products over `count` words from `first` on.
+/// The `i16` sums of products over some of the words.
 #[inline(always)]
 fn dot_bytes<S: Isa, const G: usize, const N: usize>(
     isa: S,
     quants: [&[S::Ints; 8]; G],
     blocks: [&ByteBlock; N],
-    (first, count): (usize, usize),
+    words: Range<usize>,
 ) -> [[S::Ints; G]; N] {
     let mut dots = [[isa.splat_word(0); G]; N];
-    for step in 0..count {
-        let mut weights = [isa.splat_word(0); G];
-        for group in 0..G {
-            weights[group] = quants[group][first + step];
-        }
-        for input in 0..N {
-            let values = isa.splat_word(blocks[input].words[first + step]);
+    unrolled!(word in [0, 1, 2, 3, 4, 5, 6, 7] {
+        for input in 0..if words.contains(&word) { N } else { 0 } {
+            let values = isa.splat_word(blocks[input].words[word]);
             for group in 0..G {
-                dots[input][group] = dots[input][group].add_halves(weights[group].dot_bytes(values)).pin();
+                dots[input][group] = dots[input][group].add_halves(quants[group][word].dot_bytes(values)).pin();
             }
         }
-    }
+    });
     dots
 }
 
@@ -95,7 +93,7 @@ impl<S: Isa> Unit<S> for Centred<S> {
         blocks: [&ByteBlock; N],
         sums: Sums,
     ) {
-        let dots = dot_bytes(isa, quants!(units), blocks, (0, 8));
+        let dots = dot_bytes(isa, quants!(units), blocks, 0..8);
         for input in 0..N {
             let (scale, offset) = (isa.splat(blocks[input].scale), isa.splat(blocks[input].offset));
             for group in 0..G {
@@ -125,8 +123,8 @@ impl<S: Isa, const BITS: usize> Unit<S> for Affine<S, BITS> {
         blocks: [&ByteBlock; N],
         sums: Sums,
     ) {
-        let first = dot_bytes(isa, quants!(units), blocks, (0, if BITS == 4 { 8 } else { 4 }));
-        let second = if BITS == 4 { first } else { dot_bytes(isa, quants!(units), blocks, (4, 4)) };
+        let first = dot_bytes(isa, quants!(units), blocks, 0..if BITS == 4 { 8 } else { 4 });
+        let second = if BITS == 4 { first } else { dot_bytes(isa, quants!(units), blocks, 4..8) };
         let ones = isa.splat_word(ONES);
         for input in 0..N {
             let (scale, offset) = (isa.splat(blocks[input].scale), isa.splat(blocks[input].offset));
@@ -164,7 +162,7 @@ impl<S: Isa> Halved<S> {
         blocks: [&ByteBlock; N],
         half: usize,
     ) -> [[S::Ints; G]; N] {
-        let mut dots = dot_bytes(isa, quants!(units), blocks, (4 * half, 4));
+        let mut dots = dot_bytes(isa, quants!(units), blocks, 4 * half..4 * half + 4);
         for input in 0..N {
             let offset = isa.splat_word(blocks[input].half_offsets[half]);
             for group in 0..G {
@@ -218,17 +216,15 @@ impl<S: Isa> Unit<S> for Wide<S> {
         sums: Sums,
     ) {
         let mut dots = [[isa.splat_word(0); G]; N];
-        for pair in 0..8 {
-            for word in [pair, pair + 8] {
-                for input in 0..N {
-                    let values = isa.splat_word(blocks[input].words[word]);
-                    for group in 0..G {
-                        let products = units[group].quants[word].dot_halves(values);
-                        dots[input][group] = dots[input][group].add_words(products).pin();
-                    }
+        unrolled!(word in [0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15] {
+            for input in 0..N {
+                let values = isa.splat_word(blocks[input].words[word]);
+                for group in 0..G {
+                    let products = units[group].quants[word].dot_halves(values);
+                    dots[input][group] = dots[input][group].add_words(products).pin();
                 }
             }
-        }
+        });
         for input in 0..N {
             let scale = isa.splat(blocks[input].scale);
             for group in 0..G {
