@@ -34,7 +34,7 @@ pub use {half, log};
 
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::glue::{plugin_init, plugin_score};
+    pub use crate::glue::{Bytes, pass_over, plugin_init, plugin_score};
 }
 
 /// Exports `ggml_backend_init` and `ggml_backend_score` for a [`Backend`], in a `cdylib` crate.
@@ -61,6 +61,11 @@ macro_rules! export_backend {
             // Tells a reader of the export table that this plugin adapts to the core.
             #[unsafe(no_mangle)]
             extern "C" fn ggml_backend_rs_sdk() {}
+
+            #[unsafe(no_mangle)]
+            extern "C" fn ggml_backend_rs_pass_over(file: $crate::__private::Bytes, length: usize) {
+                $crate::__private::pass_over(file, length)
+            }
         };
     };
 }

@@ -8,6 +8,7 @@ mod entry_points;
 mod kinds;
 mod layout;
 mod module;
+pub mod pass_over;
 pub mod procs;
 pub mod sys;
 mod types;

@@ -58,6 +58,9 @@ impl ForeignDevice {
 /// # Safety
 /// The file's constructors run.
 unsafe fn open(core: &Core, path: &Path) -> Result<Module> {
+    if ggml_plugin_abi::pass_over::contains(path) {
+        return Err(Error::failed("the host has refused it"));
+    }
     // SAFETY: the caller's contract.
     let module = unsafe { Module::open(path) }.map_err(Error::failed)?;
     if core.is_linked_by(&module) == Some(false) {

@@ -36,6 +36,16 @@ pub fn plugin_init<B: Backend>() -> *mut sys::ggml_backend_reg {
     init::<B>(registry::name_devices_after_stock_registry)
 }
 
+/// The start of a host's bytes. Only a call from C can make one, so the export needs no `unsafe` in the plugin's crate.
+#[repr(transparent)]
+pub struct Bytes(*const u8);
+
+/// The body of the exported `ggml_backend_rs_pass_over`.
+pub fn pass_over(file: Bytes, length: usize) {
+    // SAFETY: the host passes that many bytes.
+    ggml_plugin_abi::pass_over::add(unsafe { std::slice::from_raw_parts(file.0, length) });
+}
+
 fn prepare_plugin<B: Backend>() {
     static PINNED: Once = Once::new();
     let _ = Guard::new(B::NAME).call("start-up", || {

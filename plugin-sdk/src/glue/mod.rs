@@ -23,7 +23,7 @@ mod threads;
 pub(crate) use buffer::BufferState;
 pub use buffer_type::BufferSlots;
 pub(crate) use buffer_type::{BufferTypeSource, BufferTypeState};
-pub use entry::{entry_points, plugin_init, plugin_score};
+pub use entry::{Bytes, entry_points, pass_over, plugin_init, plugin_score};
 pub use pending_read::PendingRead;
 pub use registry::register;
 pub use slots::Slots;
