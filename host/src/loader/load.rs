@@ -14,7 +14,7 @@ use super::registry::{self, Registry, Source};
 use super::text::escape;
 use super::{CoreReport, LoadOptions, Origin, PluginReport, Verdict};
 use crate::Result;
-use ggml_plugin_abi::{Core, EntryPoints};
+use ggml_plugin_abi::{Core, EntryPoints, pass_over};
 use std::collections::HashMap;
 use std::sync::Mutex;
 
@@ -44,14 +44,23 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
     let resolver = Resolver::new(Some(load.core.path()));
     candidates.iter_mut().for_each(|candidate| candidate.resolve(&resolver));
     candidates.sort_by(|a, b| contest(a).cmp(&contest(b)));
-    let same_contest = |a: &Candidate, b: &Candidate| contest(a) == contest(b) && a.origin == Origin::Searched;
-    let mut families: Vec<_> = candidates.chunk_by_mut(same_contest).collect();
+    let count = candidates.partition_point(|candidate| candidate.origin == Origin::Searched);
+    let (searched, named) = candidates.split_at_mut(count);
+    let mut families: Vec<_> = searched.chunk_by_mut(|a, b| a.name.family == b.name.family).collect();
     load.rank(&mut families);
-    load.prove_leaders(&mut families);
-    families.into_iter().for_each(|family| load.settle(family));
+    load.decide(families);
+    let refused = refused_files(searched.iter().chain(&*named));
+    named.iter_mut().for_each(|candidate| candidate.opening.pass_over = refused.clone());
+    load.decide(named.chunks_mut(1).collect());
     load.name_own_cores(&mut candidates, &resolver);
 
-    if options.paths.is_empty() && options.plugins.is_empty() {
+    if options.paths.is_empty() && options.plugins.is_empty() && !options.built_ins.is_empty() {
+        // A built-in backend has no probe, so it may fall back only on a file that has passed one.
+        let (loaded, others): (Vec<_>, Vec<_>) = candidates.iter().partition(|candidate| candidate.is_running());
+        let loaded: Vec<_> = loaded.iter().map(|candidate| pass_over::key(&candidate.path)).collect();
+        let others = others.iter().map(|candidate| pass_over::key(&candidate.path));
+        others.filter(|key| !loaded.contains(key)).for_each(|key| pass_over::add(&key));
+
         for (short_name, entry_points) in &options.built_ins {
             let (path, name) = (format!("built-in:{short_name}").into(), PluginName::from_short(short_name));
             let mut candidate = Candidate::new(Found { path, name, origin: Origin::BuiltIn }, 0, &exclude, &prefer);
@@ -78,7 +87,21 @@ fn contest(candidate: &Candidate) -> Result<(u8, &str), ()> {
     if candidate.origin == Origin::Searched { Ok(family_order(&candidate.name.family)) } else { Err(()) }
 }
 
+/// The CPU plugin falls back on a stock variant beside it, which must not be one of these.
+fn refused_files<'a>(candidates: impl Iterator<Item = &'a Candidate>) -> Vec<Vec<u8>> {
+    let is_refused = |candidate: &&Candidate| {
+        let verdict = candidate.refusal.as_ref().map(|refusal| refusal.verdict);
+        candidate.name.family == "cpu" && verdict.is_some_and(|verdict| verdict != Verdict::Outranked)
+    };
+    candidates.filter(is_refused).map(|candidate| pass_over::key(&candidate.path)).collect()
+}
+
 impl Load<'_> {
+    fn decide(&self, mut contests: Vec<&mut [Candidate]>) {
+        self.prove_leaders(&mut contests);
+        contests.into_iter().for_each(|contest| self.settle(contest));
+    }
+
     /// Scores the variants and puts the best first.
     fn rank(&self, families: &mut [&mut [Candidate]]) {
         let mut scorer = self.prober.as_ref().map(Prober::scorer);
@@ -110,7 +133,7 @@ impl Load<'_> {
         let waiting = Mutex::new(families.iter_mut());
         let work = || {
             while let Some(family) = waiting.lock().ok().and_then(|mut waiting| waiting.next()) {
-                family.iter_mut().any(|candidate| self.prove(candidate) && !candidate.is_idle());
+                (0..family.len()).any(|index| self.prove(family, index) && !family[index].is_idle());
             }
         };
         std::thread::scope(|scope| {
@@ -121,14 +144,16 @@ impl Load<'_> {
     }
 
     /// Whether it is still in the running after its probe.
-    fn prove(&self, candidate: &mut Candidate) -> bool {
-        if candidate.is_running()
-            && !std::mem::replace(&mut candidate.is_proved, true)
-            && let Some(prober) = &self.prober
-        {
-            candidate.refusal = prober.prove(&candidate.opening, &mut candidate.findings).err();
+    fn prove(&self, family: &mut [Candidate], index: usize) -> bool {
+        if family[index].is_running() && !std::mem::replace(&mut family[index].is_proved, true) {
+            let refused = refused_files(family.iter());
+            let candidate = &mut family[index];
+            candidate.opening.pass_over.extend(refused);
+            if let Some(prober) = &self.prober {
+                candidate.refusal = prober.prove(&candidate.opening, &mut candidate.findings).err();
+            }
         }
-        candidate.is_running()
+        family[index].is_running()
     }
 
     /// Loads a family's best variant that works, and gives every other one its verdict.
@@ -145,10 +170,10 @@ impl Load<'_> {
                 let reason = format!("{} {}", winner.named_beside(loser), winner.rank().why_before(&loser.rank()));
                 family[index].refuse(Refusal::passed_over(Verdict::Outranked, reason));
             }
-            let candidate = &mut family[index];
-            if !self.prove(candidate) {
+            if !self.prove(family, index) {
                 continue;
             }
+            let candidate = &mut family[index];
             // Another variant may find a device: one for an older CUDA, say.
             if candidate.is_idle() && !candidate.is_named {
                 idle.push(index);

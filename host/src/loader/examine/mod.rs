@@ -14,7 +14,7 @@ use super::refusal::{Refusal, Remedy};
 use crate::boundary::catch;
 use crate::{Backend, Error, Verdict};
 use ggml_plugin_abi::sys::ggml_backend_reg;
-use ggml_plugin_abi::{Core, EntryPoints, Module, SDK_MARKER};
+use ggml_plugin_abi::{Core, EntryPoints, Module, SDK_MARKER, pass_over};
 use serde::{Deserialize, Serialize};
 use std::ffi::{OsString, c_int};
 use std::fmt;
@@ -29,6 +29,8 @@ pub struct Opening {
     pub links_core: bool,
     /// The reason to give if the dynamic linker misses a library.
     pub missing: Option<String>,
+    /// Refused files, which a plugin that falls back on others must leave alone.
+    pub pass_over: Vec<Vec<u8>>,
 }
 
 /// What a plugin is doing, for the verdict if it never returns.
@@ -161,6 +163,11 @@ impl Plugin {
                 init.ok_or_else(|| Refusal::broken("it does not export ggml_backend_init", Remedy::DynamicBuild))?;
             EntryPoints::new(init, module.function(c"ggml_backend_score"))
         };
+        // SAFETY: the SDK gives the name this signature.
+        if let Some(tell) = unsafe { module.function::<unsafe extern "C" fn(*const u8, usize)>(pass_over::EXPORT) } {
+            // SAFETY: each key has that many bytes.
+            opening.pass_over.iter().for_each(|key| unsafe { tell(key.as_ptr(), key.len()) });
+        }
         Ok(Self { core, entry_points, adapts: module.address(SDK_MARKER).is_some(), module: Some(module) })
     }
 

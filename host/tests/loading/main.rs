@@ -1,0 +1,12 @@
+//! The loader and the command, against real releases and one configurable fake plugin.
+
+mod command;
+mod dependencies;
+mod faults;
+mod files;
+mod library;
+mod ranking;
+mod releases;
+mod search;
+mod selection;
+mod support;
