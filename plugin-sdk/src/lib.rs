@@ -24,7 +24,7 @@ pub use error::{Error, Result};
 pub use fallback::{Fallback, ForeignDevice};
 pub use ggml_plugin_abi::diagnostics::Diagnostics;
 pub use ggml_plugin_abi::{self as abi, BufferUsage, Core, DeviceType, EntryPoints, Type, TypeInfo};
-pub use glue::{BufferSlots, PendingRead, Slots, entry_points, is_stream_of, register};
+pub use glue::{BufferSlots, PendingRead, Slots, entry_points, is_stream_of, plugin_init, register};
 pub use graph::{Graph, Sources};
 pub use graph_editor::GraphEditor;
 pub use op::{Node, Op};

@@ -30,7 +30,9 @@ pub fn plugin_score<B: Backend>() -> c_int {
     score::<B>()
 }
 
-/// The body of the exported `ggml_backend_init`.
+/// The body of the exported `ggml_backend_init`, for an export of your own such as `ggml_backend_cann_reg`.
+///
+/// Unlike [`entry_points`], it also sends the plugin's log to ggml's. NULL on failure.
 pub fn plugin_init<B: Backend>() -> *mut sys::ggml_backend_reg {
     prepare_plugin::<B>();
     init::<B>(registry::name_devices_after_stock_registry)
