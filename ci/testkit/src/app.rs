@@ -1,6 +1,7 @@
 //! An unmodified application in a folder of its own, into which a test drops plugins.
 
 use crate::{Finished, Release, run};
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,6 +10,7 @@ use tempfile::TempDir;
 /// A private copy of a release's `bin` folder.
 pub struct App {
     folder: TempDir,
+    variables: Vec<(String, OsString)>,
 }
 
 impl App {
@@ -22,7 +24,13 @@ impl App {
             let file = entry.path().canonicalize().expect("a staged file");
             fs::hard_link(file, folder.path().join(entry.file_name())).expect("a hard link");
         }
-        Self { folder }
+        Self { folder, variables: Vec::new() }
+    }
+
+    /// Sets a variable for all of its tools.
+    pub fn with_env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
     }
 
     /// Its folder. The files in it are hard links: remove or add, never write to one.
@@ -60,6 +68,7 @@ impl App {
     pub fn command(&self, tool: &str) -> Command {
         let mut command = Command::new(self.path().join(tool));
         command.current_dir(self.path()).env_remove("GGML_BACKEND_PATH").env("GGML_PLUGIN_LOG", "info");
+        command.envs(self.variables.iter().cloned());
         command
     }
 
