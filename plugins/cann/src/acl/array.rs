@@ -1,0 +1,165 @@
+//! A strided view of device memory, as aclnn wants it: the outermost axis first, and strides in elements.
+
+use super::Address;
+
+/// `aclDataType`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DataType {
+    F32 = 0,
+    F16 = 1,
+    I8 = 2,
+    I32 = 3,
+    U8 = 4,
+    I16 = 6,
+    I64 = 9,
+    BF16 = 27,
+    I4 = 29,
+}
+
+impl DataType {
+    pub fn bits(self) -> usize {
+        match self {
+            Self::I4 => 4,
+            Self::I8 | Self::U8 => 8,
+            Self::F16 | Self::BF16 | Self::I16 => 16,
+            Self::F32 | Self::I32 => 32,
+            Self::I64 => 64,
+        }
+    }
+
+    /// The bytes that `count` elements take.
+    pub fn bytes(self, count: usize) -> usize {
+        (count * self.bits()).div_ceil(8)
+    }
+}
+
+/// Elements in device memory, never none. Its methods only describe the same memory in another way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Array {
+    pub(super) address: Address,
+    pub(super) ty: DataType,
+    pub(super) shape: Vec<usize>,
+    pub(super) strides: Vec<usize>,
+}
+
+impl Array {
+    pub fn strided(address: Address, ty: DataType, shape: &[usize], strides: &[usize]) -> Self {
+        Self { address, ty, shape: shape.to_vec(), strides: strides.to_vec() }
+    }
+
+    pub fn contiguous(address: Address, ty: DataType, shape: &[usize]) -> Self {
+        let strides: Vec<_> = (1..=shape.len()).map(|next| shape[next..].iter().product()).collect();
+        Self::strided(address, ty, shape, &strides)
+    }
+
+    pub fn ty(&self) -> DataType {
+        self.ty
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Elements from the first to the last, gaps included.
+    pub(super) fn extent(&self) -> usize {
+        1 + self.shape.iter().zip(&self.strides).map(|(len, stride)| (len - 1) * stride).sum::<usize>()
+    }
+
+    pub fn is_contiguous(&self) -> bool {
+        let mut expected = 1;
+        self.shape.iter().zip(&self.strides).rev().all(|(&len, &stride)| {
+            let in_place = len == 1 || stride == expected;
+            expected *= len;
+            in_place
+        })
+    }
+
+    /// Whether the two may share a byte.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let end = |array: &Self| array.address + array.ty.bytes(array.extent());
+        self.address < end(other) && other.address < end(self)
+    }
+
+    /// The same elements in another shape, unless there are gaps.
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        debug_assert_eq!(self.len(), shape.iter().product());
+        if shape == self.shape {
+            return Some(self.clone());
+        }
+        self.is_contiguous().then(|| Self::contiguous(self.address, self.ty, shape))
+    }
+
+    /// `len` positions of one axis.
+    pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Self {
+        debug_assert!(len > 0 && start + len <= self.shape[axis]);
+        let mut narrowed = self.clone();
+        narrowed.address = self.address + self.ty.bytes(start * self.strides[axis]);
+        narrowed.shape[axis] = len;
+        narrowed
+    }
+
+    /// One position of an axis, without that axis.
+    pub fn select(&self, axis: usize, index: usize) -> Self {
+        let mut selected = self.narrow(axis, index, 1);
+        selected.shape.remove(axis);
+        selected.strides.remove(axis);
+        selected
+    }
+
+    /// One position of each leading axis.
+    pub fn at(&self, indices: &[usize]) -> Self {
+        indices.iter().fold(self.clone(), |array, &index| array.select(0, index))
+    }
+
+    /// Two axes in place of one, of which the inner has `inner` positions.
+    pub fn split(&self, axis: usize, inner: usize) -> Self {
+        let mut split = self.clone();
+        split.shape.splice(axis..=axis, [self.shape[axis] / inner, inner]);
+        split.strides.insert(axis, self.strides[axis] * inner);
+        split
+    }
+
+    /// One axis in place of `axis` and the next, if a single stride can walk both.
+    pub fn merged(&self, axis: usize) -> Option<Self> {
+        let (outer, inner) = (self.shape[axis], self.shape[axis + 1]);
+        if inner == 1 {
+            return Some(self.select(axis + 1, 0));
+        }
+        (outer == 1 || self.strides[axis] == inner * self.strides[axis + 1]).then(|| {
+            let mut merged = self.select(axis, 0);
+            merged.shape[axis] *= outer;
+            merged
+        })
+    }
+
+    /// With the last two axes swapped.
+    pub fn transposed(&self) -> Self {
+        let (mut transposed, last) = (self.clone(), self.shape.len() - 1);
+        transposed.shape.swap(last - 1, last);
+        transposed.strides.swap(last - 1, last);
+        transposed
+    }
+
+    /// The same bytes as elements that are no wider. The last axis has no gaps, and grows to match.
+    pub fn reinterpreted(&self, ty: DataType) -> Self {
+        let (factor, last) = (self.ty.bits() / ty.bits(), self.shape.len() - 1);
+        let mut array = Self { ty, ..self.clone() };
+        array.shape[last] *= factor;
+        array.strides[..last].iter_mut().for_each(|stride| *stride *= factor);
+        array
+    }
+
+    /// Drops, from all of them, those of the first `axes` axes along which none extends.
+    pub fn squeeze<const N: usize>(mut arrays: [Self; N], axes: usize) -> [Self; N] {
+        for axis in (0..axes).rev() {
+            if arrays.iter().all(|array| array.shape[axis] == 1) {
+                arrays = arrays.map(|array| array.select(axis, 0));
+            }
+        }
+        arrays
+    }
+}

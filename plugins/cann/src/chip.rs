@@ -1,0 +1,70 @@
+//! The chips, and where their operators differ.
+
+use ggml_plugin_sdk::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chip {
+    /// The Atlas A2 series, and the A3 series, which has the same limits.
+    Ascend910B,
+    /// The Atlas inference series.
+    Ascend310P,
+}
+
+impl Chip {
+    /// From what `aclrtGetSocName` says. Any other chip has limits that we do not know.
+    pub fn named(name: &str) -> Result<Self> {
+        // Without a number, `Ascend910B` is a grade of the first 910.
+        let is_model_of = |family| name.strip_prefix(family).is_some_and(|model| !model.is_empty());
+        if is_model_of("Ascend910B") || is_model_of("Ascend910_9") {
+            Ok(Self::Ascend910B)
+        } else if name.starts_with("Ascend310P") {
+            Ok(Self::Ascend310P)
+        } else {
+            Err(Error::Failed(format!(
+                "the chip {name:?} is not supported: only the Ascend 910B and 310P families are"
+            )))
+        }
+    }
+
+    pub fn has_bf16(self) -> bool {
+        self == Self::Ascend910B
+    }
+
+    /// Whether a matrix product can keep F32 operands as they are. Otherwise they are rounded to F16.
+    pub fn has_f32_matmul(self) -> bool {
+        self == Self::Ascend910B
+    }
+
+    /// Whether it computes on Q4_0 and Q8_0.
+    pub fn has_quantized_types(self) -> bool {
+        self == Self::Ascend910B
+    }
+
+    pub fn has_rope_operator(self) -> bool {
+        self == Self::Ascend910B
+    }
+
+    /// The shortest row that RmsNorm takes, in bytes.
+    pub fn min_norm_row_bytes(self) -> usize {
+        match self {
+            Self::Ascend910B => 1,
+            Self::Ascend310P => 32,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chips_are_told_apart_by_name() {
+        for name in ["Ascend910B1", "Ascend910B4-1", "Ascend910B2C", "Ascend910_9391"] {
+            assert_eq!(Chip::named(name), Ok(Chip::Ascend910B));
+        }
+        assert_eq!(Chip::named("Ascend310P3"), Ok(Chip::Ascend310P));
+        for name in ["Ascend910A", "Ascend910B", "Ascend310B1", ""] {
+            assert!(Chip::named(name).unwrap_err().to_string().contains(&format!("{name:?}")));
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! A ggml backend for Huawei Ascend NPUs, through ACL and aclnn.
+//!
+//! It has run only against a stand-in for Huawei's libraries, never on hardware.
+
+mod acl;
+mod buffer;
+mod chip;
+mod counters;
+mod device;
+mod exports;
+mod graph;
+mod ops;
+mod planes;
+mod pool;
+mod settings;
+mod stream;
+
+use acl::Acl;
+use chip::Chip;
+use device::{CannDevice, Shared};
+use ggml_plugin_sdk::{Backend, Core, Diagnostics, Result};
+use settings::Settings;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+ggml_plugin_sdk::export_backend!(Cann);
+
+struct Cann {
+    acl: &'static Acl,
+    devices: Vec<Arc<Shared>>,
+}
+
+impl Backend for Cann {
+    type Device = CannDevice;
+    const NAME: &'static str = "CANN";
+
+    fn score(_core: &'static Core) -> Result<u32> {
+        Acl::open().map(|_| 1)
+    }
+
+    fn new(_core: &'static Core) -> Result<Self> {
+        let (mut settings, complaints) = Settings::parse(std::env::vars_os());
+        complaints.iter().for_each(|complaint| log::warn!("CANN: {complaint}"));
+
+        let acl = Acl::open()?;
+        settings.capture &= acl.can_capture();
+        let npus = acl.start()?;
+        if npus.is_empty() {
+            log::warn!("CANN: the runtime sees no NPU: check the driver and ASCEND_RT_VISIBLE_DEVICES");
+            return Ok(Self { acl, devices: Vec::new() });
+        }
+        let chip_name = acl.chip_name()?;
+        let chip = Chip::named(&chip_name)?;
+        Ok(Self { acl, devices: npus.iter().map(|npu| Shared::new(npu, chip, &chip_name, settings)).collect() })
+    }
+
+    fn devices(&self) -> Result<Vec<CannDevice>> {
+        Ok(self.devices.iter().cloned().map(CannDevice).collect())
+    }
+
+    fn features(&self) -> Vec<(String, String)> {
+        let captures = self.devices.iter().any(|device| device.settings.capture);
+        vec![("ACL_GRAPH".into(), u8::from(captures).to_string())]
+    }
+
+    fn diagnose(&self, diagnostics: &mut Diagnostics) {
+        diagnostics.kernels.extend(["runtime", "operators"].map(String::from).into_iter().zip(self.acl.files()));
+        diagnostics.counters.extend(counters::all());
+    }
+}
+
+/// The SDK has reported any panic under one of our locks.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(8);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

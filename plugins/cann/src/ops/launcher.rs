@@ -1,0 +1,158 @@
+//! What kernels are written with: the operators, temporary arrays and constants.
+
+use super::scratch::Constant;
+use super::{RopeTables, Scratch, operand};
+use crate::acl::{Address, Array, DataType, DeviceMemory, Operators, Prepared, Queue};
+use crate::graph::Recordings;
+use ggml_plugin_sdk::half::{bf16, f16};
+use ggml_plugin_sdk::{Error, Result, Tensor};
+use std::collections::hash_map::Entry;
+
+/// A pool that has to grow first gives back its outgrown blocks, once they add up to this.
+const MAX_STRANDED_BYTES: usize = 64 << 20;
+
+pub struct Launcher<'a> {
+    queue: &'a Queue,
+    scratch: &'a mut Scratch,
+    pub(super) rope_tables: &'a RopeTables<'a>,
+    /// What must go before any scratch memory does. `None` during a capture, when memory can neither come nor go.
+    recordings: Option<&'a mut Recordings>,
+}
+
+impl Operators for Launcher<'_> {
+    fn queue(&self) -> &Queue {
+        self.queue
+    }
+
+    fn submit(&mut self, operator: Prepared) -> Result<()> {
+        self.scoped(|launcher| {
+            let size = operator.workspace_size();
+            let workspace = (size > 0).then(|| launcher.take(size)).transpose()?;
+            operator.launch(launcher.queue, workspace)
+        })
+    }
+}
+
+fn needs_memory() -> Error {
+    Error::failed("it needs new memory, which a capture cannot allocate")
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(
+        queue: &'a Queue,
+        scratch: &'a mut Scratch,
+        rope_tables: &'a RopeTables<'a>,
+        recordings: Option<&'a mut Recordings>,
+    ) -> Self {
+        Self { queue, scratch, rope_tables, recordings }
+    }
+
+    /// Runs `work`, and then takes back its temporary arrays.
+    pub fn scoped(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let depth = self.scratch.pool.depth();
+        let outcome = work(self);
+        self.scratch.pool.rewind(depth);
+        outcome
+    }
+
+    fn take(&mut self, len: usize) -> Result<Address> {
+        let pool = &mut self.scratch.pool;
+        if let Some(piece) = pool.take(len) {
+            return Ok(piece);
+        }
+        let recordings = self.recordings.as_mut().ok_or_else(needs_memory)?;
+        match (pool.stranded_bytes() < MAX_STRANDED_BYTES).then(|| pool.grow(len)) {
+            None | Some(Err(Error::OutOfMemory(_))) => {
+                self.queue.synchronize()?;
+                recordings.clear();
+                pool.trim();
+                pool.grow(len)?;
+            }
+            Some(outcome) => outcome?,
+        }
+        Ok(pool.take(len).expect("the pool has grown"))
+    }
+
+    /// A tensor that is not quantized.
+    pub fn array(&self, tensor: Tensor<'_>) -> Result<Array> {
+        operand::array(tensor, self.queue.npu())
+    }
+
+    /// Uninitialized and contiguous. It lasts until the innermost [`scoped`](Self::scoped) ends.
+    pub fn temporary(&mut self, ty: DataType, shape: &[usize]) -> Result<Array> {
+        Ok(Array::contiguous(self.take(ty.bytes(shape.iter().product()))?, ty, shape))
+    }
+
+    pub(super) fn constant(&mut self, name: Constant, bytes: impl FnOnce() -> Vec<u8>) -> Result<Address> {
+        match self.scratch.constants.entry(name) {
+            Entry::Occupied(known) => Ok(known.get().start()),
+            Entry::Vacant(_) if self.recordings.is_none() => Err(needs_memory()),
+            Entry::Vacant(place) => {
+                let bytes = bytes();
+                let memory = DeviceMemory::new(self.queue.npu(), bytes.len())?;
+                memory.write(0, &bytes)?;
+                Ok(place.insert(memory).start())
+            }
+        }
+    }
+
+    /// A vector of ones, of a float type.
+    pub fn ones(&mut self, ty: DataType, len: usize) -> Result<Array> {
+        let kept = len.next_power_of_two();
+        let address = self.constant(Constant::Ones { ty, len: kept }, || match ty {
+            DataType::F16 => f16::ONE.to_ne_bytes().repeat(kept),
+            DataType::BF16 => bf16::ONE.to_ne_bytes().repeat(kept),
+            _ => 1_f32.to_ne_bytes().repeat(kept),
+        })?;
+        Ok(Array::contiguous(address, ty, &[len]))
+    }
+
+    /// Copies and converts between arrays of one shape, which may overlap.
+    pub fn store(&mut self, target: &Array, source: &Array) -> Result<()> {
+        if target == source {
+            Ok(())
+        } else if target.overlaps(source) {
+            let copy = self.duplicate(source, source.ty())?;
+            self.store(target, &copy)
+        } else if target.ty() != source.ty() && target.is_contiguous() {
+            self.cast(source, target.ty(), target)
+        } else {
+            self.assign(target, source)
+        }
+    }
+
+    /// A contiguous temporary with the values of `x`.
+    pub fn duplicate(&mut self, x: &Array, ty: DataType) -> Result<Array> {
+        let copy = self.temporary(ty, x.shape())?;
+        self.store(&copy, x)?;
+        Ok(copy)
+    }
+
+    /// `x` in a type: itself if it has it.
+    pub fn converted(&mut self, x: &Array, ty: DataType) -> Result<Array> {
+        if x.ty() == ty { Ok(x.clone()) } else { self.duplicate(x, ty) }
+    }
+
+    /// `x` in a type and a shape, without gaps: itself if it is that already.
+    pub fn packed(&mut self, x: &Array, ty: DataType, shape: &[usize]) -> Result<Array> {
+        let packed = if x.ty() == ty && x.is_contiguous() { x.clone() } else { self.duplicate(x, ty)? };
+        Ok(packed.reshaped(shape).expect("it has no gaps"))
+    }
+
+    /// Gives `compute` what operators want for a result: a contiguous array of type `ty`, apart from the inputs.
+    /// That is `out` itself if it qualifies, else a temporary that is then copied there.
+    pub fn produce(
+        &mut self,
+        out: &Array,
+        ty: DataType,
+        inputs: &[&Array],
+        compute: impl FnOnce(&mut Self, &Array) -> Result<()>,
+    ) -> Result<()> {
+        if out.ty() == ty && out.is_contiguous() && !inputs.iter().any(|input| input.overlaps(out)) {
+            return compute(self, out);
+        }
+        let result = self.temporary(ty, out.shape())?;
+        compute(self, &result)?;
+        self.store(out, &result)
+    }
+}

@@ -1,0 +1,139 @@
+//! RoPE's cosines and sines, which the operator takes as tables.
+//!
+//! The host works them out from the positions before every run, a replay too, and puts them where the recording
+//! expects them. A model's layers share one table.
+
+use super::Scratch;
+use super::rope::has_table;
+use crate::acl::{Address, Array, DataType, DeviceMemory, Npu, Queue, padded};
+use crate::buffer::DeviceBuffer;
+use crate::graph::Recordings;
+use ggml_plugin_sdk::op::{Rope, RopeMode};
+use ggml_plugin_sdk::{Node, Op, Result, Tensor};
+
+/// The tables of some nodes, on the device.
+pub struct RopeTables<'g>(Vec<(Rope<'g>, [Address; 2])>);
+
+fn rope_of<'g>(node: &Node<'g>) -> Option<Rope<'g>> {
+    if let Op::Rope(rope) = *node.op() { has_table(&rope).then_some(rope) } else { None }
+}
+
+/// The tensors that the host reads.
+fn inputs<'g>(rope: &Rope<'g>) -> impl Iterator<Item = Tensor<'g>> + use<'g> {
+    [rope.positions].into_iter().chain(rope.freq_factors)
+}
+
+/// By place and not by identity, since a recording's key knows only places.
+fn is_same_memory(a: Tensor<'_>, b: Tensor<'_>) -> bool {
+    (a.address(), a.byte_len()) == (b.address(), b.byte_len()) && a.overlaps(&b)
+}
+
+fn share_a_table(a: &Rope<'_>, b: &Rope<'_>) -> bool {
+    let parameters = |rope: &Rope<'_>| {
+        let yarn = rope.yarn;
+        let floats = [rope.freq_base, yarn.freq_scale, yarn.ext_factor, yarn.ramp_start, yarn.ramp_end, yarn.magnitude];
+        (rope.mode, rope.dims, rope.freq_factors.is_some(), floats.map(f32::to_bits))
+    };
+    parameters(a) == parameters(b) && inputs(a).zip(inputs(b)).all(|(a, b)| is_same_memory(a, b))
+}
+
+fn distinct<'g>(nodes: &[Node<'g>]) -> Vec<Rope<'g>> {
+    let mut distinct = Vec::new();
+    for rope in nodes.iter().filter_map(rope_of) {
+        if !distinct.iter().any(|other| share_a_table(&rope, other)) {
+            distinct.push(rope);
+        }
+    }
+    distinct
+}
+
+impl<'g> RopeTables<'g> {
+    /// How many of the nodes, at least one, can have their tables built now.
+    /// The next one's positions or factors are a result of these.
+    pub fn reach(nodes: &[Node<'g>]) -> usize {
+        let mut unwritten: Vec<_> = distinct(nodes).iter().flat_map(inputs).collect();
+        let mut written = Vec::new();
+        let is_blocked = |node: &Node<'g>| {
+            let is_written = |input: Tensor<'g>| written.iter().any(|other| input.overlaps(other));
+            let blocked = rope_of(node).is_some_and(|rope| inputs(&rope).any(is_written));
+            written.extend(unwritten.extract_if(.., |input| input.overlaps(&node.output())));
+            blocked
+        };
+        nodes.iter().position(is_blocked).unwrap_or(nodes.len())
+    }
+
+    /// Builds the tables. If there are any, it waits for the queue.
+    pub fn upload(
+        nodes: &[Node<'g>],
+        queue: &Queue,
+        scratch: &mut Scratch,
+        recordings: &mut Recordings,
+    ) -> Result<Self> {
+        let ropes = distinct(nodes);
+        if ropes.is_empty() {
+            return Ok(Self(Vec::new()));
+        }
+        // Queued work may write the positions, or still read the last tables.
+        queue.synchronize()?;
+        let (mut bytes, mut offsets) = (Vec::new(), Vec::new());
+        for rope in &ropes {
+            let mut places = [0; 2];
+            for (place, table) in places.iter_mut().zip(build(rope, queue.npu())?) {
+                *place = bytes.len();
+                bytes.extend_from_slice(bytemuck::cast_slice(&table));
+                bytes.resize(*place + padded(bytes.len() - *place)?, 0);
+            }
+            offsets.push(places);
+        }
+        let memory = match &mut scratch.rope_tables {
+            Some(memory) if memory.len() >= bytes.len() => memory,
+            outgrown => {
+                if outgrown.is_some() {
+                    recordings.clear();
+                    *outgrown = None;
+                }
+                outgrown.insert(DeviceMemory::new(queue.npu(), bytes.len().next_power_of_two())?)
+            }
+        };
+        memory.write(0, &bytes)?;
+        let addresses = offsets.into_iter().map(|places| places.map(|offset| memory.start() + offset));
+        Ok(Self(ropes.into_iter().zip(addresses).collect()))
+    }
+
+    /// The cosines and the sines of one of the nodes, to broadcast over its sequences and heads.
+    pub fn of(&self, rope: &Rope<'_>) -> [Array; 2] {
+        let (_, tables) = self.0.iter().find(|(other, _)| share_a_table(rope, other)).expect("an uploaded table");
+        tables.map(|address| Array::contiguous(address, DataType::F32, &[1, rope.positions.len(), 1, rope.dims]))
+    }
+}
+
+fn download<T: bytemuck::Pod>(list: Tensor<'_>, len: usize, npu: &Npu) -> Result<Vec<T>> {
+    let (buffer, start) = DeviceBuffer::holding(list, npu)?;
+    let mut values = vec![T::zeroed(); len];
+    buffer.memory().read(start, bytemuck::cast_slice_mut(&mut values))?;
+    Ok(values)
+}
+
+/// A row for each token, with each pair's value in the places of both its members.
+fn build(rope: &Rope<'_>, npu: &Npu) -> Result<[Vec<f32>; 2]> {
+    let pairs = rope.dims / 2;
+    let positions = download::<i32>(rope.positions, rope.positions.len(), npu)?;
+    let divisors = rope.freq_factors.map_or(Ok(vec![1_f32; pairs]), |factors| download(factors, pairs, npu))?;
+    let frequency = |(pair, divisor): (usize, f32)| {
+        let plain = f64::from(rope.freq_base).powf(-(pair as f64) / pairs as f64);
+        plain / f64::from(divisor) * f64::from(rope.yarn.angle_factor(pair))
+    };
+    let frequencies: Vec<_> = divisors.into_iter().enumerate().map(frequency).collect();
+
+    let [mut cos, mut sin] = [(); 2].map(|()| vec![0.0; positions.len() * rope.dims]);
+    for (token, position) in positions.into_iter().enumerate() {
+        for (pair, frequency) in frequencies.iter().enumerate() {
+            let (sine, cosine) = (f64::from(position) * frequency).sin_cos();
+            for column in if rope.mode == RopeMode::Neox { [pair, pairs + pair] } else { [2 * pair, 2 * pair + 1] } {
+                cos[token * rope.dims + column] = cosine as f32 * rope.yarn.magnitude;
+                sin[token * rope.dims + column] = sine as f32 * rope.yarn.magnitude;
+            }
+        }
+    }
+    Ok([cos, sin])
+}

@@ -1,0 +1,101 @@
+//! Unmodified upstream programs: `test-backend-ops` and llama.cpp.
+
+use crate::rig::{CHIPS, RELEASE, assert_clean, toolkit, variables};
+use ggml_testkit::{App, Finished, RELEASES, Release, plugin, run, smollm2};
+use std::collections::BTreeSet;
+use std::process::Command;
+
+const REPORT: &str = "acl-report.json";
+const OPERATIONS: &str = "ADD CONT CPY DUP GET_ROWS MUL MUL_MAT RMS_NORM ROPE SCALE SET_ROWS SILU SOFT_MAX SWIGLU";
+
+fn app_on_stand_in(release: Release, tools: &str, setting: &str) -> App {
+    let app = App::new(release, &[tools]).with_env("ASCEND_TOOLKIT_HOME", toolkit());
+    let common = [("ACL_STANDIN_REPORT", REPORT), ("OMP_WAIT_POLICY", "passive")];
+    variables(setting).chain(common).fold(app, |app, (name, value)| app.with_env(name, value))
+}
+
+/// What the stand-in wrote when the last tool ended, checked to be clean.
+#[track_caller]
+fn clean_report(app: &App) -> serde_json::Value {
+    let file = app.path().join(REPORT);
+    let report = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    std::fs::remove_file(file).unwrap();
+    assert_clean(&report);
+    report
+}
+
+/// A few cases of each operation, for each chip. `ci/suite` runs them all.
+fn check_slice(release: Release, chip: &str, per_operation: usize) {
+    let (app, plugin) = (app_on_stand_in(release, "ops", chip), plugin("cann"));
+    let cases = app.slice(&plugin, "CANN0", per_operation);
+    let operations: BTreeSet<_> = cases.iter().map(|case| case.operation.as_str()).collect();
+    assert_eq!(operations, OPERATIONS.split(' ').collect(), "in {release}");
+    for cases in cases.chunks(200) {
+        app.run_slice(&plugin, "CANN0", cases);
+        assert!(clean_report(&app)["kernels"].as_u64() > Some(0));
+    }
+}
+
+#[test]
+fn a_slice_of_the_suite_passes_on_both_chips() {
+    CHIPS.into_iter().for_each(|chip| check_slice(RELEASE, chip, 40));
+}
+
+#[test]
+fn one_file_passes_a_slice_in_every_release() {
+    RELEASES.into_iter().filter(|&release| release != RELEASE).for_each(|release| check_slice(release, CHIPS[0], 3));
+}
+
+/// Runs a tool of llama.cpp on the stock CPU alone.
+fn run_on_cpu(release: Release, command: impl Fn(&App) -> Command) -> Finished {
+    let app = App::new(release, &["llama"]);
+    // The same variant on every machine, since each rounds in its own way.
+    app.keep_cpu_plugins(&["libggml-cpu-haswell.so", "libggml-cpu.so"]);
+    run(command(&app).args(["-t", "1"])).success()
+}
+
+/// Runs it with the plugin dropped into its folder, where the stock loader finds it by name.
+#[track_caller]
+fn run_on_npus(release: Release, setting: &str, command: impl Fn(&App) -> Command) -> (Finished, serde_json::Value) {
+    let app = app_on_stand_in(release, "llama", setting);
+    app.add(&plugin("cann"));
+    let finished = run(command(&app).args(["-ngl", "99", "-t", "1"])).success();
+    assert!(!finished.stderr.contains("could not be captured") && finished.counter("nodes") > 500, "{finished}");
+    (finished, clean_report(&app))
+}
+
+fn check_perplexity(weights: &str, settings: &[&str]) {
+    // On much less text, the CPU's own 8-bit activations move its perplexity by a percent.
+    let command = |app: &App| app.perplexity_command(&smollm2(weights), 2);
+    let expected = run_on_cpu(RELEASE, command).perplexity();
+    for setting in settings {
+        let (finished, _) = run_on_npus(RELEASE, setting, command);
+        let actual = finished.perplexity();
+        println!("{weights} with {setting}: {actual}, and {expected} on the CPU");
+        assert!((actual / expected - 1.0).abs() < 0.01, "{actual} is not {expected} with {setting}");
+        assert_eq!(finished.counter("peer_copies") > 0, setting.contains("DEVICES=2"));
+    }
+}
+
+#[test]
+fn f16_perplexity_is_within_a_percent_of_the_cpus() {
+    check_perplexity("F16", &["ACL_STANDIN_DEVICES=1", "ACL_STANDIN_DEVICES=2 ACL_STANDIN_VMM=off", CHIPS[1]]);
+}
+
+#[test]
+fn q8_0_perplexity_is_within_a_percent_of_the_cpus() {
+    check_perplexity("Q8_0", &["ACL_STANDIN_DEVICES=1", "ACL_STANDIN_DEVICES=2"]);
+}
+
+#[test]
+fn generation_replays_graphs_and_gives_the_cpus_text() {
+    const TOKENS: usize = 8;
+    for (release, weights, devices) in [(RELEASE, "F16", 1), (Release("1.0.0"), "Q8_0", 2)] {
+        let command = |app: &App| app.completion_command(&smollm2(weights), "1, 2, 3, 4, 5,", TOKENS);
+        let expected = run_on_cpu(release, command).stdout;
+        let (finished, report) = run_on_npus(release, &format!("ACL_STANDIN_DEVICES={devices}"), command);
+        assert_eq!(finished.stdout, expected);
+        // The prompt gives the first token, and the second is launched. Each device then records once.
+        assert_eq!((&report["captures"], &report["replays"]), (&devices.into(), &(devices * (TOKENS - 2)).into()));
+    }
+}

@@ -1,0 +1,123 @@
+//! The limits of each chip, and what upstream's suite leaves out. The stock CPU gives the right answers.
+
+use crate::rig::{CHIPS, on_stand_in};
+use ggml_host::{Context, Glu, Result, Rope, RopeMode, SoftMax, Tensor, Type, Unary};
+
+/// Upstream's tolerance for products. The CPU rounds their input to 8 bits for quantized weights.
+const PRODUCT: f64 = 5e-4;
+const EXACT: f64 = 1e-10;
+
+fn product(context: &Context, ty: Type, weights: &[usize], input: &[usize]) -> Result<Tensor> {
+    context.mul_mat(&context.tensor(ty, weights)?, &context.tensor(Type::F32, input)?)
+}
+
+/// Sets one of a product's precision parameters to F32: 0 for the sums, 3 for the input.
+fn in_f32(product: Tensor, parameter: usize) -> Tensor {
+    // SAFETY: the tensor is live, and no graph runs.
+    unsafe { (*product.as_raw()).op_params[parameter] = 10 };
+    product
+}
+
+#[test]
+fn each_chip_declines_what_its_limits_exclude() {
+    on_stand_in(&CHIPS, |rig| {
+        let context = Context::new(rig.core);
+        let tensor = |ty, shape: &[usize]| context.tensor(ty, shape).unwrap();
+        let of_depth = |ty, depth| product(&context, ty, &[depth, 2], &[depth]);
+        let (both, neither, only_910b) = (true, false, !rig.is_310p());
+        for (node, expected) in [
+            (of_depth(Type::F32, 70_000), both),
+            (of_depth(Type::F16, 32), both),
+            (of_depth(Type::F16, 32).map(|node| in_f32(node, 0)), both),
+            (of_depth(Type::F16, 32).map(|node| in_f32(node, 3)), only_910b),
+            (of_depth(Type::BF16, 32), only_910b),
+            (of_depth(Type::Q4_0, 32), only_910b),
+            (of_depth(Type::Q8_0, 65_504), only_910b),
+            (of_depth(Type::Q8_0, 65_536), neither),
+            (of_depth(Type::Q4_K, 256), neither),
+            (context.rms_norm(&tensor(Type::F32, &[8]), 0.0), both),
+            (context.rms_norm(&tensor(Type::F32, &[7]), 0.0), only_910b),
+            (context.cast(&tensor(Type::F32, &[32]), Type::Q8_0), neither),
+            (context.unary(Unary::Gelu, &tensor(Type::F32, &[8])), neither),
+        ] {
+            let node = node.unwrap();
+            assert_eq!(rig.npu(0).supports(&node).unwrap(), expected, "{node}");
+        }
+    });
+}
+
+#[test]
+fn a_vocabulary_over_65535_takes_several_calls() {
+    on_stand_in(&[""], |rig| {
+        rig.compare(PRODUCT, |context| product(context, Type::Q8_0, &[64, 151_936], &[64, 2]));
+        assert_eq!(rig.count("calls/aclnnWeightQuantBatchMatmulV2"), 3);
+        rig.compare(PRODUCT, |context| product(context, Type::Q4_0, &[32, 65_536], &[32]));
+    });
+}
+
+#[test]
+fn a_product_of_some_rows_and_columns_of_quantized_weights_finds_their_scales() {
+    on_stand_in(&[""], |rig| {
+        for (ty, width) in [(Type::Q4_0, 96), (Type::Q4_0, 32), (Type::Q8_0, 96), (Type::Q8_0, 64)] {
+            rig.compare(PRODUCT, |context| {
+                let weights = context.tensor(ty, &[96, 9])?;
+                let [block, row, ..] = weights.strides();
+                let part = context.view(&weights, &[width, 5], &[row], 3 * row + (96 - width) / 32 * block)?;
+                context.mul_mat(&part, &context.tensor(Type::F32, &[width, 7])?)
+            });
+        }
+    });
+}
+
+#[test]
+fn a_product_that_asks_for_f32_does_not_overflow_f16() {
+    on_stand_in(&[""], |rig| {
+        for ty in [Type::F16, Type::BF16, Type::Q8_0, Type::Q4_0] {
+            rig.compare(PRODUCT, |context| {
+                let input = context.scale(&context.tensor(Type::F32, &[256, 4])?, 50_000.0, 0.0)?;
+                Ok(in_f32(context.mul_mat(&context.tensor(ty, &[256, 16])?, &input)?, 0))
+            });
+        }
+    });
+}
+
+#[test]
+fn rope_is_right_on_both_sides_of_the_operators_limits() {
+    on_stand_in(&CHIPS, |rig| {
+        use RopeMode::{Neox, Normal};
+        let inside = [(Neox, [894, 1, 2, 1]), (Neox, [4, 999, 2, 2]), (Normal, [4, 333, 2, 3])];
+        let outside = [(Neox, [896, 1, 2, 1]), (Neox, [4, 1000, 2, 1]), (Normal, [4, 500, 2, 2])];
+        for (mode, shape) in inside.into_iter().chain(outside) {
+            rig.compare(EXACT, |context| {
+                let (x, positions) = (context.tensor(Type::F32, &shape)?, context.tensor(Type::I32, &[2])?);
+                context.rope(&x, &positions, Rope::new(mode, shape[0]))
+            });
+        }
+        assert_eq!(rig.count("calls/aclnnRotaryPositionEmbedding"), if rig.is_310p() { 0 } else { 3 });
+    });
+}
+
+#[test]
+fn results_may_lie_on_their_operands() {
+    on_stand_in(&CHIPS, |rig| {
+        rig.compare(EXACT, |context| {
+            let (in_place, x) = (context.in_place(), context.tensor(Type::F32, &[16, 2, 3])?);
+            let x = in_place.mul(&x, &x)?;
+            let x = in_place.add(&x, &context.tensor(Type::F32, &[4, 1, 3])?)?;
+            let x = in_place.unary(Unary::Silu, &in_place.rms_norm(&in_place.scale(&x, 0.5, 0.25)?, 1e-6)?)?;
+            let x = in_place.rope(&x, &context.tensor(Type::I32, &[3])?, Rope::new(RopeMode::Neox, 8))?;
+            let x = in_place.soft_max(&x, SoftMax::new(2.0, Some(&context.tensor(Type::F16, &[16, 2])?)))?;
+            context.glu_halves(Glu::Swiglu, &x, true)
+        });
+    });
+}
+
+#[test]
+fn only_large_batches_are_worth_copying_weights_for() {
+    on_stand_in(&["", "GGML_OP_OFFLOAD_MIN_BATCH=8"], |rig| {
+        let (context, least) = (Context::new(rig.core), if rig.setting.is_empty() { 32 } else { 8 });
+        let offloads =
+            |rows| rig.npu(0).offloads(&product(&context, Type::F16, &[32, 4], &[32, rows]).unwrap()).unwrap();
+        assert_eq!((offloads(least - 1), offloads(least)), (false, true));
+    });
+}

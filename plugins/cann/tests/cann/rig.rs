@@ -1,0 +1,197 @@
+//! The plugin and the stand-in, loaded into a test's own process.
+
+use ggml_host::{Backend, Context, Core, Device, Graph, Result, Stream, Tensor, Type};
+use ggml_plugin_sdk::abi::Module;
+use ggml_plugin_sdk::abi::sys::ggml_backend_init_t;
+use ggml_testkit::{Release, dist, in_child, plugin};
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::path::{Path, PathBuf};
+
+pub const RELEASE: Release = Release("0.29.0");
+pub const CHIPS: [&str; 2] = ["ACL_STANDIN_CHIP=910B", "ACL_STANDIN_CHIP=310P"];
+pub const POOLS: [&str; 2] = ["ACL_STANDIN_VMM=on", "ACL_STANDIN_VMM=off"];
+
+/// The stand-in's `ASCEND_TOOLKIT_HOME`.
+pub fn toolkit() -> PathBuf {
+    dist("acl-standin").with_file_name("acl-standin")
+}
+
+/// The pairs in `A=1 B=2`.
+pub fn variables(setting: &str) -> impl Iterator<Item = (&str, &str)> {
+    setting.split_whitespace().map(|pair| pair.split_once('=').expect("NAME=value"))
+}
+
+pub struct Rig {
+    pub setting: &'static str,
+    pub core: &'static Core,
+    pub cpu: Device,
+    init: ggml_backend_init_t,
+    stand_in: Module,
+}
+
+/// Runs `body` in a new process for each setting, with two devices. No rule may be broken and nothing left over.
+pub fn on_stand_in(settings: &[&'static str], body: impl FnOnce(&Rig)) {
+    in_child(settings, |index| {
+        let rig = Rig::load(settings[index]);
+        body(&rig);
+        rig.assert_clean();
+    });
+}
+
+fn init_of(plugin: &Path) -> ggml_backend_init_t {
+    // SAFETY: a plugin that fits the core, and stays loaded.
+    unsafe {
+        let module = Module::open(plugin).unwrap();
+        let init = module.function(c"ggml_backend_init").unwrap();
+        module.keep_loaded();
+        init
+    }
+}
+
+impl Rig {
+    fn load(setting: &'static str) -> Self {
+        let (toolkit, plugin) = (toolkit(), plugin("cann"));
+        // SAFETY: the process runs this one test, and the libraries are the real core and our own.
+        unsafe {
+            std::env::set_var("ASCEND_TOOLKIT_HOME", &toolkit);
+            std::env::set_var("ACL_STANDIN_DEVICES", "2");
+            variables(setting).for_each(|(name, value)| std::env::set_var(name, value));
+            let core = Core::open(&RELEASE.core()).unwrap();
+            let cpu = Backend::from_raw(core, init_of(&RELEASE.avx2_plugin())()).unwrap().devices().unwrap().remove(0);
+            let stand_in = Module::open(&toolkit.join("lib64/libacl_rt.so")).unwrap();
+            Self { setting, core, cpu, init: init_of(&plugin), stand_in }
+        }
+    }
+
+    /// Starts the plugin, unless it runs already.
+    pub fn backend(&self) -> Result<Backend> {
+        // SAFETY: the plugin's own entry, or NULL.
+        unsafe { Backend::from_raw(self.core, (self.init)()) }
+    }
+
+    pub fn npu(&self, index: usize) -> Device {
+        self.backend().unwrap().devices().unwrap().remove(index)
+    }
+
+    pub fn is_310p(&self) -> bool {
+        self.setting.contains("310P")
+    }
+
+    /// One of the plugin's counters.
+    pub fn counter(&self, name: &str) -> u64 {
+        self.backend().unwrap().diagnostics().unwrap().unwrap().counter(name).unwrap()
+    }
+
+    pub fn last_error(&self) -> Option<String> {
+        self.backend().unwrap().diagnostics().unwrap().unwrap().last_error
+    }
+
+    /// Changes a setting of the stand-in.
+    pub fn set(&self, name: &str, value: &str) {
+        let [name, value] = [name, value].map(|text| CString::new(text).unwrap());
+        // SAFETY: the stand-in's documented control function.
+        let status = unsafe {
+            let set: unsafe extern "C" fn(*const c_char, *const c_char) -> c_int =
+                self.stand_in.function(c"aclStandinSet").unwrap();
+            set(name.as_ptr(), value.as_ptr())
+        };
+        assert_eq!(status, 0);
+    }
+
+    pub fn report(&self) -> serde_json::Value {
+        // SAFETY: the stand-in's documented control function.
+        let report = unsafe {
+            let report: unsafe extern "C" fn() -> *const c_char = self.stand_in.function(c"aclStandinReport").unwrap();
+            CStr::from_ptr(report())
+        };
+        serde_json::from_slice(report.to_bytes()).unwrap()
+    }
+
+    /// A number in the stand-in's report, such as `calls/aclInit`.
+    pub fn count(&self, path: &str) -> u64 {
+        self.report().pointer(&format!("/{path}")).and_then(serde_json::Value::as_u64).unwrap_or(0)
+    }
+
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        assert_clean(&self.report());
+    }
+
+    /// Runs what `build` makes on the first NPU and on the CPU, from the same inputs, and compares the results.
+    #[track_caller]
+    pub fn compare(&self, tolerance: f64, build: impl Fn(&Context) -> Result<Tensor>) {
+        let [actual, expected] = [&self.npu(0), &self.cpu].map(|device| {
+            let job = Job::new(device, &build).unwrap();
+            job.run(&stream_on(device).unwrap()).unwrap()
+        });
+        assert_close(&actual, &expected, tolerance);
+    }
+}
+
+#[track_caller]
+pub fn assert_clean(report: &serde_json::Value) {
+    let counts = ["violation_count", "live_total", "redundant_set_device"].map(|name| report[name].as_u64());
+    assert_eq!(counts, [Some(0); 3], "{report}");
+}
+
+/// By the normalized mean squared error, as upstream's suite does.
+#[track_caller]
+pub fn assert_close(actual: &[f32], expected: &[f32], tolerance: f64) {
+    assert_eq!(actual.len(), expected.len());
+    let error: f64 = actual.iter().zip(expected).map(|(&a, &b)| f64::from(a - b).powi(2)).sum();
+    let energy: f64 = expected.iter().map(|&value| f64::from(value).powi(2)).sum();
+    assert!(energy > 0.0 && error <= tolerance * energy, "the error is {:e} of the signal", error / energy);
+}
+
+pub fn stream_on(device: &Device) -> Result<Stream> {
+    let stream = device.stream()?;
+    stream.set_threads(1)?;
+    Ok(stream)
+}
+
+/// Values from -1 to 1, the same for a seed.
+pub fn noise(len: usize, seed: usize) -> Vec<f32> {
+    let mut state = seed as u32 ^ 0x9e37_79b9;
+    let mut next = move || {
+        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        (state >> 8) as f32 / (1 << 23) as f32 - 1.0
+    };
+    (0..len).map(|_| next()).collect()
+}
+
+/// A tensor with a buffer of its own.
+pub fn tensor_on(device: &Device, ty: Type, shape: &[usize]) -> Tensor {
+    let context = Context::new(device.core());
+    let tensor = context.tensor(ty, shape).unwrap();
+    context.allocate(&device.buffer_type().unwrap()).unwrap();
+    tensor
+}
+
+/// A graph on a device, with its leaves filled: integers count down to 0, and all else is noise.
+pub struct Job {
+    pub graph: Graph,
+    pub leaves: Vec<Tensor>,
+    pub output: Tensor,
+}
+
+impl Job {
+    pub fn new(device: &Device, build: impl Fn(&Context) -> Result<Tensor>) -> Result<Self> {
+        let context = Context::new(device.core());
+        let output = build(&context)?;
+        context.allocate(&device.buffer_type()?)?;
+        let leaves: Vec<_> = context.tensors().into_iter().filter(|tensor| tensor.op_name() == "NONE").collect();
+        for (seed, leaf) in leaves.iter().enumerate() {
+            match leaf.ty() {
+                Type::I32 => leaf.write(&(0..leaf.elements() as i32).rev().collect::<Vec<_>>())?,
+                Type::I64 => leaf.write(&(0..leaf.elements() as i64).rev().collect::<Vec<_>>())?,
+                _ => leaf.write_f32(&noise(leaf.elements(), seed))?,
+            }
+        }
+        Ok(Self { graph: Graph::new(&[&output])?, leaves, output })
+    }
+
+    pub fn run(&self, stream: &Stream) -> Result<Vec<f32>> {
+        stream.compute(&self.graph)?;
+        self.output.read_f32()
+    }
+}

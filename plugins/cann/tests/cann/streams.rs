@@ -1,0 +1,142 @@
+//! Queued work, events and threads. The stand-in runs nothing until a wait needs it, and reports each race.
+
+use crate::rig::{Job, assert_close, noise, on_stand_in, stream_on, tensor_on};
+use ggml_host::{Context, Device, Type};
+
+const LEN: usize = 64;
+
+fn doubling(device: &Device) -> Job {
+    Job::new(device, |context| context.scale(&context.tensor(Type::F32, &[LEN])?, 2.0, 0.0)).unwrap()
+}
+
+fn times(factor: f32) -> Vec<f32> {
+    noise(LEN, 0).into_iter().map(|value| value * factor).collect()
+}
+
+#[test]
+fn transfers_with_pinned_memory_are_queued_and_done_when_an_event_is_reached() {
+    on_stand_in(&[""], |rig| {
+        let (npu, api) = (rig.npu(1), rig.core.api());
+        let (stream, event, job) = (npu.stream().unwrap(), npu.event().unwrap(), doubling(&npu));
+        event.synchronize().unwrap();
+        let pinned = npu.host_buffer_type().unwrap().unwrap().allocate(8 * LEN).unwrap();
+        for value in [3.0, 5.0, 7.0] {
+            // SAFETY: the buffer has room for two arrays, and they are touched only while nothing is queued.
+            let result = unsafe {
+                let input = (api.ggml_backend_buffer_get_base)(pinned.as_raw()).cast::<[f32; LEN]>();
+                input.write([value; LEN]);
+                (api.ggml_backend_tensor_set_async)(stream.as_raw(), job.leaves[0].as_raw(), input.cast(), 0, 4 * LEN);
+                stream.compute_async(&job.graph).unwrap();
+                let output = input.add(1);
+                (api.ggml_backend_tensor_get_async)(stream.as_raw(), job.output.as_raw(), output.cast(), 0, 4 * LEN);
+                stream.record(&event).unwrap();
+                assert!(rig.count("queued") >= 2);
+                event.synchronize().unwrap();
+                output.read()
+            };
+            assert_eq!(result, [2.0 * value; LEN]);
+        }
+    });
+}
+
+#[test]
+fn a_stream_that_waits_for_an_event_sees_the_other_streams_result() {
+    on_stand_in(&[""], |rig| {
+        let npu = rig.npu(0);
+        let ([first, second], event) = ([(); 2].map(|()| npu.stream().unwrap()), npu.event().unwrap());
+        let job = doubling(&npu);
+        first.compute_async(&job.graph).unwrap();
+        first.record(&event).unwrap();
+        second.wait(&event).unwrap();
+        let bytes = second.read_async(&job.output, 0, 4 * LEN).unwrap().wait().unwrap();
+        assert_eq!(bytes, bytemuck::cast_slice::<f32, u8>(&times(2.0)));
+    });
+}
+
+#[test]
+fn a_queued_copy_lies_between_the_work_of_both_streams() {
+    on_stand_in(&[""], |rig| {
+        let source_stream = rig.npu(0).stream().unwrap();
+        for target_stream in [source_stream.clone(), rig.npu(0).stream().unwrap(), rig.npu(1).stream().unwrap()] {
+            let producer = Job::new(&rig.npu(0), |context| {
+                context.in_place().scale(&context.tensor(Type::F32, &[LEN])?, 3.0, 0.0)
+            });
+            let (producer, consumer) = (producer.unwrap(), doubling(target_stream.device()));
+            source_stream.compute_async(&producer.graph).unwrap();
+            source_stream.copy_async(&producer.output, &target_stream, &consumer.leaves[0]).unwrap();
+            source_stream.compute_async(&producer.graph).unwrap();
+            source_stream.synchronize().unwrap();
+            assert_eq!(consumer.run(&target_stream).unwrap(), times(6.0));
+        }
+        assert_eq!((rig.count("calls/aclrtMemcpyAsync"), rig.counter("peer_copies")), (2, 1));
+    });
+}
+
+#[test]
+fn blocking_calls_and_frees_wait_for_queued_work() {
+    on_stand_in(&[""], |rig| {
+        let (npu, api) = (rig.npu(0), rig.core.api());
+        let (stream, job) = (npu.stream().unwrap(), doubling(&npu));
+        stream.compute_async(&job.graph).unwrap();
+        job.leaves[0].write(&[0_f32; LEN]).unwrap();
+        assert_eq!(job.output.read::<f32>().unwrap(), times(2.0));
+
+        // Through the raw interface, since the safe one keeps alive what queued work uses.
+        let pinned = rig.npu(1).host_buffer_type().unwrap().unwrap().allocate(4 * LEN).unwrap();
+        // SAFETY: all is live during the calls, and the plugin waits before it frees.
+        unsafe {
+            let memory = (api.ggml_backend_buffer_get_base)(pinned.as_raw());
+            (api.ggml_backend_tensor_set_async)(stream.as_raw(), job.leaves[0].as_raw(), memory, 0, 4 * LEN);
+            drop(pinned);
+            let other = doubling(&npu);
+            (api.ggml_backend_graph_compute_async)(stream.as_raw(), other.graph.as_raw());
+            assert!(rig.count("queued") > 0);
+            drop(other);
+        }
+        assert_eq!((rig.count("queued"), rig.count("live/host_memory")), (0, 0));
+    });
+}
+
+#[test]
+fn an_operand_on_another_device_is_an_error_that_names_it() {
+    on_stand_in(&[""], |rig| {
+        let context = Context::new(rig.core);
+        let sum = context.add(&tensor_on(&rig.npu(0), Type::F32, &[4]), &tensor_on(&rig.npu(1), Type::F32, &[4]));
+        let graph = ggml_host::Graph::new(&[&sum.unwrap()]).unwrap();
+        context.allocate(&rig.npu(0).buffer_type().unwrap()).unwrap();
+        let stream = rig.npu(0).stream().unwrap();
+        // SAFETY: both are live. The safe interface would refuse this itself.
+        assert_eq!(unsafe { (rig.core.api().ggml_backend_graph_compute)(stream.as_raw(), graph.as_raw()) }, -1);
+        assert!(rig.last_error().unwrap().contains("lies in CANN1, not in CANN0"));
+    });
+}
+
+#[test]
+fn a_thread_switches_devices_only_when_it_has_to() {
+    on_stand_in(&[""], |rig| {
+        let tensors = [0, 1].map(|index| tensor_on(&rig.npu(index), Type::F32, &[1]));
+        let before = rig.count("calls/aclrtSetCurrentContext");
+        [1, 1, 0, 0, 0, 1].into_iter().for_each(|index| tensors[index].write(&[1_f32]).unwrap());
+        assert_eq!((rig.count("calls/aclrtSetCurrentContext") - before, rig.count("calls/aclrtSetDevice")), (2, 2));
+    });
+}
+
+#[test]
+fn threads_capture_transfer_and_free_side_by_side() {
+    on_stand_in(&[""], |rig| {
+        let work = |npu: Device| {
+            let stream = stream_on(&npu).unwrap();
+            for _ in 0..40 {
+                let job = doubling(&npu);
+                (0..4).for_each(|_| assert_close(&job.run(&stream).unwrap(), &times(2.0), 0.0));
+            }
+        };
+        std::thread::scope(|scope| {
+            for npu in [0, 0, 0, 1].map(|index| rig.npu(index)) {
+                scope.spawn(move || work(npu));
+            }
+        });
+        assert_eq!(rig.count("calls/aclrtSetDevice"), 2);
+        assert!(rig.count("captures") >= 40);
+    });
+}
