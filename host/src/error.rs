@@ -50,6 +50,20 @@ pub enum Error {
         /// Each device that there is, with its index and type.
         available: Vec<String>,
     },
+    /// An RPC server's devices could not be added.
+    #[error("cannot use the RPC server {server}: {reason}")]
+    Rpc {
+        /// Its host and port.
+        server: String,
+        /// What went wrong.
+        reason: String,
+    },
+    /// No rung of a [`Ladder`](crate::Ladder) held.
+    #[error("no backend could be started: {}", failures.join("; "))]
+    NoBackend {
+        /// What was wrong with each.
+        failures: Vec<String>,
+    },
     /// The caller passed something that does not fit: a shape, a type, a range, a tensor without memory.
     #[error("{operation}: {reason}")]
     Invalid {

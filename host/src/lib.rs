@@ -8,6 +8,8 @@ pub mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[doc(hidden)]
+pub mod embedding;
 mod error;
 mod fallback;
 mod graph;
@@ -15,6 +17,7 @@ mod ladder;
 mod loader;
 #[cfg(feature = "cli")]
 mod model;
+mod rpc;
 mod runtime;
 
 pub use error::{Error, Result};
@@ -25,6 +28,7 @@ pub use graph::{
     Attention, Context, Element, Glu, Graph, InPlace, Pool, Resample, Rope, RopeMode, Scheduler, Shape, SoftMax,
     SortOrder, Split, Tensor, Unary, Window, Yarn, tensor_types, type_info,
 };
+pub use ladder::{Ladder, Ready};
 pub use loader::{
     CoreReport, DeviceReport, Host, LoadOptions, Origin, PlaceReport, PluginReport, Probe, Report, Verdict,
 };

@@ -24,6 +24,9 @@ pub struct LoadArgs {
     /// Fail when there is no such device, in place of falling back; repeatable
     #[arg(long, value_name = "TYPE-OR-NAME")]
     pub require: Vec<String>,
+    /// Add the devices of a ggml RPC server; repeatable
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    pub rpc: Vec<String>,
     #[command(flatten)]
     pub probe: ProbeArgs,
 }
@@ -34,7 +37,7 @@ pub struct ProbeArgs {
     /// Use this core [default: the one that the plugins belong to, else the bundled one]
     #[arg(long, value_name = "FILE")]
     pub core: Option<PathBuf>,
-    /// How long one plugin's probe may take [default: 30]
+    /// How long one plugin's probe, or reaching one RPC server, may take [default: 30]
     #[arg(long, value_name = "SECONDS", value_parser = timeout)]
     pub timeout: Option<Duration>,
     /// Run plugins in this process at once, unproved; for a debugger
@@ -74,6 +77,7 @@ impl LoadArgs {
         replace(&mut options.exclude, &self.exclude);
         replace(&mut options.prefer, &self.prefer);
         replace(&mut options.require, &self.require);
+        replace(&mut options.rpc, &self.rpc);
         Ok(options.built_in("cpu-ref", entry_points::<ggml_backend_cpu_ref::ReferenceBackend>()))
     }
 
@@ -81,7 +85,7 @@ impl LoadArgs {
     pub fn load_for_report(&self) -> Result<(Host, Option<Error>)> {
         let host = Host::new();
         match host.load_more(&self.options()?) {
-            Err(unmet @ Error::NoDevice { .. }) => Ok((host, Some(unmet))),
+            Err(unmet @ (Error::NoDevice { .. } | Error::Rpc { .. })) => Ok((host, Some(unmet))),
             loaded => loaded.map(|_| (host, None)),
         }
     }

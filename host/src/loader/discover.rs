@@ -45,7 +45,7 @@ impl Search {
             search.asked(path, "GGML_BACKEND_PATH")?;
         }
         if options.default_places && options.paths.is_empty() {
-            for (folder, source) in default_places(core) {
+            for (folder, source) in default_places(core, options.library_plugins) {
                 search.folder(&folder, source)?;
             }
         }
@@ -144,7 +144,7 @@ impl Listing {
     }
 }
 
-fn default_places(core: Option<&Path>) -> Vec<(PathBuf, &'static str)> {
+fn default_places(core: Option<&Path>, library_plugins: bool) -> Vec<(PathBuf, &'static str)> {
     let folder_of = |file: &Path| Some(absolute(file).parent()?.to_owned());
     let executable = std::env::current_exe().ok().and_then(|file| folder_of(&file));
     let mut places = Vec::from_iter(executable.clone().map(|folder| (folder, "beside the executable")));
@@ -155,7 +155,7 @@ fn default_places(core: Option<&Path>) -> Vec<(PathBuf, &'static str)> {
         places.extend(INSTALLED.map(|folder| (prefix.join(folder), "installed with the executable")));
     }
     let library = Module::this().and_then(|library| folder_of(library.path()));
-    if let Some(folder) = library.filter(|folder| Some(folder) != executable.as_ref()) {
+    if let Some(folder) = library.filter(|folder| library_plugins && Some(folder) != executable.as_ref()) {
         places.push((folder.join("ggml-host"), "installed with the library"));
     }
     places

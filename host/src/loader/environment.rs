@@ -13,6 +13,7 @@ const CORE: &str = "GGML_HOST_CORE";
 const EXCLUDE: &str = "GGML_HOST_EXCLUDE";
 const PREFER: &str = "GGML_HOST_PREFER";
 const REQUIRE: &str = "GGML_HOST_REQUIRE";
+const RPC: &str = "GGML_HOST_RPC";
 const TIMEOUT: &str = "GGML_HOST_TIMEOUT";
 const PROBE: &str = "GGML_HOST_PROBE";
 
@@ -41,6 +42,7 @@ impl LoadOptions {
             exclude: words(EXCLUDE),
             prefer: words(PREFER),
             require: words(REQUIRE),
+            rpc: words(RPC),
             timeout: timeout.unwrap_or(Self::DEFAULT_TIMEOUT),
             probe: variable(PROBE).map(parse_probe).unwrap_or_default(),
             ..Self::default()
@@ -62,6 +64,7 @@ impl LoadOptions {
             (EXCLUDE, self.exclude.join(",").into()),
             (PREFER, self.prefer.join(",").into()),
             (REQUIRE, self.require.join(",").into()),
+            (RPC, self.rpc.join(",").into()),
             (TIMEOUT, self.timeout.as_secs_f64().to_string().into()),
             (PROBE, probe),
         ])

@@ -47,9 +47,11 @@ impl Host {
 
     /// Loads more, and gives the verdicts of this load. A family keeps the variant that it has.
     ///
-    /// When a requirement is not met, what was loaded stays, and so does its report.
+    /// When a requirement is not met or an RPC server fails, what was loaded stays, and so does its report.
     pub fn load_more(&self, options: &LoadOptions) -> Result<Vec<PluginReport>> {
+        let servers = crate::rpc::parse_all(&options.rpc)?;
         let reports = load::run(&self.registry, options)?;
+        crate::rpc::add_all(self, &servers, options.timeout)?;
         options.require.iter().try_for_each(|wanted| self.select(wanted).map(drop))?;
         Ok(reports)
     }

@@ -34,6 +34,8 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
     let Search { found, places, mut warnings, .. } =
         Search::run(options, existing.map(Core::path).or(options.core.as_deref()))?;
     let mut candidates = Candidate::read_all(found, &exclude, &prefer);
+    pass_over_linked(registry, &mut candidates);
+    candidates.iter().filter(|file| file.is_running()).for_each(|file| options.env_defaults.apply_to_file(&file.name));
     let chosen = Chooser { options, candidates: &candidates, warnings: &mut warnings }.choose(existing)?;
     registry.set_core(chosen.core, CoreReport::new(chosen.core, chosen.why));
     if let Some(prepare) = options.on_core {
@@ -80,6 +82,18 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
     log_outcome(&reports, &warnings);
     registry.record(&reports, places, warnings);
     Ok(reports)
+}
+
+/// A distribution's backends lie beside its core under plugins' names, but are libraries that its programs link.
+fn pass_over_linked(registry: &Registry, candidates: &mut [Candidate]) {
+    let backends = registry.read().backends.clone();
+    let linked = backends.iter().filter(|(_, source)| source.is_none());
+    let files: Vec<_> = linked.filter_map(|(backend, _)| FileId::of(&backend.file()?)).collect();
+    for candidate in candidates.iter_mut().filter(|candidate| candidate.is_running() && !candidate.is_named) {
+        if candidate.library.as_ref().is_some_and(|library| files.contains(&library.id)) {
+            candidate.refuse(Refusal::passed_over(Verdict::Outranked, "the application has registered it already"));
+        }
+    }
 }
 
 /// Searched files compete within their family. Named ones stand alone, after those.

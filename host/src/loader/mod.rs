@@ -16,7 +16,7 @@ pub(crate) mod options;
 #[path = "unix.rs"]
 pub(crate) mod os;
 pub(crate) mod probe;
-mod rank;
+pub(crate) mod rank;
 mod refusal;
 mod registry;
 pub(crate) mod report;

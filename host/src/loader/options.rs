@@ -29,6 +29,8 @@ pub enum Probe {
 pub struct LoadOptions {
     pub(crate) paths: Vec<PathBuf>,
     pub(crate) default_places: bool,
+    /// Whether the default places include the C library's own plugin folder.
+    pub(crate) library_plugins: bool,
     pub(crate) plugins: Vec<PathBuf>,
     /// The entries of `GGML_BACKEND_PATH`: files to load, and folders to search besides the others.
     pub(crate) backend_path: Vec<PathBuf>,
@@ -36,6 +38,8 @@ pub struct LoadOptions {
     pub(crate) exclude: Vec<String>,
     pub(crate) prefer: Vec<String>,
     pub(crate) require: Vec<String>,
+    pub(crate) rpc: Vec<String>,
+    pub(crate) env_defaults: crate::ladder::EnvDefaults,
     pub(crate) timeout: Duration,
     pub(crate) probe: Probe,
     pub(crate) built_ins: Vec<(String, EntryPoints)>,
@@ -49,12 +53,15 @@ impl Default for LoadOptions {
         Self {
             paths: Vec::new(),
             default_places: true,
+            library_plugins: true,
             plugins: Vec::new(),
             backend_path: Vec::new(),
             core: None,
             exclude: Vec::new(),
             prefer: Vec::new(),
             require: Vec::new(),
+            rpc: Vec::new(),
+            env_defaults: Default::default(),
             timeout: Self::DEFAULT_TIMEOUT,
             probe: Probe::Auto,
             built_ins: Vec::new(),
@@ -117,7 +124,13 @@ impl LoadOptions {
         self
     }
 
-    /// How long one plugin's probe may take. 30 seconds at first.
+    /// Adds the devices of a ggml RPC server at `HOST:PORT`, through ggml's RPC plugin. Repeatable.
+    pub fn rpc(mut self, server: impl Into<String>) -> Self {
+        self.rpc.push(server.into());
+        self
+    }
+
+    /// How long one plugin's probe, or reaching one RPC server, may take. 30 seconds at first.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self

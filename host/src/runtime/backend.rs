@@ -71,6 +71,13 @@ impl Backend {
         &self.0.name
     }
 
+    /// The library or executable that holds its code.
+    pub(crate) fn file(&self) -> Option<std::path::PathBuf> {
+        // SAFETY: a live entry.
+        let get_name = unsafe { (*self.as_raw()).iface.get_name }?;
+        Some(ggml_plugin_abi::Module::containing(get_name as *const c_void)?.path().to_owned())
+    }
+
     /// Its devices, in its own order.
     pub fn devices(&self) -> Result<Vec<Device>> {
         let Inner { core, raw, functions, .. } = &*self.0;

@@ -1,0 +1,93 @@
+//! What the C library in `host/c-library` needs beyond the public API. No part of that API.
+
+use crate::loader::os::FileId;
+use crate::{Backend, Core, FallbackReport, Host, Ladder, LoadOptions, Probe, Result};
+use ggml_plugin_abi::sys::{ggml_backend, ggml_cgraph};
+use std::ffi::OsString;
+use std::path::Path;
+
+pub use crate::loader::text::escape;
+
+/// A variable's value, unless it is empty or the process is privileged.
+pub fn variable(name: &str) -> Option<OsString> {
+    crate::loader::environment::variable(name)
+}
+
+/// Makes a call that can reach a plugin, and stops what it throws.
+pub fn call<T>(during: &'static str, body: impl FnOnce() -> T) -> Result<T> {
+    crate::runtime::call(during, body)
+}
+
+/// [`Graph::make_names_unique`](crate::Graph::make_names_unique) for a graph that C code has built.
+///
+/// # Safety
+/// The graph and its tensors are live, and nothing else uses them.
+pub unsafe fn make_names_unique(core: &'static Core, graph: *mut ggml_cgraph) -> Result<usize> {
+    // SAFETY: the caller's contract.
+    unsafe { crate::ladder::names::make_names_unique(core, graph) }
+}
+
+/// [`Stream::fallback_report`](crate::Stream::fallback_report) for a stream that C code owns.
+pub fn fallback_report(stream: *const ggml_backend) -> Option<FallbackReport> {
+    crate::fallback::report_of(stream)
+}
+
+/// Does what a ladder must do before the backends that the program links are registered.
+pub fn prepare(ladder: &Ladder) -> Result<()> {
+    ladder.prepare()
+}
+
+/// The backend whose code lies in a file, however it came to be registered.
+pub fn backend_in(host: &Host, file: &Path) -> Option<Backend> {
+    let holds_it = |backend: &Backend| backend.file().is_some_and(|own| FileId::of(&own) == FileId::of(file));
+    host.backend_of(&std::path::absolute(file).ok()?).or_else(|| host.backends().into_iter().find(holds_it))
+}
+
+/// The options, with the environment's in place of each that is not given, as the command treats its flags.
+pub fn or_environment(mut options: LoadOptions) -> Result<LoadOptions> {
+    fn fill<T>(given: &mut Vec<T>, environment: Vec<T>) {
+        if given.is_empty() {
+            *given = environment;
+        }
+    }
+
+    let environment = LoadOptions::from_env()?;
+    fill(&mut options.paths, environment.paths);
+    fill(&mut options.plugins, environment.plugins);
+    fill(&mut options.backend_path, environment.backend_path);
+    fill(&mut options.exclude, environment.exclude);
+    fill(&mut options.prefer, environment.prefer);
+    fill(&mut options.require, environment.require);
+    fill(&mut options.rpc, environment.rpc);
+    options.core = options.core.or(environment.core);
+    if options.probe == Probe::Auto {
+        options.probe = environment.probe;
+    }
+    Ok(options.timeout(environment.timeout))
+}
+
+/// Only the options that say how to load, not what.
+pub fn manner_of(options: &LoadOptions) -> LoadOptions {
+    let LoadOptions { core, exclude, prefer, timeout, probe, .. } = options.clone();
+    LoadOptions { core, exclude, prefer, timeout, probe, ..LoadOptions::new() }.default_places(false)
+}
+
+/// The options without the plugins that were installed with the C library, and the requirements apart.
+pub fn for_application(mut options: LoadOptions) -> (LoadOptions, Vec<String>) {
+    options.library_plugins = false;
+    let requirements = std::mem::take(&mut options.require);
+    (options, requirements)
+}
+
+/// Whether the user asks for something that an application would not load or check by itself. Never in a probe, which
+/// inherits the variables and must not start probes of its own.
+pub fn asks_for_more(options: &LoadOptions) -> bool {
+    let LoadOptions { paths, plugins, rpc, require, .. } = options;
+    let is_probe = std::env::args_os().nth(1).is_some_and(|argument| argument == crate::loader::probe::ARGUMENT);
+    !is_probe && paths.len() + plugins.len() + rpc.len() + require.len() > 0
+}
+
+/// Whether the options name folders to search in place of the default places.
+pub fn has_paths(options: &LoadOptions) -> bool {
+    !options.paths.is_empty()
+}
