@@ -4,8 +4,11 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 
 /// Each header's name, which is also that of its settings in this crate's folder, and the module that it mirrors.
-const HEADERS: &[(&str, &str)] =
-    &[("ggml-plugin-abi", "plugin-sdk/abi/src/sys/mod.rs"), ("ggml-cann-rs", "plugins/cann/src/exports.rs")];
+const HEADERS: &[(&str, &str)] = &[
+    ("ggml-plugin-abi", "plugin-sdk/abi/src/sys/mod.rs"),
+    ("ggml-host", "host/c-library/src/lib.rs"),
+    ("ggml-cann-rs", "plugins/cann/src/exports.rs"),
+];
 
 /// A header's file, and what belongs in it.
 fn generate(name: &str, module: &str) -> Result<(PathBuf, Vec<u8>), Box<dyn Error>> {

@@ -1,0 +1,27 @@
+# shellcheck shell=bash disable=SC2154
+# Together with the command, so that what they share is compiled once. The linker drops the rest.
+compile build --package ggml-host-c --package ggml-host
+place "$built/libggml_host_c.so" "$dist/lib/libggml-host.so"
+
+# One object that shows only the API, so that it links beside any other Rust library. The registry's functions are
+# weak, and so give way to a static libggml that the application links as well.
+archive=$built/libggml-host.a
+if [[ ! $archive -nt $built/libggml_host_c.a || ! $archive -nt $ci/dist.d/c-library.sh ]]; then
+  nm --dynamic --defined-only --format=just-symbols "$built/libggml_host_c.so" | grep '^ggml_' >"$built/ggml-host.api"
+  mapfile -t roots < <(sed 's/^/--undefined=/' "$built/ggml-host.api")
+  ld --relocatable --gc-sections --force-group-allocation --strip-debug "${roots[@]}" "$built/libggml_host_c.a" \
+    -o "$built/ggml-host.o"
+  objcopy --wildcard --keep-global-symbols="$built/ggml-host.api" --weaken-symbol='ggml_backend_*' \
+    --remove-section='.llvm*' "$built/ggml-host.o"
+  rm -f "$archive"
+  ar crsD "$archive" "$built/ggml-host.o"
+fi
+place "$archive" "$dist/lib/libggml-host.a"
+
+for header in include/ggml-host.{h,hpp} include/ggml-plugin{,-abi}.h; do place "$header" "$dist/$header"; done
+
+version=$(cargo pkgid --quiet --locked --package ggml-host-c)
+for file in pkgconfig/ggml-host.pc cmake/ggml-host/ggml-host-config{,-version}.cmake; do
+  sed "s/@VERSION@/${version##*[@#]}/" "host/c-library/package/${file##*/}" >"$built/${file##*/}"
+  place "$built/${file##*/}" "$dist/lib/$file"
+done

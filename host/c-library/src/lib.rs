@@ -1,0 +1,24 @@
+//! `libggml-host`. It is a package of its own so that a Rust program that uses the host gets none of these symbols.
+//!
+//! The comments on the exported items become `include/ggml-host.h`, whose preamble is the safety contract of them all.
+
+#![allow(non_camel_case_types)]
+
+mod error;
+mod fallback;
+mod helpers;
+mod host;
+mod ladder;
+mod logger;
+mod marshal;
+mod options;
+/// cbindgen:ignore
+mod registry;
+mod report;
+
+use ggml_plugin_abi::sys;
+
+type ggml_backend_t = *mut sys::ggml_backend;
+type ggml_backend_buffer_t = *mut sys::ggml_backend_buffer;
+type ggml_backend_dev_t = *mut sys::ggml_backend_device;
+type ggml_backend_reg_t = *mut sys::ggml_backend_reg;

@@ -1,0 +1,145 @@
+//! The 16 functions that `ggml-backend.h` declares and `libggml` defines.
+//!
+//! None calls another by its exported name, which the dynamic linker may have bound to the stock library's.
+
+use super::{search, shared, stock};
+use crate::error::{invalid, logged};
+use crate::marshal::{path, text};
+use crate::{ggml_backend_dev_t, ggml_backend_reg_t, ggml_backend_t};
+use ggml_host::embedding::{call, escape};
+use ggml_host::{Backend, Device, DeviceType, Result};
+use std::ffi::{c_char, c_int};
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_backend_register(reg: ggml_backend_reg_t) {
+    if !reg.is_null() {
+        // SAFETY: ggml's contract.
+        logged(|| unsafe { shared().host.register_raw(reg) }.map(drop))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_backend_device_register(device: ggml_backend_dev_t) {
+    // SAFETY: ggml's contract.
+    logged(|| unsafe { shared().host.register_device(device) }.map(drop))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ggml_backend_reg_count() -> usize {
+    logged(|| Ok(stock::counts_while_read().map_or_else(|| shared().host.backends().len(), |counts| counts.backends)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ggml_backend_reg_get(index: usize) -> ggml_backend_reg_t {
+    logged(|| at("ggml_backend_reg_get", &shared().host.backends(), index).map(Backend::as_raw))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_backend_reg_by_name(name: *const c_char) -> ggml_backend_reg_t {
+    // SAFETY: ggml's contract.
+    let name = unsafe { text(name) };
+    logged(|| Ok(name.and_then(|name| Some(shared().host.backend_by_name(&name)?.as_raw())).unwrap_or_default()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ggml_backend_dev_count() -> usize {
+    let ours = || shared().host.registered_devices().len();
+    logged(|| Ok(stock::counts_while_read().map_or_else(ours, |counts| counts.devices)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ggml_backend_dev_get(index: usize) -> ggml_backend_dev_t {
+    logged(|| at("ggml_backend_dev_get", &shared().host.registered_devices(), index).map(Device::as_raw))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_backend_dev_by_name(name: *const c_char) -> ggml_backend_dev_t {
+    // SAFETY: ggml's contract.
+    logged(|| Ok(unsafe { by_name(name) }.map(|device| device.as_raw()).unwrap_or_default()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ggml_backend_dev_by_type(device_type: c_int) -> ggml_backend_dev_t {
+    logged(|| Ok(by_type(device_type).map(|device| device.as_raw()).unwrap_or_default()))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_backend_init_by_name(name: *const c_char, params: *const c_char) -> ggml_backend_t {
+    // SAFETY: ggml's contract.
+    logged(|| unsafe { open(by_name(name), params) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_backend_init_by_type(device_type: c_int, params: *const c_char) -> ggml_backend_t {
+    // SAFETY: ggml's contract.
+    logged(|| unsafe { open(by_type(device_type), params) })
+}
+
+/// Where the best device does not start, the next one does.
+#[unsafe(no_mangle)]
+extern "C" fn ggml_backend_init_best() -> ggml_backend_t {
+    use DeviceType::{Cpu, Gpu, IntegratedGpu};
+    logged(|| {
+        let devices = shared().host.devices();
+        let mut devices = devices.iter().filter(|device| matches!(device.device_type(), Gpu | IntegratedGpu | Cpu));
+        let stream =
+            devices.find_map(|device| device.stream().inspect_err(|error| log::warn!("{}", escape(error))).ok());
+        Ok(stream.map(ggml_host::Stream::into_raw).unwrap_or_default())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_backend_load(file: *const c_char) -> ggml_backend_reg_t {
+    // SAFETY: ggml's contract.
+    let file = unsafe { path(file) }.ok_or_else(|| invalid("ggml_backend_load", "the path is empty"));
+    logged(|| Ok(search::load_file(shared(), &file?)?.map(|backend| backend.as_raw()).unwrap_or_default()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ggml_backend_unload(reg: ggml_backend_reg_t) {
+    if logged(|| Ok(shared().unload(reg))) {
+        search::forget_searches();
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ggml_backend_load_all() {
+    load_all(None);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ggml_backend_load_all_from_path(folder: *const c_char) {
+    // SAFETY: ggml's contract.
+    load_all(unsafe { path(folder) }.as_deref());
+}
+
+fn load_all(folder: Option<&std::path::Path>) {
+    logged(|| {
+        search::load_all(super::while_loading(shared), folder);
+        Ok(())
+    })
+}
+
+/// ggml aborts on an index past the end.
+fn at<'a, T>(function: &'static str, list: &'a [T], index: usize) -> Result<&'a T> {
+    list.get(index).ok_or_else(|| invalid(function, format!("the index is {index}, and the count {}", list.len())))
+}
+
+/// # Safety
+/// `name` is NULL or ends with a NUL.
+unsafe fn by_name(name: *const c_char) -> Option<Device> {
+    // SAFETY: the caller's contract.
+    shared().host.device_by_name(&unsafe { text(name) }?)
+}
+
+fn by_type(device_type: c_int) -> Option<Device> {
+    shared().host.device_by_type(DeviceType::from_raw(device_type)?)
+}
+
+/// # Safety
+/// `params` is NULL or ends with a NUL.
+unsafe fn open(device: Option<Device>, params: *const c_char) -> Result<ggml_backend_t> {
+    let Some(device) = device else { return Ok(std::ptr::null_mut()) };
+    // SAFETY: a live device, and the caller's contract.
+    call("opening a stream", || unsafe { (device.core().api().ggml_backend_dev_init)(device.as_raw(), params) })
+}
