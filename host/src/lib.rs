@@ -13,6 +13,8 @@ pub mod embedding;
 mod error;
 mod fallback;
 mod graph;
+#[cfg(feature = "cli")]
+mod install;
 mod ladder;
 mod loader;
 #[cfg(feature = "cli")]

@@ -4,11 +4,13 @@ mod bench;
 mod check;
 mod doctor;
 mod inspect;
+mod install;
 mod list;
 mod load_args;
 mod logging;
 mod model;
 mod output;
+mod run;
 mod selection;
 mod table;
 
@@ -55,6 +57,12 @@ enum Command {
     Check(check::Args),
     /// Time devices side by side on model-shaped cases
     Bench(bench::Args),
+    /// Run an unmodified ggml application on this loader
+    Run(run::Args),
+    /// Check plugins against an application's core, and copy them to where its own loader finds them
+    Install(install::InstallArgs),
+    /// Remove what `install` wrote
+    Uninstall(install::UninstallArgs),
 }
 
 /// Runs the command and ends the process.
@@ -83,6 +91,9 @@ fn dispatch(cli: Cli) -> Outcome {
         Some(Command::Inspect(args)) => inspect::run(&args),
         Some(Command::Check(args)) => check::run(&args),
         Some(Command::Bench(args)) => bench::run(&args),
+        Some(Command::Run(args)) => run::run(&args),
+        Some(Command::Install(args)) => install::install(&args),
+        Some(Command::Uninstall(args)) => install::uninstall(&args),
         None if cli.list_devices => list::run(&cli.list),
         None => {
             let kind = clap::error::ErrorKind::MissingSubcommand;

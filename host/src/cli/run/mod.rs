@@ -1,0 +1,42 @@
+//! `ggml-host run`
+
+#[cfg(unix)]
+mod preload;
+
+use super::Outcome;
+use super::load_args::LoadArgs;
+use std::ffi::OsString;
+
+#[derive(clap::Args)]
+#[command(after_help = "A --plugin may also be cpu, webgpu or cann.\n\n\
+    The application takes this process's place, so signals and the exit status are its own. \
+    The status is 127 if it is not found, and 126 if it cannot be run.")]
+pub struct Args {
+    /// The application and its arguments
+    #[arg(value_name = "APP", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    load: LoadArgs,
+}
+
+#[cfg(unix)]
+pub fn run(args: &Args) -> Outcome {
+    let mut options = args.load.options()?;
+    options.plugins =
+        options.plugins.iter().map(|plugin| crate::install::shipped::plugin(plugin)).collect::<Result<_, _>>()?;
+    // Inside the application a wrong call could only be logged.
+    crate::loader::rank::Globs::new("exclude", &options.exclude)?;
+    crate::loader::rank::Globs::new("prefer", &options.prefer)?;
+    crate::rpc::parse_all(&options.rpc)?;
+    if options.probe == crate::Probe::Auto {
+        options.probe = crate::Probe::Helper(std::env::current_exe()?);
+    }
+    preload::become_application(&args.command, &options)
+}
+
+#[cfg(not(unix))]
+pub fn run(_: &Args) -> Outcome {
+    Err("`run` cannot work on Windows, where one library cannot take another's place in a program; \
+         `ggml-host install PLUGIN --into DIR` adds a plugin to an application"
+        .into())
+}

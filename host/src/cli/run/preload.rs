@@ -1,0 +1,93 @@
+//! Putting the C library in front of an application's own registry.
+
+use crate::LoadOptions;
+use crate::cli::{Outcome, output};
+use crate::install::shipped;
+use crate::loader::environment::variable;
+use crate::loader::os;
+use crate::loader::text::escape;
+use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::IntoRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const LIBRARY: &str = "libggml-host.so";
+const PRELOAD: &str = "LD_PRELOAD";
+
+/// Returns only if the application was not started.
+pub fn become_application(command: &[OsString], options: &LoadOptions) -> Outcome {
+    let library = shipped::find(LIBRARY, &["lib", "lib64"]).ok_or_else(|| {
+        format!("`run` needs {LIBRARY} in ../lib or beside this command; ci/dist builds it, `cargo install` does not")
+    })?;
+    let mut preload = preloadable(&library)?;
+    // In place of the application's own, which has the same SONAME.
+    if let Some(core) = &options.core {
+        if !core.is_file() {
+            return Err(format!("cannot use the ggml core {}: it is not a file", core.display()).into());
+        }
+        preload.extend([OsStr::new(":"), &preloadable(&std::path::absolute(core)?)?]);
+    }
+    // A sanitizer's runtime has to come first.
+    if let Some(mut earlier) = variable(PRELOAD) {
+        earlier.extend([OsStr::new(":"), &preload]);
+        preload = earlier;
+    }
+    let (program, arguments) = command.split_first().ok_or("there is no application to run")?;
+    if let Some(why) = on_path(program).and_then(|file| why_out_of_reach(&file)) {
+        log::warn!("{} {why}, so it keeps its own loader; see `ggml-host install`", program.display());
+    }
+    let mut application = Command::new(program);
+    for (name, value) in options.to_env()? {
+        // ggml's own loader, in a program that this one starts, takes an empty variable for a file's name.
+        if value.is_empty() {
+            application.env_remove(name)
+        } else {
+            application.env(name, value)
+        };
+    }
+    let error = application.args(arguments).env(PRELOAD, preload).exec();
+    output::error(escape(format_args!("cannot run {}: {error}", program.display())));
+    os::exit_now(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+}
+
+/// `LD_PRELOAD` has no way to quote. A path that it would split or expand goes as a descriptor, which stays open.
+fn preloadable(file: &Path) -> io::Result<OsString> {
+    if !file.as_os_str().as_encoded_bytes().iter().any(|byte| b" :$".contains(byte)) {
+        return Ok(file.into());
+    }
+    let descriptor = File::open(file)?.into_raw_fd();
+    // SAFETY: the descriptor is ours, and this only keeps it open across `exec`.
+    if unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(format!("/proc/{}/fd/{descriptor}", std::process::id()).into())
+}
+
+fn on_path(program: &OsStr) -> Option<PathBuf> {
+    if program.as_encoded_bytes().contains(&b'/') {
+        return Some(program.into());
+    }
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(|file| file.is_file())
+}
+
+/// What keeps a preloaded library from replacing a program's registry.
+fn why_out_of_reach(program: &Path) -> Option<&'static str> {
+    let metadata = program.metadata().ok().filter(|metadata| metadata.is_file())?;
+    // SAFETY: it cannot fail.
+    if metadata.mode() & libc::S_ISUID != 0 && metadata.uid() != unsafe { libc::getuid() } {
+        return Some("is set-user-ID");
+    }
+    let content = ReadCache::new(File::open(program).ok()?);
+    let elf = object::File::parse(&content).ok()?;
+    let mut symbols = elf.dynamic_symbols().chain(elf.symbols());
+    if symbols.any(|symbol| symbol.is_definition() && symbol.name() == Ok("ggml_backend_dev_count")) {
+        return Some("has ggml's registry linked in");
+    }
+    let has_linker = elf.sections().any(|section| section.name() == Ok(".interp"));
+    (!has_linker && elf.sections().next().is_some()).then_some("is linked statically")
+}

@@ -1,0 +1,117 @@
+//! The application's folder, locked.
+
+use super::record::Record;
+use super::{Error, Result, failed_to};
+use sha2::{Digest, Sha256};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use tempfile::{NamedTempFile, TempPath};
+
+/// How a file's name starts while it is written. No loader reads such a file.
+const PARTIAL: &str = ".ggml-host-partial-";
+
+pub struct Folder {
+    path: PathBuf,
+    _lock: File,
+}
+
+/// Whose a name in the folder is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Absent,
+    /// It holds what we wrote.
+    Ours,
+    Foreign,
+}
+
+impl Folder {
+    /// Waits for any other installation, and clears away what one that was killed has left.
+    pub fn lock(path: &Path) -> Result<Self> {
+        let path = std::path::absolute(path).map_err(failed_to("use the folder", path))?;
+        let lock = path.read_dir().and_then(|_| lock(&path)).map_err(failed_to("use the folder", &path))?;
+        let folder = Self { path, _lock: lock };
+        for name in folder.names()?.iter().filter(|name| name.starts_with(PARTIAL)) {
+            let file = folder.path.join(name);
+            fs::remove_file(&file).map_err(failed_to("remove", &file))?;
+        }
+        Ok(folder)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn names(&self) -> Result<Vec<String>> {
+        names_in(&self.path).map_err(failed_to("list", &self.path))
+    }
+
+    pub fn state_of(&self, name: &str, record: &Record) -> Result<State> {
+        let file = self.path.join(name);
+        match file.symlink_metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(State::Absent),
+            Ok(metadata) if !metadata.is_file() => Ok(State::Foreign),
+            _ => {
+                let digest = File::open(&file).and_then(|file| copy_and_digest(file, io::sink()));
+                let is_ours = record.knows(name, &digest.map_err(failed_to("read", &file))?);
+                Ok(if is_ours { State::Ours } else { State::Foreign })
+            }
+        }
+    }
+
+    /// Copies a plugin in as a partial file, and gives its digest too.
+    pub fn stage(&self, source: &Path) -> Result<(TempPath, String)> {
+        // Opening a pipe would wait for ever.
+        if !source.metadata().map_err(failed_to("read", source))?.is_file() {
+            return Err(Error::Refused(format!("{} is not a file", source.display())));
+        }
+        let content = File::open(source).map_err(failed_to("read", source))?;
+        self.write_partial(content, 0o755)
+    }
+
+    /// Writes a partial file through to the disk. It is removed again unless it is renamed.
+    pub fn write_partial(&self, content: impl Read, mode: u32) -> Result<(TempPath, String)> {
+        let write = || {
+            let mut partial: NamedTempFile =
+                tempfile::Builder::new().prefix(PARTIAL).suffix(".tmp").tempfile_in(&self.path)?;
+            let digest = copy_and_digest(content, &mut partial)?;
+            // The application may run as another user.
+            #[cfg(unix)]
+            partial.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
+            #[cfg(not(unix))]
+            let _ = mode;
+            partial.as_file().sync_all()?;
+            Ok((partial.into_temp_path(), digest))
+        };
+        write().map_err(failed_to("write to", &self.path))
+    }
+}
+
+pub fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    folder.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+}
+
+fn copy_and_digest(mut source: impl Read, mut target: impl Write) -> io::Result<String> {
+    let (mut digest, mut bytes) = (Sha256::new(), vec![0; 1 << 16]);
+    while let count @ 1.. = source.read(&mut bytes)? {
+        digest.update(&bytes[..count]);
+        target.write_all(&bytes[..count])?;
+    }
+    Ok(format!("{:x}", digest.finalize()))
+}
+
+#[cfg(unix)]
+fn lock(folder: &Path) -> io::Result<File> {
+    let folder = File::open(folder)?;
+    folder.lock().map(|()| folder)
+}
+
+/// Windows cannot lock a folder, so this is a file that goes with its last handle.
+#[cfg(windows)]
+fn lock(folder: &Path) -> io::Result<File> {
+    use std::os::windows::fs::OpenOptionsExt;
+    const FILE_FLAG_DELETE_ON_CLOSE: u32 = 0x0400_0000;
+    let mut options = File::options();
+    options.write(true).create(true).share_mode(0).custom_flags(FILE_FLAG_DELETE_ON_CLOSE);
+    options.open(folder.join(".ggml-host-install.lock"))
+}

@@ -1,0 +1,103 @@
+//! The file in which a folder remembers what was installed there.
+
+use super::folder::Folder;
+use super::{Error, Result, failed_to};
+use crate::loader::file_name::PluginName;
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+use std::{fs, io};
+
+const FILE: &str = ".ggml-host-install.json";
+const FORMAT_VERSION: u32 = 1;
+/// Far more than a record of every family takes.
+const LARGEST: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    format_version: u32,
+    files: Vec<Entry>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    name: String,
+    /// Its own short name, such as `webgpu`, whatever the file is called.
+    plugin: String,
+    /// What the file may hold: two contents while one replaces the other.
+    sha256: Vec<String>,
+}
+
+impl Record {
+    pub fn read(folder: &Folder) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format_version: u32,
+        }
+
+        let file = folder.path().join(FILE);
+        let unusable = |why: String| Error::Refused(format!("cannot use the record {}: {why}", file.display()));
+        match file.symlink_metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Ok(Self { format_version: FORMAT_VERSION, files: Vec::new() });
+            }
+            Ok(metadata) if !metadata.is_file() || metadata.len() > LARGEST => {
+                return Err(unusable(format!("it is not a plain file of at most {LARGEST} bytes")));
+            }
+            _ => {}
+        }
+        let text = fs::read(&file).map_err(failed_to("read", &file))?;
+        let damaged = |error: serde_json::Error| unusable(format!("it is damaged: {error}"));
+        let Version { format_version } = serde_json::from_slice(&text).map_err(damaged)?;
+        if format_version != FORMAT_VERSION {
+            return Err(unusable(format!("its format is {format_version}, and this ggml-host reads {FORMAT_VERSION}")));
+        }
+        let record: Self = serde_json::from_slice(&text).map_err(damaged)?;
+        let is_plugin =
+            |name: &str| Path::new(name).file_name() == Some(name.as_ref()) && PluginName::parse(name).is_some();
+        match record.files.iter().find(|entry| !is_plugin(&entry.name)) {
+            Some(entry) => Err(unusable(format!("{:?} is not the name of a plugin in its folder", entry.name))),
+            None => Ok(record),
+        }
+    }
+
+    /// Replaces the file atomically. An empty record is no file.
+    pub fn write(&self, folder: &Folder) -> Result<()> {
+        let file = folder.path().join(FILE);
+        if self.files.is_empty() {
+            return fs::remove_file(&file).map_err(failed_to("remove", &file));
+        }
+        let text = serde_json::to_string_pretty(self).expect("a record has only string keys") + "\n";
+        let (partial, _) = folder.write_partial(text.as_bytes(), 0o644)?;
+        partial.persist(&file).map_err(|error| failed_to("write", &file)(error.error))
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.files.iter().map(|entry| entry.name.clone()).collect()
+    }
+
+    /// The name under which a plugin was installed.
+    pub fn name_of(&self, plugin: &PluginName) -> Option<&str> {
+        let entry = self.files.iter().find(|entry| entry.plugin.eq_ignore_ascii_case(&plugin.to_string()));
+        entry.map(|entry| entry.name.as_str())
+    }
+
+    pub fn knows(&self, name: &str, digest: &str) -> bool {
+        self.files.iter().any(|entry| entry.name == name && entry.sha256.iter().any(|known| known == digest))
+    }
+
+    /// Notes content that is about to be written.
+    pub fn expect(&mut self, plugin: &PluginName, name: &str, digest: &str) {
+        let earlier = self.files.extract_if(.., |entry| entry.name == name).flat_map(|entry| entry.sha256);
+        let sha256 = earlier.chain([digest.into()]).collect();
+        self.files.push(Entry { name: name.into(), plugin: plugin.to_string(), sha256 });
+    }
+
+    /// Notes that it has been written.
+    pub fn confirm(&mut self, name: &str, digest: &str) {
+        self.files.iter_mut().filter(|entry| entry.name == name).for_each(|entry| entry.sha256 = vec![digest.into()]);
+    }
+
+    pub fn forget(&mut self, name: &str) {
+        self.files.retain(|entry| entry.name != name);
+    }
+}

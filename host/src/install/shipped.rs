@@ -1,0 +1,51 @@
+//! The files that are shipped with the command.
+
+use super::naming::file_of;
+use crate::loader::file_name::PluginName;
+use crate::{Error, Result};
+use std::path::{Path, PathBuf};
+
+/// The words that stand for a plugin of ours, and its short name.
+const PLUGINS: [(&str, &str); 6] = [
+    ("cpu", "cpu-rs"),
+    ("cpu-rs", "cpu-rs"),
+    ("cpu-ref", "cpu-ref"),
+    ("webgpu", "webgpu"),
+    ("cann", "cann-rs"),
+    ("cann-rs", "cann-rs"),
+];
+
+fn short_name(word: &str) -> Option<PluginName> {
+    PLUGINS
+        .iter()
+        .find(|plugin| plugin.0.eq_ignore_ascii_case(word.trim()))
+        .map(|plugin| PluginName::from_short(plugin.1))
+}
+
+/// The plugin that a word or a file's name means.
+pub fn plugin_name(given: &str) -> PluginName {
+    let is_file_name = given.contains('.');
+    short_name(given)
+        .unwrap_or_else(|| if is_file_name { PluginName::of_any(given) } else { PluginName::from_short(given) })
+}
+
+/// The file that a user means: that very file, or one of ours for a word such as `webgpu`.
+pub fn plugin(given: &Path) -> Result<PathBuf> {
+    let wrong = |reason| Error::Setting { name: given.display().to_string(), reason };
+    match given.to_str().and_then(short_name) {
+        Some(name) => {
+            let file = file_of(&name);
+            find(&file, &["lib/ggml-host"]).ok_or_else(|| wrong(format!("{file} is not installed with this command")))
+        }
+        None if given.symlink_metadata().is_ok() => Ok(given.to_owned()),
+        None => Err(wrong("there is no such file, and it is not cpu, webgpu or cann".into())),
+    }
+}
+
+/// A file in some folders of the command's prefix, or beside the command.
+pub fn find(file: &str, folders: &[&str]) -> Option<PathBuf> {
+    let command = std::env::current_exe().ok()?;
+    let home = command.parent()?;
+    let installed = folders.iter().filter_map(|folder| Some(home.parent()?.join(folder)));
+    installed.chain([home.to_owned()]).map(|folder| folder.join(file)).find(|file| file.is_file())
+}
