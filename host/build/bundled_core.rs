@@ -25,7 +25,7 @@ const FILES: [&str; 9] = [
 pub fn compile() {
     println!("cargo::rerun-if-env-changed={SOURCE_VARIABLE}");
     let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    let library = out.join("core.so");
+    let library = out.join("core.bin");
     match std::env::var_os(SOURCE_VARIABLE).filter(|folder| !folder.is_empty()).map(PathBuf::from) {
         Some(source) => {
             assert!(source.join("src/ggml.c").is_file(), "{SOURCE_VARIABLE}: no src/ggml.c in {}", source.display());
@@ -41,7 +41,7 @@ pub fn compile() {
 /// The core is optimized whatever the profile, so dev, clippy and release builds share one, kept beside them.
 fn build_pinned(out: &Path, library: &Path) {
     let compilers = [false, true].map(|is_cpp| format!("{:?}", compiler(is_cpp).get_compiler().to_command()));
-    let name = format!("ggml-core-{}.so", digest((LOCK, include_str!("bundled_core.rs"), compilers)));
+    let name = format!("ggml-core-{}.bin", digest((LOCK, include_str!("bundled_core.rs"), compilers)));
     // Cargo marks its target folder in one of these ways.
     let is_target = |folder: &&Path| ["CACHEDIR.TAG", ".rustc_info.json"].iter().any(|mark| folder.join(mark).exists());
     let shared = out.ancestors().take(6).find(is_target).unwrap_or(out);
@@ -98,7 +98,13 @@ fn build(source: &Path, out: &Path, library: &Path) {
         build.files(files.map(|file| source.join("src").join(file))).compile_intermediates()
     });
     let mut link = compiler(true).get_compiler().to_command();
-    link.args(["-shared", "-s", "-pthread", &format!("-Wl,-soname,libggml-base.so.{major}")]);
+    link.args(["-shared", "-s", "-pthread"]);
+    if std::env::var_os("CARGO_CFG_WINDOWS").is_some() {
+        // Under MinGW ggml marks no exports, and Windows does not come with that compiler's runtime.
+        link.args(["-static", "-Wl,--export-all-symbols,--exclude-libs,ALL,--no-insert-timestamp"]);
+    } else {
+        link.arg(format!("-Wl,-soname,libggml-base.so.{major}"));
+    }
     link.args(objects.concat()).args(["-lm", "-o"]).arg(library);
     assert!(link.status().is_ok_and(|status| status.success()), "{link:?} failed");
 }

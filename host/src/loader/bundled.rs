@@ -1,7 +1,7 @@
 //! The core that is embedded in the program, for machines that have none.
 
-use super::environment::variable;
 use super::os;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -9,16 +9,16 @@ use std::sync::OnceLock;
 /// The library and a digest of it.
 #[cfg(feature = "bundled")]
 const CORE: Option<(&[u8], &str)> =
-    Some((include_bytes!(concat!(env!("OUT_DIR"), "/core.so")), env!("GGML_HOST_CORE_DIGEST")));
+    Some((include_bytes!(concat!(env!("OUT_DIR"), "/core.bin")), env!("GGML_HOST_CORE_DIGEST")));
 #[cfg(not(feature = "bundled"))]
 const CORE: Option<(&[u8], &str)> = None;
 
 /// The number is the version of this folder's layout.
-const CACHE: &str = "ggml-host/cores-1";
+const CACHE: [&str; 2] = ["ggml-host", "cores-1"];
 
 static WRITTEN: OnceLock<PathBuf> = OnceLock::new();
 
-/// A file that holds the bundled core: in the user's cache folder, or in memory where that cannot be written.
+/// A file that holds the bundled core: in the user's cache folder, or elsewhere when that cannot be written.
 pub fn file() -> io::Result<&'static Path> {
     let Some((library, digest)) = CORE else {
         return Err(io::Error::other("this build has no bundled core"));
@@ -26,9 +26,10 @@ pub fn file() -> io::Result<&'static Path> {
     if let Some(file) = WRITTEN.get() {
         return Ok(file);
     }
-    let file = write_to_cache(library, digest).or_else(|error| {
-        log::debug!("the bundled core stays in memory: {error}");
-        os::memory_file(c"libggml-base.so", library)
+    let cache = os::cache_folder().ok_or_else(|| io::Error::other("there is no cache folder"));
+    let file = cache.and_then(|cache| write_into(&cache, library, digest)).or_else(|error| {
+        log::debug!("the bundled core is not cached: {error}");
+        write_elsewhere(library, digest)
     })?;
     Ok(WRITTEN.get_or_init(|| file))
 }
@@ -37,16 +38,27 @@ pub fn is_at(path: &Path) -> bool {
     WRITTEN.get().is_some_and(|file| file == path)
 }
 
-fn write_to_cache(library: &[u8], digest: &str) -> io::Result<PathBuf> {
-    let folder = |name| variable(name).map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let cache = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
-    let folder = cache.ok_or_else(|| io::Error::other("there is no cache folder"))?.join(CACHE).join(digest);
-    let file = folder.join("libggml-base.so");
-    if !std::fs::read(&file).is_ok_and(|cached| cached == library) {
+#[cfg(unix)]
+fn write_elsewhere(library: &[u8], _digest: &str) -> io::Result<PathBuf> {
+    os::memory_file(c"libggml-base.so", library)
+}
+
+/// Windows loads only files, and each user has a temporary folder of their own.
+#[cfg(windows)]
+fn write_elsewhere(library: &[u8], digest: &str) -> io::Result<PathBuf> {
+    write_into(&std::env::temp_dir(), library, digest)
+}
+
+fn write_into(cache: &Path, library: &[u8], digest: &str) -> io::Result<PathBuf> {
+    let folder = cache.join(PathBuf::from_iter(CACHE)).join(digest);
+    let file = folder.join(format!("{DLL_PREFIX}ggml-base{DLL_SUFFIX}"));
+    let is_written = || std::fs::read(&file).is_ok_and(|cached| cached == library);
+    if !is_written() {
         std::fs::create_dir_all(&folder)?;
         let mut partial = tempfile::NamedTempFile::new_in(&folder)?;
         partial.write_all(library)?;
-        partial.persist(&file)?;
+        // Windows neither loads a file that is open for writing, nor replaces one that a quicker process has loaded.
+        partial.into_temp_path().persist(&file).or_else(|error| if is_written() { Ok(()) } else { Err(error) })?;
     }
     if os::forbids_programs(&folder) {
         return Err(io::Error::other("the cache folder does not allow programs"));

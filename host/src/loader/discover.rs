@@ -156,7 +156,8 @@ fn default_places(core: Option<&Path>, library_plugins: bool) -> Vec<(PathBuf, &
     }
     let library = Module::this().and_then(|library| folder_of(library.path()));
     if let Some(folder) = library.filter(|folder| library_plugins && Some(folder) != executable.as_ref()) {
-        places.push((folder.join("ggml-host"), "installed with the library"));
+        let plugins = if cfg!(windows) { folder } else { folder.join("ggml-host") };
+        places.push((plugins, "installed with the library"));
     }
     places
 }

@@ -12,8 +12,8 @@ mod library;
 pub(crate) mod limits;
 mod load;
 pub(crate) mod options;
-#[cfg(unix)]
-#[path = "unix.rs"]
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
 pub(crate) mod os;
 pub(crate) mod probe;
 pub(crate) mod rank;

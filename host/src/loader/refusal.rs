@@ -35,6 +35,9 @@ impl Remedy {
             Self::Reinstall => "Download or build the file again, or remove it.",
             Self::Permissions => "Let this user read the file, on a file system that allows programs to run.",
             Self::OtherMachine => "Get the build for this system and processor.",
+            Self::InstallLibrary if cfg!(windows) => {
+                "Install the DLL, put it beside the plugin, or add its folder to PATH."
+            }
             Self::InstallLibrary => {
                 "Install the library, put it beside the plugin, or add its folder to LD_LIBRARY_PATH."
             }

@@ -1,8 +1,9 @@
 //! What the loader needs from a Unix system, apart from processes and ELF.
 
+use super::environment::variable;
 use libloading::os::unix::Library;
 use std::ffi::{CStr, CString, OsStr};
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -14,12 +15,8 @@ use std::path::{Path, PathBuf};
 pub struct FileId(u64, u64);
 
 impl FileId {
-    pub fn new(metadata: &Metadata) -> Self {
-        Self(metadata.dev(), metadata.ino())
-    }
-
     pub fn of(path: &Path) -> Option<Self> {
-        path.metadata().ok().as_ref().map(Self::new)
+        path.metadata().ok().map(|metadata| Self(metadata.dev(), metadata.ino()))
     }
 }
 
@@ -27,6 +24,12 @@ impl FileId {
 pub fn is_privileged() -> bool {
     // SAFETY: it only reads the auxiliary vector.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+/// The user's folder for files that can be made again.
+pub fn cache_folder() -> Option<PathBuf> {
+    let folder = |name| variable(name).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))
 }
 
 pub fn is_link_loop(error: &io::Error) -> bool {

@@ -6,6 +6,8 @@ mod release;
 mod slots;
 mod survey;
 
+#[cfg(windows)]
+pub use release::by_import as release_by_import;
 pub use survey::Survey;
 pub use survey::{check_device, check_registry};
 
@@ -253,6 +255,10 @@ pub fn failed(stage: &Stage, error: Error) -> Refusal {
 /// The verdict for the dynamic linker's message.
 fn unopened(core: &Core, opening: &Opening, message: &str) -> Refusal {
     let message = message.strip_prefix(&format!("{}: ", opening.path.display())).unwrap_or(message);
+    #[cfg(windows)]
+    if let Some(refusal) = os::explain_load_error(message, opening.missing.as_deref()) {
+        return refusal;
+    }
     if let Some((_, symbol)) = message.split_once("undefined symbol: ") {
         if symbol.starts_with("ggml_") || symbol.starts_with("gguf_") {
             let (version, likely) = (core.version(), release::by_import(symbol));

@@ -1,12 +1,14 @@
 //! ELF headers: the format, the architecture, the length and the libraries needed.
 
-use crate::Verdict;
+use super::format::{self, damaged};
 use crate::loader::limits;
 use crate::loader::refusal::{Refusal, Remedy};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
-use object::{NativeEndian, ReadRef, elf};
+use object::{NativeEndian, ReadCache, ReadRef, elf};
 use std::ffi::{CStr, OsStr, OsString};
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 #[cfg(target_pointer_width = "64")]
 type Header = elf::FileHeader64<NativeEndian>;
@@ -37,17 +39,15 @@ pub struct Links {
     pub runpath: Option<OsString>,
 }
 
+pub fn read_file(file: File, _path: &Path) -> Result<Links, Refusal> {
+    read(&ReadCache::new(file))
+}
+
 pub fn read<'data>(data: impl ReadRef<'data>) -> Result<Links, Refusal> {
     let length = data.len().map_err(|()| damaged("its length"))?;
     let start = data.read_bytes_at(0, length.min(256)).map_err(|()| damaged("its first bytes"))?;
-    check_format(start)?;
-    let needs = |end: u64| match end {
-        _ if end <= length => Ok(()),
-        _ => Err(Refusal::broken(
-            format!("it is truncated: it has {length} bytes, and its headers describe at least {end}"),
-            Remedy::Reinstall,
-        )),
-    };
+    format::check(start)?;
+    let needs = |end: u64| format::check_length(length, end);
     needs(size_of::<Header>() as u64)?;
     check_architecture(start)?;
 
@@ -95,34 +95,14 @@ fn links<'data>(segments: &[<Header as FileHeader>::ProgramHeader], data: impl R
 }
 
 #[cfg(feature = "cli")]
-pub fn exports<'data>(data: impl ReadRef<'data>) -> Option<Vec<String>> {
+pub fn exports_of(file: File) -> Option<Vec<String>> {
     use object::read::elf::Sym;
-    let endian = NativeEndian::default();
+    let (data, endian) = (&ReadCache::new(file), NativeEndian::default());
     let sections = Header::parse(data).ok()?.sections(endian, data).ok()?;
     let symbols = sections.symbols(endian, data, elf::SHT_DYNSYM).ok()?;
     let defined = symbols.iter().filter(|symbol| !symbol.is_undefined(endian));
     let names = defined.filter_map(|symbol| symbols.symbol_name(endian, symbol).ok());
     Some(names.map(|name| String::from_utf8_lossy(name).into_owned()).collect())
-}
-
-fn check_format(start: &[u8]) -> Result<(), Refusal> {
-    let other_system = |what: &str| {
-        let reason = format!("it is {what}, and this system loads ELF libraries");
-        Err(Refusal::fault(Verdict::Incompatible, reason, Remedy::OtherMachine))
-    };
-    let is_text = start.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
-    let what = match start {
-        [] => "it is an empty file",
-        _ if start.starts_with(&elf::ELFMAG) || elf::ELFMAG.starts_with(start) => return Ok(()),
-        _ if start.starts_with(b"version https://git-lfs") => "it is a text file: a Git LFS pointer to the library",
-        _ if start.starts_with(b"!<arch>\n") => "it is a static archive, not a shared library",
-        _ if is_text => "it is a text file, not an ELF shared library",
-        [b'M', b'Z', ..] => return other_system("a Windows DLL"),
-        [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xca, 0xfe, 0xba, 0xbe, ..] => return other_system("a macOS library"),
-        [b'P', b'K', 3, 4, ..] | [0x1f, 0x8b, ..] => "it is a compressed archive, not a shared library",
-        _ => "it is not an ELF shared library",
-    };
-    Err(Refusal::broken(what, Remedy::Reinstall))
 }
 
 /// `header` is a whole ELF header of any class and byte order.
@@ -133,20 +113,14 @@ fn check_architecture(header: &[u8]) -> Result<(), Refusal> {
     let known = MACHINES.iter().find(|known| known.0 == machine);
     let name =
         known.map_or(format!("ELF machine {machine}"), |known| if class == 1 { known.1 } else { known.2 }.into());
-    let ours = std::env::consts::ARCH;
     let theirs = if is_big != cfg!(target_endian = "big") {
         format!("{}-endian {name}", if is_big { "big" } else { "little" })
-    } else if name != ours {
+    } else if name != std::env::consts::ARCH {
         name
     } else {
         return Ok(());
     };
-    let reason = format!("it is built for the architecture {theirs}, and this process is {ours}");
-    Err(Refusal::fault(Verdict::Incompatible, reason, Remedy::OtherMachine))
-}
-
-fn damaged(part: &str) -> Refusal {
-    Refusal::broken(format!("it is damaged: {part} cannot be read"), Remedy::Reinstall)
+    Err(format::other_architecture(&theirs))
 }
 
 fn wide(word: impl Into<u64>) -> u64 {

@@ -1,7 +1,15 @@
 //! What a shared library's headers say, read without running any of it.
 
 mod dependencies;
+#[cfg(unix)]
 pub(crate) mod elf;
+mod format;
+#[cfg(windows)]
+mod pe;
+#[cfg_attr(unix, path = "search/unix.rs")]
+#[cfg_attr(windows, path = "search/windows.rs")]
+mod search;
+#[cfg(unix)]
 pub(crate) mod system_cache;
 
 #[cfg(feature = "cli")]
@@ -10,17 +18,23 @@ pub use dependencies::{Dependency, Resolver};
 
 use super::os::{self, FileId};
 use super::refusal::{Refusal, Remedy};
-use object::ReadCache;
+#[cfg(unix)]
+use elf as headers;
+#[cfg(windows)]
+use pe as headers;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+
+/// A file that bears a wanted name, and what its headers say.
+type Hit = (PathBuf, Result<Library, Refusal>);
 
 /// A whole shared library for this architecture.
 #[derive(Debug)]
 pub struct Library {
     pub path: PathBuf,
     pub id: FileId,
-    links: elf::Links,
+    links: headers::Links,
 }
 
 impl Library {
@@ -34,8 +48,8 @@ impl Library {
             return Err(Refusal::broken("it is a pipe, a socket or a device, not a regular file", Remedy::CheckPath));
         }
         let file = File::open(path).map_err(|error| unreachable_file(path, &error))?;
-        let links = elf::read(&ReadCache::new(file))?;
-        Ok(Self { path: path.to_owned(), id: FileId::new(&metadata), links })
+        let id = FileId::of(path).ok_or_else(|| unreachable_file(path, &io::Error::last_os_error()))?;
+        Ok(Self { path: path.to_owned(), id, links: headers::read_file(file, path)? })
     }
 
     /// The folder that it was found in, and the one that it really lies in if that is another.
@@ -47,13 +61,18 @@ impl Library {
         folders.dedup();
         folders
     }
+
+    /// Where the libraries of a plugin in a subfolder lie.
+    fn parent_folders(&self) -> Vec<PathBuf> {
+        self.folders().iter().filter_map(|folder| folder.parent().map(Into::into)).collect()
+    }
 }
 
 /// The names that a library exports. Empty when its section headers were stripped.
 #[cfg(feature = "cli")]
 pub fn exports(path: &Path) -> Vec<String> {
     let file = path.is_file().then(|| File::open(path).ok()).flatten();
-    file.and_then(|file| elf::exports(&ReadCache::new(file))).unwrap_or_default()
+    file.and_then(headers::exports_of).unwrap_or_default()
 }
 
 fn unreachable_file(path: &Path, error: &io::Error) -> Refusal {

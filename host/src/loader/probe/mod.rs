@@ -3,8 +3,6 @@
 mod child;
 pub(crate) mod helper;
 pub(crate) mod message;
-#[cfg(unix)]
-#[path = "unix.rs"]
 pub(crate) mod process;
 #[cfg(feature = "cli")]
 mod serve;

@@ -1,6 +1,6 @@
 //! The probe as a Unix process: a group of its own, a private socket, and a pipe for what it prints.
 
-use crate::loader::limits::PRINTED_BYTES;
+use super::{Ending, Printed};
 use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -11,20 +11,12 @@ use std::time::{Duration, Instant};
 /// How often to look for the child's end, which a process that it started can hide by holding the socket.
 const PULSE: Duration = Duration::from_millis(50);
 
-/// Why nothing more will come from a child.
-#[derive(Debug)]
-pub enum Ending {
-    /// The status is unknown in an application that ignores `SIGCHLD` or reaps every child.
-    Ended(Option<ExitStatus>),
-    Overdue,
-}
-
 /// A running probe. Dropping it ends it, with all that it started.
 pub struct Process {
     child: Child,
     channel: Option<UnixStream>,
     output: Option<PipeReader>,
-    printed: Vec<u8>,
+    printed: Printed,
 }
 
 impl Process {
@@ -33,7 +25,7 @@ impl Process {
         let (output, printing) = io::pipe()?;
         // As standard input the socket needs no code between fork and exec, so a large application is not copied.
         command.stdin(OwnedFd::from(theirs)).stdout(printing.try_clone()?).stderr(printing).process_group(0);
-        Ok(Self { child: command.spawn()?, channel: Some(channel), output: Some(output), printed: Vec::new() })
+        Ok(Self { child: command.spawn()?, channel: Some(channel), output: Some(output), printed: Printed::default() })
     }
 
     /// A child that cannot be written to has ended or hung, which [`receive`](Self::receive) then reports.
@@ -79,17 +71,16 @@ impl Process {
         if readable([self.output.as_ref().map(AsRawFd::as_raw_fd)], Duration::ZERO) == [true] {
             self.gather_output();
         }
-        String::from_utf8_lossy(&std::mem::take(&mut self.printed)).into_owned()
+        self.printed.take()
     }
 
     /// One read takes all that a pipe holds.
     fn gather_output(&mut self) {
         let mut bytes = vec![0; 1 << 16];
         match self.output.as_mut().map(|output| output.read(&mut bytes)) {
-            Some(Ok(count @ 1..)) => self.printed.extend_from_slice(&bytes[..count]),
+            Some(Ok(count @ 1..)) => self.printed.add(&bytes[..count]),
             _ => self.output = None,
         }
-        self.printed.drain(..self.printed.len().saturating_sub(PRINTED_BYTES));
     }
 
     /// Starts its end without waiting for it.
