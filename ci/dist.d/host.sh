@@ -1,3 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-cargo build --quiet --locked --release --package ggml-host --bin ggml-host
-place "$target/release/ggml-host" "$dist/bin/ggml-host"
+program=ggml-host
+[[ $platform != windows ]] || program+=.exe
+compile build --package ggml-host --bin ggml-host
+place "$built/$program" "$dist/bin/$program"
