@@ -1,6 +1,6 @@
 //! Another platform: our build for it, its real ggml release, and the emulator that runs both.
 
-use ggml_testkit::{project, run, script};
+use ggml_testkit::{Release, project, run, script};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,17 +17,24 @@ pub enum Port {
     Windows,
     /// With the processor that qemu emulates.
     Aarch64(&'static str),
+    /// The usual build, with the processor that qemu emulates.
+    X86(&'static str),
 }
 
 impl Port {
     fn name(self) -> &'static str {
-        if self == Self::Windows { "windows" } else { "aarch64" }
+        match self {
+            Self::Windows => "windows",
+            Self::Aarch64(_) => "aarch64",
+            Self::X86(_) => "x86_64",
+        }
     }
 
     /// Builds one part of `ci/dist` and gives the platform's folder.
     pub fn dist(self, part: &str) -> PathBuf {
         let platform = format!("--{}", self.name());
         match std::env::var_os(RELEASE_VARIABLE).filter(|value| !value.is_empty()) {
+            _ if matches!(self, Self::X86(_)) => ggml_testkit::dist(part),
             Some(_) => script("dist", &[&platform, part]),
             None => script("dist", &[&platform, "--quick", part]),
         }
@@ -38,28 +45,16 @@ impl Port {
         let name = if part == "cpu" { "cpu-rs" } else { part };
         self.dist(part).join(match self {
             Self::Windows => format!("bin/ggml-{name}.dll"),
-            Self::Aarch64(_) => format!("lib/ggml-host/libggml-{name}.so"),
+            _ => format!("lib/ggml-host/libggml-{name}.so"),
         })
     }
 
     /// The folder of the real release: `bin` and `src`.
     pub fn release(self) -> PathBuf {
-        script("stage-port", &[self.name()])
-    }
-
-    /// One of the platform's programs, under its emulator.
-    pub fn command(self, program: &Path) -> Command {
-        let mut command = match self {
-            Self::Windows => Command::new(project().join("ci/wine")),
-            Self::Aarch64(processor) => {
-                // As variables, so that they also reach the probe.
-                let mut qemu = Command::new("qemu-aarch64");
-                qemu.env("QEMU_CPU", processor).env("QEMU_LD_PREFIX", "/usr/aarch64-linux-gnu");
-                qemu
-            }
-        };
-        command.arg(program).env_remove("GGML_BACKEND_PATH");
-        command
+        match self {
+            Self::X86(_) => Release("0.29.0").stage(&["src"]),
+            _ => script("stage-port", &[self.name()]),
+        }
     }
 }
 
@@ -94,10 +89,49 @@ impl Application {
         copy
     }
 
-    /// One of its programs, set to run in its folder.
+    /// Writes a file, in a subfolder if need be.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let file = self.path().join(name);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(&file, content).unwrap();
+        file
+    }
+
+    /// One of its programs under the emulator, set to run in its folder, untouched by the tester's own settings.
     pub fn command(&self, program: &str) -> Command {
-        let mut command = self.port.command(&self.path().join(program));
-        command.current_dir(self.path()).env("GGML_PLUGIN_LOG", "info");
+        let mut command = match self.port {
+            Port::Windows => Command::new(project().join("ci/wine")),
+            Port::Aarch64(processor) | Port::X86(processor) => self.qemu(processor),
+        };
+        for (name, _) in std::env::vars_os() {
+            if ["GGML_HOST_", "GGML_BACKEND_", "LD_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
+                command.env_remove(name);
+            }
+        }
+        command.arg(self.path().join(program)).current_dir(self.path()).env("GGML_PLUGIN_LOG", "info");
+        command
+    }
+
+    /// Its settings are variables, so that they also reach the probe.
+    fn qemu(&self, processor: &str) -> Command {
+        let emulator = format!("qemu-{}", self.port.name());
+        self.compile("spawn_emulated.c", "spawn.so", &["-shared", "-fPIC", &format!("-DEMULATOR=\"{emulator}\"")]);
+        let mut qemu = Command::new(emulator);
+        qemu.env("QEMU_CPU", processor).env("QEMU_SET_ENV", "LD_PRELOAD=./spawn.so");
+        if let Port::Aarch64(_) = self.port {
+            qemu.env("QEMU_LD_PREFIX", "/usr/aarch64-linux-gnu");
+        }
+        qemu
+    }
+
+    /// The `ggml-host` command as one of its programs.
+    pub fn host(&self, arguments: &[&str]) -> Command {
+        let program = if self.port == Port::Windows { "ggml-host.exe" } else { "ggml-host" };
+        if !self.path().join(program).exists() {
+            self.add(&self.port.dist("host").join("bin").join(program));
+        }
+        let mut command = self.command(program);
+        command.args(arguments);
         command
     }
 
@@ -105,7 +139,7 @@ impl Application {
     pub fn compute(&self) -> Command {
         let (program, arguments): (_, &[_]) = match self.port {
             Port::Windows => ("compute.exe", &["ggml.v0.4.0.dll", "ggml-base.dll"]),
-            Port::Aarch64(_) => ("compute", &["libggml.v0.9.0.so", "libggml-base.so", "-Wl,-rpath,$ORIGIN"]),
+            _ => ("compute", &["libggml.v0.9.0.so", "libggml-base.so", "-Wl,-rpath,$ORIGIN"]),
         };
         self.compile("compute.c", program, arguments);
         self.command(program)
@@ -118,9 +152,10 @@ impl Application {
         let mut compiler = Command::new(match self.port {
             Port::Windows => "x86_64-w64-mingw32-gcc",
             Port::Aarch64(_) => "aarch64-linux-gnu-gcc",
+            Port::X86(_) => "cc",
         });
         compiler.args(["-Wall", "-Werror", "-s"]).arg(project().join("ci/ports/fixtures").join(source));
-        for headers in ["src/include", "src/ggml/include"] {
+        for headers in ["src/include", "src/ggml/include", "src/ggml/src"] {
             compiler.arg("-isystem").arg(self.port.release().join(headers));
         }
         run(compiler.args(arguments).args(["-o", output]).current_dir(self.path())).success();

@@ -1,0 +1,65 @@
+//! The command's JSON.
+
+use ggml_testkit::{Finished, run};
+use serde_json::Value;
+use std::process::Command;
+
+/// The command's arguments for a [`Listing`].
+pub const LIST: &[&str] = &["--list-devices", "--json"];
+
+/// What `--list-devices --json` said.
+pub struct Listing {
+    pub json: Value,
+    pub run: Finished,
+}
+
+impl Listing {
+    #[track_caller]
+    pub fn of(command: &mut Command) -> Self {
+        let run = run(command).success();
+        Self { json: serde_json::from_str(&run.stdout).unwrap_or_else(|error| panic!("{error}: {run}")), run }
+    }
+
+    pub fn plugins(&self) -> impl Iterator<Item = &Value> {
+        self.json["plugins"].as_array().unwrap().iter()
+    }
+
+    /// Asserts a file's verdict, and words in its reason.
+    #[track_caller]
+    pub fn expect(&self, file: &str, verdict: &str, words: &[&str]) -> &Self {
+        let plugin = self.plugins().find(|plugin| text(&plugin["path"]).ends_with(file));
+        let plugin = plugin.unwrap_or_else(|| panic!("no verdict on {file}: {}", self.run));
+        assert_eq!(plugin["verdict"], verdict, "{plugin:#}");
+        assert!(words.iter().all(|word| text(&plugin["reason"]).contains(word)), "{words:?} in {plugin:#}");
+        self
+    }
+
+    /// The CPU variants that can run, best first. The first must be loaded, and each file must have been probed.
+    #[track_caller]
+    pub fn ranking(&self) -> Vec<&str> {
+        let variants = self.plugins().filter(|plugin| plugin["family"] == "cpu" && plugin["origin"] == "searched");
+        let (runnable, others): (Vec<_>, Vec<_>) = variants.partition(|plugin| plugin["score"].as_i64() > Some(0));
+        for (place, plugin) in runnable.iter().enumerate() {
+            assert_eq!(plugin["verdict"], if place == 0 { "loaded" } else { "outranked" }, "{plugin:#}");
+        }
+        assert!(others.iter().all(|plugin| plugin["verdict"] == "unsupported"), "{others:#?}");
+        assert!(runnable.iter().chain(&others).all(|plugin| plugin["probed"] == true), "{}", self.run);
+        assert!(runnable.is_sorted_by_key(|plugin| std::cmp::Reverse(plugin["score"].as_i64())), "{}", self.run);
+        assert_eq!(self.json["devices"][0]["plugin"], runnable[0]["path"], "{}", self.run);
+        runnable.iter().map(|plugin| text(&plugin["variant"])).collect()
+    }
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Runs `check --json`, and gives its one device, on which every case must have passed.
+#[track_caller]
+pub fn passed_check(command: &mut Command, at_least: u64) -> Value {
+    let Listing { mut json, run } = Listing::of(command.arg("--json"));
+    assert_eq!(json["devices"].as_array().unwrap().len(), 1, "{run}");
+    let device = json["devices"][0].take();
+    assert!(device["passed"].as_u64() >= Some(at_least) && device["failed"] == 0, "{run}");
+    device
+}
