@@ -21,20 +21,33 @@ pub fn command(check: &Check, subject: &DeviceReport, planned: &Planned, kind: F
     let is_linked = subject.plugin.as_ref().is_none_or(|plugin| !plugin.exists());
     let is_the_command = crate::loader::probe::helper::IS_THE_COMMAND.load(std::sync::atomic::Ordering::Relaxed);
     let program = std::env::args_os().next().unwrap_or_default();
-    let words: Vec<OsString> = if is_linked && !is_the_command {
-        ["env".into(), format!("{ONLY}={}", name(planned)).into(), program]
-            .into_iter()
-            .chain(child::arguments())
-            .collect()
+    let (only, words): (_, Vec<OsString>) = if is_linked && !is_the_command {
+        (Some(name(planned)), [program].into_iter().chain(child::arguments()).collect())
     } else {
         let program = if is_the_command { program } else { "ggml-host".into() };
-        [program, "check".into()].into_iter().chain(flags(check, subject, planned, kind)).collect()
+        (None, [program, "check".into()].into_iter().chain(flags(check, subject, planned, kind)).collect())
     };
-    let quote = |word: &OsString| {
-        let word = word.to_string_lossy();
-        shlex::try_quote(&word).map_or_else(|_| format!("{word:?}"), Into::into)
-    };
-    Vec::from_iter(words.iter().map(quote)).join(" ")
+    let call = Vec::from_iter(words.iter().map(|word| quote(&word.to_string_lossy()))).join(" ");
+    match only {
+        Some(only) if cfg!(windows) => format!("$env:{ONLY} = {}; & {call}; $env:{ONLY} = ''", quote(&only)),
+        None if cfg!(windows) => format!("& {call}"),
+        Some(only) => format!("env {} {call}", quote(&format!("{ONLY}={only}"))),
+        None => call,
+    }
+}
+
+#[cfg(not(windows))]
+fn quote(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into)
+}
+
+/// For PowerShell, where typographic quotes also end a string.
+#[cfg(windows)]
+fn quote(word: &str) -> String {
+    if !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+        return word.into();
+    }
+    format!("'{}'", "'‘’‚‛".chars().fold(word.to_owned(), |word, mark| word.replace(mark, &format!("{mark}{mark}"))))
 }
 
 fn flags(check: &Check, subject: &DeviceReport, planned: &Planned, kind: FailureKind) -> Vec<OsString> {
