@@ -54,12 +54,16 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Runs `check --json`, and gives its one device, on which every case must have passed.
+/// Runs a slice of `check` that has products on repacked weights, and gives its one device, which must pass it.
 #[track_caller]
-pub fn passed_check(command: &mut Command, at_least: u64) -> Value {
-    let Listing { mut json, run } = Listing::of(command.arg("--json"));
+pub fn passed_check(command: &mut Command) -> Value {
+    let products = r"^type=(Q4_0|Q8_0|Q4_K|F16),k=(160|256),m=(16|24|64),n=\d+,buffer";
+    command.args(["--json", "-o", "RMS_NORM,MUL_MAT", "-p", &format!("{products}|^type=F32,shape=.*threads=2$|^eps")]);
+    let Listing { mut json, run } = Listing::of(command);
     assert_eq!(json["devices"].as_array().unwrap().len(), 1, "{run}");
     let device = json["devices"][0].take();
-    assert!(device["passed"].as_u64() >= Some(at_least) && device["failed"] == 0, "{run}");
+    assert!(device["passed"].as_u64() >= Some(20) && device["failed"] == 0, "{run}");
+    let mut buffer_types = device["buffer_types"].as_array().unwrap().iter();
+    assert!(buffer_types.any(|buffer_type| buffer_type["repacked"][0] == "Q4_0"), "{}", device["buffer_types"]);
     device
 }

@@ -24,7 +24,14 @@ fn names_count_in_any_letter_case() {
     let rename = |from, to| fs::rename(application.path().join(from), application.path().join(to)).unwrap();
     rename("ggml-base.dll", "GGML-Base.DLL");
     rename("ggml-cpu-sse42.dll", "GGML-CPU-sse42.DLL");
-    let listing = Listing::of(application.host(LIST).args(["--prefer", "SSE42", "--plugin", "ggml-cpu-SSE42.dll"]));
+    let listing = Listing::of(application.host(LIST).args([
+        "--path",
+        ".",
+        "--prefer",
+        "SSE42",
+        "--plugin",
+        "ggml-cpu-SSE42.dll",
+    ]));
     let loaded = Vec::from_iter(listing.plugins().filter(|plugin| plugin["verdict"] == "loaded"));
     assert!(matches!(loaded[..], [only] if only["variant"] == "sse42"), "{}", listing.run);
     assert_eq!(listing.json["core"]["version"], "0.23.0");
@@ -33,10 +40,19 @@ fn names_count_in_any_letter_case() {
 #[test]
 fn check_passes_a_real_variant_with_repacked_weights() {
     let application = Application::new(Port::Windows);
-    let arguments = ["check", "--device", "CPU-haswell", "-o", "RMS_NORM,MUL_MAT", "-p", "q4_0|eps"];
-    let device = passed_check(&mut application.host(&arguments), 20);
-    let mut buffer_types = device["buffer_types"].as_array().unwrap().iter();
-    assert!(buffer_types.any(|buffer_type| buffer_type["repacked"][0] == "q4_0"), "{}", device["buffer_types"]);
+    passed_check(&mut application.host(&["check", "--device", "CPU-haswell"]));
+}
+
+/// ggml 0.23.0 claims this product on repacked weights, and then aborts.
+#[test]
+fn check_goes_on_after_its_child_has_aborted() {
+    let application = Application::new(Port::Windows);
+    let pattern = "^type=Q4_0,k=512,m=32,n=1,batches=(1x1/3x2|2x1/4x1),buffer";
+    let checked = run(&mut application.host(&["check", "--device", "CPU-haswell", "-o", "MUL_MAT", "-p", pattern]));
+    assert_eq!(checked.status.code(), Some(1), "{checked}");
+    for words in ["GGML_ASSERT(ne13 == 1)", r"repeat: & 'Z:\", "2 passed, 1 failed"] {
+        assert!(checked.stdout.contains(words), "{words} in {checked}");
+    }
 }
 
 #[test]
