@@ -96,8 +96,13 @@ fn links<'data>(segments: &[<Header as FileHeader>::ProgramHeader], data: impl R
 
 #[cfg(feature = "cli")]
 pub fn exports_of(file: File) -> Option<Vec<String>> {
+    exports(&ReadCache::new(file))
+}
+
+#[cfg(feature = "cli")]
+pub fn exports<'data>(data: impl ReadRef<'data>) -> Option<Vec<String>> {
     use object::read::elf::Sym;
-    let (data, endian) = (&ReadCache::new(file), NativeEndian::default());
+    let endian = NativeEndian::default();
     let sections = Header::parse(data).ok()?.sections(endian, data).ok()?;
     let symbols = sections.symbols(endian, data, elf::SHT_DYNSYM).ok()?;
     let defined = symbols.iter().filter(|symbol| !symbol.is_undefined(endian));

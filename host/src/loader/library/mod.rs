@@ -5,7 +5,7 @@ mod dependencies;
 pub(crate) mod elf;
 mod format;
 #[cfg(windows)]
-mod pe;
+pub(crate) mod pe;
 #[cfg_attr(unix, path = "search/unix.rs")]
 #[cfg_attr(windows, path = "search/windows.rs")]
 mod search;

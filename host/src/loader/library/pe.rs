@@ -3,13 +3,12 @@
 use super::format::{self, damaged};
 use crate::loader::limits;
 use crate::loader::refusal::{Refusal, Remedy};
-use memmap2::Mmap;
 use object::read::pe::{DataDirectories, ImageNtHeaders, Import, SectionTable};
 use object::{LittleEndian as LE, ReadRef, pe};
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::path::Path;
+#[cfg(windows)]
+use std::{fs::File, path::Path};
 
 /// Rust's names for the architectures.
 const MACHINES: [(u16, &str); 4] = [(0x14c, "x86"), (0x1c4, "arm"), (0x8664, "x86_64"), (0xaa64, "aarch64")];
@@ -37,21 +36,23 @@ impl Links {
     }
 }
 
+#[cfg(windows)]
 pub fn read_file(file: File, path: &Path) -> Result<Links, Refusal> {
     // The tables lie in a section that may hold hundreds of megabytes of GPU code, so it is mapped and not read.
     // SAFETY: Windows does not let a mapped file shrink, and every offset in it is checked.
-    let data = unsafe { Mmap::map(&file) };
+    let data = unsafe { memmap2::Mmap::map(&file) };
     let data = data.map_err(|error| Refusal::broken(format!("it cannot be read: {error}"), Remedy::CheckPath))?;
-    Ok(Links { soname: path.file_name().map(Into::into), ..read(&data)? })
+    format::check(&data[..data.len().min(256)])?;
+    Ok(Links { soname: path.file_name().map(Into::into), ..parse(&data)? })
 }
 
-#[cfg(feature = "cli")]
+#[cfg(all(windows, feature = "cli"))]
 pub fn exports_of(file: File) -> Option<Vec<String>> {
     Some(read_file(file, Path::new("")).ok()?.exports.into_iter().collect())
 }
 
-fn read(data: &[u8]) -> Result<Links, Refusal> {
-    format::check(&data[..data.len().min(256)])?;
+/// It works on any system.
+pub fn parse(data: &[u8]) -> Result<Links, Refusal> {
     let needs = |end: u64| format::check_length(data.len() as u64, end);
     needs(size_of::<pe::ImageDosHeader>() as u64)?;
     let mut offset = u64::from(pe::ImageDosHeader::parse(data).map_err(|_| damaged("its header"))?.nt_headers_offset());
