@@ -173,7 +173,9 @@ pub fn become_child() -> io::Result<UnixStream> {
         libc::signal(libc::SIGSEGV, libc::SIG_DFL);
         libc::signal(libc::SIGBUS, libc::SIG_DFL);
     }
+    let (started, has_started) = std::sync::mpsc::sync_channel(1);
     std::thread::Builder::new().spawn(move || {
+        let _ = started.send(());
         let mut hang_up = libc::pollfd { fd: watched.as_raw_fd(), events: 0, revents: 0 };
         // SAFETY: one entry.
         while unsafe { libc::poll(&mut hang_up, 1, -1) } < 1 {}
@@ -184,5 +186,7 @@ pub fn become_child() -> io::Result<UnixStream> {
         // The descriptor may be one that a plugin closed.
         std::mem::forget(watched);
     })?;
+    // A thread needs the dynamic linker's lock to start, which a plugin that hangs in a constructor holds for ever.
+    has_started.recv().map_err(io::Error::other)?;
     Ok(channel)
 }
