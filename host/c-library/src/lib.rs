@@ -15,6 +15,9 @@ mod options;
 /// cbindgen:ignore
 mod registry;
 mod report;
+/// cbindgen:ignore
+#[cfg(windows)]
+mod windows;
 
 use ggml_plugin_abi::sys;
 

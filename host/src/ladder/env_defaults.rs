@@ -71,11 +71,9 @@ impl EnvDefaults {
 unsafe fn set(name: &str, value: &str) {
     // SAFETY: the caller's contract.
     unsafe { std::env::set_var(name, value) };
-    // There `getenv` reads the C runtime's own copy of the environment.
     #[cfg(windows)]
-    {
-        let wide = |text: &str| Vec::from_iter(text.encode_utf16().chain([0]));
-        // SAFETY: both strings end with a NUL, and are copied.
-        unsafe { libc::wputenv_s(wide(name).as_ptr(), wide(value).as_ptr()) };
+    // SAFETY: the caller's contract.
+    unsafe {
+        crate::loader::os::set_c_variable(name, value);
     }
 }

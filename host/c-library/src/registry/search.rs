@@ -79,7 +79,8 @@ fn lend_a_cpu(host: &Host, options: &LoadOptions) -> Result<()> {
     if embedding::has_paths(options) || host.device_by_type(DeviceType::Cpu).is_some() {
         return Ok(());
     }
-    let installed = Module::this().and_then(|own| Some(own.path().canonicalize().ok()?.with_file_name("ggml-host")));
+    let subfolder = if cfg!(windows) { "" } else { "ggml-host" };
+    let installed = Module::this().and_then(|own| Some(own.path().canonicalize().ok()?.with_file_name(subfolder)));
     let Some(installed) = installed.filter(|folder| folder.is_dir()) else { return Ok(()) };
     host.load_more(&embedding::manner_of(options).path(installed)).map(drop)
 }
@@ -87,7 +88,8 @@ fn lend_a_cpu(host: &Host, options: &LoadOptions) -> Result<()> {
 /// ggml hands a bare name to the dynamic linker, which looks on the library path and beside ggml's libraries.
 fn on_library_path(host: &Host, file: &Path) -> Option<PathBuf> {
     file.parent().filter(|folder| folder.as_os_str().is_empty())?;
-    let listed = Vec::from_iter(embedding::variable("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths));
+    let library_path = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
+    let listed = Vec::from_iter(embedding::variable(library_path).iter().flat_map(std::env::split_paths));
     let neighbours = host.core().ok().map(|core| core.path().to_owned()).into_iter().chain(std::env::current_exe());
     let folders = listed.into_iter().chain(neighbours.filter_map(|file| Some(file.parent()?.to_owned())));
     folders.map(|folder| folder.join(file)).find(|file| file.is_file())

@@ -1,10 +1,12 @@
 //! What the loader needs from Windows, apart from processes and PE.
 
-#[cfg(feature = "check")]
+mod c_runtime;
+#[cfg(feature = "cli")]
 mod streams;
 
 #[cfg(feature = "check")]
-pub use streams::run_unattended;
+pub use c_runtime::run_unattended;
+pub use c_runtime::set_c_variable;
 #[cfg(feature = "cli")]
 pub use streams::{claim_standard_output, exit_now};
 
