@@ -7,14 +7,15 @@ place "$built/libggml_host_c.so" "$dist/lib/libggml-host.so"
 # weak, and so give way to a static libggml that the application links as well.
 archive=$built/libggml-host.a
 if [[ ! $archive -nt $built/libggml_host_c.a || ! $archive -nt $ci/dist.d/c-library.sh ]]; then
-  nm --dynamic --defined-only --format=just-symbols "$built/libggml_host_c.so" | grep '^ggml_' >"$built/ggml-host.api"
+  "${binutils}nm" --dynamic --defined-only --format=just-symbols "$built/libggml_host_c.so" |
+    grep '^ggml_' >"$built/ggml-host.api"
   mapfile -t roots < <(sed 's/^/--undefined=/' "$built/ggml-host.api")
-  ld --relocatable --gc-sections --force-group-allocation --strip-debug "${roots[@]}" "$built/libggml_host_c.a" \
-    -o "$built/ggml-host.o"
-  objcopy --wildcard --keep-global-symbols="$built/ggml-host.api" --weaken-symbol='ggml_backend_*' \
+  "${binutils}ld" --relocatable --gc-sections --force-group-allocation --strip-debug "${roots[@]}" \
+    "$built/libggml_host_c.a" -o "$built/ggml-host.o"
+  "${binutils}objcopy" --wildcard --keep-global-symbols="$built/ggml-host.api" --weaken-symbol='ggml_backend_*' \
     --remove-section='.llvm*' "$built/ggml-host.o"
   rm -f "$archive"
-  ar crsD "$archive" "$built/ggml-host.o"
+  "${binutils}ar" crsD "$archive" "$built/ggml-host.o"
 fi
 place "$archive" "$dist/lib/libggml-host.a"
 

@@ -1,0 +1,19 @@
+# shellcheck shell=bash disable=SC2154
+compile build --package ggml-host-c --package ggml-host
+place "$built/ggml_host_c.dll" "$dist/bin/ggml-host.dll"
+
+# An import library holds its DLL's name, which cargo cannot spell. Visual C++ makes its own from the list of exports.
+{
+  printf 'LIBRARY ggml-host.dll\nEXPORTS\n'
+  "${binutils}nm" --defined-only --format=just-symbols "$built/libggml_host_c.dll.a" | grep '^ggml_' | grep -v _iname | sort
+} >"$built/ggml-host.def"
+(cd "$built" && "${binutils}dlltool" --deterministic-libraries --input-def ggml-host.def --output-lib libggml-host.dll.a)
+for file in ggml-host.def libggml-host.dll.a; do place "$built/$file" "$dist/lib/$file"; done
+
+for header in include/ggml-host.{h,hpp} include/ggml-plugin-abi.h; do place "$header" "$dist/$header"; done
+
+version=$(cargo pkgid --quiet --locked --package ggml-host-c)
+for file in ggml-host-config{,-version}.cmake; do
+  sed "s/@VERSION@/${version##*[@#]}/" "host/c-library/package/$file" >"$built/$file"
+  place "$built/$file" "$dist/lib/cmake/ggml-host/$file"
+done
