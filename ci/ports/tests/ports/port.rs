@@ -124,13 +124,18 @@ impl Application {
         qemu
     }
 
-    /// The `ggml-host` command as one of its programs.
-    pub fn host(&self, arguments: &[&str]) -> Command {
+    /// Copies the `ggml-host` command in, and gives its name.
+    pub fn add_host(&self) -> &'static str {
         let program = if self.port == Port::Windows { "ggml-host.exe" } else { "ggml-host" };
         if !self.path().join(program).exists() {
             self.add(&self.port.dist("host").join("bin").join(program));
         }
-        let mut command = self.command(program);
+        program
+    }
+
+    /// The `ggml-host` command as one of its programs.
+    pub fn host(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(self.add_host());
         command.args(arguments);
         command
     }

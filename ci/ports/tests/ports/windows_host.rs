@@ -60,7 +60,7 @@ fn the_bundled_core_is_written_to_the_cache_or_else_to_the_temporary_folder() {
     let application = Application::empty(Port::Windows);
     application.add(&Port::Windows.plugin("cpu-ref"));
     application.write("a file", "");
-    application.host(&[]);
+    application.add_host();
     for (cache, expected) in [("cache", r"\cache\ggml-host\cores-1\"), ("a file", r"\temporary\ggml-host\cores-1\")] {
         // Wine sets these variables itself, over those that it is given.
         let settings = format!("@set LOCALAPPDATA=%CD%\\{cache}\r\n@set TMP=%CD%\\temporary\r\n");
