@@ -78,6 +78,7 @@ impl LoadArgs {
         replace(&mut options.prefer, &self.prefer);
         replace(&mut options.require, &self.require);
         replace(&mut options.rpc, &self.rpc);
+        let options = options.built_in("cpu-rs", entry_points::<ggml_backend_cpu::CpuBackend>());
         Ok(options.built_in("cpu-ref", entry_points::<ggml_backend_cpu_ref::ReferenceBackend>()))
     }
 

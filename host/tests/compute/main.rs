@@ -1,6 +1,7 @@
 //! Computing through the host: the safe handles and graphs.
 
 mod graphs;
+mod mixed;
 
 use ggml_host::{Backend, Core, Device};
 use ggml_plugin_abi::Module;
