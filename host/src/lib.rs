@@ -12,6 +12,9 @@ pub mod cli;
 pub mod embedding;
 mod error;
 mod fallback;
+#[cfg(all(unix, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod graph;
 #[cfg(feature = "cli")]
 mod install;
@@ -35,3 +38,10 @@ pub use loader::{
     CoreReport, DeviceReport, Host, LoadOptions, Origin, PlaceReport, PluginReport, Probe, Report, Verdict,
 };
 pub use runtime::{Backend, Buffer, BufferType, Caps, Device, Event, Memory, PendingRead, Stream};
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(3);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

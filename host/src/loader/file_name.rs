@@ -62,3 +62,38 @@ fn short_name(file_name: &str) -> Option<&str> {
     let (prefix, short) = name.split_at_checked(expected.len())?;
     (prefix.eq_ignore_ascii_case(&expected) && suffix.eq_ignore_ascii_case(DLL_SUFFIX)).then_some(short)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn family_and_variant_come_back_in_any_letter_case_and_under_any_version(
+            family in "[a-z][a-z0-9_]{4,8}",
+            variant in prop::option::of("[a-zA-Z0-9_. 显é-]{1,12}"),
+            version in r"(\.[0-9]{1,3}){0,3}",
+            loud: bool,
+        ) {
+            let name = PluginName { family: family.clone(), variant: variant.clone() };
+            let case = |text: String| if loud { text.to_uppercase() } else { text };
+            let variant = variant.map(|variant| format!("-{variant}")).unwrap_or_default();
+            let file = case(format!("{DLL_PREFIX}ggml-{family}")) + &variant + &case(DLL_SUFFIX.into()) + &version;
+            prop_assert_eq!(PluginName::parse(&file), Some(name));
+            prop_assert!(!is_core(&file));
+        }
+
+        #[test]
+        fn backups_partial_downloads_and_the_core_are_no_plugins(
+            variant in "(-[a-z0-9]{1,8})?",
+            ending in r"(\.1)?(\.bak|\.part|\.debug|~|\.|\.1a)",
+        ) {
+            prop_assert_eq!(PluginName::parse(&format!("{DLL_PREFIX}ggml-cpu{variant}{DLL_SUFFIX}{ending}")), None);
+            let core = format!("{DLL_PREFIX}ggml-base{variant}{DLL_SUFFIX}");
+            prop_assert!(is_core(&core) && PluginName::parse(&core).is_none());
+        }
+    }
+}

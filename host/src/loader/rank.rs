@@ -77,3 +77,50 @@ impl Globs {
         self.0.iter().enumerate().find(|(_, glob)| matches(glob)).map(|(index, glob)| (index, glob.as_str()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    /// A preference, a score and a variant, from so few values that ties are common.
+    type Entry = (Option<usize>, Option<i32>, Option<String>);
+
+    fn entries() -> impl Strategy<Value = Vec<Entry>> {
+        let score = prop::option::of(prop_oneof![1..4, Just(i32::MAX)]);
+        prop::collection::vec((prop::option::weighted(0.2, 0..2_usize), score, prop::option::of("[ab]{1,2}")), 1..12)
+    }
+
+    /// Best first, each with the place in which it was found.
+    fn ranked(entries: &[Entry]) -> Vec<(usize, Entry)> {
+        let mut ranked: Vec<_> = entries.iter().cloned().enumerate().rev().collect();
+        ranked.sort_by_key(|(found, (preference, score, variant))| {
+            Rank::new(*preference, *score, &PluginName { family: "cpu".into(), variant: variant.clone() }, *found)
+        });
+        ranked
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_winner_is_preferred_then_scores_highest_then_is_first_by_name_then_by_place(entries in entries()) {
+            let mut left: Vec<_> = entries.iter().cloned().enumerate().collect();
+            let preference = entries.iter().filter_map(|entry| entry.0).min();
+            left.retain(|(_, entry)| entry.0 == preference);
+            let score = left.iter().filter_map(|(_, entry)| entry.1).max();
+            left.retain(|(_, entry)| entry.1 == score);
+            let variant = left.iter().map(|(_, entry)| entry.2.clone()).min().unwrap();
+            left.retain(|(_, entry)| entry.2 == variant);
+            prop_assert_eq!(&ranked(&entries)[0], &left[0]);
+        }
+
+        #[test]
+        fn the_order_of_a_folder_does_not_change_the_ranking(
+            (entries, shuffled) in entries().prop_flat_map(|all| (Just(all.clone()), Just(all).prop_shuffle()))
+        ) {
+            let order = |entries| Vec::from_iter(ranked(entries).into_iter().map(|(_, entry)| entry));
+            prop_assert_eq!(order(&entries), order(&shuffled));
+        }
+    }
+}

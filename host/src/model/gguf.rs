@@ -2,7 +2,7 @@
 
 use crate::{Core, Shape, Type, type_info};
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
 
 const DEFAULT_ALIGNMENT: u64 = 32;
@@ -52,8 +52,11 @@ pub struct Gguf {
     pub files: u16,
 }
 
-struct Reader {
-    file: BufReader<File>,
+/// The elements and the bytes in one block of a type, where that is known.
+type Blocks<'a> = &'a dyn Fn(Type) -> Option<(usize, usize)>;
+
+struct Reader<R> {
+    file: R,
     position: u64,
     length: u64,
 }
@@ -64,7 +67,12 @@ pub fn read(path: &Path, core: &'static Core) -> Result<Gguf, Fault> {
     if !metadata.is_file() {
         return Err(Fault::NotGguf(if metadata.is_dir() { "it is a folder" } else { "it is not a regular file" }));
     }
-    let mut reader = Reader { file: BufReader::new(File::open(path)?), position: 0, length: metadata.len() };
+    let blocks = |ty| type_info(core, ty).ok().map(|info| (info.block_len(), info.block_bytes()));
+    parse(BufReader::new(File::open(path)?), metadata.len(), &blocks)
+}
+
+pub fn parse(file: impl Read + Seek, length: u64, blocks: Blocks<'_>) -> Result<Gguf, Fault> {
+    let mut reader = Reader { file, position: 0, length };
     if reader.length < 4 || reader.bytes()? != *b"GGUF" {
         return Err(Fault::NotGguf(if reader.length == 0 { "it is empty" } else { "it does not start with \"GGUF\"" }));
     }
@@ -89,22 +97,22 @@ pub fn read(path: &Path, core: &'static Core) -> Result<Gguf, Fault> {
         return Err(Fault::Damaged(format!("its alignment, {alignment}, is no power of two")));
     }
     let mut tensors = (0..tensors).map(|_| reader.tensor()).collect::<Result<Vec<_>, _>>()?;
-    measure(&mut tensors, core, reader.position.next_multiple_of(alignment), reader.length)?;
+    measure(&mut tensors, blocks, reader.position.next_multiple_of(alignment), reader.length)?;
     Ok(Gguf { tensors, files })
 }
 
-fn measure(tensors: &mut [Weights], core: &'static Core, data_start: u64, length: u64) -> Result<(), Fault> {
+fn measure(tensors: &mut [Weights], blocks: Blocks<'_>, data_start: u64, length: u64) -> Result<(), Fault> {
     tensors.sort_by_key(|tensor| tensor.offset);
     let (mut next, mut needs) = (length.saturating_sub(data_start), 0);
     for tensor in tensors.iter_mut().rev() {
         let damaged = |what: &str| Fault::Damaged(format!("the tensor {:?} {what}", tensor.name));
         let elements = tensor.shape.iter().try_fold(1_usize, |product, &extent| product.checked_mul(extent));
         let elements = elements.filter(|&elements| elements < 1 << 48).ok_or_else(|| damaged("is impossibly large"))?;
-        tensor.bytes = match type_info(core, tensor.ty) {
-            Ok(info) if tensor.shape[0].is_multiple_of(info.block_len()) => info.row_bytes(elements) as u64,
-            Ok(_) => return Err(damaged("has rows that are not whole blocks")),
+        tensor.bytes = match blocks(tensor.ty) {
+            Some((block, bytes)) if tensor.shape[0].is_multiple_of(block) => (elements / block * bytes) as u64,
+            Some(_) => return Err(damaged("has rows that are not whole blocks")),
             // A type that this core lacks takes the room up to the next tensor.
-            Err(_) => next.saturating_sub(tensor.offset),
+            None => next.saturating_sub(tensor.offset),
         };
         needs = data_start.saturating_add(tensor.offset).saturating_add(tensor.bytes).max(needs);
         next = tensor.offset;
@@ -112,7 +120,7 @@ fn measure(tensors: &mut [Weights], core: &'static Core, data_start: u64, length
     if needs > length { Err(Fault::DataCutShort { has: length, needs }) } else { Ok(()) }
 }
 
-impl Reader {
+impl<R: Read + Seek> Reader<R> {
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
         let mut bytes = [0; N];
         self.file.read_exact(&mut bytes)?;

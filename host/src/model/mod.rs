@@ -1,6 +1,6 @@
 //! How well each device suits a model, from the model's header alone.
 
-mod gguf;
+pub(crate) mod gguf;
 
 use crate::{Core, Device, DeviceReport, Error, Result, Shape, Type};
 use gguf::Weights;

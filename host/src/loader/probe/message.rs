@@ -69,3 +69,56 @@ impl Inbox {
         Ok(Some(message))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::loader::refusal::Remedy;
+    use proptest::prelude::*;
+
+    fn reply() -> impl Strategy<Value = Reply> {
+        prop_oneof![
+            any::<u32>().prop_map(|protocol| Reply::Hello { protocol }),
+            any::<Option<i32>>().prop_map(|score| Reply::Event(Event::Score(score))),
+            "(?s).*".prop_map(|text| Reply::Event(Event::Proved(text))),
+            any::<Result<String, String>>().prop_map(Reply::Core),
+            "(?s).*".prop_map(|reason| Reply::Done(Err(Refusal::broken(reason, Remedy::Reinstall)))),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn messages_arrive_whole_and_in_order_however_the_bytes_are_cut(
+            sent in prop::collection::vec(reply(), 0..8),
+            piece in 1..40_usize,
+        ) {
+            let bytes: Vec<_> = sent.iter().flat_map(|reply| encode(reply).unwrap()).collect();
+            let (mut inbox, mut received) = (Inbox::default(), Vec::<Reply>::new());
+            for piece in bytes.chunks(piece) {
+                inbox.push(piece);
+                received.extend(std::iter::from_fn(|| inbox.pop().unwrap()));
+            }
+            prop_assert_eq!(received, sent);
+        }
+
+        #[test]
+        fn a_path_crosses_whatever_its_bytes(path: Vec<u8>, links_core: bool) {
+            #[cfg(unix)]
+            let path = std::os::unix::ffi::OsStringExt::from_vec(path);
+            #[cfg(not(unix))]
+            let path = String::from_utf8_lossy(&path).into_owned().into();
+            let (sent, mut inbox) = (Request::Prove(Opening { path, links_core, ..Opening::default() }), Inbox::default());
+            inbox.push(&encode(&sent).unwrap());
+            prop_assert_eq!(inbox.pop(), Ok(Some(sent)));
+        }
+
+        #[test]
+        fn a_message_over_the_limit_is_refused_from_its_length_alone(length in MESSAGE_BYTES as u32 + 1..) {
+            let mut inbox = Inbox::default();
+            inbox.push(&length.to_le_bytes());
+            prop_assert_eq!(inbox.pop::<Reply>(), Err(Garbled::TooLarge(length as usize)));
+        }
+    }
+}
