@@ -30,7 +30,7 @@ impl LoadOptions {
         Self::from_variables(variable)
     }
 
-    fn from_variables(variable: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
+    pub(crate) fn from_variables(variable: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
         let paths = |name| variable(name).map(|list| split_paths(&list)).unwrap_or_default();
         let words = |name| variable(name).map(|list| split_words(&list.to_string_lossy())).unwrap_or_default();
         let timeout = variable(TIMEOUT).map(|text| parse_timeout(TIMEOUT, &text.to_string_lossy())).transpose()?;

@@ -8,7 +8,7 @@ pub(crate) mod environment;
 mod examine;
 pub(crate) mod file_name;
 mod host;
-mod library;
+pub(crate) mod library;
 pub(crate) mod limits;
 mod load;
 pub(crate) mod options;

@@ -1,0 +1,4 @@
+//! A fuzz target: `ci/fuzz SECONDS file_name`.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| _ = ggml_host::fuzzing::file_name(data));

@@ -1,0 +1,4 @@
+//! A fuzz target: `ci/fuzz SECONDS gguf`.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| _ = ggml_host::fuzzing::gguf(data));
