@@ -1,0 +1,57 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+env:
+  RUSTUP_TOOLCHAIN: "1.95.0"
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile default
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/ggml-releases
+          key: releases-${{ hashFiles('ci/stage*', 'ci/model', 'ci/make_gguf.py', 'ci/requirements.txt') }}
+      - run: ci/test
+      - run: ci/installs
+
+  dist:
+    # The archives need at most the glibc of the system that builds them.
+    runs-on: ubuntu-22.04
+    timeout-minutes: 60
+    strategy:
+      matrix:
+        platform: ["", --windows, --aarch64]
+    steps:
+      - uses: actions/checkout@v4
+      - run: >-
+          rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile default
+          --target x86_64-pc-windows-gnu,aarch64-unknown-linux-gnu
+      - run: sudo apt-get update && sudo apt-get install --yes g++-aarch64-linux-gnu g++-mingw-w64-x86-64-posix
+      - run: ci/dist ${{ matrix.platform }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ggml-host${{ matrix.platform }}
+          path: |
+            target/ggml-host-*.tar.gz
+            target/ggml-host-*.zip
+          if-no-files-found: error
+
+  advisories:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: EmbarkStudios/cargo-deny-action@v2
+        with:
+          command: check advisories

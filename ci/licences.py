@@ -1,0 +1,72 @@
+#!/usr/bin/env python3
+"""Print the licences of all third-party code in the files that ci/dist writes for one platform.
+
+    licences.py x86_64-unknown-linux-gnu
+"""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+PROJECT = Path(__file__).resolve().parent.parent
+LICENCE_FILE = re.compile(r"(?i)(un)?licen[cs]e|copying|copyright|notice")
+SHIPPED = ["host", "host-c", "backend-cpu", "backend-cpu-ref", "webgpu", "cann-rs"]
+
+Package = dict[str, Any]
+
+
+def cargo(folder: Path, *arguments: str) -> str:
+    command = ["cargo", *arguments, "--quiet", "--locked"]
+    return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
+
+
+def packages(folder: Path, *arguments: str) -> list[Package]:
+    listed: list[Package] = json.loads(cargo(folder, "metadata", "--format-version=1", *arguments))["packages"]
+    return listed
+
+
+def linked_crates(platform: str) -> list[Package]:
+    selection = [f"--package=ggml-{name}" for name in SHIPPED]
+    tree = cargo(PROJECT, "tree", "--edges=normal,no-proc-macro", "--prefix=none", f"--target={platform}", *selection)
+    linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
+    known = packages(PROJECT, f"--filter-platform={platform}")
+    return [crate for crate in known if crate["source"] and (crate["name"], f"v{crate['version']}") in linked]
+
+
+def notices(crate: Package) -> list[str]:
+    files = sorted(Path(crate["manifest_path"]).parent.iterdir())
+    texts = [file.read_text("utf-8") for file in files if file.is_file() and LICENCE_FILE.match(file.name)]
+    if texts:
+        return texts
+    if "Apache-2.0" not in crate["license"]:
+        return [f"By {', '.join(crate['authors'])}, under {crate['license']}. The package carries no text of it."]
+    return [(PROJECT / "LICENSE-APACHE").read_text("utf-8")]
+
+
+def bundled_core_notice() -> str:
+    with tempfile.TemporaryDirectory() as side:
+        for kind in ("toml", "lock"):
+            shutil.copy(PROJECT / f"host/bundled-core/pinned.{kind}", Path(side, f"Cargo.{kind}"))
+        carrier = next(crate for crate in packages(Path(side)) if crate["name"] == "llama-cpp-sys-2")
+    return (Path(carrier["manifest_path"]).parent / "llama.cpp/LICENSE").read_text("utf-8")
+
+
+def main() -> None:
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    owners = {bundled_core_notice().strip(): ["ggml, the bundled core (MIT)"]}
+    owners[(PROJECT / "LICENSE-APACHE").read_text("utf-8").strip()] = ["Rust's standard library (MIT OR Apache-2.0)"]
+    for crate in linked_crates(sys.argv[1]):
+        for text in notices(crate):
+            owners.setdefault(text.strip(), []).append(f"{crate['name']} {crate['version']} ({crate['license']})")
+    sections = ("\n".join(["=" * 80, *names, "-" * 80, text, ""]) for text, names in owners.items())
+    sys.stdout.buffer.write("\n".join(sections).encode())
+
+
+if __name__ == "__main__":
+    main()
