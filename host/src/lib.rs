@@ -39,6 +39,10 @@ pub use loader::{
 };
 pub use runtime::{Backend, Buffer, BufferType, Caps, Device, Event, Memory, PendingRead, Stream};
 
+#[cfg(all(doctest, feature = "check"))]
+#[doc = concat!(include_str!("../../docs/loading.md"), include_str!("../../docs/check.md"))]
+struct Manual;
+
 /// The same cases on every run.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

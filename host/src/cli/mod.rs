@@ -8,6 +8,7 @@ mod install;
 mod list;
 mod load_args;
 mod logging;
+mod manual;
 mod model;
 mod output;
 mod run;
@@ -63,6 +64,13 @@ enum Command {
     Install(install::InstallArgs),
     /// Remove what `install` wrote
     Uninstall(install::UninstallArgs),
+    /// Print a shell's completion script
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    #[command(hide = true)]
+    ManPages { folder: std::path::PathBuf },
 }
 
 /// Runs the command and ends the process.
@@ -94,6 +102,8 @@ fn dispatch(cli: Cli) -> Outcome {
         Some(Command::Run(args)) => run::run(&args),
         Some(Command::Install(args)) => install::install(&args),
         Some(Command::Uninstall(args)) => install::uninstall(&args),
+        Some(Command::Completions { shell }) => manual::completions(shell),
+        Some(Command::ManPages { folder }) => manual::man_pages(&folder),
         None if cli.list_devices => list::run(&cli.list),
         None => {
             let kind = clap::error::ErrorKind::MissingSubcommand;
