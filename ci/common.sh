@@ -37,3 +37,19 @@ use_python_tools() {
   )
   PATH=$tools/bin:$PATH
 }
+
+# Installs a pinned conda-forge package into the cache once, and prints its prefix.
+conda_prefix() ( # name=version
+  root=$cache/conda-${1//=/-}
+  lock_folder "$root"
+  if [[ ! -f $root/complete ]]; then
+    if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
+      echo "micromamba, mamba or conda is needed to install $1" >&2
+      exit 1
+    fi
+    rm -rf "$root/prefix"
+    "$installer" create --yes --quiet --prefix "$root/prefix" --override-channels --channel conda-forge "$1" >&2 || exit
+    touch "$root/complete"
+  fi
+  echo "$root/prefix"
+)
