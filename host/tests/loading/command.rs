@@ -13,7 +13,8 @@ fn a_machine_with_no_ggml_gets_the_bundled_core_and_the_built_in_devices() {
     let program = prefix.path().join("bin/ggml-host");
     install_command(&program);
     let list = |cache: &std::path::Path| {
-        let listed = Diagnosis::of(command_at(&program).args(["--list-devices", "--json"]).env("XDG_CACHE_HOME", cache));
+        let listed =
+            Diagnosis::of(command_at(&program).args(["--list-devices", "--json"]).env("XDG_CACHE_HOME", cache));
         assert_eq!(listed.devices(), ["CPU", "CPU-ref"], "{}", listed.run);
         assert_eq!(listed.json["core"]["version"], "0.26.0");
         std::path::PathBuf::from(text(&listed.json["core"]["path"]))
@@ -28,7 +29,8 @@ fn a_machine_with_no_ggml_gets_the_bundled_core_and_the_built_in_devices() {
     // With no cache folder to write to, the probe gets the core too.
     let file = fake(prefix.path().join("gpu.so"), &[]);
     let mut doctor = command_at(&program);
-    let unwritable = Diagnosis::of(doctor.args(["doctor", "--json", "--plugin"]).arg(&file).env("XDG_CACHE_HOME", &file));
+    let unwritable =
+        Diagnosis::of(doctor.args(["doctor", "--json", "--plugin"]).arg(&file).env("XDG_CACHE_HOME", &file));
     assert_eq!((unwritable.devices(), &unwritable.plugin(&file)["probed"]), (vec!["Fake0"], &json!(true)));
 }
 
@@ -88,7 +90,10 @@ fn text_from_a_plugin_is_escaped_everywhere() {
     for call in calls {
         let run = run(command().args(call).env("CLICOLOR_FORCE", "1"));
         let all = run.stdout + &run.stderr;
-        assert!(all.contains("[2Jb") && ["\x1b[2J", "\u{9b}", "\u{202e}"].iter().all(|raw| !all.contains(raw)), "{all:?}");
+        assert!(
+            all.contains("[2Jb") && ["\x1b[2J", "\u{9b}", "\u{202e}"].iter().all(|raw| !all.contains(raw)),
+            "{all:?}"
+        );
     }
     assert_eq!(doctor(app.path(), &[]).json["devices"][0]["description"], HOSTILE);
 }
@@ -98,7 +103,9 @@ fn doctor_and_the_list_say_what_is_wrong_in_colour_only_when_wanted() {
     let app = app();
     fake(app.path().join("libggml-cuda.so"), &["at=init", "do=segv"]);
     let plain = run(command().args(["doctor", "--path"]).arg(app.path())).success();
-    for part in ["ggml 0.29.0", "2 candidates", "crashed", "why: it died of SIGSEGV", "fix: ", "1 device, 1 faulty plugin."] {
+    for part in
+        ["ggml 0.29.0", "2 candidates", "crashed", "why: it died of SIGSEGV", "fix: ", "1 device, 1 faulty plugin."]
+    {
         assert!(plain.stdout.contains(part) && !plain.stdout.contains('\x1b'), "{part}: {plain}");
     }
     let coloured = run(command().args(["doctor", "--path"]).arg(app.path()).env("CLICOLOR_FORCE", "1"));
@@ -116,7 +123,10 @@ fn inspect_describes_a_c_plugin_a_rust_plugin_and_a_faulty_one() {
     assert!(has("proved", json!("ROPE with an offset")) && has("extensions", json!("ggml_threadpool_new")));
     assert_eq!((&stock.json["score"], stock.column("devices", "name")), (&json!(64), vec!["CPU"]));
     assert!(stock.column("dependencies", "name").contains(&"libggml-base.so"));
-    assert_eq!(stock.column("optional_slots", "level"), ["registry entry", "device", "buffer type", "stream", "buffer"]);
+    assert_eq!(
+        stock.column("optional_slots", "level"),
+        ["registry entry", "device", "buffer type", "stream", "buffer"]
+    );
 
     let rust = inspect(&plugin("example-rust"));
     assert_eq!((&rust.json["rust_sdk"], &rust.json["diagnostics"]["layout"]), (&json!(true), &json!("C")));

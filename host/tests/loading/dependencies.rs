@@ -70,13 +70,16 @@ fn an_empty_runpath_entry_does_not_reach_the_current_folder() {
         let settings = [&*format!("mark={}", mark.display())];
         fake_built_with(current.path().join(name), &[&format!("-Wl,-soname,{name}")], &settings)
     };
-    let only_here = fake_needing(app.path().join("libggml-here.so"), &[&planted("libhere.so")], &["-Wl,-rpath,$ORIGIN:"]);
+    let only_here =
+        fake_needing(app.path().join("libggml-here.so"), &[&planted("libhere.so")], &["-Wl,-rpath,$ORIGIN:"]);
     planted("libboth.so");
     let runpath = format!("-Wl,-rpath,:{}", real.path().display());
-    let both = fake_needing(app.path().join("libggml-both.so"), &[&library(real.path(), "libboth.so", &[])], &[&runpath]);
+    let both =
+        fake_needing(app.path().join("libggml-both.so"), &[&library(real.path(), "libboth.so", &[])], &[&runpath]);
 
     let mut doctor = command();
-    let diagnosis = Diagnosis::of(doctor.args(["doctor", "--json", "--path"]).arg(app.path()).current_dir(current.path()));
+    let diagnosis =
+        Diagnosis::of(doctor.args(["doctor", "--json", "--path"]).arg(app.path()).current_dir(current.path()));
     diagnosis.expect(only_here, "broken", &["libhere.so", "current folder"]).expect(both, "loaded", &[]);
     assert!(!mark.exists());
 }
@@ -84,7 +87,9 @@ fn an_empty_runpath_entry_does_not_reach_the_current_folder() {
 #[test]
 fn an_import_that_nothing_defines_is_named() {
     let app = app();
-    let importing = |name: &str| fake_built_with(app.path().join(format!("libggml-{name}.so")), &[&format!("-DIMPORTS={name}")], &[]);
+    let importing = |name: &str| {
+        fake_built_with(app.path().join(format!("libggml-{name}.so")), &[&format!("-DIMPORTS={name}")], &[])
+    };
     let files = ["ggml_rope_set_truncate", "cuInit", "ggml_nbytes"].map(importing);
     doctor(app.path(), &[])
         .expect(&files[0], "incompatible", &["ggml_rope_set_truncate", "1.0.0 or later"])

@@ -13,7 +13,11 @@ fn a_crash_names_its_stage_and_signal() {
         &[
             (&["do=segv"], "crashed", &["SIGSEGV", "constructor"]),
             (&["at=score", "do=ill"], "crashed", &["SIGILL", "ggml_backend_score"]),
-            (&["at=init", "do=abort", "print=out of luck"], "crashed", &["SIGABRT", "ggml_backend_init", "out of luck"]),
+            (
+                &["at=init", "do=abort", "print=out of luck"],
+                "crashed",
+                &["SIGABRT", "ggml_backend_init", "out of luck"],
+            ),
             (&["at=devices", "do=segv"], "crashed", &["SIGSEGV", "listing its devices"]),
             (&["at=stream", "do=segv"], "crashed", &["SIGSEGV", "stream"]),
             (&["at=compute", "do=ill"], "crashed", &["SIGILL", "compute ADD"]),
@@ -183,7 +187,8 @@ fn the_probe_ends_with_a_host_that_is_killed() {
     let mark = app.path().join("pids");
     fake(app.path().join("libggml-stuck.so"), &["do=daemon-and-hang", &format!("mark={}", mark.display())]);
     let mut host = command();
-    let mut host = host.args(["doctor", "--timeout=600", "--path"]).arg(app.path()).stdout(Stdio::null()).spawn().unwrap();
+    let mut host =
+        host.args(["doctor", "--timeout=600", "--path"]).arg(app.path()).stdout(Stdio::null()).spawn().unwrap();
     eventually("the probe and its sleeper run", || marked(&mark).len() == 2);
     host.kill().unwrap();
     host.wait().unwrap();

@@ -57,7 +57,9 @@ fn threads_that_load_at_once_get_each_device_once() {
         std::thread::scope(|scope| {
             for _ in 0..4 {
                 scope.spawn(|| shared.load_more(&options).unwrap());
-                scope.spawn(|| assert_eq!(doubled(&Host::load(&options).unwrap().select("cpu").unwrap()), [2.0, 4.0, 6.0]));
+                scope.spawn(|| {
+                    assert_eq!(doubled(&Host::load(&options).unwrap().select("cpu").unwrap()), [2.0, 4.0, 6.0])
+                });
             }
         });
         assert_eq!(names(&shared), ["Fake0", "CPU"]);
@@ -96,7 +98,10 @@ fn linked_backends_and_bare_devices_are_registered_once() {
         unsafe {
             assert_eq!(host.register_raw(backend.as_raw()).unwrap(), backend);
             assert!(host.register_raw(std::ptr::null_mut()).is_err());
-            assert_eq!([(); 2].map(|()| other.register_device(device.as_raw()).unwrap()), [device.clone(), device.clone()]);
+            assert_eq!(
+                [(); 2].map(|()| other.register_device(device.as_raw()).unwrap()),
+                [device.clone(), device.clone()]
+            );
         }
         assert_eq!((host.backends().len(), other.backends().len()), (1, 0));
         assert_eq!(host.registered_devices(), other.devices());

@@ -29,7 +29,11 @@ fn a_preferred_variant_wins_only_where_it_can_run() {
     for (name, score) in [("low", "score=1"), ("high", "score=9"), ("never", "score=0")] {
         fake(file(name), &[score]);
     }
-    doctor(app.path(), &["--prefer", "low"]).expect(file("low"), "loaded", &[]).expect(file("high"), "outranked", &["preferred"]);
+    doctor(app.path(), &["--prefer", "low"]).expect(file("low"), "loaded", &[]).expect(
+        file("high"),
+        "outranked",
+        &["preferred"],
+    );
     doctor(app.path(), &["--prefer", "never"]).expect(file("high"), "loaded", &[]);
     let typo = doctor(app.path(), &["--prefer", "lwo"]);
     assert!(text(&typo.json["warnings"][0]).contains("lwo"), "{}", typo.run);
@@ -51,7 +55,11 @@ fn a_variant_without_devices_yields_to_one_with_and_loads_when_alone() {
     let new = fake(app.path().join("cuda_v12/libggml-cuda.so"), &["devices=0"]);
     let rpc = fake(app.path().join("libggml-rpc.so"), &["devices=0"]);
     let old = fake(app.path().join("cuda_v13/libggml-cuda.so"), &[]);
-    doctor(app.path(), &[]).expect(new, "unsupported", &["no device"]).expect(old, "loaded", &[]).expect(rpc, "loaded", &[]);
+    doctor(app.path(), &[]).expect(new, "unsupported", &["no device"]).expect(old, "loaded", &[]).expect(
+        rpc,
+        "loaded",
+        &[],
+    );
 }
 
 #[test]

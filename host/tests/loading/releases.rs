@@ -14,12 +14,19 @@ fn each_release_gets_the_stock_loaders_variant_and_the_rust_example() {
     for release in RELEASES {
         let rpath = format!("-Wl,-rpath,{}", release.bin().display());
         let mut cc = Command::new("cc");
-        run(cc.arg(project().join("ci/stock-loader.c")).arg(release.registry()).args([&rpath, "-o"]).arg(&stock_loader)).success();
+        run(cc
+            .arg(project().join("ci/stock-loader.c"))
+            .arg(release.registry())
+            .args([&rpath, "-o"])
+            .arg(&stock_loader))
+        .success();
         let stock = run(command_at(&stock_loader).arg(release.bin())).success();
         let picked = stock.stderr.lines().find_map(|line| line.split_once("loaded CPU backend from ")).unwrap().1;
 
         let mut list = command();
-        let listed = Diagnosis::of(list.args(["--list-devices", "--json", "--path"]).arg(release.bin()).arg("--plugin").arg(&example));
+        let listed = Diagnosis::of(
+            list.args(["--list-devices", "--json", "--path"]).arg(release.bin()).arg("--plugin").arg(&example),
+        );
         assert_eq!(listed.devices(), ["CPU", "ExampleRust0"], "{release}");
         assert_eq!(listed.column("devices", "plugin")[0], picked, "{release}");
         assert_eq!(listed.json["core"]["version"], release.0);
@@ -40,7 +47,8 @@ fn transplant(core: Release, other: Release, folder: &std::path::Path) -> std::p
 fn beyond_the_probe(device: &Device) -> Vec<Vec<f32>> {
     let context = Context::new(device.core());
     let tensor = |ty, shape: &[usize]| context.tensor(ty, shape).unwrap();
-    let (weights, x, cache) = (tensor(Type::Q8_0, &[64, 64]), tensor(Type::F32, &[64, 6]), tensor(Type::F16, &[64, 256]));
+    let (weights, x, cache) =
+        (tensor(Type::Q8_0, &[64, 64]), tensor(Type::F32, &[64, 6]), tensor(Type::F16, &[64, 256]));
     let positions = tensor(Type::I32, &[6]);
     let product = context.mul_mat(&weights, &x).unwrap();
     let heads = context.reshape(&product, &[64, 1, 6]).unwrap();

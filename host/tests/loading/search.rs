@@ -44,7 +44,14 @@ fn one_file_through_several_folders_and_links_loads_once() {
     symlink(app.path().join("libggml-gpu.so"), other.path().join("libggml-alias.so")).unwrap();
     symlink(app.path(), other.path().join("folder")).unwrap();
     let (again, link) = (other.path().join("folder"), other.path().join("libggml-alias.so"));
-    let more = ["--path", other.path().to_str().unwrap(), "--path", again.to_str().unwrap(), "--plugin", link.to_str().unwrap()];
+    let more = [
+        "--path",
+        other.path().to_str().unwrap(),
+        "--path",
+        again.to_str().unwrap(),
+        "--plugin",
+        link.to_str().unwrap(),
+    ];
     let diagnosis = doctor(app.path(), &more);
     assert_eq!(diagnosis.expect(&link, "outranked", &["same file"]).devices(), ["Once0", "CPU"]);
 }
@@ -112,7 +119,8 @@ fn variables_are_ignored_under_raised_privileges() {
     let found = || {
         let mut doctor = command_at(&program);
         doctor.args(["doctor", "--json", "--path"]).arg(app.path());
-        fakes(Diagnosis::of(doctor.env("GGML_BACKEND_PATH", &extra).env("GGML_HOST_PLUGIN", &extra)).expect_good_cpu()).len()
+        fakes(Diagnosis::of(doctor.env("GGML_BACKEND_PATH", &extra).env("GGML_HOST_PLUGIN", &extra)).expect_good_cpu())
+            .len()
     };
     assert_eq!(found(), 1);
     // Root may give a file to any group, and another user to one that they are in.

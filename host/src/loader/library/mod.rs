@@ -4,7 +4,8 @@ mod dependencies;
 #[cfg(unix)]
 pub(crate) mod elf;
 mod format;
-#[cfg(windows)]
+#[cfg(any(windows, feature = "fuzzing"))]
+#[cfg_attr(unix, expect(dead_code, reason = "here it is only fuzzed"))]
 pub(crate) mod pe;
 #[cfg_attr(unix, path = "search/unix.rs")]
 #[cfg_attr(windows, path = "search/windows.rs")]
