@@ -13,7 +13,13 @@ fn every_variant_that_can_run_is_listed_and_tested_with_repacked_weights() {
     let listed = run(command("check").arg("--list")).success().stdout;
     assert!(expected.iter().all(|name| listed.contains(&format!("{name} "))), "{listed}");
 
-    let filter = ["--all-variants", "-o", "MUL_MAT,MUL_MAT_ID", "-p", "^type=q4_[0k],k=512,m=32,n=(1|9),(b|e|v)"];
+    let filter = [
+        "--all-variants",
+        "-o",
+        "MUL_MAT,MUL_MAT_ID",
+        "-p",
+        "^type=q4_[0k],k=512,m=32,n=(1|9),(buffer|experts|values)",
+    ];
     let (report, finished) = json(command("check").args(filter));
     let mut tested: Vec<_> = items(&report["devices"]).map(|device| text(&device["device"])).collect();
     tested.sort_unstable();
@@ -22,6 +28,18 @@ fn every_variant_that_can_run_is_listed_and_tested_with_repacked_weights() {
     let repack = items(&haswell["buffer_types"]).find(|buffer_type| buffer_type["name"] == "CPU_REPACK").unwrap();
     assert_eq!(repack["repacked"], serde_json::json!(["Q4_0", "Q4_K"]));
     finished.success();
+}
+
+/// docs/check.md lists it.
+#[test]
+fn upstreams_abort_on_a_fourth_dimension_with_repacked_weights_is_found() {
+    let filter = ["--device", "CPU-haswell", "-o", "MUL_MAT", "-p", "^type=Q4_0,k=512,m=32,n=1,batches=1x1/3x2,buffer"];
+    let checked = run(command("check").args(filter));
+    assert_eq!(checked.status.code(), Some(1), "{checked}");
+    assert!(
+        checked.stdout.contains("GGML_ASSERT(ne13 == 1)") && checked.stdout.contains("1 passed, 1 failed"),
+        "{checked}"
+    );
 }
 
 #[test]

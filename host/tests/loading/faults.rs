@@ -34,7 +34,7 @@ fn an_exit_or_an_exception_is_a_crash_with_its_text() {
             (&["do=exit"], "crashed", &["exited with status 0", "constructor"]),
             (&["at=score", "do=exit"], "crashed", &["exited", "ggml_backend_score"]),
             (&["at=init", "do=exit"], "crashed", &["exited", "ggml_backend_init"]),
-            (&["do=throw"], "crashed", &["constructor", "no driver"]),
+            (&["do=throw"], "crashed", &["threw", "constructor", "no driver"]),
             (&["at=score", "do=throw"], "crashed", &["threw", "ggml_backend_score", "no driver"]),
             (&["at=init", "do=throw"], "crashed", &["threw", "ggml_backend_init", "no driver"]),
             (&["at=devices", "do=throw"], "crashed", &["threw", "no driver"]),
@@ -177,7 +177,7 @@ fn a_hang_times_out_and_leaves_no_process() {
         diagnosis.expect(file, verdict, &[word]).expect_good_cpu();
     }
     assert!(text(&diagnosis.plugin(&files[1])["printed"]).len() <= 4096);
-    assert_eq!(marked(&mark).len(), 7);
+    assert_eq!(marked(&mark).len(), 7, "{:?} {}", marked(&mark), diagnosis.run);
     eventually("every probe and sleeper is gone", || !marked(&mark).iter().any(|pid| is_running(pid)));
 }
 

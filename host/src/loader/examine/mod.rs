@@ -143,15 +143,16 @@ impl Plugin {
         tell(Event::Stage(Stage::Open));
         let path = Path::new(&opening.path);
         // SAFETY: the caller's contract.
-        let mut opened = unsafe {
-            preload(opening);
-            Module::open(path)
-        };
+        let open = || guard(Stage::Open, || unsafe { Module::open(path) });
+        // SAFETY: the caller's contract.
+        unsafe { preload(opening) };
+        let mut opened = open()?;
         // A C plugin may count on the application to have linked the core.
         if !opening.links_core && !opened.as_ref().is_ok_and(|module| module.address(SDK_MARKER).is_some()) {
             os::make_global(core.path());
-            // SAFETY: the caller's contract.
-            opened = opened.or_else(|_| unsafe { Module::open(path) });
+            if opened.is_err() {
+                opened = open()?;
+            }
         }
         let module = opened.map_err(|error| unopened(core, opening, &error.to_string()))?;
         if core.is_linked_by(&module) == Some(false) {
@@ -252,6 +253,9 @@ pub fn failed(stage: &Stage, error: Error) -> Refusal {
     }
 }
 
+/// Every name that a core exports holds one of these.
+const CORE_EXPORTS: [&str; 5] = ["ggml_", "gguf_", "quantize_", "iq2xs_", "iq3xs_"];
+
 /// The verdict for the dynamic linker's message.
 fn unopened(core: &Core, opening: &Opening, message: &str) -> Refusal {
     let message = message.strip_prefix(&format!("{}: ", opening.path.display())).unwrap_or(message);
@@ -260,7 +264,7 @@ fn unopened(core: &Core, opening: &Opening, message: &str) -> Refusal {
         return refusal;
     }
     if let Some((_, symbol)) = message.split_once("undefined symbol: ") {
-        if symbol.starts_with("ggml_") || symbol.starts_with("gguf_") {
+        if CORE_EXPORTS.iter().any(|part| symbol.contains(part)) {
             let (version, likely) = (core.version(), release::by_import(symbol));
             return Refusal::foreign(format!("it imports {symbol}, which ggml {version} lacks: it is from {likely}"));
         }

@@ -109,6 +109,7 @@ impl Resolver {
                 return match hit {
                     Some((_, Ok(other))) if other.id == core.id => (search::bind_core(name, chain, core), None),
                     None if is_named_so => (search::bind_core(name, chain, core), None),
+                    Some((path, Err(fault))) => (Location::Faulty(path, fault), None),
                     other => (Location::OtherCore(other.map(|hit| hit.0)), None),
                 };
             }

@@ -87,11 +87,6 @@ impl Module {
     }
 }
 
-/// The system's own words are the error's source.
-fn cause(error: &libloading::Error) -> String {
-    std::error::Error::source(error).unwrap_or(error).to_string()
-}
-
 impl std::fmt::Debug for Module {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.path.fmt(formatter)

@@ -1,15 +1,26 @@
 //! Modules through `dlopen` and `dl_iterate_phdr`.
 
 pub use libloading::os::unix::Library;
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// # Safety
 /// Runs the library's constructors.
 pub unsafe fn open(path: &Path) -> Result<Library, String> {
-    // SAFETY: the caller's contract.
-    unsafe { Library::open(Some(path), libc::RTLD_NOW | libc::RTLD_LOCAL) }.map_err(|error| super::cause(&error))
+    // A C++ constructor may throw. Declared so, the exception can reach a host's `try`, which libloading's cannot.
+    unsafe extern "C-unwind" {
+        fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
+    }
+
+    let name = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
+    // SAFETY: the caller's contract. After a failure, `dlerror` has a text for this thread.
+    unsafe {
+        match dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) {
+            failed if failed.is_null() => Err(CStr::from_ptr(libc::dlerror()).to_string_lossy().into_owned()),
+            handle => Ok(Library::from_raw(handle)),
+        }
+    }
 }
 
 pub fn address(library: &Library, name: &CStr) -> Option<*mut c_void> {

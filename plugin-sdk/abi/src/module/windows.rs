@@ -58,7 +58,9 @@ pub unsafe fn open(path: &Path) -> Result<Library, String> {
     let places = LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS;
     // SAFETY: the caller's contract.
     let opened = unsafe { Reference::load_with_flags(&name, places) };
-    opened.map(Library::from).map_err(|error| format!("{}: {}", path.display(), super::cause(&error)))
+    // The system's own words are the error's source.
+    let cause = |error: &libloading::Error| std::error::Error::source(error).unwrap_or(error).to_string();
+    opened.map(Library::from).map_err(|error| format!("{}: {}", path.display(), cause(&error)))
 }
 
 pub fn reopen(name: &Path) -> Option<Library> {
