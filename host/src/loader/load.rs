@@ -89,9 +89,16 @@ fn pass_over_linked(registry: &Registry, candidates: &mut [Candidate]) {
     let backends = registry.read().backends.clone();
     let linked = backends.iter().filter(|(_, source)| source.is_none());
     let files: Vec<_> = linked.filter_map(|(backend, _)| FileId::of(&backend.file()?)).collect();
+    let is_registered = |candidate: &&Candidate| candidate.library.as_ref().is_some_and(|own| files.contains(&own.id));
+    let registered = Vec::from_iter(candidates.iter().filter(is_registered).map(|c| (c.path.clone(), c.name.clone())));
     for candidate in candidates.iter_mut().filter(|candidate| candidate.is_running() && !candidate.is_named) {
-        if candidate.library.as_ref().is_some_and(|library| files.contains(&library.id)) {
-            candidate.refuse(Refusal::passed_over(Verdict::Outranked, "the application has registered it already"));
+        // Where ggml's own loader has picked a variant, the runner-up must not join it.
+        let is_rival = |(path, name): &&(std::path::PathBuf, PluginName)| {
+            path.parent() == candidate.path.parent() && name.family == candidate.name.family
+        };
+        if let Some((path, _)) = registered.iter().find(is_rival) {
+            let reason = format!("the application has registered {} already", path.display());
+            candidate.refuse(Refusal::passed_over(Verdict::Outranked, reason));
         }
     }
 }
