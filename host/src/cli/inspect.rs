@@ -47,6 +47,8 @@ struct Needed {
     needed_by: Option<String>,
     path: Option<String>,
     problem: Option<String>,
+    /// Only this loader finds it, by opening it first.
+    preloaded: bool,
 }
 
 #[derive(Serialize)]
@@ -105,6 +107,7 @@ impl From<&Dependency> for Needed {
             needed_by: dependency.needed_by.clone(),
             path: path.map(|path| path.display().to_string()),
             problem: problem.map(Into::into),
+            preloaded: matches!(dependency.location, Location::Preloaded(_)),
         }
     }
 }
@@ -165,7 +168,7 @@ impl Inspection {
 
     fn dependencies(&self) -> Table {
         let mut table = Table::indented(2);
-        for Needed { name, needed_by, path, problem } in &self.dependencies {
+        for Needed { name, needed_by, path, problem, .. } in &self.dependencies {
             let place = Vec::from_iter(problem.iter().chain(path).map(String::as_str)).join(": ");
             let through = needed_by.as_ref().map(|library| format!("needed by {library}")).unwrap_or_default();
             table.row([cell(name), styled(place, if problem.is_some() { BAD } else { PLAIN }), styled(through, DIM)]);

@@ -28,6 +28,14 @@ struct Judged {
     score: Option<i32>,
     verdict: Verdict,
     reason: Option<String>,
+    #[serde(default)]
+    dependencies: Vec<Dependency>,
+}
+
+#[derive(Deserialize)]
+struct Dependency {
+    name: String,
+    preloaded: bool,
 }
 
 impl Trial {
@@ -44,8 +52,16 @@ impl Trial {
 
     /// Gives the score of a plugin whose copy loads and computes correctly.
     pub fn prove(&self, source: &Path, copy: &Path, core: &Path) -> Result<Option<i32>> {
-        let Judged { score, verdict, reason, .. } = self.ask(&["inspect".as_ref(), copy.as_ref()], core)?;
+        let Judged { score, verdict, reason, dependencies, .. } =
+            self.ask(&["inspect".as_ref(), copy.as_ref()], core)?;
         if verdict == Verdict::Loaded {
+            for Dependency { name, .. } in dependencies.iter().filter(|dependency| dependency.preloaded) {
+                log::warn!(
+                    "{} needs {name}, which is off its search path: ggml's own loader will skip it, \
+                     unless the application loads that library or it is on the library path",
+                    source.display()
+                );
+            }
             return Ok(score);
         }
         let (source, core, reason) = (source.display(), core.display(), reason.unwrap_or_default());
