@@ -47,38 +47,6 @@ typedef struct ggml_host_report ggml_host_report;
 // What kind of failure an error is. Later releases may add kinds.
 typedef int ggml_host_error_kind;
 
-// The nodes of one operation that went to the CPU for one reason.
-typedef struct ggml_host_fallback_op {
-    // The library's sizeof(ggml_host_fallback_op).
-    size_t struct_size;
-    // ggml's name for it, such as "ROPE" or "SILU".
-    const char *op;
-    // Why the accelerator did not get them, for people.
-    const char *reason;
-    // How many there were.
-    uint64_t nodes;
-} ggml_host_fallback_op;
-
-// What a fallback backend has done since it was made.
-typedef struct ggml_host_fallback_report {
-    // The library's sizeof(ggml_host_fallback_report).
-    size_t struct_size;
-    // How many nodes the accelerator computed.
-    uint64_t accelerator_nodes;
-    // How many nodes the CPU computed.
-    uint64_t cpu_nodes;
-    // Bytes copied from the accelerator for the CPU's nodes.
-    uint64_t bytes_to_cpu;
-    // Bytes of the CPU's results copied back.
-    uint64_t bytes_to_accelerator;
-    // What the CPU computed, in the order first seen.
-    const struct ggml_host_fallback_op *const *fell_back;
-    // Names on the deny list that no node has had. They may be misspelt.
-    const char *const *unmatched_denials;
-    // All of it in a few lines, for a log.
-    const char *text;
-} ggml_host_fallback_report;
-
 // What to load: the options of the ggml-host command. One that is left zero comes from its GGML_HOST_* variable.
 typedef struct ggml_host_load_options {
     // sizeof(ggml_host_load_options)
@@ -219,6 +187,38 @@ typedef struct ggml_host_place_info {
     const char *problem;
 } ggml_host_place_info;
 
+// The nodes of one operation that went to the CPU for one reason.
+typedef struct ggml_host_fallback_op {
+    // The library's sizeof(ggml_host_fallback_op).
+    size_t struct_size;
+    // ggml's name for it, such as "ROPE" or "SILU".
+    const char *op;
+    // Why the accelerator did not get them, for people.
+    const char *reason;
+    // How many there were.
+    uint64_t nodes;
+} ggml_host_fallback_op;
+
+// What a fallback backend has done since it was made.
+typedef struct ggml_host_fallback_report {
+    // The library's sizeof(ggml_host_fallback_report).
+    size_t struct_size;
+    // How many nodes the accelerator computed.
+    uint64_t accelerator_nodes;
+    // How many nodes the CPU computed.
+    uint64_t cpu_nodes;
+    // Bytes copied from the accelerator for the CPU's nodes.
+    uint64_t bytes_to_cpu;
+    // Bytes of the CPU's results copied back.
+    uint64_t bytes_to_accelerator;
+    // What the CPU computed, in the order first seen.
+    const struct ggml_host_fallback_op *const *fell_back;
+    // Names on the deny list that no node has had. They may be misspelt.
+    const char *const *unmatched_denials;
+    // All of it in a few lines, for a log.
+    const char *text;
+} ggml_host_fallback_report;
+
 // There is no error.
 #define GGML_HOST_ERROR_NONE 0
 
@@ -261,43 +261,6 @@ const char *ggml_host_error_message(const struct ggml_host_error *error);
 
 // Frees an error.
 void ggml_host_error_free(struct ggml_host_error *error);
-
-// A backend that computes on `accelerator` what that supports, and the rest on `cpu`, with the copies.
-//
-// It is for graphs that ggml_gallocr places, with no scheduler: allocate every tensor from its
-// ggml_backend_get_default_buffer_type. The operations in `deny`, such as "SOFT_MAX", always go to the CPU. With
-// `n_threads` 0 the CPU keeps its own default. Free it with ggml_backend_free. NULL on failure.
-ggml_backend_t ggml_host_init_fallback(ggml_backend_dev_t accelerator,
-                                       ggml_backend_dev_t cpu,
-                                       const char *const *deny,
-                                       int n_threads,
-                                       struct ggml_host_error **error);
-
-// What fell back so far, for ggml_host_fallback_report_free. NULL if the backend is not a fallback backend.
-struct ggml_host_fallback_report *ggml_host_fallback_report_new(ggml_backend_t backend);
-
-// Frees a fallback report, with all that it points to.
-void ggml_host_fallback_report_free(struct ggml_host_fallback_report *report);
-
-// Gives the backend's memory to every tensor of a no_alloc context that has none, and tags it as weights.
-//
-// Free it with ggml_backend_buffer_free. NULL on failure, which includes a context with nothing to allocate.
-ggml_backend_buffer_t ggml_host_alloc_weights(struct ggml_context *context,
-                                              ggml_backend_t backend,
-                                              struct ggml_host_error **error);
-
-// Appends "#" and a number to each node's name that an input or an earlier node has too.
-//
-// Returns how many were renamed, or -1 on failure.
-int ggml_host_make_names_unique(struct ggml_cgraph *graph, struct ggml_host_error **error);
-
-// The first of BF16, F16 and F32 in which a device can multiply by a matrix of weights, as an enum ggml_type.
-int ggml_host_best_weight_type(ggml_backend_dev_t device, struct ggml_host_error **error);
-
-// The first of F16, BF16 and F32 that a device takes for the keys and values of flash attention, as an enum ggml_type.
-//
-// With GGML_HOST_TYPE_NONE, attention has to be built from matrix products.
-int ggml_host_flash_attention_type(ggml_backend_dev_t device, size_t head_size, struct ggml_host_error **error);
 
 // This library's version, such as "0.1.0".
 const char *ggml_host_version(void);
@@ -383,6 +346,43 @@ const char *ggml_host_report_warning(const struct ggml_host_report *report, size
 
 // The JSON that `ggml-host doctor --json` prints.
 const char *ggml_host_report_json(const struct ggml_host_report *report);
+
+// A backend that computes on `accelerator` what that supports, and the rest on `cpu`, with the copies.
+//
+// It is for graphs that ggml_gallocr places, with no scheduler: allocate every tensor from its
+// ggml_backend_get_default_buffer_type. The operations in `deny`, such as "SOFT_MAX", always go to the CPU. With
+// `n_threads` 0 the CPU keeps its own default. Free it with ggml_backend_free. NULL on failure.
+ggml_backend_t ggml_host_init_fallback(ggml_backend_dev_t accelerator,
+                                       ggml_backend_dev_t cpu,
+                                       const char *const *deny,
+                                       int n_threads,
+                                       struct ggml_host_error **error);
+
+// What fell back so far, for ggml_host_fallback_report_free. NULL if the backend is not a fallback backend.
+struct ggml_host_fallback_report *ggml_host_fallback_report_new(ggml_backend_t backend);
+
+// Frees a fallback report, with all that it points to.
+void ggml_host_fallback_report_free(struct ggml_host_fallback_report *report);
+
+// Gives the backend's memory to every tensor of a no_alloc context that has none, and tags it as weights.
+//
+// Free it with ggml_backend_buffer_free. NULL on failure, which includes a context with nothing to allocate.
+ggml_backend_buffer_t ggml_host_alloc_weights(struct ggml_context *context,
+                                              ggml_backend_t backend,
+                                              struct ggml_host_error **error);
+
+// Appends "#" and a number to each node's name that an input or an earlier node has too.
+//
+// Returns how many were renamed, or -1 on failure.
+int ggml_host_make_names_unique(struct ggml_cgraph *graph, struct ggml_host_error **error);
+
+// The first of BF16, F16 and F32 in which a device can multiply by a matrix of weights, as an enum ggml_type.
+int ggml_host_best_weight_type(ggml_backend_dev_t device, struct ggml_host_error **error);
+
+// The first of F16, BF16 and F32 that a device takes for the keys and values of flash attention, as an enum ggml_type.
+//
+// With GGML_HOST_TYPE_NONE, attention has to be built from matrix products.
+int ggml_host_flash_attention_type(ggml_backend_dev_t device, size_t head_size, struct ggml_host_error **error);
 
 #ifdef __cplusplus
 }  // extern "C"

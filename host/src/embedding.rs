@@ -39,7 +39,8 @@ pub fn prepare(ladder: &Ladder) -> Result<()> {
 
 /// The backend whose code lies in a file, however it came to be registered.
 pub fn backend_in(host: &Host, file: &Path) -> Option<Backend> {
-    let holds_it = |backend: &Backend| backend.file().is_some_and(|own| FileId::of(&own) == FileId::of(file));
+    let id = FileId::of(file)?;
+    let holds_it = |backend: &Backend| backend.file().is_some_and(|own| FileId::of(&own) == Some(id));
     host.backend_of(&std::path::absolute(file).ok()?).or_else(|| host.backends().into_iter().find(holds_it))
 }
 

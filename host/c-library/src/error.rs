@@ -5,6 +5,8 @@ use ggml_host::Error;
 use ggml_host::embedding::escape;
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+use std::thread::Thread;
 
 /// What kind of failure an error is. Later releases may add kinds.
 pub type ggml_host_error_kind = c_int;
@@ -65,6 +67,9 @@ pub fn invalid(operation: &'static str, reason: impl Into<String>) -> Error {
 /// # Safety
 /// `error` is NULL or writable.
 pub unsafe fn guard<T>(error: *mut *mut ggml_host_error, body: impl FnOnce() -> ggml_host::Result<T>) -> Option<T> {
+    // std never frees the main thread's handle, and keeps only a pointer into it, which leak checkers report.
+    static FIRST_CALLER: OnceLock<Thread> = OnceLock::new();
+    FIRST_CALLER.get_or_init(std::thread::current);
     crate::logger::install();
     let outcome = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(outcome) => outcome.map_err(|failure| (kind_of(&failure), escape(failure))),

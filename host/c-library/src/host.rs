@@ -24,6 +24,13 @@ impl HostHandle {
         unsafe { raw.as_ref() }.unwrap_or_else(|| registry::shared())
     }
 
+    /// # Safety
+    /// `raw` is NULL or a live host.
+    pub unsafe fn for_loading<'a>(raw: *const Self) -> &'a Self {
+        // SAFETY: the caller's contract.
+        unsafe { raw.as_ref() }.unwrap_or_else(|| registry::shared_for_loading())
+    }
+
     pub fn has_loaded(&self) -> bool {
         self.has_loaded.load(Ordering::Acquire)
     }
@@ -73,7 +80,7 @@ pub unsafe extern "C" fn ggml_host_load(
     unsafe {
         let load = || {
             let options = options::read(options)?;
-            registry::while_loading(|| HostHandle::of(host)).load(|host| host.load_more(&options))
+            HostHandle::for_loading(host).load(|host| host.load_more(&options))
         };
         guard(error, load).is_some()
     }

@@ -1,10 +1,10 @@
 //! The one call.
 
 use crate::error::{ggml_host_error, guard, invalid};
+use crate::ggml_backend_t;
 use crate::host::HostHandle;
 use crate::marshal::{c_string, sized, text, texts};
 use crate::options::{self, ggml_host_load_options};
-use crate::{ggml_backend_t, registry};
 use ggml_host::{Ladder, Result, embedding};
 use std::ffi::{CString, c_char, c_int};
 
@@ -55,7 +55,7 @@ pub unsafe extern "C" fn ggml_host_init_backend(
             let options = sized(NAME, options)?;
             let ladder = ladder_of(&options)?;
             embedding::prepare(&ladder)?;
-            let handle = registry::while_loading(|| HostHandle::of(host));
+            let handle = HostHandle::for_loading(host);
             let ready = if options.load.is_null() && handle.has_loaded() {
                 ladder.start_on(&handle.host)?
             } else {

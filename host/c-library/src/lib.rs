@@ -4,17 +4,20 @@
 
 #![allow(non_camel_case_types)]
 
+// The header has its functions in this order.
 mod error;
-mod fallback;
-mod helpers;
 mod host;
 mod ladder;
+mod options;
+mod report;
+
+mod fallback;
+mod helpers;
+
 mod logger;
 mod marshal;
-mod options;
 /// cbindgen:ignore
 mod registry;
-mod report;
 /// cbindgen:ignore
 #[cfg(windows)]
 mod windows;

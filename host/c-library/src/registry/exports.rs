@@ -115,7 +115,7 @@ unsafe extern "C" fn ggml_backend_load_all_from_path(folder: *const c_char) {
 
 fn load_all(folder: Option<&std::path::Path>) {
     logged(|| {
-        search::load_all(super::while_loading(shared), folder);
+        search::load_all(super::shared_for_loading(), folder);
         Ok(())
     })
 }

@@ -18,10 +18,22 @@ thread_local! {
 
 /// The host, with the backends that are linked into the application's own registry library.
 pub fn shared() -> &'static HostHandle {
-    // An application whose backends are linked in may never ask for plugins, so the user's are loaded here.
-    if stock::adopt_once(&SHARED.host) && !IS_LOADING.get() {
+    if IS_LOADING.get() {
+        // A plugin is asking as it starts. Another thread that is adopting would be waiting for that plugin.
+        stock::adopt_unless_busy(&SHARED.host);
+    } else if stock::adopt_once(&SHARED.host) {
+        // An application whose backends are linked in may never ask for plugins, so the user's are loaded here.
         search::load_for_the_user(&SHARED);
     }
+    &SHARED
+}
+
+/// [`shared`] for a caller that is about to load with options of its own.
+pub fn shared_for_loading() -> &'static HostHandle {
+    if IS_LOADING.get() {
+        return shared();
+    }
+    stock::adopt_once(&SHARED.host);
     &SHARED
 }
 

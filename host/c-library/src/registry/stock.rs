@@ -6,7 +6,7 @@ use ggml_host::{Host, Result};
 use ggml_plugin_abi::{Core, Module};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 ggml_plugin_abi::function_table! {
     struct Functions {
@@ -23,6 +23,9 @@ pub struct Counts {
     pub devices: usize,
 }
 
+static IS_DONE: AtomicBool = AtomicBool::new(false);
+static TURN: Mutex<()> = Mutex::new(());
+
 thread_local! {
     static IS_ADOPTING: Cell<bool> = const { Cell::new(false) };
     static BEING_READ: Cell<Option<Counts>> = const { Cell::new(None) };
@@ -36,12 +39,19 @@ pub fn counts_while_read() -> Option<Counts> {
 /// Registers what the stock registry holds, at the first call after the process has a core. Whether this call did so,
 /// and found any.
 pub fn adopt_once(host: &Host) -> bool {
-    static IS_DONE: AtomicBool = AtomicBool::new(false);
-    static TURN: Mutex<()> = Mutex::new(());
-    if IS_DONE.load(Ordering::Acquire) || IS_ADOPTING.get() {
-        return false;
-    }
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    is_due() && adopt_in_turn(host, TURN.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// [`adopt_once`] for a thread that must not wait.
+pub fn adopt_unless_busy(host: &Host) -> bool {
+    is_due() && TURN.try_lock().is_ok_and(|turn| adopt_in_turn(host, turn))
+}
+
+fn is_due() -> bool {
+    !IS_DONE.load(Ordering::Acquire) && !IS_ADOPTING.get()
+}
+
+fn adopt_in_turn(host: &Host, _turn: MutexGuard<'_, ()>) -> bool {
     let Ok(core) = Core::current() else { return false };
     if IS_DONE.load(Ordering::Acquire) {
         return false;

@@ -11,6 +11,7 @@ use std::ffi::OsString;
 #[command(after_help = "A --plugin may also be cpu, webgpu or cann.\n\n\
     The application takes this process's place, so signals and the exit status are its own. \
     The status is 127 if it is not found, and 126 if it cannot be run.")]
+#[cfg_attr(not(unix), allow(dead_code, reason = "there it only says that it cannot work"))]
 pub struct Args {
     /// The application and its arguments
     #[arg(value_name = "APP", required = true, trailing_var_arg = true)]
