@@ -1,8 +1,18 @@
 //! The host inside other programs: the ladder, the fallback backend, the C library, `run`, `install` and RPC.
 
+mod c_library;
+mod docs;
+mod drop_in;
 mod example_c;
 mod fallback;
 mod helpers;
+mod install;
+mod ladder;
+mod product;
+mod rpc;
+#[path = "../loading/support.rs"]
+#[expect(dead_code, reason = "the loader's tests use the rest")]
+mod support;
 
 use ggml_host::{Backend, Core, Device};
 use ggml_plugin_abi::Module;

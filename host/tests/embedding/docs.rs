@@ -1,0 +1,50 @@
+//! The examples in the docs are code that the tests run.
+
+use crate::product::product;
+use crate::rpc::{Server, llama};
+use crate::support::command_at;
+use ggml_testkit::{project, run};
+use std::fs;
+use std::path::Path;
+
+const TESTED: [&str; 6] = [
+    "host/c-library/examples/CMakeLists.txt",
+    "host/c-library/examples/compute.c",
+    "host/c-library/examples/compute.cpp",
+    "host/tests/embedding/c_library.rs",
+    "host/tests/embedding/ladder.rs",
+    "host/tests/embedding/programs/api.c",
+];
+
+/// Without their indentation.
+fn lines_of(file: &str) -> String {
+    Vec::from_iter(fs::read_to_string(project().join(file)).unwrap().lines().map(str::trim)).join("\n")
+}
+
+fn examples_in(page: &str) -> Vec<String> {
+    let text = lines_of(page);
+    let blocks = text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1.trim().to_owned());
+    let blocks: Vec<_> = blocks.collect();
+    assert!(!blocks.is_empty(), "{page} has no example");
+    blocks
+}
+
+#[test]
+fn each_piece_of_code_comes_from_a_tested_program() {
+    let programs = TESTED.map(lines_of);
+    for example in ["docs/c-library.md", "docs/ladder.md"].map(examples_in).concat() {
+        assert!(programs.iter().any(|program| program.contains(&example)), "no test runs:\n{example}");
+    }
+}
+
+#[test]
+fn each_command_for_applications_works() {
+    let (app, server) = (llama(), Server::start());
+    let path = std::env::join_paths([product().join("bin"), "/usr/bin".into(), "/bin".into()]).unwrap();
+    // `Server::start` does what the example for the server does, and waits for it.
+    for example in examples_in("docs/applications.md").iter().filter(|example| !example.contains("$SERVER")) {
+        let mut shell = command_at(Path::new("sh"));
+        shell.args(["-e", "-c", example]).env("PATH", &path).env("APP", app.path()).env("PORT", server.port());
+        run(&mut shell).success();
+    }
+}

@@ -1,0 +1,156 @@
+//! `ggml-host install` and `uninstall`.
+
+use crate::product::{shipped_command, utf8};
+use crate::support::{GOOD, RELEASE, app, compile, fake, fake_built_with, scratch, write};
+use ggml_testkit::{App, Finished, Release, plugin, run};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+const RECORD: &str = ".ggml-host-install.json";
+
+fn install(folder: &Path, plugins: &[&str]) -> Finished {
+    run(shipped_command().arg("install").args(plugins).arg("--into").arg(folder))
+}
+
+fn uninstall(folder: &Path, plugins: &[&str]) -> Finished {
+    run(shipped_command().arg("uninstall").args(plugins).arg("--into").arg(folder))
+}
+
+/// Changes whenever an entry comes, goes, is replaced or is written.
+fn state(folder: &Path) -> BTreeMap<OsString, impl PartialEq + std::fmt::Debug + use<>> {
+    let describe = |entry: fs::DirEntry| {
+        let file = entry.metadata().unwrap();
+        (entry.file_name(), (file.ino(), file.mode(), file.len(), file.modified().unwrap()))
+    };
+    folder.read_dir().unwrap().map(Result::unwrap).map(describe).collect()
+}
+
+#[track_caller]
+fn expect_refusal(folder: &Path, action: impl FnOnce() -> Finished, words: &str) {
+    let before = state(folder);
+    let refused = action();
+    assert!(!refused.status.success() && refused.stderr.contains(words), "{refused}");
+    assert_eq!(state(folder), before);
+}
+
+#[test]
+fn the_stock_loader_finds_what_is_installed_and_uninstall_restores_the_folder() {
+    let (app, sources) = (App::new(RELEASE, &["llama"]), scratch());
+    app.keep_cpu_plugins(&[GOOD]);
+    fake(app.path().join("libggml-metal.so"), &["score=0"]);
+    let before = state(app.path());
+    let webgpu = fake(sources.path().join("libggml-webgpu.so"), &[]);
+    plugin("cpu");
+
+    let installed = install(app.path(), &["CPU", utf8(&webgpu)]).success();
+    assert!(installed.stdout.contains("borrows the family musa") && installed.stderr.is_empty(), "{installed}");
+    assert_eq!(app.path().join("libggml-cpu-rs.so").metadata().unwrap().mode() & 0o777, 0o755);
+    let listed = run(app.command("llama-bench").arg("--list-devices")).success();
+    assert!(listed.stdout.contains("Fake0"), "{listed}");
+    assert!(
+        ["libggml-musa-webgpu.so", "libggml-cpu-rs.so"].iter().all(|file| listed.stderr.contains(file)),
+        "{listed}"
+    );
+
+    fake(&webgpu, &["name=Newer"]);
+    assert!(install(app.path(), &[utf8(&webgpu)]).success().stdout.starts_with("updated"));
+    assert_eq!(fs::read(app.path().join("libggml-musa-webgpu.so")).unwrap(), fs::read(&webgpu).unwrap());
+
+    uninstall(app.path(), &["webgpu"]).success();
+    assert_eq!(state(app.path()).len(), before.len() + 2);
+    // What an installation that was killed would leave.
+    write(app.path().join(".ggml-host-partial-abc.tmp"), "");
+    uninstall(app.path(), &[]).success();
+    assert_eq!(state(app.path()), before);
+    assert!(uninstall(app.path(), &[]).success().stdout.contains("nothing is installed"));
+}
+
+#[test]
+fn nothing_is_installed_unless_every_plugin_fits() {
+    let (app, sources) = (app(), scratch());
+    let good = fake(sources.path().join("libggml-good.so"), &[]);
+    let cases = [
+        (fake(sources.path().join("libggml-cpu-crash.so"), &["do=segv"]), "crashed"),
+        (fake(sources.path().join("libggml-wrong.so"), &["wrong=MUL"]), "MUL"),
+        (sources.path().join("libggml-cpu-old.so"), "incompatible"),
+        (write(sources.path().join("libggml-text.so"), "text"), "broken"),
+        (sources.path().join("missing.so"), "no such file"),
+        (sources.path().to_owned(), "is not a file"),
+        (good.clone(), "twice"),
+    ];
+    fs::copy(Release("0.17.0").avx2_plugin(), &cases[2].0).unwrap();
+    for (bad, words) in cases {
+        expect_refusal(app.path(), || install(app.path(), &[utf8(&good), utf8(&bad)]), words);
+    }
+    let bare = sources.path().join("no/core");
+    expect_refusal(sources.path(), || install(&bare, &[utf8(&good)]), "cannot use the folder");
+    fs::create_dir_all(&bare).unwrap();
+    expect_refusal(&bare, || install(&bare, &[utf8(&good)]), "--core");
+    install(&bare, &[utf8(&good), "--core", utf8(&RELEASE.core())]).success();
+}
+
+#[test]
+fn a_file_that_it_did_not_write_is_never_replaced_or_removed() {
+    let (app, sources) = (app(), scratch());
+    let namesake = fake(sources.path().join(GOOD), &[]);
+    expect_refusal(app.path(), || install(app.path(), &[utf8(&namesake)]), "left alone");
+    expect_refusal(app.path(), || uninstall(app.path(), &[GOOD]), "was not installed");
+
+    let (source, copy) = (fake(sources.path().join("libggml-cuda.so"), &[]), app.path().join("libggml-cuda.so"));
+    std::os::unix::fs::symlink("dangling", &copy).unwrap();
+    expect_refusal(app.path(), || install(app.path(), &[utf8(&source)]), "left alone");
+    fs::remove_file(&copy).unwrap();
+
+    install(app.path(), &[utf8(&source)]).success();
+    write(&copy, "the application's next version brought its own");
+    expect_refusal(app.path(), || install(app.path(), &[utf8(&source)]), "left alone");
+    let kept = uninstall(app.path(), &[]);
+    assert!(kept.status.code() == Some(1) && kept.stderr.contains("has changed"), "{kept}");
+    assert!(copy.exists() && !app.path().join(RECORD).exists());
+}
+
+#[test]
+fn a_record_that_it_cannot_trust_stops_it() {
+    let (app, sources) = (app(), scratch());
+    let source = fake(sources.path().join("libggml-cuda.so"), &[]);
+    let outside = r#"{"format_version": 1, "files": [{"name": "../libggml-x.so", "plugin": "x", "sha256": []}]}"#;
+    for (record, words) in [(r#"{"format_version": 2}"#, "format is 2"), ("{", "damaged"), (outside, "in its folder")] {
+        write(app.path().join(RECORD), record);
+        expect_refusal(app.path(), || install(app.path(), &[utf8(&source)]), words);
+        expect_refusal(app.path(), || uninstall(app.path(), &[]), words);
+    }
+}
+
+#[test]
+fn it_warns_when_the_stock_loader_will_prefer_another_variant() {
+    let (app, sources) = (app(), scratch());
+    let installed = install(app.path(), &[utf8(&fake(sources.path().join("libggml-cpu-slow.so"), &[]))]).success();
+    assert!(installed.stderr.contains(&format!("prefers {GOOD}, which scores 64")), "{installed}");
+}
+
+#[test]
+fn installations_at_the_same_time_lose_nothing() {
+    let (app, sources) = (app(), scratch());
+    let before = state(app.path());
+    let plugins = ["a", "b", "c"].map(|name| fake(sources.path().join(format!("my {name} 显卡.so")), &[]));
+    std::thread::scope(|scope| {
+        for plugin in &plugins {
+            scope.spawn(|| install(app.path(), &[utf8(plugin)]).success());
+        }
+    });
+    assert_eq!(uninstall(app.path(), &[]).success().stdout.matches("removed").count(), 3);
+    assert_eq!(state(app.path()), before);
+}
+
+#[test]
+fn it_warns_of_a_library_that_the_stock_loader_will_miss() {
+    let (app, sources) = (app(), scratch());
+    let library = app.path().join("libvendor.so");
+    compile(&write(sources.path().join("vendor.c"), "int vendor;"), &library, &["-Wl,-soname,libvendor.so"]);
+    let source = fake_built_with(sources.path().join("libggml-cuda.so"), &[utf8(&library)], &[]);
+    let installed = install(app.path(), &[utf8(&source)]).success();
+    assert!(installed.stderr.contains("needs libvendor.so, which is off its search path"), "{installed}");
+}

@@ -1,0 +1,136 @@
+//! Remote devices. Every address here is a loopback port that the test itself has bound.
+
+use crate::NEWEST;
+use crate::product::{shipped_command, under_run, utf8};
+use crate::support::options;
+use ggml_host::{Host, Ladder};
+use ggml_testkit::{App, Finished, in_child, plugin, run, smollm2};
+use std::fs::{self, File};
+use std::io::Read;
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+pub fn llama() -> App {
+    App::new(NEWEST, &["llama", "rpc"]).with_env("OMP_WAIT_POLICY", "passive")
+}
+
+fn listener() -> (TcpListener, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    (listener, address)
+}
+
+/// A port on which nothing listens, and which nothing else can take while the two ends of this connection live.
+fn closed_port() -> (impl Sized, String) {
+    let (listener, address) = listener();
+    let client = TcpStream::connect(address).unwrap();
+    let address = client.local_addr().unwrap().to_string();
+    ((listener, client), address)
+}
+
+/// Upstream's server, with our CPU plugin installed in its folder.
+pub struct Server {
+    process: Child,
+    address: String,
+    log: PathBuf,
+    _app: App,
+}
+
+impl Server {
+    pub fn start() -> Self {
+        let app = llama();
+        // So that nothing but ours can do the work.
+        app.keep_cpu_plugins(&[]);
+        plugin("cpu");
+        run(shipped_command().args(["install", "cpu", "--into"]).arg(app.path())).success();
+        let (address, log) = (listener().1, app.path().join("server.log"));
+        let output = File::create(&log).unwrap();
+        let mut command = app.command("ggml-rpc-server");
+        command.args(["--host", "127.0.0.1", "--threads", "1", "--port", address.rsplit(':').next().unwrap()]);
+        let process = command.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap();
+        let mut server = Self { process, address, log, _app: app };
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while TcpStream::connect(&server.address).is_err() {
+            assert!(server.process.try_wait().unwrap().is_none() && Instant::now() < deadline, "{}", server.log());
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        server
+    }
+
+    pub fn port(&self) -> &str {
+        self.address.rsplit(':').next().unwrap()
+    }
+
+    fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+fn list(app: &App, more: &[&str]) -> Finished {
+    run(shipped_command().args(["--list-devices", "--path", utf8(app.path())]).args(more))
+}
+
+#[test]
+fn llama_cpp_generates_text_on_our_cpu_plugin_behind_upstreams_server() {
+    let (server, client) = (Server::start(), llama());
+    let completion = || {
+        let mut command = client.completion_command(&smollm2("Q8_0"), "The capital of France is", 4);
+        command.args(["-t", "1", "-ngl", "99", "--no-warmup"]);
+        command
+    };
+    let stock = run(completion().args(["--rpc", &server.address])).success();
+    for remote in [stock, run(&mut under_run(&["--rpc", &server.address], &completion())).success()] {
+        assert!(remote.stdout.contains("The capital of France is Paris"), "{remote}");
+        assert!(remote.stderr.contains("offloaded 31/31 layers") && remote.stderr.contains("RPC0["), "{remote}");
+    }
+    let log = server.log();
+    let loaded: Vec<_> = log.lines().filter(|line| line.contains("loaded CPU backend from")).collect();
+    assert!(loaded.len() == 1 && loaded[0].ends_with("libggml-cpu-rs.so"), "{log}");
+}
+
+#[test]
+fn a_servers_devices_are_listed_and_chosen() {
+    in_child(&["ladder"], |_| {
+        let (server, client, (_held, closed)) = (Server::start(), llama(), closed_port());
+        let twice = format!("{0}, {0}", server.address);
+        let listed = list(&client, &["--rpc", &twice, "--require", "rpc0", "--json"]).success();
+        let devices = &serde_json::from_str::<serde_json::Value>(&listed.stdout).unwrap()["devices"];
+        assert!(devices[0]["description"] == server.address && devices[1]["name"] == "CPU", "{listed}");
+        assert!(devices[0]["memory_total"].as_u64().unwrap() > 0, "{listed}");
+
+        let options = options().path(client.path()).rpc(&closed).rpc(&server.address);
+        let ready = Ladder::new().load_and_start(&Host::new(), &options).unwrap();
+        assert!(ready.device.name() == "RPC0" && ready.problems[0].contains(&closed), "{ready:?}");
+    });
+}
+
+#[test]
+fn a_server_that_does_not_work_is_an_error_that_says_why() {
+    let client = llama();
+    let expect = |address: &str, more: &[&str], words: &str| {
+        let failed = list(&client, &[&["--rpc", address], more].concat());
+        assert!(failed.status.code() == Some(1) && failed.stdout.contains("CPU"), "{failed}");
+        assert!(failed.stderr.contains(&format!("RPC server {address}")) && failed.stderr.contains(words), "{failed}");
+    };
+    let (_held, closed) = closed_port();
+    expect(&closed, &[], "unreachable: Connection refused");
+    let stopped = run(&mut under_run(&["--rpc", &closed], client.command("llama-bench").arg("--list-devices")));
+    assert!(stopped.status.code() == Some(1) && stopped.stderr.contains("Connection refused"), "{stopped}");
+
+    let (_never_accepts, silent) = listener();
+    expect(&silent, &["--timeout", "0.5", "--no-probe"], "no answer in 500ms");
+    expect(&silent, &["--exclude", "rpc"], "RPC plugin");
+
+    let (hangs_up, stranger) = listener();
+    std::thread::spawn(move || hangs_up.incoming().take(2).for_each(|peer| drop(peer.unwrap().read(&mut [0; 256]))));
+    expect(&stranger, &[], "does not speak the RPC protocol");
+    assert_eq!(list(&client, &["--rpc", "127.0.0.1"]).status.code(), Some(2));
+}
