@@ -2,6 +2,11 @@
 //!
 //! It computes the operations of a llama-style graph with its own kernels and threads, and hands every other node to
 //! the best stock CPU plugin beside it, or to the reference backend where there is none.
+//!
+//! Link it with [`ggml_plugin_sdk::entry_points`], or load `libggml-cpu-rs.so`.
+
+// Other architectures have no instruction-set token yet, so no kernel is reached there and the score is 0.
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 
 mod buffer;
 mod counters;

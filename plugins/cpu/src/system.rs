@@ -12,8 +12,22 @@ pub fn processor_name() -> String {
 
 /// As for the stock plugin all of it counts as free: the system gives up its caches when asked.
 pub fn memory() -> Memory {
+    let total = physical_bytes();
+    Memory { free: total, total }
+}
+
+#[cfg(unix)]
+fn physical_bytes() -> usize {
     // SAFETY: `sysconf` has no precondition.
     let [pages, page_size] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
-    let total = usize::try_from(pages.saturating_mul(page_size)).unwrap_or(0);
-    Memory { free: total, total }
+    usize::try_from(pages.saturating_mul(page_size)).unwrap_or(0)
+}
+
+#[cfg(windows)]
+fn physical_bytes() -> usize {
+    use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
+    let mut status = MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
+    // SAFETY: the struct states its size. A failure leaves the total at 0.
+    unsafe { GlobalMemoryStatusEx(&mut status) };
+    usize::try_from(status.ullTotalPhys).unwrap_or(usize::MAX)
 }

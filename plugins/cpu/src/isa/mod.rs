@@ -5,9 +5,6 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 
-#[cfg(target_arch = "x86_64")]
-pub use avx2::Avx2;
-
 use crate::ops::Engine;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
 use std::sync::Arc;
@@ -18,7 +15,7 @@ pub const MAX_LANES: usize = 16;
 /// The kernels for the best instruction set that the processor has and the system has enabled.
 pub fn detect() -> Option<Arc<dyn Engine>> {
     #[cfg(target_arch = "x86_64")]
-    if let Some(isa) = Avx2::detect() {
+    if let Some(isa) = avx2::Avx2::detect() {
         return Some(Arc::new(isa));
     }
     None

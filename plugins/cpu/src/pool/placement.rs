@@ -64,12 +64,36 @@ fn set_priority(priority: i32) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(status)) }
 }
 
-#[cfg(not(target_os = "linux"))]
+/// Within the thread's processor group, which holds 64 at most.
+#[cfg(windows)]
+fn set_affinity(cpus: &[usize]) -> io::Result<()> {
+    use windows_sys::Win32::System::Threading::{GetCurrentThread, SetThreadAffinityMask};
+    let mask = cpus.iter().filter_map(|&cpu| 1usize.checked_shl(cpu as u32)).fold(0, |mask, bit| mask | bit);
+    // SAFETY: the handle stands for this thread.
+    let earlier = unsafe { SetThreadAffinityMask(GetCurrentThread(), mask) };
+    if earlier != 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+#[cfg(windows)]
+fn set_priority(priority: i32) -> io::Result<()> {
+    use windows_sys::Win32::System::Threading::{self as system, GetCurrentThread, SetThreadPriority};
+    let level = match priority {
+        ..0 => system::THREAD_PRIORITY_BELOW_NORMAL,
+        0 | 1 => system::THREAD_PRIORITY_ABOVE_NORMAL,
+        2 => system::THREAD_PRIORITY_HIGHEST,
+        _ => system::THREAD_PRIORITY_TIME_CRITICAL,
+    };
+    // SAFETY: the handle stands for this thread.
+    let status = unsafe { SetThreadPriority(GetCurrentThread(), level) };
+    if status != 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+#[cfg(not(any(target_os = "linux", windows)))]
 fn set_affinity(_: &[usize]) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(any(target_os = "linux", windows)))]
 fn set_priority(_: i32) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
