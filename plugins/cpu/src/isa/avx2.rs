@@ -2,7 +2,7 @@
 
 use super::{Floats, Ints, Isa};
 use std::arch::x86_64::*;
-use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
 /// Proof that the instructions can be used. So is each vector, since only a token makes one.
 #[derive(Clone, Copy)]
@@ -59,6 +59,7 @@ operators! {
     F32x8: Div, div, _mm256_div_ps;
     I32x8: BitAnd, bitand, _mm256_and_si256;
     I32x8: BitOr, bitor, _mm256_or_si256;
+    I32x8: BitXor, bitxor, _mm256_xor_si256;
 }
 
 #[inline]
@@ -100,19 +101,14 @@ impl Isa for Avx2 {
         fn prefetch(self, address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         fn prefetch_far(self, address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
 
-        fn round_block(self, values: &[f32; 32]) -> ([i8; 32], f32) {
-            let [a, b, c, d]: [__m256; 4] = std::mem::transmute(*values);
-            let sign = _mm256_set1_ps(-0.0);
-            let first = _mm256_max_ps(_mm256_andnot_ps(sign, a), _mm256_andnot_ps(sign, b));
-            let second = _mm256_max_ps(_mm256_andnot_ps(sign, c), _mm256_andnot_ps(sign, d));
-            let largest = F32x8(_mm256_max_ps(first, second)).largest();
-            // Below this the factor would be infinite.
-            let factor = self.splat(if largest > 1e-36 { 127.0 / largest } else { 0.0 });
+        fn round_block(self, values: &[f32; 32], factor: f32) -> ([i8; 32], [i16; 16]) {
+            let ([a, b, c, d], factor) = (std::mem::transmute::<[f32; 32], [__m256; 4]>(*values), self.splat(factor));
             let first = _mm256_packs_epi32((F32x8(a) * factor).round().0, (F32x8(b) * factor).round().0);
             let second = _mm256_packs_epi32((F32x8(c) * factor).round().0, (F32x8(d) * factor).round().0);
             let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
             let bytes = _mm256_permutevar8x32_epi32(_mm256_packs_epi16(first, second), order);
-            (std::mem::transmute::<__m256i, [i8; 32]>(bytes), largest)
+            let pairs = _mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes);
+            (std::mem::transmute::<__m256i, [i8; 32]>(bytes), std::mem::transmute::<__m256i, [i16; 16]>(pairs))
         }
     }
 
@@ -164,6 +160,10 @@ impl Floats for F32x8 {
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
         fn max(self, other: Self) -> Self { Self(_mm256_max_ps(self.0, other.0)) }
         fn min(self, other: Self) -> Self { Self(_mm256_min_ps(self.0, other.0)) }
+        fn abs(self) -> Self { Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0)) }
+        fn larger_magnitude(self, other: Self) -> Self {
+            I32x8(_mm256_max_epi32(_mm256_castps_si256(self.0), _mm256_castps_si256(other.0))).as_floats()
+        }
         fn unless_equal(self, probe: Self, value: Self) -> Self {
             Self(_mm256_blendv_ps(self.0, value.0, _mm256_cmp_ps::<_CMP_EQ_OQ>(probe.0, value.0)))
         }
@@ -174,6 +174,12 @@ impl Floats for F32x8 {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+
+        fn largest_magnitude(self) -> f32 {
+            let four = self.larger_magnitude(Self(_mm256_permute2f128_ps::<1>(self.0, self.0)));
+            let two = four.larger_magnitude(Self(_mm256_permute_ps::<0b01_00_11_10>(four.0)));
+            _mm256_cvtss_f32(two.larger_magnitude(two.swap_pairs()).0)
         }
 
         fn largest(self) -> f32 {
@@ -203,7 +209,6 @@ impl Ints for I32x8 {
         fn to_floats(self) -> F32x8 { F32x8(_mm256_cvtepi32_ps(self.0)) }
         fn as_floats(self) -> F32x8 { F32x8(_mm256_castsi256_ps(self.0)) }
         fn add_halves(self, other: Self) -> Self { Self(_mm256_add_epi16(self.0, other.0)) }
-        fn raise_low_bytes(self) -> Self { Self(_mm256_slli_epi16::<8>(self.0)) }
         fn dot_bytes(self, signed: Self) -> Self { Self(_mm256_maddubs_epi16(self.0, signed.0)) }
         fn dot_halves(self, other: Self) -> Self { Self(_mm256_madd_epi16(self.0, other.0)) }
         fn pin(self) -> Self { Self(opaque(self.0)) }

@@ -6,7 +6,7 @@
 mod avx2;
 
 use crate::ops::Engine;
-use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 use std::sync::Arc;
 
 /// No instruction set has more lanes.
@@ -54,8 +54,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Four words from each of `LANES` rows: vector `w` holds word `w` of every row.
     unsafe fn gather_words(self, first: *const u8, stride: usize) -> [Self::Ints; 4];
 
-    /// Scales a block so that its largest magnitude is 127, and rounds to even. Also gives that magnitude.
-    fn round_block(self, values: &[f32; 32]) -> ([i8; 32], f32);
+    /// Multiplies a block and rounds it to even. Also gives the sum of each two neighbours.
+    fn round_block(self, values: &[f32; 32], factor: f32) -> ([i8; 32], [i16; 16]);
 
     /// Starts to bring a line into the nearest cache. Any address will do.
     fn prefetch(self, address: *const u8);
@@ -73,6 +73,11 @@ pub trait Floats: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     fn max(self, other: Self) -> Self;
     /// A NaN in `other` stays.
     fn min(self, other: Self) -> Self;
+    fn abs(self) -> Self;
+    /// Of two that have no sign. A NaN counts as the largest.
+    fn larger_magnitude(self, other: Self) -> Self;
+    /// The same, of all lanes.
+    fn largest_magnitude(self) -> f32;
     /// `self`, but `value` in the lanes where `probe` equals `value`.
     fn unless_equal(self, probe: Self, value: Self) -> Self;
     /// Exchanges lanes 0 and 1, 2 and 3, and so on.
@@ -88,7 +93,7 @@ pub trait Floats: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
 }
 
 /// A vector of words. Each word is also two `i16`, or four bytes.
-pub trait Ints: Copy + BitAnd<Output = Self> + BitOr<Output = Self> {
+pub trait Ints: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> {
     type Floats;
 
     fn shift_left(self, bits: u32) -> Self;
@@ -101,8 +106,6 @@ pub trait Ints: Copy + BitAnd<Output = Self> + BitOr<Output = Self> {
 
     /// Wraps around.
     fn add_halves(self, other: Self) -> Self;
-    /// Moves the low byte of each `i16` up, over a zero.
-    fn raise_low_bytes(self) -> Self;
     /// One signed byte of each word, as both of its `i16`.
     fn spread_byte(self, byte: u32) -> Self;
     /// Unsigned bytes times signed ones, with neighbours added into an `i16`. The sums have to fit.

@@ -14,6 +14,14 @@ pub mod reduce;
 /// Bytes in a cache line.
 pub const LINE: usize = 64;
 
+/// The same number, of which the compiler then knows nothing. `black_box` would pass it through memory.
+#[inline(always)]
+fn opaque(mut number: usize) -> usize {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {0} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags)) };
+    number
+}
+
 /// Runs a block with the token's instructions enabled. It takes copies, which stay in registers across its stores.
 macro_rules! vectorized {
     ($isa:expr, $body:expr) => {

@@ -9,7 +9,7 @@ use ggml_plugin_sdk::Result;
 pub enum Slot {
     /// A product's input, in each of the two encodings.
     ByteInputs,
-    HalfInputs,
+    GuardedInputs,
     /// RoPE's cosines and sines.
     Turns,
     /// Attention's results over each range of keys.

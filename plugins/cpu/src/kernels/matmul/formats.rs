@@ -1,7 +1,7 @@
 //! ggml's block formats, unpacked a group of rows at a time.
 
 use super::sources::Source;
-use super::units::{Affine, Centred, Halved, Unit, Wide};
+use super::units::{Affine, Centred, Full, Halved, Unit};
 use crate::isa::{Ints, Isa};
 use crate::kernels::unrolled;
 
@@ -98,20 +98,18 @@ impl Format for Q5_0 {
 pub struct Q8_0;
 
 impl Format for Q8_0 {
-    type Unit<S: Isa> = Wide<S>;
+    type Unit<S: Isa> = Full<S>;
     const BYTES: usize = 34;
     const UNITS: usize = 1;
 
     #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl FnMut(usize, Wide<S>)) {
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl FnMut(usize, Full<S>)) {
         // SAFETY: the caller's contract.
-        let (scale, bytes) = unsafe { (block.f16(isa, 0), block.eight_words(isa, 2)) };
-        let mut quants = [bytes[0]; 16];
+        let (scale, mut quants) = unsafe { (block.f16(isa, 0), block.eight_words(isa, 2)) };
         for word in 0..8 {
-            quants[word] = bytes[word].raise_low_bytes();
-            quants[word + 8] = bytes[word] & isa.splat_word(0xFF00_FF00);
+            quants[word] = quants[word] ^ isa.splat_word(0x8080_8080);
         }
-        emit(0, Wide { quants, scale });
+        emit(0, Full { quants, scale });
     }
 }
 

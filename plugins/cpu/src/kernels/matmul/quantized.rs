@@ -1,18 +1,19 @@
 //! The loops of the quantized products.
 
+use super::float::Matrix;
 use super::formats::Format;
 use super::inputs::BLOCK_LEN;
 use super::sources::Source;
-use super::units::{Sums, Unit};
+use super::units::Unit;
 use super::{INPUTS, PANEL_BYTES, Strip};
 use crate::isa::{Floats, Isa};
-use crate::kernels::vectorized;
+use crate::kernels::{opaque, vectorized};
 
 /// A tile is 2 groups by 4 inputs: its 8 sums, 2 vectors of weights and a broadcast fit 16 registers,
 /// and it loads 6 vectors for 8 multiplications.
 const GROUPS: usize = 2;
 
-/// Units of each row in a panel. With 8 lanes a panel is 9 to 17 KiB, and stays in the first-level cache.
+/// Units of each row in a panel. With 8 lanes a panel is 9 to 11 KiB, and stays in the first-level cache.
 const PANEL_UNITS: usize = 16;
 
 /// The first `N` inputs. The last stands in for those that are missing.
@@ -65,8 +66,7 @@ unsafe fn stream_group<S: Isa, F: Format, L: Source, const N: usize>(
         vectorized!(isa, {
             let (group, row_stride) = (strip.weights.add(row * strip.row_stride), strip.row_stride);
             let inputs = first_inputs::<_, N>(&strip.inputs[first_input..]);
-            let mut totals = [isa.splat(0.0); N];
-            let sums = Sums { first: totals.as_mut_ptr().cast(), stride: S::LANES };
+            let mut totals = [[isa.splat(0.0)]; N];
             for block in 0..strip.depth / BLOCK_LEN / F::UNITS {
                 F::unpack(
                     isa,
@@ -76,12 +76,12 @@ unsafe fn stream_group<S: Isa, F: Format, L: Source, const N: usize>(
                         // A share with each unit: a whole block's requests at once would stall the arithmetic.
                         let share = F::BYTES.div_ceil(F::UNITS);
                         L::prefetch_stream(isa, group, row_stride, block * F::BYTES + index * share, share);
-                        Unit::accumulate(isa, &[unit], blocks_at(inputs, block * F::UNITS + index), sums);
+                        Unit::accumulate(isa, &[unit], blocks_at(inputs, block * F::UNITS + index), &mut totals);
                     },
                 );
             }
             for input in 0..N {
-                totals[input].store(strip.sums.add((first_input + input) * strip.sums_stride + row));
+                totals[input][0].store(strip.sums.add((first_input + input) * strip.sums_stride + row));
             }
         });
     }
@@ -94,9 +94,6 @@ pub unsafe fn tile<S: Isa, F: Format, L: Source>(isa: S, strip: &Strip<'_>) {
     let panel = strip.panel.cast::<[F::Unit<S>; GROUPS]>();
     // SAFETY: the caller's contract.
     unsafe {
-        for input in 0..strip.inputs.len().next_multiple_of(INPUTS) {
-            strip.sums.add(input * strip.sums_stride).write_bytes(0, strip.rows.next_multiple_of(panel_rows));
-        }
         for first in (0..units).step_by(PANEL_UNITS) {
             let count = PANEL_UNITS.min(units - first);
             for row in (0..strip.rows).step_by(panel_rows) {
@@ -106,7 +103,7 @@ pub unsafe fn tile<S: Isa, F: Format, L: Source>(isa: S, strip: &Strip<'_>) {
                     _ => (strip.rows, 0),
                 };
                 pack::<S, F, L>(isa, strip, (row, first), next, count, panel);
-                let sums = Sums { first: strip.sums.add(row), stride: strip.sums_stride };
+                let sums = Matrix { first: strip.sums.add(row), stride: strip.sums_stride };
                 multiply_panel(isa, std::slice::from_raw_parts(panel, count), strip.inputs, first, sums);
             }
         }
@@ -146,28 +143,43 @@ unsafe fn pack<S: Isa, F: Format, L: Source>(
     }
 }
 
-/// Adds a panel's products with every input, from their block `first` on.
+/// Multiplies a panel with every input, from their block `first` on. Any panel but the first adds to the sums.
 #[inline(never)]
 unsafe fn multiply_panel<S: Isa, U: Unit<S>>(
     isa: S,
     panel: &[[U; GROUPS]],
     inputs: &[*const u8],
     first: usize,
-    sums: Sums,
+    sums: Matrix,
 ) {
     // SAFETY: the caller's contract.
     unsafe {
         vectorized!(isa, {
-            for tile in 0..inputs.len().div_ceil(INPUTS) {
-                let rows = first_inputs::<U::Block, INPUTS>(&inputs[tile * INPUTS..]);
-                let next = first_inputs::<U::Block, INPUTS>(&inputs[(tile * INPUTS + INPUTS).min(inputs.len() - 1)..]);
-                let sums = Sums { first: sums.first.add(tile * INPUTS * sums.stride), stride: sums.stride };
-                for index in 0..panel.len() {
-                    for input in 0..INPUTS {
-                        isa.prefetch(next[input].add(first + index).cast());
-                    }
-                    U::accumulate(isa, &panel[index], blocks_at(rows, first + index), sums);
+            let tile_at = |input: usize| first_inputs::<U::Block, INPUTS>(&inputs[input.min(inputs.len() - 1)..]);
+            let mut rows = tile_at(0);
+            for tile in (0..inputs.len()).step_by(INPUTS) {
+                let (next, mut totals) = (tile_at(tile + INPUTS), [[isa.splat(0.0); GROUPS]; INPUTS]);
+                for input in 0..INPUTS {
+                    isa.prefetch(sums.row(tile + input).cast());
                 }
+                let mut offset = first * size_of::<U::Block>();
+                for units in panel {
+                    let mut blocks = [&*rows[0]; INPUTS];
+                    for input in 0..INPUTS {
+                        isa.prefetch(next[input].byte_add(offset).cast());
+                        blocks[input] = &*rows[input].byte_add(offset);
+                    }
+                    U::accumulate(isa, units, blocks, &mut totals);
+                    // One offset for all eight rows, where the compiler would step each pointer.
+                    offset = opaque(offset + size_of::<U::Block>());
+                }
+                for input in 0..INPUTS {
+                    for group in 0..GROUPS {
+                        let (total, place) = (totals[input][group], sums.row(tile + input).add(group * S::LANES));
+                        (if first > 0 { total + isa.load(place) } else { total }).store(place);
+                    }
+                }
+                rows = next;
             }
         });
     }

@@ -3,42 +3,23 @@
 //! Inputs are at most 127 in magnitude. A lane's two `i16` each get two of every four products, and each kind of
 //! unit says why they cannot overflow before they are widened.
 
-use super::inputs::{Block, ByteBlock, HalfBlock};
+use super::inputs::{Block, ByteBlock, GuardedBlock};
 use crate::isa::{Floats, Ints, Isa};
 use crate::kernels::unrolled;
 use std::ops::Range;
 
-/// Where a tile's results are added: one vector for each group and input.
-#[derive(Clone, Copy)]
-pub struct Sums {
-    pub first: *mut f32,
-    pub stride: usize,
-}
-
-impl Sums {
-    /// Adds `a * b`.
-    #[inline(always)]
-    unsafe fn add<S: Isa>(self, isa: S, (input, group): (usize, usize), a: S::Floats, b: S::Floats) {
-        // SAFETY: the caller's contract.
-        unsafe {
-            let place = self.first.add(input * self.stride + group * S::LANES);
-            a.mul_add(b, isa.load(place)).store(place);
-        }
-    }
-}
+/// A vector of results for each of `N` inputs and `G` groups.
+pub type Sums<S, const G: usize, const N: usize> = [[<S as Isa>::Floats; G]; N];
 
 pub trait Unit<S: Isa>: Copy {
     type Block: Block;
 
     /// Adds the products of `G` groups with `N` inputs.
-    ///
-    /// # Safety
-    /// `sums` is valid for them.
-    unsafe fn accumulate<const G: usize, const N: usize>(
+    fn accumulate<const G: usize, const N: usize>(
         isa: S,
         units: &[Self; G],
         blocks: [&Self::Block; N],
-        sums: Sums,
+        sums: &mut Sums<S, G, N>,
     );
 }
 
@@ -87,19 +68,18 @@ impl<S: Isa> Unit<S> for Centred<S> {
     type Block = ByteBlock;
 
     #[inline(always)]
-    unsafe fn accumulate<const G: usize, const N: usize>(
+    fn accumulate<const G: usize, const N: usize>(
         isa: S,
         units: &[Self; G],
         blocks: [&ByteBlock; N],
-        sums: Sums,
+        sums: &mut Sums<S, G, N>,
     ) {
         let dots = dot_bytes(isa, quants!(units), blocks, 0..8);
         for input in 0..N {
             let (scale, offset) = (isa.splat(blocks[input].scale), isa.splat(blocks[input].offset));
             for group in 0..G {
                 let dot = dots[input][group].dot_halves(isa.splat_word(ONES)).to_floats();
-                // SAFETY: the caller's contract.
-                unsafe { sums.add(isa, (input, group), dot.mul_add(scale, offset), units[group].scale) };
+                sums[input][group] = dot.mul_add(scale, offset).mul_add(units[group].scale, sums[input][group]);
             }
         }
     }
@@ -117,11 +97,11 @@ impl<S: Isa, const BITS: usize> Unit<S> for Affine<S, BITS> {
     type Block = ByteBlock;
 
     #[inline(always)]
-    unsafe fn accumulate<const G: usize, const N: usize>(
+    fn accumulate<const G: usize, const N: usize>(
         isa: S,
         units: &[Self; G],
         blocks: [&ByteBlock; N],
-        sums: Sums,
+        sums: &mut Sums<S, G, N>,
     ) {
         let first = dot_bytes(isa, quants!(units), blocks, 0..if BITS == 4 { 8 } else { 4 });
         let second = if BITS == 4 { first } else { dot_bytes(isa, quants!(units), blocks, 4..8) };
@@ -133,11 +113,8 @@ impl<S: Isa, const BITS: usize> Unit<S> for Affine<S, BITS> {
                 if BITS > 4 {
                     dot = dot.add_words(second[input][group].dot_halves(ones));
                 }
-                // SAFETY: the caller's contract.
-                unsafe {
-                    sums.add(isa, (input, group), units[group].eighth_of_min, offset);
-                    sums.add(isa, (input, group), dot.to_floats(), units[group].scale * scale);
-                }
+                let sum = units[group].eighth_of_min.mul_add(offset, sums[input][group]);
+                sums[input][group] = dot.to_floats().mul_add(units[group].scale * scale, sum);
             }
         }
     }
@@ -177,59 +154,63 @@ impl<S: Isa> Unit<S> for Halved<S> {
     type Block = ByteBlock;
 
     #[inline(always)]
-    unsafe fn accumulate<const G: usize, const N: usize>(
+    fn accumulate<const G: usize, const N: usize>(
         isa: S,
         units: &[Self; G],
         blocks: [&ByteBlock; N],
-        sums: Sums,
+        sums: &mut Sums<S, G, N>,
     ) {
         let (first, second) = (Self::dot_half(isa, units, blocks, 0), Self::dot_half(isa, units, blocks, 1));
         for input in 0..N {
             let scale = isa.splat(blocks[input].scale);
             for group in 0..G {
                 let dot = first[input][group].add_words(second[input][group]).to_floats();
-                // SAFETY: the caller's contract.
-                unsafe { sums.add(isa, (input, group), dot, units[group].scale * scale) };
+                sums[input][group] = dot.mul_add(units[group].scale * scale, sums[input][group]);
             }
         }
     }
 }
 
-/// `scale * q` for any signed byte `q`, held as the `i16` `256 q`. Sums are words: 32 × 32768 × 127 is below 2³¹.
+/// `scale * (q - 128)` for any byte `q`. [`GuardedBlock`] keeps two products from saturating: 255 × 128 = 32640.
 ///
-/// Multiplying bytes would take as many instructions, since their signs have to be moved and each sum widened at once.
+/// The raw sum of four may wrap around. Adding the input's offset brings it back, within 128 × 255.
 #[derive(Clone, Copy)]
-pub struct Wide<S: Isa> {
-    /// The weights at even places, then those at odd places.
-    pub quants: [S::Ints; 16],
+pub struct Full<S: Isa> {
+    pub quants: [S::Ints; 8],
     pub scale: S::Floats,
 }
 
-impl<S: Isa> Unit<S> for Wide<S> {
-    type Block = HalfBlock;
+impl<S: Isa> Unit<S> for Full<S> {
+    type Block = GuardedBlock;
 
     #[inline(always)]
-    unsafe fn accumulate<const G: usize, const N: usize>(
+    fn accumulate<const G: usize, const N: usize>(
         isa: S,
         units: &[Self; G],
-        blocks: [&HalfBlock; N],
-        sums: Sums,
+        blocks: [&GuardedBlock; N],
+        sums: &mut Sums<S, G, N>,
     ) {
         let mut dots = [[isa.splat_word(0); G]; N];
-        unrolled!(word in [0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15] {
+        unrolled!(word in [0, 1, 2, 3] {
             for input in 0..N {
-                let values = isa.splat_word(blocks[input].words[word]);
+                let mut fours = [isa.splat_word(blocks[input].offsets[word]); G];
+                for word in [word, word + 4] {
+                    let values = isa.splat_word(blocks[input].words[word]);
+                    for group in 0..G {
+                        fours[group] = fours[group].add_halves(units[group].quants[word].dot_bytes(values)).pin();
+                    }
+                }
                 for group in 0..G {
-                    let products = units[group].quants[word].dot_halves(values);
-                    dots[input][group] = dots[input][group].add_words(products).pin();
+                    let widened = fours[group].dot_halves(isa.splat_word(ONES));
+                    dots[input][group] = dots[input][group].add_words(widened).pin();
                 }
             }
         });
         for input in 0..N {
             let scale = isa.splat(blocks[input].scale);
             for group in 0..G {
-                // SAFETY: the caller's contract.
-                unsafe { sums.add(isa, (input, group), dots[input][group].to_floats(), units[group].scale * scale) };
+                let sum = &mut sums[input][group];
+                *sum = dots[input][group].to_floats().mul_add(units[group].scale * scale, *sum);
             }
         }
     }
