@@ -1,5 +1,6 @@
 //! Products in F32, of F32, F16 and BF16 weights. Attention uses the same tiles.
 
+use super::lookahead::Lookahead;
 use super::{Kernel, PANEL_BYTES, Strip};
 use crate::isa::{Floats, Ints, Isa};
 use crate::kernels::convert::{Float, widen};
@@ -44,12 +45,12 @@ unsafe fn stream_rows<S: Isa, T: Float, const N: usize>(
     unsafe {
         let first = strip.weights.add(first_row * row_stride);
         let rows: [*const T::Bits; STREAMED_ROWS] = std::array::from_fn(|row| first.add(row * row_stride).cast());
-        let ahead = first.wrapping_add(STREAMED_ROWS * row_stride);
         vectorized!(isa, {
+            let ahead = Lookahead::new(strip, (first_row, STREAMED_ROWS), 4 * LINE);
             let mut sums = [[isa.splat(0.0); N]; STREAMED_ROWS];
             for vector in 0..depth / S::LANES {
-                for line in 0..step_bytes / LINE {
-                    isa.prefetch_far(ahead.wrapping_add(vector * step_bytes + line * LINE));
+                if (vector * step_bytes).is_multiple_of(4 * LINE) {
+                    ahead.fetch(isa, vector * step_bytes / (4 * LINE));
                 }
                 for row in 0..STREAMED_ROWS {
                     let weights = T::load(isa, rows[row].add(vector * S::LANES));

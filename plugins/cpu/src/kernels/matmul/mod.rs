@@ -7,6 +7,7 @@
 pub mod float;
 mod formats;
 pub mod inputs;
+mod lookahead;
 mod quantized;
 mod sources;
 mod units;
@@ -33,6 +34,8 @@ pub struct Strip<'a> {
     pub row_stride: usize,
     /// A multiple of the lanes.
     pub rows: usize,
+    /// The rows that this thread goes on to read, these included.
+    pub rows_ahead: usize,
     /// Elements in a row.
     pub depth: usize,
     /// At least one, in the kernel's encoding.

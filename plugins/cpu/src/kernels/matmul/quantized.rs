@@ -3,6 +3,7 @@
 use super::float::Matrix;
 use super::formats::Format;
 use super::inputs::BLOCK_LEN;
+use super::lookahead::Lookahead;
 use super::sources::Source;
 use super::units::Unit;
 use super::{INPUTS, PANEL_BYTES, Strip};
@@ -67,15 +68,15 @@ unsafe fn stream_group<S: Isa, F: Format, L: Source, const N: usize>(
             let (group, row_stride) = (strip.weights.add(row * strip.row_stride), strip.row_stride);
             let inputs = first_inputs::<_, N>(&strip.inputs[first_input..]);
             let mut totals = [[isa.splat(0.0)]; N];
+            // A share with each unit: a whole block's requests at once would stall the arithmetic.
+            let ahead = Lookahead::new(strip, (row, S::LANES), S::LANES * F::BYTES / F::UNITS);
             for block in 0..strip.depth / BLOCK_LEN / F::UNITS {
                 F::unpack(
                     isa,
                     L::new::<S>(group, row_stride, block * F::BYTES),
                     #[inline(always)]
                     |index, unit| {
-                        // A share with each unit: a whole block's requests at once would stall the arithmetic.
-                        let share = F::BYTES.div_ceil(F::UNITS);
-                        L::prefetch_stream(isa, group, row_stride, block * F::BYTES + index * share, share);
+                        ahead.fetch(isa, block * F::UNITS + index);
                         Unit::accumulate(isa, &[unit], blocks_at(inputs, block * F::UNITS + index), &mut totals);
                     },
                 );

@@ -18,9 +18,6 @@ pub trait Source: Copy {
     /// Asks for this many bytes of each row.
     fn prefetch<S: Isa>(self, isa: S, bytes: usize);
 
-    /// Asks for as many bytes as a stream reads at `offset`, from further on in the matrix.
-    fn prefetch_stream<S: Isa>(isa: S, group: *const u8, row_stride: usize, offset: usize, bytes: usize);
-
     /// Thirty-two bytes.
     #[inline(always)]
     unsafe fn eight_words<S: Isa>(self, isa: S, offset: usize) -> [S::Ints; 8] {
@@ -63,14 +60,6 @@ impl Source for Plain {
             }
         }
     }
-
-    /// The next group, from start to end, so that memory sees one stream where the kernel reads many.
-    #[inline(always)]
-    fn prefetch_stream<S: Isa>(isa: S, group: *const u8, row_stride: usize, offset: usize, bytes: usize) {
-        for line in 0..(S::LANES * bytes).div_ceil(LINE) {
-            isa.prefetch_far(group.wrapping_add(S::LANES * (row_stride + offset) + line * LINE));
-        }
-    }
 }
 
 /// Rows that were transposed when they were stored.
@@ -104,12 +93,5 @@ impl Source for Interleaved {
         for line in 0..(S::LANES * bytes).div_ceil(LINE) {
             isa.prefetch_far(self.0.wrapping_add(line * LINE));
         }
-    }
-
-    #[inline(always)]
-    fn prefetch_stream<S: Isa>(isa: S, group: *const u8, _: usize, offset: usize, bytes: usize) {
-        /// Enough to cover the memory's latency at its full rate.
-        const AHEAD: usize = 16 << 10;
-        Self(group.wrapping_add(offset * S::LANES + AHEAD)).prefetch(isa, bytes);
     }
 }

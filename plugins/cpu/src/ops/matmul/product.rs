@@ -114,10 +114,21 @@ impl<S: Isa> Product<S> {
             let (up_sums, last_group) = (sums.add(sums_len), sums.add(2 * sums_len).cast::<u8>());
             let (row_stride, depth) = (self.weights.strides()[1], self.weights.shape()[0]);
             for first in rows.clone().step_by(strip_rows) {
-                let count = strip_rows.min(rows.end - first);
+                let rows_ahead = rows.end - first;
+                let count = strip_rows.min(rows_ahead);
                 let multiply = |weights: &Strided, sums: *mut f32| {
                     let (weights, rows) = (weights.row::<u8>([first, plane[0], plane[1]]), count - count % S::LANES);
-                    let strip = Strip { weights, row_stride, rows, depth, inputs: &inputs, sums, sums_stride, panel };
+                    let strip = Strip {
+                        weights,
+                        row_stride,
+                        rows,
+                        rows_ahead,
+                        depth,
+                        inputs: &inputs,
+                        sums,
+                        sums_stride,
+                        panel,
+                    };
                     if rows > 0 {
                         multiply(self.isa, &strip);
                     }
@@ -128,7 +139,10 @@ impl<S: Isa> Product<S> {
                             last_group.add(lane * row_bytes).copy_from_nonoverlapping(row, row_bytes);
                         }
                         let (weights, row_stride, sums) = (last_group, row_bytes, sums.add(rows));
-                        multiply(self.isa, &Strip { weights, row_stride, rows: S::LANES, sums, ..strip });
+                        multiply(
+                            self.isa,
+                            &Strip { weights, row_stride, rows: S::LANES, rows_ahead: 0, sums, ..strip },
+                        );
                     }
                 };
                 multiply(&self.weights, sums);
