@@ -57,7 +57,7 @@ impl Block for ByteBlock {
 /// For weights of 8 bits, with a step just so large that their products can be summed in an `i16`.
 ///
 /// The sum of a pair is at most 128 in magnitude. The magnitudes of a pair and of the one 16 places on add up to at
-/// most 255. Normal values lose a third of a bit by that, and a block with an outlier next to nothing.
+/// most 255. Bell-shaped values lose half a bit by that, and a block with an outlier next to nothing.
 #[repr(C)]
 pub struct GuardedBlock {
     pub words: [u32; 8],

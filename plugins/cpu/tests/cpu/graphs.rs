@@ -1,0 +1,132 @@
+//! Whole graphs: fusion, threads, handing over and the abort callback.
+
+use crate::rig::{Backend, NEWEST, Rig, Tensor, relative_error, with_rig};
+use ggml_backend_cpu::CpuBackend;
+use ggml_backend_cpu_ref::ReferenceBackend;
+use ggml_plugin_sdk::abi::procs;
+use ggml_plugin_sdk::abi::sys::GGML_STATUS_ABORTED;
+use ggml_plugin_sdk::{Type, entry_points};
+use ggml_testkit::{App, in_releases};
+use std::ffi::c_void;
+
+/// A llama-style layer with 4 heads of 64, which attends to 700 earlier tokens.
+fn layer(rig: &Rig, tokens: usize, gate: Type) -> Tensor {
+    let product = |ty, rows, input: Tensor| {
+        let depth = unsafe { (*input).ne[0] } as usize;
+        let values: Vec<_> = rig.values(depth * rows).iter().map(|value| value / 8.0).collect();
+        node!(rig.mul_mat(rig.tensor(ty, &[depth, rows], &rig.encode(ty, &values)), input))
+    };
+    let norm = |x: Tensor| node!(rig.mul(node!(rig.rms_norm(x, 1e-5f32)), rig.random(Type::F32, &[256])));
+    let positions = rig.tensor(Type::I32, &[tokens], &Vec::from_iter(700..700 + tokens as i32));
+
+    let x = rig.random(Type::F32, &[256, tokens]);
+    let q = node!(rig.reshape_3d(product(Type::Q4_0, 256, norm(x)), 64i64, 4i64, tokens));
+    let q = node!(rig.permute(node!(rig.rope(q, positions, 64, 0)), 0, 2, 1, 3));
+    let [k, v] = [(); 2].map(|()| rig.random(Type::F16, &[64, 700, 2]));
+    let attended = node!(rig.flash_attn_ext(q, k, v, rig.random(Type::F16, &[700, tokens]), 0.5f32, 0f32, 0f32));
+    let x = node!(rig.add(product(Type::Q8_0, 256, node!(rig.reshape_2d(attended, 256i64, tokens))), x));
+    let normed = norm(x);
+    let gated = node!(rig.swiglu_split(product(gate, 512, normed), product(gate, 512, normed)));
+    node!(rig.add(product(Type::Q6_K, 256, gated), x))
+}
+
+#[test]
+fn a_fused_layer_agrees_with_the_reference_and_gives_the_same_bits_on_any_number_of_threads() {
+    with_rig(|rig| {
+        let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
+        for tokens in [1, 5, 37] {
+            let (layer, fused) = (layer(rig, tokens, Type::Q4_K), rig.cpu.counter("fused_nodes"));
+            rig.cpu.set_threads(1);
+            let alone = rig.compute(layer);
+            // Two weights of a norm, two residuals, and a product with its gate.
+            assert_eq!(rig.cpu.counter("fused_nodes") - fused, 6);
+            let error = relative_error(&alone, &rig.compute_on(&reference, layer));
+            assert!(error < 1e-4, "{error} with {tokens} tokens");
+            for threads in [2, 3, 7, 16, 64] {
+                rig.cpu.set_threads(threads);
+                assert!(rig.compute(layer) == alone, "{tokens} tokens on {threads} threads");
+            }
+        }
+        assert_eq!(rig.cpu.counter("handed_over"), 0);
+    });
+}
+
+#[test]
+fn a_result_that_something_else_reads_is_not_fused_away() {
+    with_rig(|rig| {
+        let (weights, input) = (rig.random(Type::Q8_0, &[64, 64]), rig.random(Type::F32, &[64, 3]));
+        let product = node!(rig.mul_mat(weights, input));
+        let expected = rig.compute(product);
+        let read_twice = node!(rig.sub(node!(rig.add(product, input)), product));
+        assert!(relative_error(&rig.compute(read_twice), &rig.read(input)) < 1e-10);
+        unsafe { rig.function::<unsafe extern "C" fn(Tensor)>(c"ggml_set_output")(product) };
+        rig.compute(node!(rig.add(product, input)));
+        assert!(rig.read(product) == expected && rig.cpu.counter("fused_nodes") == 0);
+    });
+}
+
+#[test]
+fn an_input_is_quantized_once_unless_it_changes() {
+    with_rig(|rig| {
+        let (weights, input) = (rig.random(Type::Q4_0, &[64, 8]), rig.random(Type::F32, &[64, 3]));
+        let product = |input: Tensor| node!(rig.mul_mat(weights, input));
+        let once = rig.compute(product(input));
+        let twice = node!(rig.add(product(input), product(input)));
+        let four_times = rig.compute(node!(rig.add(twice, product(node!(rig.scale_inplace(input, 2f32))))));
+        assert_eq!(four_times, once.iter().map(|value| 4.0 * value).collect::<Vec<_>>());
+        assert_eq!(rig.cpu.counter("shared_inputs"), 1);
+    });
+}
+
+#[test]
+fn a_graph_with_a_foreign_node_runs_on_the_stock_plugins_threads_alone() {
+    with_rig(|rig| {
+        let layer = layer(rig, 20, Type::Q3_K);
+        let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
+        rig.cpu.set_threads(3);
+        let error = relative_error(&rig.compute(layer), &rig.compute_on(&reference, layer));
+        assert!(error < 1e-4, "{error}");
+        assert_eq!([rig.cpu.counter("handed_over"), rig.cpu.counter("borrowed_runs")], [2, 2]);
+        for thread in std::fs::read_dir("/proc/self/task").unwrap() {
+            let name = std::fs::read_to_string(thread.unwrap().path().join("comm")).unwrap_or_default();
+            assert!(!name.starts_with("ggml-cpu-"), "a second pool has started");
+        }
+    });
+}
+
+#[test]
+fn linked_in_and_with_no_stock_plugin_it_hands_over_to_the_reference() {
+    in_releases(&[NEWEST], |release| {
+        let app = App::new(release, &[]);
+        app.keep_cpu_plugins(&[]);
+        let rig = &Rig::with_core(&app.path().join("libggml-base.so"));
+        let linked = Backend::start(rig.core, entry_points::<CpuBackend>().init());
+        let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
+        let layer = layer(rig, 3, Type::Q3_K);
+        let expected = rig.compute_on(&reference, layer);
+        for backend in [&linked, &rig.cpu] {
+            backend.set_threads(2);
+            assert!(relative_error(&rig.compute_on(backend, layer), &expected) < 1e-4);
+            assert_eq!([backend.counter("handed_over"), backend.counter("mul_mat")], [2, 3]);
+            assert!(backend.diagnostics().kernels.contains(&("other operations".into(), "CPU-ref".into())));
+        }
+    });
+}
+
+#[test]
+fn the_abort_callback_stops_a_graph_and_the_next_one_runs() {
+    unsafe extern "C" fn stops_at_zero(calls_left: *mut c_void) -> bool {
+        let calls_left = unsafe { &mut *calls_left.cast::<i32>() };
+        *calls_left -= 1;
+        *calls_left == 0
+    }
+    with_rig(|rig| {
+        let (x, mut calls_left) = (rig.tensor(Type::F32, &[1], &[1f32]), 4);
+        let doubled_five_times = (0..5).fold(x, |x, _| node!(rig.scale_inplace(x, 2f32)));
+        let set_callback = unsafe { procs::SET_ABORT_CALLBACK.lookup(rig.cpu.reg) }.unwrap();
+        unsafe { set_callback(rig.cpu.stream, Some(stops_at_zero), (&raw mut calls_left).cast()) };
+        assert_eq!(rig.try_compute(&rig.cpu, doubled_five_times), GGML_STATUS_ABORTED);
+        assert_eq!(rig.read(x), [4.0]);
+        assert_eq!(rig.compute(doubled_five_times), [128.0]);
+    });
+}

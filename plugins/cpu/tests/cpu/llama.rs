@@ -1,0 +1,68 @@
+//! Unmodified llama.cpp, with only the plugin file copied in.
+
+use crate::rig::NEWEST;
+use ggml_testkit::{App, Finished, Release, plugin, run, smollm2};
+use std::process::Command;
+
+/// An application as a machine with AVX2 sees it. On a wider one, a stock variant rightly outranks the plugin.
+pub fn avx2_app(release: Release, extras: &[&str]) -> App {
+    let app = App::new(release, extras);
+    let usable = ["", "-x64", "-sse42", "-sandybridge", "-haswell"].map(|variant| format!("libggml-cpu{variant}.so"));
+    app.keep_cpu_plugins(&usable.each_ref().map(String::as_str));
+    app
+}
+
+fn on_two_threads(mut command: Command) -> Finished {
+    // OpenMP's spinning threads make the stock side crawl on a busy machine.
+    run(command.args(["-t", "2"]).env("OMP_WAIT_POLICY", "passive")).success()
+}
+
+/// Gives the application with the plugin in it, and its run.
+fn check_perplexity(release: Release, weights: &str, chunks: usize) -> (App, Finished) {
+    let (app, model) = (avx2_app(release, &["llama"]), smollm2(weights));
+    let stock = on_two_threads(app.perplexity_command(&model, chunks)).perplexity();
+    app.add(&plugin("cpu"));
+    let ours = on_two_threads(app.perplexity_command(&model, chunks));
+    println!("{release} {weights}: {} against {stock}", ours.perplexity());
+    assert!((ours.perplexity() / stock - 1.0).abs() < 0.005, "{weights}: {} against {stock}", ours.perplexity());
+    assert!(ours.counter("mul_mat") > 200 && ours.counter("flash_attention") >= 30, "{ours}");
+    (app, ours)
+}
+
+#[test]
+fn it_writes_text_and_keeps_the_perplexity_within_half_a_percent_of_stock() {
+    for release in [Release("0.29.0"), NEWEST] {
+        let (app, _) = check_perplexity(release, "Q8_0", 3);
+        let text = on_two_threads(app.completion_command(&smollm2("Q8_0"), "The capital of France is", 12));
+        assert!(text.stdout.contains("The capital of France is Paris"), "{text}");
+        assert!(text.counter("mul_mat") > 2000 && text.counter("handed_over") == 0, "{text}");
+    }
+}
+
+#[test]
+fn repacked_weights_keep_the_perplexity_too() {
+    let (_, ours) = check_perplexity(NEWEST, "Q4_0", 3);
+    assert!(ours.counter("repacked_products") > 200, "{ours}");
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn every_type_keeps_the_perplexity_over_the_whole_text() {
+    for weights in ["Q4_0", "Q4_K_M", "Q5_K_M", "Q8_0", "F16", "BF16"] {
+        check_perplexity(NEWEST, weights, 9);
+    }
+}
+
+#[test]
+fn it_writes_text_as_the_only_cpu_plugin_without_flash_attention_and_with_a_quantized_cache() {
+    let app = App::new(NEWEST, &["llama"]);
+    app.keep_cpu_plugins(&[]);
+    app.add(&plugin("cpu"));
+    for arguments in [["-fa", "off", "--numa", "distribute"], ["-ctk", "q8_0", "-ctv", "q8_0"]] {
+        let mut command = app.completion_command(&smollm2("Q8_0"), "The capital of France is", 3);
+        command.args(arguments);
+        let text = on_two_threads(command);
+        assert!(text.stdout.contains("is Paris") && text.stderr.contains("FALLBACK = CPU-ref"), "{text}");
+        assert_eq!(text.counter("handed_over"), 0, "{arguments:?}");
+    }
+}

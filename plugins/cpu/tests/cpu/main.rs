@@ -1,0 +1,14 @@
+//! The CPU backend in real ggml releases: against naive arithmetic, the reference, upstream's suite and llama.cpp.
+
+// These tests play the C application: every block calls the core with objects that the test keeps alive.
+#![allow(clippy::undocumented_unsafe_blocks)]
+
+#[macro_use]
+mod rig;
+
+mod graphs;
+mod llama;
+mod loading;
+mod products;
+mod repacking;
+mod suite;

@@ -1,0 +1,189 @@
+//! Each kernel against a naive product of the weights as the core decodes them.
+
+use crate::rig::{Rig, Tensor, relative_error, with_rig};
+use ggml_plugin_sdk::Type;
+use ggml_plugin_sdk::abi::sys::GGML_STATUS_FAILED;
+
+const QUANTIZED: [Type; 6] = [Type::Q4_0, Type::Q5_0, Type::Q8_0, Type::Q4_K, Type::Q5_K, Type::Q6_K];
+const FLOATS: [Type; 3] = [Type::F32, Type::F16, Type::BF16];
+pub const REPACKED: [Type; 2] = [Type::Q4_0, Type::Q4_K];
+
+/// Each type, and whether it is repacked.
+fn kernels() -> impl Iterator<Item = (Type, bool)> {
+    QUANTIZED.into_iter().chain(FLOATS).map(|ty| (ty, false)).chain(REPACKED.map(|ty| (ty, true)))
+}
+
+fn place(rig: &Rig, (ty, repacked): (Type, bool), shape: &[usize], bytes: &[u8]) -> Tensor {
+    if repacked { rig.repacked(ty, shape, bytes) } else { rig.tensor(ty, shape, bytes) }
+}
+
+/// Inputs that rounding to 8 bits leaves as they are, so that a product can be checked as closely as one in F32.
+///
+/// Each block has its own step, and one value of 127 steps with no neighbour in its word.
+fn exact_inputs(rig: &Rig, depth: usize, count: usize) -> Vec<f32> {
+    let (mut values, mut rng) = (vec![0.0; depth * count], rig.rng.borrow_mut());
+    for block in values.chunks_mut(depth).flat_map(|row| row.chunks_mut(32)) {
+        let (step, largest) = (rng.f32() / 100.0 + 0.001, rng.usize(..block.len()));
+        for (_, value) in block.iter_mut().enumerate().filter(|(index, _)| index / 4 != largest / 4) {
+            *value = step * f32::from(rng.i8(-60..=60));
+        }
+        block[largest] = step * if rng.bool() { 127.0 } else { -127.0 };
+    }
+    values
+}
+
+/// Checks one result, to a share of the sum of its terms' magnitudes.
+#[track_caller]
+fn check_dot(actual: f32, weights: &[f32], input: &[f32], share: f64, what: impl std::fmt::Debug) {
+    let (mut expected, mut size) = (0.0, 0.0);
+    for index in 0..weights.len() {
+        let term = weights[index] as f64 * input[index] as f64;
+        (expected, size) = (expected + term, size + term.abs());
+    }
+    assert!((f64::from(actual) - expected).abs() <= share * size, "{what:?}: {actual}, not {expected}");
+}
+
+#[track_caller]
+fn check_product(rig: &Rig, kernel: (Type, bool), bytes: &[u8], depth: usize, inputs: &[f32], share: f64) {
+    let weights = rig.decode(kernel.0, bytes);
+    let (rows, count) = (weights.len() / depth, inputs.len() / depth);
+    let input = rig.tensor(Type::F32, &[depth, count], inputs);
+    let results = rig.compute(node!(rig.mul_mat(place(rig, kernel, &[depth, rows], bytes), input)));
+    for (index, &actual) in results.iter().enumerate() {
+        let (row, input) = (index % rows, index / rows);
+        let what = (kernel, [depth, rows, count], [row, input]);
+        check_dot(actual, &weights[row * depth..][..depth], &inputs[input * depth..][..depth], share, what);
+    }
+}
+
+#[test]
+fn every_kernel_agrees_with_a_naive_product_at_the_edges_of_its_tiles() {
+    with_rig(|rig| {
+        let mut products = 0;
+        for kernel @ (ty, repacked) in kernels() {
+            let depths = match rig.info(ty).block_len() {
+                1 => [1, 7, 33, 256, 601],
+                32 => [32, 96, 512, 544, 1120],
+                _ => [256, 256, 512, 768, 1280],
+            };
+            let few = (1..=18).map(|count| ([1, 7, 8, 9, 17, 24, 41][count % 7], depths[count % 5], count));
+            let many = [(67, depths[4], 33), (280, depths[0], 3), (1030, depths[0], 26), (9, depths[1], 530)];
+            for (rows, depth, count) in few.chain(many) {
+                let rows = if repacked { usize::next_multiple_of(rows, 8) } else { rows };
+                let bytes = rig.encode(ty, &rig.values(rows * depth));
+                rig.cpu.set_threads(1 + products % 3);
+                check_product(rig, kernel, &bytes, depth, &exact_inputs(rig, depth, count), 4e-6);
+                products += 1;
+            }
+        }
+        assert_eq!([rig.cpu.counter("mul_mat"), rig.cpu.counter("handed_over")], [products as u64, 0]);
+        assert_eq!(rig.cpu.counter("repacked_products"), 2 * 22);
+    });
+}
+
+#[test]
+fn the_largest_weights_times_the_largest_inputs_do_not_overflow() {
+    with_rig(|rig| {
+        for kernel @ (ty, _) in kernels().filter(|(ty, _)| QUANTIZED.contains(ty)) {
+            let block_bytes = rig.info(ty).block_bytes();
+            let scales = match ty {
+                Type::Q4_K | Type::Q5_K => 0..4,
+                Type::Q6_K => 208..210,
+                _ => 0..2,
+            };
+            // Each row repeats a pair of bytes, but for the F16 scales of 1 and 1/4.
+            let pairs = [0x0000u16, 0xFFFF, 0x7F7F, 0x8080, 0x8181, 0x7F80, 0x807F, 0x00FF];
+            let byte = |pair: u16, at: usize| match at % block_bytes {
+                at if scales.contains(&at) => [0x00, 0x3C, 0x00, 0x34][at - scales.start],
+                at => pair.to_le_bytes()[at % 2],
+            };
+            let row = |pair| (0..rig.info(ty).row_bytes(256)).map(move |at| byte(pair, at));
+            let bytes: Vec<_> = pairs.into_iter().flat_map(row).collect();
+            // Every pattern of -1, 0 and 1 in a word.
+            let inputs = (0..81).flat_map(|signs| (0..256).map(move |at| (signs / 3i32.pow(at % 4) % 3 - 1) as f32));
+            let inputs: Vec<_> = inputs.collect();
+            for batch in [1, 3, 81].into_iter().flat_map(|count| inputs.chunks(256 * count)) {
+                check_product(rig, kernel, &bytes, 256, batch, 0.01);
+            }
+        }
+    });
+}
+
+#[test]
+fn rounding_the_inputs_costs_about_what_8_bits_must() {
+    with_rig(|rig| {
+        // Sums of three, which are nearly normal.
+        let inputs: Vec<f32> = rig.values(3 * 1024 * 16).chunks(3).map(|terms| terms.iter().sum()).collect();
+        let input = rig.tensor(Type::F32, &[1024, 16], &inputs);
+        let rounded = rig.decode(Type::Q8_0, &rig.encode(Type::Q8_0, &inputs));
+        for ty in QUANTIZED {
+            let bytes = rig.encode(ty, &rig.values(1024 * 64));
+            let exact = rig.tensor(Type::F32, &[1024, 64], &rig.decode(ty, &bytes));
+            let results =
+                [rig.tensor(ty, &[1024, 64], &bytes), exact].map(|weights| node!(rig.mul_mat(weights, input)));
+            let error = relative_error(&rig.compute(results[0]), &rig.compute(results[1]));
+            let ratio = error / relative_error(&rounded, &inputs);
+            // Its guard against overflow costs Q8_0 half a bit, on values with no outlier.
+            assert!(ratio < if ty == Type::Q8_0 { 2.2 } else { 1.2 }, "{ty}: {ratio} times the squared error of Q8_0");
+        }
+    });
+}
+
+#[test]
+fn zeros_and_tiny_inputs_give_zeros_and_a_nan_is_not_lost() {
+    with_rig(|rig| {
+        for kernel @ (ty, _) in kernels() {
+            let weights = place(rig, kernel, &[256, 8], &rig.encode(ty, &rig.values(256 * 8)));
+            let mut inputs = [[0.0; 256], [1e-42; 256], [1.0; 256], [1.0; 256], [1.0; 256]];
+            (inputs[2][3], inputs[3][252], inputs[4][77]) = (f32::NAN, f32::NAN, f32::INFINITY);
+            let results = rig.compute(node!(rig.mul_mat(weights, rig.tensor(Type::F32, &[256, 5], &inputs))));
+            assert!(results[..16].iter().all(|result| result.abs() < 1e-37), "{kernel:?}: {results:?}");
+            assert!(results[16..].iter().all(|result| !result.is_finite()), "{kernel:?}: {results:?}");
+        }
+    });
+}
+
+#[test]
+fn each_token_meets_the_experts_that_its_ids_name() {
+    with_rig(|rig| {
+        let (depth, rows, experts, used) = (256, 24, 5, 3);
+        rig.cpu.set_threads(3);
+        for kernel @ (ty, _) in kernels() {
+            let bytes = rig.encode(ty, &rig.values(depth * rows * experts));
+            let (weights, placed) = (rig.decode(ty, &bytes), place(rig, kernel, &[depth, rows, experts], &bytes));
+            for (tokens, inputs_each) in [(1, 1), (1, used), (2, 1), (60, 1), (60, used)] {
+                let ids: Vec<_> = (0..used * tokens).map(|_| rig.rng.borrow_mut().i32(-1..experts as i32)).collect();
+                let inputs = exact_inputs(rig, depth, inputs_each * tokens);
+                let input = rig.tensor(Type::F32, &[depth, inputs_each, tokens], &inputs);
+                let product = node!(rig.mul_mat_id(placed, input, rig.tensor(Type::I32, &[used, tokens], &ids)));
+                for (index, actual) in rig.compute(product).into_iter().enumerate() {
+                    let (row, choice) = (index % rows, index / rows);
+                    let input = &inputs[(choice / used * inputs_each + choice % inputs_each) * depth..][..depth];
+                    // An id of -1 names no expert, and gives 0.
+                    let weights = usize::try_from(ids[choice])
+                        .map_or(&[][..], |expert| &weights[(expert * rows + row) * depth..][..depth]);
+                    check_dot(actual, weights, input, 4e-6, (kernel, tokens, index));
+                }
+            }
+        }
+        assert_eq!([rig.cpu.counter("mul_mat_id"), rig.cpu.counter("handed_over")], [5 * kernels().count() as u64, 0]);
+    });
+}
+
+#[test]
+fn an_id_or_an_index_out_of_range_fails_the_graph_and_is_named() {
+    with_rig(|rig| {
+        let (table, input) = (rig.random(Type::Q8_0, &[32, 8, 2]), rig.random(Type::F32, &[32]));
+        let ids = |ids: &[i32]| rig.tensor(Type::I32, &[ids.len()], ids);
+        let nodes = [
+            (node!(rig.mul_mat_id(table, input, ids(&[0, 2]))), "expert 2, and there are 2"),
+            (node!(rig.mul_mat_id(table, input, ids(&[-7]))), "expert -7, and there are 2"),
+            (node!(rig.get_rows(rig.random(Type::Q4_0, &[32, 8]), ids(&[8]))), "row 8, and there are 8"),
+        ];
+        for (node, message) in nodes {
+            assert_eq!(rig.try_compute(&rig.cpu, node), GGML_STATUS_FAILED);
+            let error = rig.cpu.diagnostics().last_error.unwrap();
+            assert!(error.contains(message), "{error}");
+        }
+    });
+}

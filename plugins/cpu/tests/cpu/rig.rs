@@ -1,0 +1,189 @@
+//! Just enough of an application to build graphs and compute them on the plugin file.
+
+use ggml_plugin_sdk::abi::sys::*;
+use ggml_plugin_sdk::abi::{Module, procs};
+use ggml_plugin_sdk::{Core, Diagnostics, Type, TypeInfo};
+use ggml_testkit::{Release, in_releases, plugin};
+use std::cell::RefCell;
+use std::ptr::{null, null_mut};
+
+pub type Tensor = *mut ggml_tensor;
+
+pub const NEWEST: Release = Release("1.0.0");
+
+/// Calls one of the core's builders, whose signature is that of the arguments. Sizes are `i64`, and floats `f32`.
+macro_rules! node {
+    ($rig:ident.$builder:ident($($argument:expr),* $(,)?)) => {{
+        let name = std::ffi::CString::new(concat!("ggml_", stringify!($builder))).unwrap();
+        let builder: unsafe extern "C" fn(_, $(node!(@any $argument)),*) -> $crate::rig::Tensor = $rig.function(&name);
+        #[allow(unused_unsafe, reason = "calls nest")]
+        unsafe { builder($rig.context, $($argument),*) }
+    }};
+    (@any $argument:expr) => { _ };
+}
+
+pub struct Backend {
+    core: &'static Core,
+    pub reg: *mut ggml_backend_reg,
+    device: *mut ggml_backend_device,
+    pub stream: *mut ggml_backend,
+}
+
+impl Backend {
+    pub fn start(core: &'static Core, init: ggml_backend_init_t) -> Self {
+        unsafe {
+            let reg = init();
+            let device = (*reg).iface.get_device.unwrap()(reg, 0);
+            let backend = Self { core, reg, device, stream: (core.api().ggml_backend_dev_init)(device, null()) };
+            backend.set_threads(1);
+            backend
+        }
+    }
+
+    pub fn supports(&self, node: Tensor) -> bool {
+        unsafe { (self.core.api().ggml_backend_dev_supports_op)(self.device, node) }
+    }
+
+    pub fn set_threads(&self, count: i32) {
+        unsafe { procs::SET_N_THREADS.lookup(self.reg).unwrap()(self.stream, count) }
+    }
+
+    pub fn diagnostics(&self) -> Diagnostics {
+        unsafe { Diagnostics::read(self.reg) }.unwrap().unwrap()
+    }
+
+    pub fn counter(&self, name: &str) -> u64 {
+        self.diagnostics().counter(name).unwrap()
+    }
+}
+
+/// A core, the plugin, and a context that holds its tensors' memory too.
+pub struct Rig {
+    pub core: &'static Core,
+    pub context: *mut ggml_context,
+    pub cpu: Backend,
+    pub rng: RefCell<fastrand::Rng>,
+}
+
+/// Runs a test in a process of its own, on the newest release.
+pub fn with_rig(test: impl FnOnce(&Rig)) {
+    in_releases(&[NEWEST], |release| test(&Rig::new(release)));
+}
+
+impl Rig {
+    pub fn new(release: Release) -> Self {
+        Self::with_core(&release.core())
+    }
+
+    pub fn with_core(file: &std::path::Path) -> Self {
+        let core = unsafe { Core::open(file) }.unwrap();
+        let module = unsafe { Module::open(&plugin("cpu")) }.unwrap();
+        let cpu = Backend::start(core, unsafe { module.function(c"ggml_backend_init") }.unwrap());
+        let params = ggml_init_params { mem_size: 1 << 30, mem_buffer: null_mut(), no_alloc: false };
+        let context = unsafe { (core.api().ggml_init)(params) };
+        Self { core, context, cpu, rng: RefCell::new(fastrand::Rng::with_seed(1)) }
+    }
+
+    pub fn function<F: Copy>(&self, name: &std::ffi::CStr) -> F {
+        unsafe { self.core.module().function(name) }.unwrap_or_else(|| panic!("the core lacks {name:?}"))
+    }
+
+    pub fn info(&self, ty: Type) -> TypeInfo {
+        unsafe { TypeInfo::new(self.core, ty) }
+    }
+
+    fn empty(&self, context: *mut ggml_context, ty: Type, shape: &[usize]) -> Tensor {
+        unsafe { (self.core.api().ggml_new_tensor)(context, ty.0, shape.len() as i32, shape.as_ptr().cast()) }
+    }
+
+    pub fn tensor<T: bytemuck::Pod>(&self, ty: Type, shape: &[usize], elements: &[T]) -> Tensor {
+        let tensor = self.empty(self.context, ty, shape);
+        self.with_bytes(tensor, |bytes| bytes.copy_from_slice(bytemuck::cast_slice(elements)));
+        tensor
+    }
+
+    /// Values in -1..1, the same in every run.
+    pub fn values(&self, count: usize) -> Vec<f32> {
+        let mut rng = self.rng.borrow_mut();
+        (0..count).map(|_| 2.0 * rng.f32() - 1.0).collect()
+    }
+
+    pub fn encode(&self, ty: Type, values: &[f32]) -> Vec<u8> {
+        if ty == Type::F32 {
+            return bytemuck::cast_slice(values).into();
+        }
+        let mut bytes = vec![0; self.info(ty).row_bytes(values.len())];
+        self.info(ty).encode(values, &mut bytes);
+        bytes
+    }
+
+    pub fn decode(&self, ty: Type, bytes: &[u8]) -> Vec<f32> {
+        if ty == Type::F32 {
+            return bytemuck::pod_collect_to_vec(bytes);
+        }
+        let mut values = vec![0.0; bytes.len() / self.info(ty).block_bytes() * self.info(ty).block_len()];
+        self.info(ty).decode(bytes, &mut values);
+        values
+    }
+
+    pub fn random(&self, ty: Type, shape: &[usize]) -> Tensor {
+        self.tensor(ty, shape, &self.encode(ty, &self.values(shape.iter().product())))
+    }
+
+    /// A tensor in the plugin's first extra buffer type.
+    pub fn repacked(&self, ty: Type, shape: &[usize], bytes: &[u8]) -> Tensor {
+        let api = self.core.api();
+        unsafe {
+            let context = (api.ggml_init)(ggml_init_params { mem_size: 4096, mem_buffer: null_mut(), no_alloc: true });
+            // It does not start its buffer.
+            self.empty(context, Type::F32, &[5]);
+            let tensor = self.empty(context, ty, shape);
+            let buffer_type = *procs::EXTRA_BUFFER_TYPES.lookup(self.cpu.reg).unwrap()(self.cpu.device);
+            assert!(!(api.ggml_backend_alloc_ctx_tensors_from_buft)(context, buffer_type).is_null());
+            (api.ggml_backend_tensor_set)(tensor, bytes.as_ptr().cast(), 0, bytes.len());
+            tensor
+        }
+    }
+
+    pub fn with_bytes<R>(&self, tensor: Tensor, use_them: impl FnOnce(&mut [u8]) -> R) -> R {
+        use_them(unsafe {
+            std::slice::from_raw_parts_mut((*tensor).data.cast(), (self.core.api().ggml_nbytes)(tensor))
+        })
+    }
+
+    pub fn read(&self, tensor: Tensor) -> Vec<f32> {
+        self.with_bytes(tensor, |bytes| bytemuck::pod_collect_to_vec(bytes))
+    }
+
+    /// Results that are not views are spoiled first, so that none can stay from an earlier run.
+    pub fn try_compute(&self, backend: &Backend, result: Tensor) -> ggml_status {
+        let api = self.core.api();
+        unsafe {
+            let graph = (api.ggml_new_graph_custom)(self.context, 256, false);
+            (api.ggml_build_forward_expand)(graph, result);
+            let nodes = (0..(api.ggml_graph_n_nodes)(graph)).map(|index| (api.ggml_graph_node)(graph, index));
+            for node in nodes.filter(|&node| (*node).view_src.is_null()) {
+                self.with_bytes(node, |bytes| bytes.fill(0xFF));
+            }
+            (api.ggml_backend_graph_compute)(backend.stream, graph)
+        }
+    }
+
+    #[track_caller]
+    pub fn compute_on(&self, backend: &Backend, result: Tensor) -> Vec<f32> {
+        assert_eq!(self.try_compute(backend, result), GGML_STATUS_SUCCESS, "{:?}", backend.diagnostics());
+        self.read(result)
+    }
+
+    #[track_caller]
+    pub fn compute(&self, result: Tensor) -> Vec<f32> {
+        self.compute_on(&self.cpu, result)
+    }
+}
+
+/// The squared error as a share of the squared values, as upstream's suite measures it.
+pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
+    assert_eq!(actual.len(), expected.len());
+    let error: f64 = actual.iter().zip(expected).map(|(a, b)| f64::from(a - b).powi(2)).sum();
+    error / expected.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>()
+}
