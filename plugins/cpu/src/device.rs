@@ -28,7 +28,8 @@ impl Device for CpuDevice {
     fn supports(&self, node: &Node<'_>) -> bool {
         // The fallback cannot read our repacked weights, but does not know that.
         let is_plain = || node.tensors().all(|tensor| buffer::repacked(tensor).is_none());
-        self.0.engine.accepts(node) || is_plain() && self.0.fallback.supports(node)
+        // An empty result takes no work. llama.cpp has some in every part of a long prompt but the last.
+        node.output().is_empty() || self.0.engine.accepts(node) || is_plain() && self.0.fallback.supports(node)
     }
 
     fn open_stream(&self, _params: Option<&str>) -> Result<CpuStream> {

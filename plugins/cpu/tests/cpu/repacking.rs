@@ -49,6 +49,9 @@ fn only_products_that_read_whole_groups_of_rows_are_supported_there() {
         let (input, index) = (rig.random(Type::F32, &[256]), rig.tensor(Type::I32, &[1], &[0]));
         for ty in REPACKED {
             assert!(rig.cpu.supports(node!(rig.mul_mat(repacked(ty, 16), input))));
+            assert!(rig.cpu.supports(node!(
+                rig.mul_mat(repacked(ty, 16), node!(rig.view_2d(input, 256i64, 0i64, 1024i64, 0i64)))
+            )));
             assert!(!rig.cpu.supports(node!(rig.mul_mat(repacked(ty, 12), input))));
             assert!(!rig.cpu.supports(node!(rig.get_rows(repacked(ty, 16), index))));
         }
