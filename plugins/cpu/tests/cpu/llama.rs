@@ -43,10 +43,12 @@ fn it_writes_text_and_keeps_the_perplexity_within_half_a_percent_of_stock() {
 fn repacked_weights_keep_the_perplexity_too_and_read_a_prompt_in_several_batches() {
     let (app, ours) = check_perplexity(NEWEST, "Q4_0", 3);
     assert!(ours.counter("repacked_products") > 200, "{ours}");
-    let mut command = app.completion_command(&smollm2("Q4_0"), "The capital of France is", 3);
-    command.args(["-ub", "2"]);
-    let text = on_two_threads(command);
-    assert!(text.stdout.contains("is Paris"), "{text}");
+    let [whole, in_pieces] = ["512", "2"].map(|batch| {
+        let mut command = app.completion_command(&smollm2("Q4_0"), "One, two, three, four,", 3);
+        command.args(["-ub", batch]);
+        on_two_threads(command).stdout
+    });
+    assert!(whole.contains("four, five, six") && in_pieces == whole, "{whole}, but {in_pieces}");
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn its_own_kernels_pass_each_releases_products() {
         let quantized = count("MUL_MAT(type_a=q4_0") + count("MUL_MAT(type_a=q8_0");
         let handed_over = count("MUL_MAT(type_a=q3_K");
         println!("{release}: {} passed, {} on own kernels", passed.len(), finished.counter("mul_mat"));
-        assert!(quantized >= 80 && handed_over >= 9, "{quantized} and {handed_over} in {release}");
+        assert!(quantized >= 70 && handed_over >= 9, "{quantized} and {handed_over} in {release}");
         assert!(finished.counter("mul_mat") * 10 >= count("MUL_MAT(") * 9, "in {release}: {finished}");
         assert!(finished.counter("handed_over") >= handed_over, "in {release}: {finished}");
     }

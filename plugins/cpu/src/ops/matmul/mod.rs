@@ -19,6 +19,10 @@ use product::{Finish, Input, Product};
 /// Quantizing an element costs about as much as this many of a simple operation.
 const ENCODING_WORK: usize = 2;
 
+/// The stock plugin has a shorter way for a Hadamard matrix. It is not worth leaving our threads for one as small as
+/// those with which llama.cpp turns each head of a quantized cache.
+const MAX_HADAMARD: usize = 256;
+
 /// The tensors of either kind of product.
 #[derive(Clone, Copy)]
 struct Operands<'g> {
@@ -32,8 +36,9 @@ impl<'g> Operands<'g> {
     fn of(node: &Node<'g>) -> Option<Self> {
         let out = *node.output();
         match *node.op() {
-            // The stock plugin has a far shorter way for a Hadamard matrix.
-            Op::MulMat(MulMat { weights, input, hadamard: false, .. }) => Some(Self { weights, input, ids: None, out }),
+            Op::MulMat(MulMat { weights, input, hadamard, .. }) if !hadamard || weights.shape()[0] <= MAX_HADAMARD => {
+                Some(Self { weights, input, ids: None, out })
+            }
             Op::MulMatId(MulMatId { experts, input, ids, .. }) => {
                 Some(Self { weights: experts, input, ids: Some(ids), out })
             }
