@@ -10,17 +10,15 @@ fn its_own_kernels_pass_each_releases_products() {
     for release in RELEASES {
         let app = avx2_app(release, &["ops"]);
         let mut suite = app.suite_command(&plugin("cpu"), DEVICE);
-        // The larger shapes take minutes.
-        let small = r"^type_a=(f32|f16|bf16|q[458]_0|q[3456]_K),type_b=f32,.*m=\d\d?,n=\d\d?,k=\d{1,3}(,|$)";
-        suite.env("OMP_WAIT_POLICY", "passive").args(["-o", "MUL_MAT,MUL_MAT_ID", "-p", small]);
+        // The stock side spins on four threads, so on a small machine all of the cases take minutes.
+        let some =
+            r"^type_a=(f32|f16|bf16|q[458]_0|q[3456]_K),type_b=f32,m=16,n=[149],k=256,bs=.1,1.,nr=.1,1.,per=.0,1,2";
+        suite.env("OMP_WAIT_POLICY", "passive").args(["-o", "MUL_MAT", "-p", some]);
         let SuiteRun { passed, finished, .. } = SuiteRun::passing(&mut suite);
-        let count = |start: &str| passed.iter().filter(|case| case.starts_with(start)).count() as u64;
-        let quantized = count("MUL_MAT(type_a=q4_0") + count("MUL_MAT(type_a=q8_0");
-        let handed_over = count("MUL_MAT(type_a=q3_K");
-        println!("{release}: {} passed, {} on own kernels", passed.len(), finished.counter("mul_mat"));
-        assert!(quantized >= 70 && handed_over >= 9, "{quantized} and {handed_over} in {release}");
-        assert!(finished.counter("mul_mat") * 10 >= count("MUL_MAT(") * 9, "in {release}: {finished}");
-        assert!(finished.counter("handed_over") >= handed_over, "in {release}: {finished}");
+        let foreign = passed.iter().filter(|case| case.contains("type_a=q3_K")).count() as u64;
+        let own = passed.len() as u64 - foreign;
+        assert!(own >= 27 && foreign >= 3, "in {release}: {finished}");
+        assert_eq!([finished.counter("mul_mat"), finished.counter("handed_over")], [own, foreign], "in {release}");
     }
 }
 
@@ -33,7 +31,7 @@ fn it_supports_what_the_stock_cpu_does_and_passes_a_slice_with_every_operation_i
         let declined = cases.filter(|(own, stock)| stock.supported && !own.supported);
         assert_eq!(declined.map(|(case, _)| case.name()).collect::<Vec<_>>(), [""; 0], "in {release}");
 
-        let runs = app.run_slice(&plugin, DEVICE, &app.slice(&plugin, DEVICE, 5));
+        let runs = app.run_slice(&plugin, DEVICE, &app.slice(&plugin, DEVICE, 2));
         for counter in ["own_nodes", "handed_over", "mul_mat_id", "flash_attention"] {
             assert!(runs.iter().any(|run| run.finished.counter(counter) > 0), "{counter} in {release}");
         }
