@@ -1,0 +1,95 @@
+//! Finding the machine's GPUs, and asking how much memory they have.
+
+use ggml_plugin_sdk::Memory;
+use wgpu::{Adapter, AdapterInfo, Backend, DeviceType};
+
+/// One adapter for each physical GPU, discrete ones first.
+pub fn find(software: bool) -> Vec<Adapter> {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    descriptor.flags = wgpu::InstanceFlags::empty();
+    // `WGPU_BACKEND` and wgpu's other variables apply.
+    let instance = wgpu::Instance::new(descriptor.with_env());
+    let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
+    adapters.retain(|adapter| (software || adapter.get_info().device_type != DeviceType::Cpu) && is_capable(adapter));
+    let infos: Vec<_> = adapters.iter().map(Adapter::get_info).collect();
+    distinct(&infos).into_iter().map(|index| adapters[index].clone()).collect()
+}
+
+/// Whether it can run the portable tier.
+fn is_capable(adapter: &Adapter) -> bool {
+    let (own, needed) = (adapter.limits(), wgpu::Limits::defaults());
+    let flags = wgpu::DownlevelFlags::COMPUTE_SHADERS | wgpu::DownlevelFlags::SHADER_F16_IN_F32;
+    let capable = adapter.get_downlevel_capabilities().flags.contains(flags)
+        && own.max_compute_invocations_per_workgroup >= needed.max_compute_invocations_per_workgroup
+        && own.max_compute_workgroup_storage_size >= needed.max_compute_workgroup_storage_size
+        && own.max_storage_buffers_per_shader_stage >= needed.max_storage_buffers_per_shader_stage;
+    if !capable {
+        log::warn!("{} is left out: its compute shaders fall short of WebGPU's minimum", adapter.get_info().name);
+    }
+    capable
+}
+
+/// The indices of the adapters to use, best first. One GPU may appear under two APIs or two drivers.
+fn distinct(infos: &[AdapterInfo]) -> Vec<usize> {
+    let mut order: Vec<_> = (0..infos.len()).collect();
+    order.sort_by_key(|&index| {
+        let rank = [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other];
+        let rank = rank.iter().position(|&kind| kind == infos[index].device_type).unwrap_or(rank.len());
+        (rank, infos[index].backend != Backend::Vulkan)
+    });
+    let mut kept: Vec<usize> = Vec::new();
+    for index in order {
+        if !kept.iter().any(|&other| is_same_gpu(&infos[other], &infos[index])) {
+            kept.push(index);
+        }
+    }
+    kept
+}
+
+/// One driver never lists a GPU twice, whatever addresses it reports.
+fn is_same_gpu(a: &AdapterInfo, b: &AdapterInfo) -> bool {
+    let same_address = pci_address(a).zip(pci_address(b)).is_none_or(|(a, b)| a == b);
+    (a.backend, &a.driver) != (b.backend, &b.driver) && (a.vendor, a.device) == (b.vendor, b.device) && same_address
+}
+
+/// As CUDA's and Vulkan's backends write it, such as `0000:c1:00.0`.
+pub fn pci_address(info: &AdapterInfo) -> Option<String> {
+    (!info.device_pci_bus_id.is_empty()).then(|| info.device_pci_bus_id.to_ascii_lowercase())
+}
+
+/// WebGPU does not tell, so Vulkan is asked directly. Elsewhere the largest buffer stands for the whole.
+pub fn memory(adapter: &Adapter, allocated: usize) -> Memory {
+    let (total, free) = vulkan_memory(adapter).unwrap_or((adapter.limits().max_buffer_size as usize, None));
+    Memory { total, free: free.unwrap_or(total.saturating_sub(allocated)).min(total) }
+}
+
+#[cfg(target_vendor = "apple")]
+fn vulkan_memory(_: &Adapter) -> Option<(usize, Option<usize>)> {
+    None
+}
+
+/// The size of the device's own heaps, and what is left of its budget where the driver says.
+#[cfg(not(target_vendor = "apple"))]
+fn vulkan_memory(adapter: &Adapter) -> Option<(usize, Option<usize>)> {
+    use ash::vk;
+    // SAFETY: the handles are only used to ask, while the adapter lives.
+    let raw = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
+    let (instance, device) = (raw.shared_instance(), raw.raw_physical_device());
+    let has_budget = instance.instance_api_version() >= vk::API_VERSION_1_1
+        && raw.physical_device_capabilities().supports_extension(ash::ext::memory_budget::NAME);
+    let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+    if has_budget {
+        let mut properties = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
+        // SAFETY: the instance has the function, and the device the extension.
+        unsafe { instance.raw_instance().get_physical_device_memory_properties2(device, &mut properties) };
+    }
+    // SAFETY: the device is this instance's.
+    let properties = unsafe { instance.raw_instance().get_physical_device_memory_properties(device) };
+    let shares_memory = adapter.get_info().device_type != DeviceType::DiscreteGpu;
+    let heaps = properties.memory_heaps_as_slice().iter().enumerate();
+    let own = heaps.filter(|(_, heap)| shares_memory || heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+    let (total, free) = own.fold((0, 0), |(total, free), (index, heap)| {
+        (total + heap.size, free + budget.heap_budget[index].saturating_sub(budget.heap_usage[index]))
+    });
+    Some((total as usize, has_budget.then_some(free as usize)))
+}

@@ -1,0 +1,145 @@
+//! One GPU as ggml sees it.
+
+use crate::buffer::GpuBuffer;
+use crate::engine::{self, Capabilities};
+use crate::gpu::Gpu;
+use crate::settings::Settings;
+use crate::stream::{GpuStream, Mark};
+use crate::{adapters, lock};
+use ggml_plugin_sdk::{
+    AnyBufferType, BufferSlots, BufferType, Device, DeviceInfo, DeviceType, Diagnostics, Events, Memory, Node, Offload,
+    Op, Result, Slots,
+};
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+/// With fewer columns than this, uploading a matrix takes longer than multiplying it on the CPU.
+const COLUMNS_WORTH_AN_UPLOAD: usize = 32;
+
+#[derive(Clone)]
+pub struct WebGpuDevice {
+    pub name: String,
+    pub capabilities: Capabilities,
+    adapter: wgpu::Adapter,
+    settings: Settings,
+    /// Opened at first use, since listing devices should take none of their memory.
+    gpu: Arc<Mutex<Option<Arc<Gpu>>>>,
+}
+
+impl WebGpuDevice {
+    pub fn new(index: usize, adapter: wgpu::Adapter, settings: Settings) -> Self {
+        let capabilities = Capabilities::of(&adapter, settings.highest_tier);
+        Self { name: format!("WebGPU{index}"), capabilities, adapter, settings, gpu: Arc::default() }
+    }
+
+    fn gpu(&self) -> Result<Arc<Gpu>> {
+        let mut gpu = lock(&self.gpu);
+        match &*gpu {
+            Some(gpu) => Ok(gpu.clone()),
+            None => Ok(gpu.insert(Arc::new(Gpu::open(&self.adapter, self.capabilities.clone())?)).clone()),
+        }
+    }
+}
+
+/// Each device's tier, and the counters of all together.
+pub fn diagnose(devices: &[WebGpuDevice], diagnostics: &mut Diagnostics) {
+    let mut totals = BTreeMap::new();
+    for device in devices {
+        let choice = format!("{} tier on {}", device.capabilities.tier.name(), device.adapter.get_info().backend);
+        diagnostics.kernels.push((device.name.clone(), choice));
+        for (name, count) in lock(&device.gpu).iter().flat_map(|gpu| gpu.counts()) {
+            *totals.entry(name.to_owned()).or_default() += count as u64;
+        }
+    }
+    diagnostics.counters.extend(totals);
+}
+
+impl Device for WebGpuDevice {
+    type Stream = GpuStream;
+
+    fn info(&self) -> DeviceInfo {
+        let adapter = self.adapter.get_info();
+        // A software adapter counts as a GPU: applications take a device of type CPU to compute on their own memory.
+        let integrated = adapter.device_type == wgpu::DeviceType::IntegratedGpu;
+        let mut info = DeviceInfo::new(
+            &self.name,
+            &adapter.name,
+            if integrated { DeviceType::IntegratedGpu } else { DeviceType::Gpu },
+        );
+        info.id = adapters::pci_address(&adapter);
+        info
+    }
+
+    fn memory(&self) -> Memory {
+        let allocated = lock(&self.gpu).as_ref().map_or(0, |gpu| gpu.counters.allocated_bytes.load(Relaxed));
+        adapters::memory(&self.adapter, allocated)
+    }
+
+    fn buffer_type(&self) -> AnyBufferType {
+        AnyBufferType::device(self.clone())
+    }
+
+    fn supports(&self, node: &Node<'_>) -> bool {
+        engine::supports(&self.capabilities, node)
+    }
+
+    fn open_stream(&self, _params: Option<&str>) -> Result<GpuStream> {
+        Ok(GpuStream::new(self.gpu()?, self.settings.profile.then_some(&self.name)))
+    }
+
+    fn declare(&self, slots: &mut Slots<Self>) {
+        slots.synchronize().async_transfers().async_copies().events().optimize().offload();
+    }
+}
+
+impl BufferType for WebGpuDevice {
+    type Buffer = GpuBuffer;
+
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn allocate(&self, size: usize) -> Result<GpuBuffer> {
+        GpuBuffer::new(self.gpu()?, size)
+    }
+
+    fn declare(&self, slots: &mut BufferSlots<Self>) {
+        slots.max_size(self.capabilities.buffer_bytes).copy_tensor();
+    }
+}
+
+impl Offload for WebGpuDevice {
+    fn wants(&self, node: &Node<'_>) -> bool {
+        let [_, rows, planes, _] = node.output().shape();
+        let columns = match node.op() {
+            Op::GetRows { .. } => 0,
+            Op::MulMatId(_) | Op::Rope(_) => planes,
+            _ => rows,
+        };
+        columns >= COLUMNS_WORTH_AN_UPLOAD
+    }
+}
+
+impl Events for WebGpuDevice {
+    type Event = Mutex<Option<Mark>>;
+
+    fn new_event(&self) -> Result<Self::Event> {
+        Ok(Mutex::default())
+    }
+
+    fn record(&self, stream: &mut GpuStream, event: &Self::Event) -> Result<()> {
+        *lock(event) = Some(stream.mark());
+        Ok(())
+    }
+
+    /// A device's streams share one queue, so what was recorded is ahead of all later work already.
+    fn wait_in_stream(&self, _: &mut GpuStream, _: &Self::Event) -> Result<()> {
+        Ok(())
+    }
+
+    fn wait(&self, event: &Self::Event) -> Result<()> {
+        let mark = lock(event).clone();
+        mark.map_or(Ok(()), |mark| mark.wait())
+    }
+}

@@ -1,0 +1,179 @@
+//! One dispatch, described without a device.
+
+use super::operand::{Operand, Storage};
+use super::{Capabilities, Format};
+use std::ops::Range;
+
+/// A value that a shader is specialised on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Setting {
+    Number(usize),
+    Text(&'static str),
+}
+
+impl From<usize> for Setting {
+    fn from(number: usize) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl From<bool> for Setting {
+    fn from(flag: bool) -> Self {
+        Self::Number(flag.into())
+    }
+}
+
+impl From<&'static str> for Setting {
+    fn from(text: &'static str) -> Self {
+        Self::Text(text)
+    }
+}
+
+/// A value that a shader reads as `p.NAME` when it runs.
+#[derive(Clone, Copy, Debug)]
+pub enum Parameter {
+    Word(u32),
+    Float(f32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Each element is read before the same element of the result is written, so the two may be the same memory.
+    ReadInPlace,
+    Write,
+}
+
+#[derive(Clone, Debug)]
+pub struct Argument {
+    pub name: &'static str,
+    pub operand: Operand,
+    pub access: Access,
+}
+
+impl Argument {
+    /// The bytes that its bindings cover.
+    pub fn window(&self, capabilities: &Capabilities) -> Range<usize> {
+        let span = self.operand.span();
+        span.start - span.start % capabilities.binding_alignment..span.end.next_multiple_of(16)
+    }
+
+    pub fn pieces(&self, capabilities: &Capabilities) -> usize {
+        // The start of a tensor that has no memory yet may still move within the alignment.
+        let slack = if self.operand.storage == Storage::Unplaced { capabilities.binding_alignment } else { 0 };
+        (self.window(capabilities).len() + slack).div_ceil(capabilities.binding_bytes)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub shader: &'static str,
+    pub threads: usize,
+    pub groups: usize,
+    pub settings: Vec<(&'static str, Setting)>,
+    pub parameters: Vec<(&'static str, Parameter)>,
+    pub arguments: Vec<Argument>,
+}
+
+/// All that decides a shader's text.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Variant {
+    pub shader: &'static str,
+    pub threads: usize,
+    pub settings: Vec<(&'static str, Setting)>,
+    pub parameters: Vec<&'static str>,
+    pub operands: Vec<OperandVariant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct OperandVariant {
+    pub name: &'static str,
+    pub format: &'static Format,
+    pub aligned: bool,
+    pub repacked: bool,
+    pub pieces: usize,
+    pub written: bool,
+    /// WebGPU refuses a buffer that one dispatch binds both read-only and writable.
+    pub writable: bool,
+}
+
+impl Kernel {
+    pub fn new(shader: &'static str, threads: usize, groups: usize) -> Self {
+        Self { shader, threads, groups, settings: Vec::new(), parameters: Vec::new(), arguments: Vec::new() }
+    }
+
+    /// With one thread for each of `items`.
+    pub fn for_each(shader: &'static str, items: usize) -> Self {
+        const THREADS: usize = 128;
+        Self::new(shader, THREADS, items.div_ceil(THREADS))
+    }
+
+    pub fn set(mut self, name: &'static str, value: impl Into<Setting>) -> Self {
+        self.settings.push((name, value.into()));
+        self
+    }
+
+    pub fn word(mut self, name: &'static str, value: usize) -> Self {
+        self.parameters.push((name, Parameter::Word(value as u32)));
+        self
+    }
+
+    pub fn words<const N: usize>(self, names: [&'static str; N], values: [usize; N]) -> Self {
+        names.into_iter().zip(values).fold(self, |kernel, (name, value)| kernel.word(name, value))
+    }
+
+    pub fn float(mut self, name: &'static str, value: f32) -> Self {
+        self.parameters.push((name, Parameter::Float(value)));
+        self
+    }
+
+    pub fn read(self, name: &'static str, operand: impl Into<Option<Operand>>) -> Self {
+        self.argument(name, operand.into(), Access::Read)
+    }
+
+    pub fn read_in_place(self, name: &'static str, operand: impl Into<Option<Operand>>) -> Self {
+        self.argument(name, operand.into(), Access::ReadInPlace)
+    }
+
+    pub fn write(self, name: &'static str, operand: Operand) -> Self {
+        self.argument(name, Some(operand), Access::Write)
+    }
+
+    fn argument(mut self, name: &'static str, operand: Option<Operand>, access: Access) -> Self {
+        self.arguments.extend(operand.map(|operand| Argument { name, operand, access }));
+        self
+    }
+
+    pub fn results(&self) -> impl Iterator<Item = Operand> {
+        self.arguments.iter().filter(|argument| argument.access == Access::Write).map(|argument| argument.operand)
+    }
+
+    pub fn variant(&self, capabilities: &Capabilities) -> Variant {
+        let operands = self.arguments.iter().map(|argument| OperandVariant {
+            name: argument.name,
+            format: argument.operand.format,
+            aligned: argument.operand.is_aligned(),
+            repacked: argument.operand.repacked,
+            pieces: argument.pieces(capabilities),
+            written: argument.access == Access::Write,
+            writable: self.results().any(|result| result.storage == argument.operand.storage),
+        });
+        Variant {
+            shader: self.shader,
+            threads: self.threads,
+            settings: self.settings.clone(),
+            parameters: self.parameters.iter().map(|&(name, _)| name).collect(),
+            operands: operands.collect(),
+        }
+    }
+
+    /// Its shader and its first operands, for a profile.
+    pub fn label(&self) -> String {
+        let shown = self.arguments.iter().filter(|argument| argument.access != Access::Write).take(3);
+        let operands = shown.map(|Argument { operand, .. }| {
+            let rank = operand.shape.iter().rposition(|&length| length > 1).unwrap_or(0);
+            format!(" {}{:?}", operand.ty(), &operand.shape[..=rank])
+        });
+        std::iter::once(self.shader.to_owned()).chain(operands).collect()
+    }
+}

@@ -1,0 +1,101 @@
+//! Turns graphs into GPU commands. Nothing here waits for the GPU or knows ggml's buffers, so a browser can run it.
+//!
+//! A graph is lowered to [`Kernel`](kernel::Kernel)s, which name a shader, its settings and its operands.
+//! A [`Plan`] binds those to pipelines once and is then recorded as often as the graph runs.
+
+mod capabilities;
+mod format;
+mod kernel;
+mod lowering;
+mod operand;
+mod ops;
+mod pipelines;
+mod plan;
+mod templates;
+
+pub use capabilities::{Capabilities, Tier};
+pub use format::Format;
+pub use lowering::{Placement, supports};
+pub use ops::{gather_siblings, repackable_operand};
+pub use plan::Plan;
+
+use ggml_plugin_sdk::{Error, Result};
+use pipelines::Pipelines;
+use std::sync::{Arc, OnceLock};
+
+pub fn tune(name: &str, default: usize) -> usize {
+    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
+}
+
+/// An open device, and the shaders compiled for it.
+pub struct Engine {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub capabilities: Capabilities,
+    pipelines: Pipelines,
+    /// The first error that wgpu reported on its own. Work may have been dropped, so nothing after it can be trusted.
+    fault: Arc<OnceLock<Error>>,
+}
+
+impl Engine {
+    pub async fn open(adapter: &wgpu::Adapter, capabilities: Capabilities) -> Result<Self> {
+        let (device, queue) = adapter
+            .request_device(&wgpu::DeviceDescriptor {
+                required_features: capabilities.features,
+                required_limits: adapter.limits(),
+                // SAFETY: cooperative matrices are the one experimental feature, and only our own shaders use them.
+                experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+                memory_hints: wgpu::MemoryHints::MemoryUsage,
+                ..Default::default()
+            })
+            .await
+            .map_err(Error::failed)?;
+        let fault = Arc::<OnceLock<Error>>::default();
+        let (on_error, on_loss) = (fault.clone(), fault.clone());
+        device.on_uncaptured_error(Arc::new(move |error| {
+            on_error.get_or_init(|| translate(error));
+        }));
+        device.set_device_lost_callback(move |_, message| {
+            on_loss.get_or_init(|| Error::DeviceLost(message));
+        });
+        Ok(Self { device, queue, capabilities, pipelines: Pipelines::default(), fault })
+    }
+
+    /// Fails once the device is lost or has dropped work.
+    pub fn check(&self) -> Result<()> {
+        self.fault.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// A buffer, or an error that leaves the device usable.
+    pub async fn allocate(&self, bytes: usize, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
+        let limit = self.capabilities.buffer_bytes;
+        if bytes > limit {
+            return Err(Error::OutOfMemory(format!("{bytes} bytes, where one buffer holds at most {limit}")));
+        }
+        let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+        // Shaders read whole vectors.
+        let size = bytes.next_multiple_of(16) as u64;
+        let buffer =
+            self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false });
+        match scope.pop().await {
+            Some(_) => Err(Error::OutOfMemory(format!("the GPU has no room for {bytes} bytes"))),
+            None => self.check().map(|()| buffer),
+        }
+    }
+
+    /// How many shaders have been compiled.
+    pub fn shader_count(&self) -> usize {
+        self.pipelines.len()
+    }
+}
+
+/// What a buffer of tensors is used for.
+pub const TENSOR_USAGE: wgpu::BufferUsages =
+    wgpu::BufferUsages::STORAGE.union(wgpu::BufferUsages::COPY_SRC).union(wgpu::BufferUsages::COPY_DST);
+
+fn translate(error: wgpu::Error) -> Error {
+    match error {
+        wgpu::Error::OutOfMemory { source } => Error::OutOfMemory(source.to_string()),
+        other => Error::failed(other),
+    }
+}

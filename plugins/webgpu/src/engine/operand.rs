@@ -1,0 +1,117 @@
+//! A tensor as a kernel sees it.
+
+use super::Format;
+use ggml_plugin_sdk::Type;
+use std::ops::Range;
+
+/// The memory that an operand lies in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// One of the buffers that the lowering has met, by its number there.
+    Buffer(usize),
+    /// The stream's own memory for what passes between the kernels of one node.
+    Scratch,
+    /// Nowhere yet: the question is only whether the node is supported.
+    Unplaced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Operand {
+    pub storage: Storage,
+    pub offset: usize,
+    pub format: &'static Format,
+    pub shape: [usize; 4],
+    pub strides: [usize; 4],
+    pub repacked: bool,
+}
+
+impl Operand {
+    pub fn ty(&self) -> Type {
+        self.format.ty
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.shape[1..].iter().product()
+    }
+
+    /// From its first byte to the end of its last.
+    pub fn span(&self) -> Range<usize> {
+        let steps = self.steps().into_iter().zip(self.strides);
+        let last: usize = steps.map(|(steps, stride)| steps.saturating_sub(1) * stride).sum();
+        self.offset..self.offset + last + self.format.block_bytes
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (own, others) = (self.span(), other.span());
+        self.storage == other.storage
+            && self.storage != Storage::Unplaced
+            && own.start < others.end
+            && others.start < own.end
+    }
+
+    pub fn has_contiguous_rows(&self) -> bool {
+        self.steps()[0] == 1 || self.strides[0] == self.format.block_bytes
+    }
+
+    /// Whether shaders may move it in whole 16-byte vectors.
+    pub fn is_aligned(&self) -> bool {
+        let whole_vectors = match self.format.is_quantized() {
+            true => self.repacked || self.format.block_bytes.is_multiple_of(16),
+            false => self.format.is_float() && self.shape[0].is_multiple_of(8),
+        };
+        whole_vectors
+            && self.has_contiguous_rows()
+            && self.offset.is_multiple_of(16)
+            && (1..4).all(|dim| self.shape[dim] == 1 || self.strides[dim].is_multiple_of(16))
+    }
+
+    /// The same memory without gaps, in another shape.
+    pub fn reshaped(self, shape: [usize; 4]) -> Self {
+        let row = self.format.row_bytes(shape[0]);
+        Self { shape, strides: [self.format.block_bytes, row, row * shape[1], row * shape[1] * shape[2]], ..self }
+    }
+
+    /// Dimension `i` of the result is its own dimension `order[i]`.
+    pub fn permuted(self, order: [usize; 4]) -> Self {
+        Self { shape: order.map(|dim| self.shape[dim]), strides: order.map(|dim| self.strides[dim]), ..self }
+    }
+
+    /// `len` columns from `start` on.
+    pub fn columns(mut self, start: usize, len: usize) -> Self {
+        self.offset += start * self.strides[0];
+        self.shape[0] = len;
+        self
+    }
+
+    /// The bytes of its rows, which have no gaps, as integers.
+    pub fn as_integers(mut self) -> Option<Self> {
+        let ty = [Type::I32, Type::I8, Type::I16, Type::I8][self.format.block_bytes % 4];
+        let format = Format::of(ty).filter(|_| self.has_contiguous_rows())?;
+        self.shape[0] = self.format.row_bytes(self.shape[0]) / format.block_bytes;
+        self.strides[0] = format.block_bytes;
+        Some(Self { format, ..self })
+    }
+
+    /// `self`, if its elements are F32, F16 or BF16.
+    pub fn floats(self) -> Option<Self> {
+        self.format.is_float().then_some(self)
+    }
+
+    /// `self`, if it is F32 and its rows have no gaps.
+    pub fn f32_rows(self) -> Option<Self> {
+        (self.ty() == Type::F32 && self.has_contiguous_rows()).then_some(self)
+    }
+
+    /// `self`, if shaders can decode its rows to floats.
+    pub fn decodable(self) -> Option<Self> {
+        (self.format.is_float() || self.format.is_quantized() && self.has_contiguous_rows()).then_some(self)
+    }
+
+    fn steps(&self) -> [usize; 4] {
+        [self.shape[0] / self.format.block_len, self.shape[1], self.shape[2], self.shape[3]]
+    }
+}

@@ -1,0 +1,80 @@
+//! Soft max and flash attention.
+
+use super::reduce::threads_for;
+use crate::engine::kernel::Kernel;
+use crate::engine::lowering::Lowering;
+use crate::engine::operand::Operand;
+use crate::engine::{Tier, tune};
+use ggml_plugin_sdk::Type;
+use ggml_plugin_sdk::op::{FlashAttention, SoftMax};
+
+/// The widest head. One thread takes eight columns of the values.
+const WIDEST: usize = 1024;
+
+pub fn soft_max<'g>(lowering: &mut Lowering<'_, 'g>, soft_max: SoftMax<'g>, out: Operand) -> Option<()> {
+    let kernel = Kernel::new("soft_max", threads_for(out.shape[0]), out.row_count())
+        .float("scale", soft_max.scale)
+        .float("max_bias", soft_max.max_bias)
+        .read_in_place("a", lowering.operand(soft_max.x)?.floats()?)
+        .read("mask", lowering.optional(soft_max.mask)?)
+        .read("sinks", lowering.optional(soft_max.sinks)?);
+    lowering.run(kernel.write("out", out.floats()?))
+}
+
+pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>, out: Operand) -> Option<()> {
+    let q = lowering.operand(attention.q)?.floats()?;
+    let (k, v) = (lowering.operand(attention.k)?.decodable()?, lowering.operand(attention.v)?.decodable()?);
+    let (mask, kv_rows) = (lowering.optional(attention.mask)?, lowering.optional(attention.kv_rows)?);
+    let (sinks, out) = (lowering.optional(attention.sinks)?, out.f32_rows()?);
+    let ([key_width, queries, heads, sequences], value_width) = (q.shape, v.shape[0]);
+    let keys = kv_rows.map_or(k.shape[1], |rows| rows.shape[0]);
+    if key_width.max(value_width) > WIDEST {
+        return None;
+    }
+    let with_operands = |kernel: Kernel| {
+        (kernel.set("key_width", key_width).set("value_width", value_width).word("keys", keys))
+            .float("scale", attention.scale)
+            .float("max_bias", attention.max_bias)
+            .float("soft_cap", attention.soft_cap)
+            .read("q", q)
+            .read("k", k)
+            .read("v", v)
+            .read("mask", mask)
+            .read("kv_rows", kv_rows)
+    };
+
+    let halves_suffice = [k, v].iter().all(|cache| !matches!(cache.ty(), Type::F32 | Type::BF16));
+    let fits_matrices = queries >= 16 && key_width.max(value_width) <= 256 && halves_suffice && tune("T_FA", 1) == 1;
+    if lowering.capabilities.tier == Tier::Matrix && fits_matrices {
+        let kernel = Kernel::new("attention_cooperative", 128, queries.div_ceil(64) * heads * sequences);
+        return lowering.run(with_operands(kernel).read("sinks", sinks).write("out", out));
+    }
+
+    // Heads that read the same keys and the same values.
+    let (per_key, per_value) = (heads / k.shape[2], heads / v.shape[2]);
+    let family = if per_key == per_value { per_key } else { 1 };
+    let roomy = lowering.capabilities.workgroup_bytes >= 32 << 10;
+    let threads = if roomy { tune("T_FA_THREADS", 256) } else { 128 };
+    // One row for each workgroup is quickest for a short context, and four read a long one fewer times.
+    let worth_sharing = queries * family > 1 && queries * keys > tune("T_FA_SHARE", 2048);
+    let rows = if worth_sharing && key_width <= if roomy { 576 } else { 256 } { 4 } else { 1 };
+    let row_groups = (queries * family).div_ceil(rows) * (heads / family) * sequences;
+    let wanted_splits = if keys <= 2 * threads { 1 } else { (tune("T_FA_GROUPS", 512) / row_groups).clamp(1, 64) };
+    let split_len = keys.div_ceil(wanted_splits).next_multiple_of(threads);
+    let splits = keys.div_ceil(split_len);
+
+    let key_chunks = key_width.div_ceil(8);
+    let longest_batch = if k.ty() == Type::F16 { tune("T_FA_BATCH", 8) } else { 2 };
+    let kernel = with_operands(Kernel::new("attention", threads, row_groups * splits))
+        .set("rows", rows)
+        .set("key_batch", (1..=longest_batch).rfind(|&batch| key_chunks.is_multiple_of(batch))?)
+        .set("value_batch", longest_batch.min(4))
+        .words(["family", "splits", "split_len"], [family, splits, split_len]);
+    if splits == 1 {
+        return lowering.run(kernel.read("sinks", sinks).write("out", out));
+    }
+    let parts = lowering.scratch(Type::F32, [splits * (value_width + 2), heads, queries, sequences])?;
+    lowering.run(kernel.write("out", parts))?;
+    let join = Kernel::new("attention_join", 128, out.row_count()).word("splits", splits);
+    lowering.run(join.read("parts", parts).read("sinks", sinks).write("out", out))
+}

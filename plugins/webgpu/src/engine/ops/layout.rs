@@ -1,0 +1,128 @@
+//! Operations that move elements, at most changing their type.
+
+use super::{elementwise, window};
+use crate::engine::kernel::Kernel;
+use crate::engine::lowering::Lowering;
+use crate::engine::operand::Operand;
+use ggml_plugin_sdk::op::{Im2Col, Insert, Pad, Window};
+use ggml_plugin_sdk::{Tensor, Type};
+
+const BEFORE: [&str; 4] = ["before0", "before1", "before2", "before3"];
+
+/// A kernel that fetches each element of `out` from `a` by some rule.
+fn gather(mode: &'static str, a: Operand, out: Operand) -> Option<Kernel> {
+    let same_type = a.ty() == out.ty() && !a.format.is_quantized() && a.format.block_bytes <= 4;
+    let converts = |operand: Operand| operand.format.is_float() || operand.ty() == Type::I32;
+    (same_type || converts(a) && converts(out)).then(|| {
+        Kernel::for_each("gather", out.len())
+            .set("mode", mode)
+            .set("same_type", same_type)
+            .read("a", a)
+            .write("out", out)
+    })
+}
+
+/// A kernel that copies whole rows: those of `a` if it scatters, else those of `out`.
+fn rows(a: Operand, out: Operand, scatter: bool) -> Option<Kernel> {
+    let span = match out.ty() {
+        Type::I32 if a.ty() == Type::I32 => 1,
+        Type::F32 | Type::F16 | Type::BF16 => a.decodable().map(|_| 8)?,
+        Type::Q4_0 | Type::Q4_1 | Type::Q5_0 | Type::Q5_1 | Type::Q8_0 => {
+            a.floats().and(out.decodable()).map(|_| 32)?
+        }
+        _ => return None,
+    };
+    let items = a.shape[0].div_ceil(span) * if scatter { a.row_count() } else { out.row_count() };
+    Some(Kernel::for_each("rows", items).set("scatter", scatter).read("a", a).write("out", out))
+}
+
+/// Copies between operands of one shape.
+pub fn convert(lowering: &mut Lowering<'_, '_>, x: Operand, out: Operand) -> Option<()> {
+    lowering.run(rows(x, out, false)?)
+}
+
+pub fn copy<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, mut out: Operand) -> Option<()> {
+    let mut x = lowering.operand(x)?;
+    let quantized = x.format.is_quantized() || out.format.is_quantized();
+    if quantized && x.ty() == out.ty() {
+        return lowering.run(gather("copy", x.as_integers()?, out.as_integers()?)?);
+    }
+    // A side without gaps can take the other's shape, and then rows are copied in vectors.
+    if out == out.reshaped(out.shape) && x.shape[0].is_multiple_of(out.format.block_len) {
+        out = out.reshaped(x.shape);
+    } else if x == x.reshaped(x.shape) && out.shape[0].is_multiple_of(x.format.block_len) {
+        x = x.reshaped(out.shape);
+    }
+    if x.shape == out.shape && (quantized || x.is_aligned() && out.is_aligned()) {
+        return convert(lowering, x, out);
+    }
+    lowering.run(gather("copy", x, out)?)
+}
+
+pub fn get_rows<'g>(
+    lowering: &mut Lowering<'_, 'g>,
+    table: Tensor<'g>,
+    indices: Tensor<'g>,
+    out: Operand,
+) -> Option<()> {
+    let (table, indices) = (lowering.operand(table)?, lowering.operand(indices)?);
+    lowering.run(rows(table, out, false)?.read("indices", indices))
+}
+
+pub fn set_rows<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, indices: Tensor<'g>, out: Operand) -> Option<()> {
+    let (x, indices) = (lowering.operand(x)?, lowering.operand(indices)?);
+    lowering.run(rows(x, out, true)?.read("indices", indices))
+}
+
+pub fn repeat<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, out: Operand) -> Option<()> {
+    let x = lowering.operand(x)?;
+    lowering.run(gather("repeat", x, out)?)
+}
+
+pub fn concat<'g>(lowering: &mut Lowering<'_, 'g>, a: Tensor<'g>, b: Tensor<'g>, out: Operand) -> Option<()> {
+    if a.ty() != out.ty() || b.ty() != out.ty() {
+        return None;
+    }
+    if a.is_empty() || b.is_empty() {
+        return copy(lowering, if a.is_empty() { b } else { a }, out);
+    }
+    let movable = |x: Operand| if x.format.block_bytes > 4 { x.as_integers() } else { Some(x) };
+    let (a, b) = (movable(lowering.operand(a)?)?, movable(lowering.operand(b)?)?);
+    lowering.run(gather("concat", a, movable(out)?)?.read("b", b))
+}
+
+pub fn pad<'g>(lowering: &mut Lowering<'_, 'g>, pad: Pad<'g>, out: Operand) -> Option<()> {
+    let kernel = gather(if pad.circular { "wrap" } else { "pad" }, lowering.operand(pad.x)?, out)?;
+    lowering.run(kernel.words(BEFORE, pad.before))
+}
+
+pub fn roll<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, shifts: [isize; 4], out: Operand) -> Option<()> {
+    let before = std::array::from_fn(|dim| shifts[dim].rem_euclid(out.shape[dim].cast_signed()).cast_unsigned());
+    let kernel = gather("wrap", lowering.operand(x)?, out)?;
+    lowering.run(kernel.words(BEFORE, before))
+}
+
+pub fn insert<'g>(lowering: &mut Lowering<'_, 'g>, insert: Insert<'g>, out: Operand) -> Option<()> {
+    let (base, part) = (lowering.operand(insert.base)?, lowering.operand(insert.part)?);
+    if base != out {
+        // Copying the base would spoil a part that lies in the result's memory.
+        lowering.run(gather("copy", base, out).filter(|_| !part.overlaps(&out))?)?;
+    }
+    let ([rows, planes, volumes], bytes) = (insert.strides, out.format.block_bytes);
+    let strides = [1, rows, planes, volumes].map(|elements| elements * bytes);
+    let place = Operand { offset: out.offset + insert.offset * bytes, shape: part.shape, strides, ..out };
+    match insert.accumulate {
+        true => elementwise::combine(lowering, "x + y", place, part, place),
+        false => lowering.run(gather("copy", part, place)?),
+    }
+}
+
+pub fn im2col<'g>(lowering: &mut Lowering<'_, 'g>, patches: Im2Col<'g>, mut out: Operand) -> Option<()> {
+    let mut image = lowering.operand(patches.image)?;
+    if patches.down.is_none() {
+        // One dimension is two, with a height of 1.
+        (image, out) = (image.permuted([0, 3, 1, 2]), out.permuted([0, 1, 3, 2]));
+    }
+    let windows = [patches.across, patches.down.unwrap_or(Window::POINT)];
+    lowering.run(window::with_windows(gather("im2col", image, out)?, windows))
+}

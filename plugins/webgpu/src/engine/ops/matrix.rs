@@ -1,0 +1,84 @@
+//! Matrix products: the choice of a path, and the two that work in tiles.
+
+use super::layout;
+use super::matvec::{self, Products};
+use crate::engine::kernel::Kernel;
+use crate::engine::lowering::Lowering;
+use crate::engine::operand::Operand;
+use crate::engine::{Tier, tune};
+use ggml_plugin_sdk::Type;
+use ggml_plugin_sdk::op::{MulMat, MulMatId, Precision};
+
+pub fn mul_mat<'g>(lowering: &mut Lowering<'_, 'g>, product: MulMat<'g>, out: Operand) -> Option<()> {
+    let (weights, x) = (lowering.operand(product.weights)?.decodable()?, lowering.operand(product.input)?.floats()?);
+    if x.shape[1] <= matvec::MOST_COLUMNS {
+        return Products::single(weights, x, None, product.input_precision, out.f32_rows()?).run(lowering);
+    }
+    tiled(lowering, weights, x, None, product.input_precision, out.f32_rows()?)
+}
+
+pub fn mul_mat_id<'g>(lowering: &mut Lowering<'_, 'g>, product: MulMatId<'g>, out: Operand) -> Option<()> {
+    let (experts, x) = (lowering.operand(product.experts)?.decodable()?, lowering.operand(product.input)?.floats()?);
+    let ids = lowering.operand(product.ids)?;
+    if ids.shape[1] <= matvec::MOST_COLUMNS {
+        return Products::single(experts, x, Some(ids), product.input_precision, out.f32_rows()?).run(lowering);
+    }
+    let count = experts.shape[2] + 1;
+    let lists = lowering.scratch(Type::I32, [ids.len() + 1, count, 1, 1])?;
+    lowering.run(Kernel::new("expert_lists", 256, count).read("ids", ids).write("out", lists))?;
+    tiled(lowering, experts, x, Some(lists), product.input_precision, out.f32_rows()?)
+}
+
+fn tiled(
+    lowering: &mut Lowering<'_, '_>,
+    weights: Operand,
+    mut x: Operand,
+    lists: Option<Operand>,
+    input_precision: Precision,
+    out: Operand,
+) -> Option<()> {
+    // Any expert may get every column, and workgroups past the end of its list return at once.
+    let (columns, planes) = match lists {
+        Some(lists) => (out.row_count(), lists.shape[1]),
+        None => (out.shape[1], out.shape[2] * out.shape[3]),
+    };
+    let groups = |[rows, across]: [usize; 2]| out.shape[0].div_ceil(rows) * columns.div_ceil(across) * planes;
+    let halves_suffice = weights.ty() != Type::F32
+        && x.ty() != Type::BF16
+        && !matches!(input_precision, Precision::F32 | Precision::BF16);
+    let kernel = if lowering.capabilities.tier == Tier::Matrix && halves_suffice {
+        x = halved(lowering, x)?;
+        let usual_columns = if lists.is_some() { columns / planes } else { columns };
+        // Large tiles decode each weight fewer times, but there must be enough of them to fill the GPU.
+        let (tile, threads, subgroups_down) = match groups([128, 128]) {
+            _ if usual_columns <= 32 => ([64, 32], 128, 4),
+            many if many >= tune("T_MANY", 96) && usual_columns > 64 => match tune("T_TILE", 0) {
+                0 => ([128, 128], 256, 2),
+                1 => ([128, 128], 128, 2),
+                2 => ([64, 128], 128, 1),
+                _ => ([128, 128], 256, 4),
+            },
+            _ => ([64, 64], 128, 2),
+        };
+        Kernel::new("matmul_cooperative", threads, groups(tile))
+            .set("tile_rows", tile[0])
+            .set("tile_columns", tile[1])
+            .set("subgroups_down", subgroups_down as usize)
+    } else {
+        Kernel::new("matmul_tiled", 256, groups([64, 64])).set("tile_rows", 64).set("tile_columns", 64)
+    };
+    lowering.run(kernel.word("columns", columns).read("w", weights).read("x", x).read("lists", lists).write("out", out))
+}
+
+/// The input in F16, which halves what every tile loads. Products that follow each other share one copy.
+fn halved(lowering: &mut Lowering<'_, '_>, x: Operand) -> Option<Operand> {
+    if x.ty() == Type::F16 {
+        return Some(x);
+    }
+    let halves = lowering.scratch(Type::F16, x.shape)?;
+    if lowering.halved_input != Some((x, halves)) {
+        layout::convert(lowering, x, halves)?;
+        lowering.halved_input = Some((x, halves));
+    }
+    Some(halves)
+}

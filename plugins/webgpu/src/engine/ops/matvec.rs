@@ -1,0 +1,124 @@
+//! Products of matrices with a few columns, and all that one dispatch can do around them.
+
+use super::{elementwise, rope};
+use crate::engine::kernel::Kernel;
+use crate::engine::lowering::Lowering;
+use crate::engine::operand::Operand;
+use crate::engine::tune;
+use ggml_plugin_sdk::op::{GluOp, Precision, Rope, RopeMode};
+
+/// With more columns than this, tiles are faster.
+pub const MOST_COLUMNS: usize = 8;
+pub const MOST_MATRICES: usize = 3;
+
+/// The shader's names for what belongs to each matrix.
+const NAMES: [[&str; 7]; MOST_MATRICES] = [
+    ["w0", "bias0", "residual0", "indices0", "out0", "turned0", "first_tile0"],
+    ["w1", "bias1", "residual1", "indices1", "out1", "turned1", "first_tile1"],
+    ["w2", "bias2", "residual2", "indices2", "out2", "turned2", "first_tile2"],
+];
+
+/// One matrix, and what becomes of its product, in this order.
+#[derive(Clone, Copy)]
+pub struct Product {
+    pub weights: Operand,
+    pub addends: [Option<Operand>; 2],
+    pub turned: bool,
+    /// The row of `out` that each column goes to.
+    pub indices: Option<Operand>,
+    pub out: Operand,
+}
+
+impl Product {
+    pub fn new(weights: Operand, out: Operand) -> Self {
+        Self { weights, addends: [None; 2], turned: false, indices: None, out }
+    }
+}
+
+/// Products that share their input.
+#[derive(Clone)]
+pub struct Products<'g> {
+    pub x: Operand,
+    pub input_precision: Precision,
+    /// The gain and the epsilon of an RMS norm of `x`.
+    pub norm: Option<(Operand, f32)>,
+    pub ids: Option<Operand>,
+    pub each: Vec<Product>,
+    /// Joins a gate's product and a linear one into the first's `out`.
+    pub glu: Option<GluOp>,
+    pub rope: Option<Rope<'g>>,
+}
+
+impl<'g> Products<'g> {
+    pub fn single(
+        weights: Operand,
+        x: Operand,
+        ids: Option<Operand>,
+        input_precision: Precision,
+        out: Operand,
+    ) -> Self {
+        Self { x, input_precision, norm: None, ids, each: vec![Product::new(weights, out)], glu: None, rope: None }
+    }
+
+    pub fn is_batched(&self) -> bool {
+        self.ids.is_some() || self.x.shape[2..] != [1, 1]
+    }
+
+    pub fn run(&self, lowering: &mut Lowering<'_, 'g>) -> Option<()> {
+        let capabilities = lowering.capabilities;
+        let [width, columns, planes, volumes] = self.x.shape;
+        let columns = self.ids.map_or(columns, |ids| ids.shape[0]);
+        let parts = if self.glu.is_some() { &self.each[..1] } else { &self.each[..] };
+        let quantized = self.each.iter().any(|product| product.weights.format.is_quantized());
+
+        // Without subgroups every thread's sums pass through workgroup memory, which holds few.
+        let slices = width.div_ceil(if quantized { 32 } else { 8 });
+        let most_threads = if capabilities.subgroup.is_some() { tune("T_THREADS", 256) } else { 64 };
+        let threads = slices.div_ceil(slices.div_ceil(most_threads)).next_multiple_of(32);
+
+        // More rows for each workgroup share the work on the input, but leave fewer threads to hide latency.
+        let at_once = if self.ids.is_some() { 1 } else { columns.next_power_of_two().min(4) };
+        let repeats = columns.div_ceil(at_once) * planes * volumes;
+        let tiles = |rows: usize| parts.iter().map(move |part| part.weights.shape[1].div_ceil(rows));
+        let most_rows = tune("T_ROWS", 8) / (self.each.len() / parts.len());
+        let fills = |&rows: &usize| {
+            rows <= most_rows && tiles(rows).sum::<usize>() * repeats * threads >= tune("T_FILL", 64) << 10
+        };
+        let rows = [16, 8, 4].into_iter().find(fills).unwrap_or(2);
+
+        let all_tiles = tiles(rows).sum();
+        let may_round = !matches!(self.input_precision, Precision::F32 | Precision::BF16 | Precision::F16);
+        let mut kernel = Kernel::new("matvec", threads, all_tiles * repeats)
+            .set("rows", rows)
+            .set("columns", at_once)
+            .set("parts", parts.len())
+            .set("batched", self.is_batched())
+            .set("integer_dot", capabilities.integer_dot && may_round)
+            .words(["columns", "tiles"], [columns, all_tiles]);
+        let mut first_tile = 0;
+        for (product, [weights, bias, residual, indices, _, turned, first]) in self.each.iter().zip(NAMES) {
+            kernel = kernel
+                .read(weights, product.weights)
+                .read_in_place(bias, product.addends[0])
+                .read_in_place(residual, product.addends[1])
+                .read(indices, product.indices)
+                .set(turned, product.turned)
+                .word(first, first_tile);
+            first_tile += product.weights.shape[1].div_ceil(rows);
+        }
+        for (part, [.., out, _, _]) in parts.iter().zip(NAMES) {
+            kernel = kernel.write(out, part.out);
+        }
+        kernel = kernel.read("x", self.x).read("ids", self.ids);
+        if let Some((gain, eps)) = self.norm {
+            kernel = kernel.read("gain", gain).float("eps", eps);
+        }
+        if let Some(glu) = self.glu {
+            kernel = elementwise::with_glu(kernel, glu)?;
+        }
+        if let Some(rope) = &self.rope {
+            kernel = rope::with_rotation(lowering, kernel, rope)?.set("neox", rope.mode == RopeMode::Neox);
+        }
+        lowering.run(kernel)
+    }
+}

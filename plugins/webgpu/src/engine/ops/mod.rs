@@ -1,0 +1,72 @@
+//! The kernels for each operation.
+
+mod attention;
+mod elementwise;
+mod fusion;
+mod layout;
+mod matrix;
+mod matvec;
+mod pattern;
+mod recurrent;
+mod reduce;
+mod rope;
+mod siblings;
+mod window;
+
+pub(super) use fusion::lower_fused;
+pub use siblings::gather_siblings;
+
+use super::lowering::Lowering;
+use ggml_plugin_sdk::op::{MulMat, MulMatId, SortOrder};
+use ggml_plugin_sdk::{Node, Op, Tensor};
+
+/// Adds the kernels for one node, or declines it.
+pub(super) fn lower<'g>(lowering: &mut Lowering<'_, 'g>, node: &Node<'g>) -> Option<()> {
+    let out = lowering.operand(*node.output())?;
+    match *node.op() {
+        Op::Unary { op, x } => elementwise::unary(lowering, op, x, out),
+        Op::Binary { op, a, b } => elementwise::binary(lowering, op, a, b, out),
+        Op::AddId { a, rows, ids } => elementwise::add_id(lowering, a, rows, ids, out),
+        Op::Glu(glu) => elementwise::glu(lowering, glu, out),
+        Op::Fill { value } => elementwise::fill(lowering, value, out),
+        Op::Arange { start, step } => pattern::range(lowering, start, step, out),
+        Op::Diagonal { x } => pattern::diagonal(lowering, x, out),
+        Op::Triangle { x, kept, otherwise } => pattern::triangle(lowering, x, kept, otherwise, out),
+        Op::Norm { op, x, eps } => reduce::norm(lowering, op, x, eps, [None, None], out),
+        Op::MulMat(product) => matrix::mul_mat(lowering, product, out),
+        Op::MulMatId(product) => matrix::mul_mat_id(lowering, product, out),
+        Op::SoftMax(soft_max) => attention::soft_max(lowering, soft_max, out),
+        Op::FlashAttention(attention) => attention::flash(lowering, attention, out),
+        Op::Rope(rope) => rope::rope(lowering, rope, out),
+        Op::SsmConv { x, kernel } => recurrent::ssm_conv(lowering, x, kernel, out),
+        Op::GatedDeltaNet(net) => recurrent::gated_delta_net(lowering, net, out),
+        Op::SolveTriangular { a, b } => recurrent::solve(lowering, a, b, out),
+        Op::Copy { x } => layout::copy(lowering, x, out),
+        Op::GetRows { table, indices } => layout::get_rows(lowering, table, indices, out),
+        Op::SetRows { rows, indices } => layout::set_rows(lowering, rows, indices, out),
+        Op::Repeat { x } => layout::repeat(lowering, x, out),
+        Op::Concat { a, b, .. } => layout::concat(lowering, a, b, out),
+        Op::Pad(pad) => layout::pad(lowering, pad, out),
+        Op::Im2Col(patches) => layout::im2col(lowering, patches, out),
+        Op::Roll { x, shifts } => layout::roll(lowering, x, shifts, out),
+        Op::Insert(insert) => layout::insert(lowering, insert, out),
+        Op::Pool(pool) => window::pool(lowering, pool, out),
+        Op::Conv2d(convolution) => window::conv_2d(lowering, convolution, out),
+        Op::CumulativeSum { x } => reduce::cumulative_sum(lowering, x, out),
+        Op::ReduceRows { op, x } => reduce::rows(lowering, op, x, out),
+        Op::Sum { x } => reduce::sum(lowering, x, out),
+        Op::Argsort { x, order } => reduce::sort(lowering, x, order, out),
+        Op::TopK { x } => reduce::sort(lowering, x, SortOrder::Descending, out),
+        _ => None,
+    }
+}
+
+/// The one source of a node whose rows may be repacked.
+pub fn repackable_operand<'g>(node: &Node<'g>) -> Option<Tensor<'g>> {
+    match *node.op() {
+        Op::MulMat(MulMat { weights, .. })
+        | Op::MulMatId(MulMatId { experts: weights, .. })
+        | Op::GetRows { table: weights, .. } => Some(weights),
+        _ => None,
+    }
+}

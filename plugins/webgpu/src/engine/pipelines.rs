@@ -1,0 +1,152 @@
+//! Shaders compiled on demand, and the parameters that each one reads.
+
+use super::kernel::{Kernel, Parameter, Variant};
+use super::{Capabilities, Engine, templates};
+use crate::lock;
+use ggml_plugin_sdk::{Error, Result};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, OnceLock};
+
+/// Where the value of one of a shader's parameters comes from.
+#[derive(Clone, Copy)]
+enum Field {
+    Groups,
+    GridWidth,
+    Given(usize),
+    Start(usize),
+    Length(usize, usize),
+    Stride(usize, usize),
+}
+
+pub struct Pipeline {
+    pub compiled: wgpu::ComputePipeline,
+    pub layout: wgpu::BindGroupLayout,
+    /// The parameters travel with the commands. Otherwise they lie in a uniform buffer.
+    pub immediate: bool,
+    fields: Vec<Field>,
+}
+
+type Slot = Arc<OnceLock<Result<Arc<Pipeline>>>>;
+
+#[derive(Default)]
+pub struct Pipelines(Mutex<FxHashMap<Variant, Slot>>);
+
+impl Pipelines {
+    pub fn len(&self) -> usize {
+        lock(&self.0).len()
+    }
+
+    /// Threads that want different shaders compile them side by side.
+    pub fn get(&self, engine: &Engine, kernel: &Kernel) -> Result<Arc<Pipeline>> {
+        let slot = lock(&self.0).entry(kernel.variant(&engine.capabilities)).or_default().clone();
+        slot.get_or_init(|| Pipeline::compile(engine, kernel).map(Arc::new)).clone()
+    }
+}
+
+impl Pipeline {
+    fn compile(engine: &Engine, kernel: &Kernel) -> Result<Self> {
+        let (device, variant) = (&engine.device, kernel.variant(&engine.capabilities));
+        let broken = |why: String| Error::Failed(format!("the shader {}: {why}", kernel.shader));
+        let mut source =
+            templates::render(&variant, &engine.capabilities).map_err(|error| broken(format!("{error:#}")))?;
+        let (mut fields, mut members) = (Vec::new(), String::new());
+        for name in parameters_in(&source) {
+            let field = Field::named(name, kernel).ok_or_else(|| broken(format!("no parameter {name}")))?;
+            let is_float =
+                matches!(field, Field::Given(index) if matches!(kernel.parameters[index].1, Parameter::Float(_)));
+            members += &format!("{name}: {}, ", if is_float { "f32" } else { "u32" });
+            fields.push(field);
+        }
+        let immediate = 4 * fields.len() <= engine.capabilities.immediate_bytes;
+        let space = if immediate { "var<immediate>" } else { "@group(0) @binding(0) var<uniform>" };
+        source += &format!("struct Parameters {{ {members}}}\n{space} p: Parameters;\n");
+        log::trace!("{source}");
+
+        let layout = bind_group_layout(device, &variant, immediate);
+        let label = Some(kernel.shader);
+        let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
+        // SAFETY: the shaders are ours. They stay inside their operands, check each index that comes from a tensor's
+        // data, divide only by lengths, and their loops end.
+        let module = unsafe { device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) };
+        let compiled = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: Some(&device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+                label,
+                bind_group_layouts: &[Some(&layout)],
+                immediate_size: if immediate { 4 * fields.len() as u32 } else { 0 },
+            })),
+            module: &module,
+            entry_point: None,
+            compilation_options: wgpu::PipelineCompilationOptions {
+                zero_initialize_workgroup_memory: false,
+                ..Default::default()
+            },
+            cache: None,
+        });
+        engine.check().map(|()| Self { compiled, layout, immediate, fields })
+    }
+
+    /// The values of the shader's parameters for one dispatch.
+    pub fn parameters(&self, kernel: &Kernel, grid_width: u32, capabilities: &Capabilities) -> Vec<u32> {
+        let operand = |index: usize| &kernel.arguments[index].operand;
+        let value = |&field: &Field| match field {
+            Field::Groups => kernel.groups as u32,
+            Field::GridWidth => grid_width,
+            Field::Given(index) => match kernel.parameters[index].1 {
+                Parameter::Word(word) => word,
+                Parameter::Float(float) => float.to_bits(),
+            },
+            Field::Start(index) => (operand(index).offset - kernel.arguments[index].window(capabilities).start) as u32,
+            Field::Length(index, dim) => operand(index).shape[dim] as u32,
+            Field::Stride(index, dim) => operand(index).strides[dim] as u32,
+        };
+        self.fields.iter().map(value).collect()
+    }
+}
+
+impl Field {
+    /// An operand `a` has the fields `a_at`, `a_n0` to `a_n3` and `a_s0` to `a_s3`.
+    fn named(name: &str, kernel: &Kernel) -> Option<Self> {
+        if let Some(index) = kernel.parameters.iter().position(|&(given, _)| given == name) {
+            return Some(Self::Given(index));
+        }
+        match name {
+            "groups" => return Some(Self::Groups),
+            "grid_width" => return Some(Self::GridWidth),
+            _ => {}
+        }
+        let (operand, field) = name.rsplit_once('_')?;
+        let index = kernel.arguments.iter().position(|argument| argument.name == operand)?;
+        match *field.as_bytes() {
+            [b'a', b't'] => Some(Self::Start(index)),
+            [b'n', dim @ b'0'..=b'3'] => Some(Self::Length(index, (dim - b'0').into())),
+            [b's', dim @ b'0'..=b'3'] => Some(Self::Stride(index, (dim - b'0').into())),
+            _ => None,
+        }
+    }
+}
+
+/// Each `NAME` of a `p.NAME` in the code. Passing only those lets most shaders' parameters be immediate.
+fn parameters_in(source: &str) -> BTreeSet<&str> {
+    let code = source.lines().filter(|line| !line.trim_start().starts_with("//"));
+    let paths = code.flat_map(|line| line.split(|c: char| !(c.is_ascii_alphanumeric() || c == '_' || c == '.')));
+    paths.filter_map(|path| path.strip_prefix("p.")).collect()
+}
+
+fn bind_group_layout(device: &wgpu::Device, variant: &Variant, immediate: bool) -> wgpu::BindGroupLayout {
+    let storage = variant.operands.iter().flat_map(|operand| {
+        std::iter::repeat_n(wgpu::BufferBindingType::Storage { read_only: !operand.writable }, operand.pieces)
+    });
+    let types = std::iter::once(wgpu::BufferBindingType::Uniform).chain(storage);
+    let entries = (0..).zip(types).skip(immediate.into()).map(|(binding, ty)| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+        count: None,
+    });
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        label: None,
+        entries: &entries.collect::<Vec<_>>(),
+    })
+}

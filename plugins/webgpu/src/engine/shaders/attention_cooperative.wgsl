@@ -1,0 +1,192 @@
+// Flash attention on cooperative matrices. Each of four subgroups takes 16 queries of one head, 32 keys at a time.
+//
+// A matrix's elements cannot be reached in place, so the logits pass through workgroup memory, where two threads
+// share a query. For the same reason the sums are rescaled only when a peak has grown by more than HEADROOM.
+#include "lib/attention.wgsl"
+#set key_blocks = (key_width + 15) // 16
+#set value_blocks = (value_width + 15) // 16
+#set pitch = 2 * ([key_blocks, value_blocks] | max) + 1
+
+// Weights stay below e^8, which an F16 holds.
+const HEADROOM = 8.0;
+// In vectors, and odd so that rows spread over the memory's banks.
+const PITCH = {{ pitch }}u;
+const LOGITS_PITCH = 36u;
+const WEIGHTS_PITCH = 5u;
+
+// Queries, keys and values take turns here.
+var<workgroup> staged: array<vec4u, {{ 32 * pitch }}>;
+var<workgroup> logits: array<f32, 64 * LOGITS_PITCH>;
+var<workgroup> weights: array<vec4u, 64 * WEIGHTS_PITCH>;
+var<workgroup> votes: array<u32, 4>;
+
+// Whether any thread says yes.
+fn vote(yes: bool) -> bool {
+    let own = subgroupAny(yes);
+    if subgroup_lane == 0u { votes[subgroup] = u32(own); }
+    let all = workgroupUniformLoad(&votes);
+    return (all[0] | all[1] | all[2] | all[3]) != 0u;
+}
+
+// A key's row in the cache. Past the end it is none.
+fn cache_row(key: u32, sequence: u32) -> u32 {
+    if key >= p.keys { return 0xffffffffu; }
+    return {{ "kv_rows_word(kv_rows_element(vec4u(key, sequence, 0u, 0u)))" if kv_rows else "key" }};
+}
+
+#macro fetch(name, blocks)
+#for pass in range((blocks + 1) // 2)
+        var {{ name }}_part{{ pass }} = vec4u();
+        {
+            let i = lane + {{ pass * 128 }}u;
+            let row = cache_row(start + i / {{ 2 * blocks }}u, place.z);
+            let k = i % {{ 2 * blocks }}u * 8u;
+            if i < {{ 64 * blocks }}u && row < p.k_n1 && k < p.{{ name }}_n0 {
+                {{ name }}_part{{ pass }} = {{ name }}_halves({{ name }}_start + row * p.{{ name }}_s1, k);
+            }
+        }
+#endfor
+#endmacro
+
+#macro stage(name, blocks)
+#for pass in range((blocks + 1) // 2)
+        if lane + {{ pass * 128 }}u < {{ 64 * blocks }}u {
+            let i = lane + {{ pass * 128 }}u;
+            staged[i / {{ 2 * blocks }}u * PITCH + i % {{ 2 * blocks }}u] = {{ name }}_part{{ pass }};
+        }
+#endfor
+#endmacro
+
+fn run(group: u32, lane: u32) {
+    // With a causal mask the last queries have the most work, so they start first.
+    let place = row_index(p.groups - 1u - group, vec4u(1u, p.q_n2, ceil_div(p.q_n1, 64u), 1u));
+    let head = place.x;
+    let cache = {{ "0u" if kv_rows else "place.z" }};
+    let k_start = k_row(vec3u(0u, head / (p.q_n2 / p.k_n2), cache));
+    let v_start = v_row(vec3u(0u, head / (p.q_n2 / p.v_n2), cache));
+    let slope = alibi_slope(p.max_bias, head, p.q_n2);
+    let own = subgroup * 16u + subgroup_lane / 2u;
+    let side = subgroup_lane % 2u;
+    let query = place.y * 64u + own;
+    let block = subgroup * 16u * LOGITS_PITCH;
+#if mask
+    let mask_start = mask_row(vec3u(min(query, p.q_n1 - 1u), vec2u(head, place.z) % mask_shape().zw));
+#endif
+
+#for b in range(key_blocks)
+    var query{{ b }}: coop_mat16x16<f16, A>;
+#endfor
+    for (var turn = 0u; turn < 2u; turn++) {
+        for (var i = lane; i < {{ 64 * key_blocks }}u; i += THREADS) {
+            let row = min(place.y * 64u + turn * 32u + i / {{ 2 * key_blocks }}u, p.q_n1 - 1u);
+            let k = i % {{ 2 * key_blocks }}u * 8u;
+            var halves = vec4u();
+            if k < p.q_n0 { halves = q_halves(q_row(vec3u(row, head, place.z)), k); }
+            staged[i / {{ 2 * key_blocks }}u * PITCH + k / 8u] = halves;
+        }
+        workgroupBarrier();
+        if subgroup / 2u == turn {
+#for b in range(key_blocks)
+            query{{ b }} = coopLoadT<coop_mat16x16<f16, A>>(&staged[subgroup % 2u * 16u * PITCH + {{ 2 * b }}u], PITCH);
+#endfor
+        }
+        workgroupBarrier();
+    }
+#for b in range(value_blocks)
+    var result{{ b }}: coop_mat16x16<f32, C>;
+#endfor
+    var peak = MASKED;
+    var sum = 0.0;
+
+    for (var start = 0u; start < p.keys; start += 32u) {
+        // This thread's sixteen logits start as their mask.
+        let first = start + side * 16u;
+#for h in range(2)
+        var masks{{ h }}: Eight;
+#if mask
+        if first + {{ 8 * h }}u < p.keys { masks{{ h }} = mask_eight(mask_start, first + {{ 8 * h }}u); }
+#endif
+#endfor
+#for i in range(4)
+        let keys{{ i }} = first + {{ 4 * i }}u + vec4u(0u, 1u, 2u, 3u);
+        let rows{{ i }} = vec4u({% for e in "xyzw" %}cache_row(keys{{ i }}.{{ e }}, place.z), {% endfor %});
+        var own{{ i }} = select(vec4f(LOWEST), max(masks{{ i // 2 }}[{{ i % 2 }}] * slope, vec4f(LOWEST)), rows{{ i }} < vec4u(p.k_n1));
+#endfor
+        if !vote(largest(max(max(own0, own1), max(own2, own3))) > MASKED) { continue; }
+
+{{ fetch("k", key_blocks) }}
+{{ fetch("v", value_blocks) }}
+{{ stage("k", key_blocks) }}
+        workgroupBarrier();
+#for h in range(2)
+        {
+            var products = coop_mat16x16<f32, C>();
+#for b in range(key_blocks)
+            products = coopMultiplyAdd(query{{ b }}, coopLoad<coop_mat16x16<f16, B>>(&staged[{{ 16 * h }}u * PITCH + {{ 2 * b }}u], PITCH), products);
+#endfor
+            coopStoreT(products, &logits[block + {{ 16 * h }}u], LOGITS_PITCH);
+        }
+#endfor
+        workgroupBarrier();
+{{ stage("v", value_blocks) }}
+
+#for i in range(4)
+        {
+            let at = own * LOGITS_PITCH + side * 16u + {{ 4 * i }}u;
+            let products = vec4f(logits[at], logits[at + 1u], logits[at + 2u], logits[at + 3u]);
+            own{{ i }} = select(own{{ i }}, own{{ i }} + capped(products * p.scale, p.soft_cap), own{{ i }} > vec4f(MASKED));
+        }
+#endfor
+        var top = largest(max(max(own0, own1), max(own2, own3)));
+        top = max(top, subgroupShuffleXor(top, 1u));
+        var fade = 1.0;
+        if top > peak + HEADROOM {
+            // Before a query's first key its sums are zeros, and need no rescaling.
+            if peak > MASKED { fade = exp(peak - top); }
+            peak = top;
+        }
+#for i in range(4)
+        own{{ i }} = exp(max(own{{ i }} - peak, vec4f(-200.0)));
+#endfor
+        sum = sum * fade + total(own0 + own1 + own2 + own3);
+        weights[own * WEIGHTS_PITCH + side * 2u] = pack_halves(Eight(own0, own1));
+        weights[own * WEIGHTS_PITCH + side * 2u + 1u] = pack_halves(Eight(own2, own3));
+        if vote(fade != 1.0) {
+#for b in range(value_blocks)
+            coopStoreT(result{{ b }}, &logits[block], LOGITS_PITCH);
+            rescale(own * LOGITS_PITCH + side * 8u, fade);
+            result{{ b }} = coopLoadT<coop_mat16x16<f32, C>>(&logits[block], LOGITS_PITCH);
+            workgroupBarrier();
+#endfor
+        }
+#for h in range(2)
+        {
+            let weighed = coopLoadT<coop_mat16x16<f16, A>>(&weights[subgroup * 16u * WEIGHTS_PITCH + {{ 2 * h }}u], WEIGHTS_PITCH);
+#for b in range(value_blocks)
+            result{{ b }} = coopMultiplyAdd(weighed, coopLoadT<coop_mat16x16<f16, B>>(&staged[{{ 16 * h }}u * PITCH + {{ 2 * b }}u], PITCH), result{{ b }});
+#endfor
+        }
+#endfor
+    }
+
+    let scale = normalizer(peak, sum + subgroupShuffleXor(sum, 1u), head);
+    let to = out_row(vec3u(head, query, place.z));
+#for b in range(value_blocks)
+    workgroupBarrier();
+    coopStoreT(result{{ b }}, &logits[block], LOGITS_PITCH);
+    workgroupBarrier();
+    if query < p.q_n1 && {{ 16 * b }}u + side * 8u < {{ value_width }}u {
+        out_put_eight(to, {{ 16 * b }}u + side * 8u, logits_eight(own * LOGITS_PITCH + side * 8u) * scale);
+    }
+#endfor
+}
+
+fn logits_eight(at: u32) -> Eight {
+    return Eight({% for i in range(8) %}logits[at + {{ i }}u], {% endfor %});
+}
+
+fn rescale(at: u32, fade: f32) {
+    workgroupBarrier();
+    for (var i = 0u; i < 8u; i++) { logits[at + i] *= fade; }
+    workgroupBarrier();
+}

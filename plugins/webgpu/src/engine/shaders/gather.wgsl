@@ -1,0 +1,43 @@
+// Each element of the result from some element of a source, or zero. A thread takes one.
+#macro copy_from(source, index)
+#if same_type
+    out_put_bits(to, {{ source }}_bits({{ source }}_element({{ index }})));
+#else
+    out_put(to, {{ source }}_get({{ source }}_element({{ index }})));
+#endif
+#endmacro
+
+fn run(group: u32, lane: u32) {
+    let element = group * THREADS + lane;
+    let i = element_index(element, out_shape());
+    if i.w >= p.out_n3 { return; }
+    let to = out_element(i);
+    let shape = a_shape();
+#if mode == "copy"
+    {{ copy_from("a", "element_index(element, shape)") }}
+#elif mode == "repeat"
+    {{ copy_from("a", "i % shape") }}
+#elif mode == "concat"
+    if all(i < shape) {
+        {{ copy_from("a", "i") }}
+    } else {
+        {{ copy_from("b", "select(i, i - shape, i >= shape)") }}
+    }
+#else
+#if mode == "im2col"
+    let taps = vec2u(p.size_x, p.size_y);
+    let tap = vec2u(i.x % taps.x, i.x / taps.x % taps.y);
+    let pixel = i.yz * vec2u(p.stride_x, p.stride_y) + tap * vec2u(p.dilation_x, p.dilation_y);
+    let j = vec4u(pixel - vec2u(p.padding_x, p.padding_y), i.x / (taps.x * taps.y), i.w);
+#else
+    let before = vec4u(p.before0, p.before1, p.before2, p.before3);
+    let j = {{ "(i + shape - before % shape) % shape" if mode == "wrap" else "i - before" }};
+#endif
+    // An index before the start has wrapped around to a huge one.
+    if all(j < shape) {
+        {{ copy_from("a", "j") }}
+    } else {
+        {{ "out_put_bits(to, 0u)" if same_type else "out_put(to, 0.0)" }};
+    }
+#endif
+}

@@ -1,0 +1,108 @@
+// What precedes every kernel: its entry point, and the bindings and accessors of its operands.
+#if f16
+enable f16;
+#endif
+#if "coop_mat" in body
+enable wgpu_cooperative_matrix;
+#endif
+
+const THREADS = {{ threads }}u;
+// Stands for minus infinity, which WGSL cannot spell.
+const LOWEST = -3.0e38;
+
+// Eight consecutive elements of a row.
+alias Eight = mat2x4f;
+
+#if subgroups
+var<private> subgroup: u32;
+var<private> subgroup_count: u32;
+var<private> subgroup_lane: u32;
+#endif
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(local_invocation_index) lane: u32,
+#if subgroups
+    @builtin(subgroup_id) own_subgroup: u32,
+    @builtin(num_subgroups) all_subgroups: u32,
+    @builtin(subgroup_invocation_id) own_lane: u32,
+#endif
+) {
+#if subgroups
+    subgroup = own_subgroup;
+    subgroup_count = all_subgroups;
+    subgroup_lane = own_lane;
+#endif
+    // One dimension of a grid holds only 65,535 workgroups.
+    let group = id.y * p.grid_width + id.x;
+    if group < p.groups {
+        run(group, lane);
+    }
+}
+
+fn ceil_div(a: u32, b: u32) -> u32 {
+    return (a + b - 1u) / b;
+}
+
+// The position of a row along dimensions 1 to 3.
+fn row_index(row: u32, shape: vec4u) -> vec3u {
+    let plane = row / shape.y;
+    return vec3u(row % shape.y, plane % shape.z, plane / shape.z);
+}
+
+fn element_index(element: u32, shape: vec4u) -> vec4u {
+    return vec4u(element % shape.x, row_index(element / shape.x, shape));
+}
+
+fn unpack_halves(v: vec4u) -> Eight {
+    return Eight(
+        vec4f(unpack2x16float(v.x), unpack2x16float(v.y)),
+        vec4f(unpack2x16float(v.z), unpack2x16float(v.w)),
+    );
+}
+
+fn pack_halves(v: Eight) -> vec4u {
+    return vec4u(pack2x16float(v[0].xy), pack2x16float(v[0].zw), pack2x16float(v[1].xy), pack2x16float(v[1].zw));
+}
+
+fn to_bf16(value: f32) -> u32 {
+    let bits = bitcast<u32>(value);
+    let is_nan = (bits & 0x7fffffffu) > 0x7f800000u;
+    return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, (bits >> 16u) | 64u, is_nan);
+}
+
+fn total(v: vec4f) -> f32 {
+    return (v.x + v.y) + (v.z + v.w);
+}
+
+fn largest(v: vec4f) -> f32 {
+    return max(max(v.x, v.y), max(v.z, v.w));
+}
+
+#if operands | selectattr("quantized") | list
+#include "lib/units.wgsl"
+#endif
+
+#for t in operands
+#set n = t.name
+#if (n ~ "_shape(") in body
+fn {{ n }}_shape() -> vec4u {
+    return vec4u(p.{{ n }}_n0, p.{{ n }}_n1, p.{{ n }}_n2, p.{{ n }}_n3);
+}
+#endif
+#if (n ~ "_row(") in body or (n ~ "_element(") in body
+// Addresses are in bytes from the start of the operand's first binding.
+fn {{ n }}_row(i: vec3u) -> u32 {
+    return p.{{ n }}_at + i.x * p.{{ n }}_s1 + i.y * p.{{ n }}_s2 + i.z * p.{{ n }}_s3;
+}
+fn {{ n }}_element(i: vec4u) -> u32 {
+    return {{ n }}_row(i.yzw) + i.x * p.{{ n }}_s0;
+}
+#endif
+#if t.written
+#include "lib/write.wgsl"
+#else
+#include "lib/read.wgsl"
+#endif
+#endfor

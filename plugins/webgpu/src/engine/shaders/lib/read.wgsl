@@ -1,0 +1,101 @@
+// Reading the operand `t`, named `n`. One that is larger than a binding comes in several pieces.
+#set piece_len = piece_bytes // 16
+#for piece in range(t.pieces)
+@group(0) @binding({{ t.binding + piece }})
+var<storage, {{ "read_write" if t.writable else "read" }}> {{ n }}_piece{{ piece }}: array<vec4u>;
+#endfor
+
+fn {{ n }}_vector(at: u32) -> vec4u {
+    let i = at >> 4u;
+#for piece in range(1, t.pieces) | reverse
+    if i >= {{ piece * piece_len }}u { return {{ n }}_piece{{ piece }}[i - {{ piece * piece_len }}u]; }
+#endfor
+    return {{ n }}_piece0[i];
+}
+
+// The word that holds this byte.
+fn {{ n }}_word(at: u32) -> u32 {
+#if t.pieces == 1
+    return {{ n }}_piece0[at >> 4u][(at >> 2u) & 3u];
+#else
+    return {{ n }}_vector(at)[(at >> 2u) & 3u];
+#endif
+}
+
+fn {{ n }}_short(at: u32) -> u32 {
+    return ({{ n }}_word(at) >> ((at & 2u) * 8u)) & 0xffffu;
+}
+
+fn {{ n }}_byte(at: u32) -> u32 {
+    return ({{ n }}_word(at) >> ((at & 3u) * 8u)) & 0xffu;
+}
+
+#if t.quantized
+#include "lib/quantized.wgsl"
+#else
+fn {{ n }}_bits(at: u32) -> u32 {
+    return {{ n }}_{{ "byte" if t.bytes == 1 else "short" if t.bytes == 2 else "word" }}(at);
+}
+
+fn {{ n }}_get(at: u32) -> f32 {
+    let bits = {{ n }}_bits(at);
+#if t.type == "F32"
+    return bitcast<f32>(bits);
+#elif t.type == "F16"
+    return unpack2x16float(bits).x;
+#elif t.type == "BF16"
+    return bitcast<f32>(bits << 16u);
+#else
+    return f32(bitcast<i32>(bits));
+#endif
+}
+
+#if (n ~ "_eight(") in body or (n ~ "_repeated(") in body or (n ~ "_halves(") in body
+// The elements from `k` on, which is a multiple of 8 inside the row. Those past its end are zeros.
+fn {{ n }}_eight(row: u32, k: u32) -> Eight {
+#if not t.aligned
+    var v: Eight;
+#for i in range(8)
+    if k + {{ i }}u < p.{{ n }}_n0 { v[{{ i // 4 }}][{{ i % 4 }}] = {{ n }}_get(row + (k + {{ i }}u) * p.{{ n }}_s0); }
+#endfor
+    return v;
+#elif t.type == "F16"
+    return unpack_halves({{ n }}_vector(row + k * 2u));
+#elif t.type == "BF16"
+    let v = {{ n }}_vector(row + k * 2u);
+    let even = bitcast<vec4f>(v << vec4u(16u));
+    let odd = bitcast<vec4f>(v & vec4u(0xffff0000u));
+    return Eight(vec4f(even.x, odd.x, even.y, odd.y), vec4f(even.z, odd.z, even.w, odd.w));
+#else
+    let at = row + k * 4u;
+    return Eight(bitcast<vec4f>({{ n }}_vector(at)), bitcast<vec4f>({{ n }}_vector(at + 16u)));
+#endif
+}
+#endif
+
+#if (n ~ "_repeated(") in body
+// Eight elements of a row that repeats without end.
+fn {{ n }}_repeated(row: u32, k: u32) -> Eight {
+#if t.aligned
+    return {{ n }}_eight(row, k % p.{{ n }}_n0);
+#else
+    var v: Eight;
+#for i in range(8)
+    v[{{ i // 4 }}][{{ i % 4 }}] = {{ n }}_get(row + (k + {{ i }}u) % p.{{ n }}_n0 * p.{{ n }}_s0);
+#endfor
+    return v;
+#endif
+}
+#endif
+#endif
+
+#if (n ~ "_halves(") in body
+// Eight elements as F16.
+fn {{ n }}_halves(row: u32, k: u32) -> vec4u {
+#if t.type == "F16" and t.aligned
+    return {{ n }}_vector(row + k * 2u);
+#else
+    return pack_halves({{ n }}_eight(row, k));
+#endif
+}
+#endif

@@ -1,0 +1,47 @@
+// Sixteen elements of a matrix-vector product's input, in the form that meets a run of quantized weights.
+#if integer_dot
+struct Run { bytes: vec4u, scale: f32, sum: f32 }
+
+fn dot_bytes(a: vec4u, b: vec4u) -> f32 {
+    return f32(dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w));
+}
+
+// The low byte of a float near 1.5 * 2^23 is its rounded offset from there.
+fn round_to_bytes(v: vec4f, inverse: f32) -> u32 {
+    let q = bitcast<vec4u>(fma(v, vec4f(inverse), vec4f(12582912.0)));
+    return insertBits(insertBits(insertBits(q.x, q.y, 8u, 8u), q.z, 16u, 8u), q.w, 24u, 8u);
+}
+
+fn input_run(column: u32, k: u32, squares: ptr<function, f32>) -> Run {
+    let a = input_eight(column, k, squares);
+    let b = input_eight(column, k + 8u, squares);
+    let scale = max(largest(max(max(abs(a[0]), abs(a[1])), max(abs(b[0]), abs(b[1])))), 1e-30) * (1.0 / 127.0);
+    let inverse = 1.0 / scale;
+    let bytes = vec4u(
+        round_to_bytes(a[0], inverse), round_to_bytes(a[1], inverse),
+        round_to_bytes(b[0], inverse), round_to_bytes(b[1], inverse),
+    );
+    return Run(bytes, scale, scale * dot_bytes(bytes, vec4u(0x01010101u)));
+}
+
+fn dot_run(bytes: vec4u, x: Run) -> f32 {
+    return x.scale * dot_bytes(bytes, x.bytes);
+}
+#else
+struct Run { a: Eight, b: Eight, sum: f32 }
+
+fn input_run(column: u32, k: u32, squares: ptr<function, f32>) -> Run {
+    let a = input_eight(column, k, squares);
+    let b = input_eight(column, k + 8u, squares);
+    return Run(a, b, total(a[0] + a[1] + b[0] + b[1]));
+}
+
+fn dot_run(bytes: vec4u, x: Run) -> f32 {
+    return dot(offset_bytes(bytes.x), x.a[0]) + dot(offset_bytes(bytes.y), x.a[1])
+        + dot(offset_bytes(bytes.z), x.b[0]) + dot(offset_bytes(bytes.w), x.b[1]) - BYTE_OFFSET * x.sum;
+}
+#endif
+
+fn dot_unit(u: Unit, low: Run, high: Run) -> f32 {
+    return u.scale.x * dot_run(u.low, low) + u.scale.y * dot_run(u.high, high) + dot(u.bias, vec2f(low.sum, high.sum));
+}

@@ -1,0 +1,59 @@
+// Every quantized type is read in units of 32 weights: two runs of 16, each with one scale and one bias.
+
+// A unit as it lies in memory. Fetching is apart from decoding so that kernels can overlap it with other work.
+struct Fetched { a: vec4u, b: vec4u, c: vec4u }
+
+// Signed bytes. A weight is `byte * scale + bias`, with `.x` for the low run and `.y` for the high one.
+struct Unit { low: vec4u, high: vec4u, scale: vec2f, bias: vec2f }
+
+const BYTE_OFFSET = 1152.0;
+
+// Four signed bytes plus BYTE_OFFSET. Planting them in an F16's mantissa is much faster than converting integers.
+fn offset_bytes(word: u32) -> vec4f {
+    let even = unpack2x16float((word & 0x00ff00ffu) ^ 0x64806480u);
+    let odd = unpack2x16float(((word >> 8u) & 0x00ff00ffu) ^ 0x64806480u);
+    return vec4f(even.x, odd.x, even.y, odd.y);
+}
+
+// Some bits of each byte.
+fn field(v: vec4u, shift: u32, mask: u32) -> vec4u {
+    return (v >> vec4u(shift)) & vec4u(mask * 0x01010101u);
+}
+
+// Sixteen bits, each as bit 4 of a byte.
+fn fifth_bits(bits: u32) -> vec4u {
+    let nibbles = (vec4u(bits) >> vec4u(0u, 4u, 8u, 12u)) & vec4u(15u);
+    return ((nibbles * 0x00204081u) & vec4u(0x01010101u)) << vec4u(4u);
+}
+
+fn two_bytes(word: u32, second: u32, mask: u32) -> vec2f {
+    return vec2f(f32(word & mask), f32((word >> second) & mask));
+}
+
+// IQ4's sixteen levels.
+fn nonlinear(nibbles: vec4u) -> vec4u {
+    var bytes = vec4u();
+#for shift in [0, 8, 16, 24]
+    {
+        let i = nibbles >> vec4u({{ shift }}u);
+        let odd_word = (i & vec4u(4u)) != vec4u();
+        let negative = select(vec4u(0xbfad9881u), vec4u(0xf6eaddcfu), odd_word);
+        let positive = select(vec4u(0x26190d01u), vec4u(0x71594535u), odd_word);
+        let word = select(negative, positive, (i & vec4u(8u)) != vec4u());
+        bytes |= ((word >> ((i & vec4u(3u)) * 8u)) & vec4u(255u)) << vec4u({{ shift }}u);
+    }
+#endfor
+    return bytes;
+}
+
+// Twice an E2M1 number, plus 12. The magnitudes are 0, 1, 2, 3, 4, 6, 8 and 12.
+fn doubled_fp4(nibbles: vec4u) -> vec4u {
+    let above_four = nibbles & (field(nibbles, 2u, 1u) * 3u);
+    let magnitude = field(nibbles, 0u, 7u) + above_four + (above_four & field(above_four, 1u, 1u)) * 2u;
+    return vec4u(0x0c0c0c0cu) + magnitude - (magnitude & (field(nibbles, 3u, 1u) * 255u)) * 2u;
+}
+
+// The word that starts `shift` bits into `low`.
+fn straddle(low: u32, high: u32, shift: u32) -> u32 {
+    return (low >> shift) | ((high << (31u - shift)) << 1u);
+}

@@ -1,0 +1,145 @@
+// A matrix product on cooperative matrices, from an F16 input and weights that are decoded into workgroup memory.
+//
+// The sums advance 64 at a step. The next step's operands are fetched into registers while this one is multiplied.
+#include "lib/tile.wgsl"
+#set down = tile_rows // 16 // subgroups_down
+#set across = tile_columns // 16 // (threads // 32 // subgroups_down)
+#set rows_at_once = threads // 8
+#set units_each = tile_rows * 2 // threads
+
+// Eight vectors of eight halves, and one more that spreads the rows over the memory's banks.
+const PITCH = 9u;
+var<workgroup> weights: array<vec4u, {{ tile_rows * 9 }}>;
+var<workgroup> inputs: array<vec4u, {{ tile_columns * 9 }}>;
+var<workgroup> results: array<f32, {{ threads * 8 }}>;
+
+#if w.quantized
+fn scaled_halves(words: vec2u, scale: f32, bias: f32) -> vec4u {
+    let shift = bias - BYTE_OFFSET * scale;
+    return pack_halves(Eight(offset_bytes(words.x) * scale + shift, offset_bytes(words.y) * scale + shift));
+}
+#endif
+
+#macro fetch(step)
+    {
+#if w.quantized
+        // The input is read in the order of the weights' units.
+        let input_unit = {{ step }} * 2u + lane % 8u / 4u;
+        let k = w_unit_start(input_unit) + lane % 4u / 2u * {{ w.gap }}u + lane % 2u * 8u;
+        let unit = min({{ step }} * 2u + lane % 2u, tile.width / 32u - 1u);
+#for i in range(units_each)
+        next_weights{{ i }} = w_fetch(row{{ i }}, unit);
+#endfor
+#else
+        let k = {{ step }} * 64u + lane % 8u * 8u;
+#for i in range(tile_rows // rows_at_once)
+        next_weights{{ i }} = vec4u();
+        if k < tile.width { next_weights{{ i }} = w_halves(row{{ i }}, k); }
+#endfor
+#endif
+#for i in range(tile_columns // rows_at_once)
+        next_inputs{{ i }} = vec4u();
+        if k < tile.width { next_inputs{{ i }} = x_halves(column{{ i }}, k); }
+#endfor
+    }
+#endmacro
+
+fn run(group: u32, lane: u32) {
+    let tile = tile_of(group);
+    let count = column_count(tile, lane);
+    if tile.first_column >= count { return; }
+#if w.quantized
+#for i in range(units_each)
+    let row{{ i }} = weights_row(tile, lane / 2u + {{ i * threads // 2 }}u);
+    var next_weights{{ i }}: Fetched;
+#endfor
+#else
+#for i in range(tile_rows // rows_at_once)
+    let row{{ i }} = weights_row(tile, lane / 8u + {{ i * rows_at_once }}u);
+    var next_weights{{ i }}: vec4u;
+#endfor
+#endif
+#for i in range(tile_columns // rows_at_once)
+    let column{{ i }} = input_column(tile, lane / 8u + {{ i * rows_at_once }}u, count);
+    var next_inputs{{ i }}: vec4u;
+#endfor
+    let own_row = subgroup % {{ subgroups_down }}u * {{ down * 16 }}u;
+    let own_column = subgroup / {{ subgroups_down }}u * {{ across * 16 }}u;
+#for r in range(down)
+#for c in range(across)
+    var sum{{ r }}_{{ c }}: coop_mat16x16<f32, C>;
+#endfor
+#endfor
+
+    let steps = ceil_div(tile.width, 64u);
+    if steps > 0u {{ fetch("0u") }}
+    for (var step = 0u; step < steps; step++) {
+#if w.quantized
+#for i in range(units_each)
+        {
+            let u = w_decode(next_weights{{ i }}, step * 2u + lane % 2u);
+            let at = (lane / 2u + {{ i * threads // 2 }}u) * PITCH + lane % 2u * 4u;
+            weights[at] = scaled_halves(u.low.xy, u.scale.x, u.bias.x);
+            weights[at + 1u] = scaled_halves(u.low.zw, u.scale.x, u.bias.x);
+            weights[at + 2u] = scaled_halves(u.high.xy, u.scale.y, u.bias.y);
+            weights[at + 3u] = scaled_halves(u.high.zw, u.scale.y, u.bias.y);
+        }
+#endfor
+#else
+#for i in range(tile_rows // rows_at_once)
+        weights[(lane / 8u + {{ i * rows_at_once }}u) * PITCH + lane % 8u] = next_weights{{ i }};
+#endfor
+#endif
+#for i in range(tile_columns // rows_at_once)
+        inputs[(lane / 8u + {{ i * rows_at_once }}u) * PITCH + lane % 8u] = next_inputs{{ i }};
+#endfor
+        workgroupBarrier();
+        if step + 1u < steps {{ fetch("(step + 1u)") }}
+#for k in range(4)
+        {
+#for c in range(across)
+            let b{{ c }} = coopLoad<coop_mat16x16<f16, B>>(&inputs[(own_column + {{ 16 * c }}u) * PITCH + {{ 2 * k }}u], PITCH);
+#endfor
+#for r in range(down)
+            let a{{ r }} = coopLoadT<coop_mat16x16<f16, A>>(&weights[(own_row + {{ 16 * r }}u) * PITCH + {{ 2 * k }}u], PITCH);
+#for c in range(across)
+            sum{{ r }}_{{ c }} = coopMultiplyAdd(a{{ r }}, b{{ c }}, sum{{ r }}_{{ c }});
+#endfor
+#endfor
+        }
+#endfor
+        workgroupBarrier();
+    }
+
+#if not lists and out.pieces == 1 and out.aligned
+    if tile.first_row + {{ tile_rows }}u <= p.w_n1 && tile.first_column + {{ tile_columns }}u <= count {
+        let corner = out_row(column_index(tile, tile.first_column + own_column)) / 4u + tile.first_row + own_row;
+        let pitch = p.out_s1 / 4u;
+#for r in range(down)
+#for c in range(across)
+        coopStore(sum{{ r }}_{{ c }}, &out_piece0[corner + {{ 16 * c }}u * pitch + {{ 16 * r }}u], pitch);
+#endfor
+#endfor
+        return;
+    }
+#endif
+    // At an edge, or with scattered columns, each block passes through workgroup memory.
+#for c in range(across)
+#for r in range(down)
+    coopStore(sum{{ r }}_{{ c }}, &results[subgroup * 256u], 16u);
+    put_block(tile, own_row + {{ 16 * r }}u, own_column + {{ 16 * c }}u, count);
+#endfor
+#endfor
+}
+
+fn put_block(tile: Tile, first_row: u32, first_column: u32, count: u32) {
+    workgroupBarrier();
+    let row = tile.first_row + first_row + subgroup_lane % 16u;
+    for (var i = subgroup_lane; i < 256u; i += 32u) {
+        let column = tile.first_column + first_column + i / 16u;
+        if row < p.w_n1 && column < count {
+            out_put(out_row(column_index(tile, column)) + row * 4u, results[subgroup * 256u + i]);
+        }
+    }
+    workgroupBarrier();
+}

@@ -1,0 +1,216 @@
+// Up to three matrices times the same few columns, with what precedes and follows in a transformer's layer.
+//
+// A workgroup takes `rows` rows of one matrix, or of both when they are gated. Each thread keeps a slice of the
+// input in registers and meets it with all of them. An RMS norm of the input is one more sum, and scales the results
+// at the end, so nothing waits for it.
+#include "lib/functions.wgsl"
+#if positions
+#include "lib/rotation.wgsl"
+#endif
+#set matrices = 2 if glu else 1
+#set products = matrices * rows * columns
+#set slots = threads // (subgroups or 1)
+
+var<workgroup> shares: array<f32, {{ (products + (columns if gain else 0)) * slots }}>;
+
+fn share(sum: u32, value: f32, lane: u32) {
+#if subgroups
+    let own = subgroupAdd(value);
+    if subgroup_lane == 0u { shares[sum * {{ slots }}u + subgroup] = own; }
+#else
+    shares[sum * THREADS + lane] = value;
+#endif
+}
+
+fn shared_sum(sum: u32) -> f32 {
+    var value = 0.0;
+    for (var i = 0u; i < {{ "subgroup_count" if subgroups else "THREADS" }}; i++) {
+        value += shares[sum * {{ slots }}u + i];
+    }
+    return value;
+}
+
+fn input_eight(column: u32, k: u32, squares: ptr<function, f32>) -> Eight {
+    let v = x_eight(column, k);
+#if gain
+    *squares += dot(v[0], v[0]) + dot(v[1], v[1]);
+    let gains = gain_eight(p.gain_at, k);
+    return Eight(v[0] * gains[0], v[1] * gains[1]);
+#else
+    return v;
+#endif
+}
+
+#if operands | selectattr("quantized") | list
+#include "lib/run.wgsl"
+#endif
+
+#for part in range(parts)
+#set w = tensors["w" ~ part]
+#set turned = [turned0, turned1, turned2][part]
+
+// The row in one of a workgroup's places. Neighbouring places hold the two halves of a rotary pair.
+fn row_of{{ part }}(place: u32) -> u32 {
+#if turned and neox
+    let pair = place / 2u;
+    let row = pair / p.pairs * 2u * p.pairs + pair % p.pairs + place % 2u * p.pairs;
+#else
+    let row = place;
+#endif
+    return min(row, p.w{{ part }}_n1 - 1u);
+}
+
+fn addend{{ part }}(matrix: u32, row: u32, column: u32) -> f32 {
+    var value = 0.0;
+#for m in range(matrices)
+#for name in ["bias" ~ (part + m), "residual" ~ (part + m)] if name in tensors
+    if matrix == {{ m }}u { value += {{ name }}_get(p.{{ name }}_at + row * 4u + column * p.{{ name }}_s1); }
+#endfor
+#endfor
+    return value;
+}
+
+fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
+    var x_start = p.x_at;
+    var out_start = p.out{{ part }}_at;
+    var plane = vec2u();
+    var width = p.x_n0;
+#if ids
+    plane.x = ids_word(p.ids_at + first_column * p.ids_s0 + batch.x * p.ids_s1);
+    if plane.x >= p.w0_n2 { width = 0u; }
+#elif batched
+    plane = batch / vec2u(p.x_n2 / p.w0_n2, p.x_n3 / p.w0_n3);
+#endif
+#if batched
+    x_start += batch.x * p.x_s2 + batch.y * p.x_s3;
+    out_start += batch.x * p.out{{ part }}_s2 + batch.y * p.out{{ part }}_s3;
+#endif
+#for c in range(columns)
+    let x{{ c }} = x_start + {{ "first_column % p.x_n1" if ids else "min(first_column + " ~ c ~ "u, p.x_n1 - 1u)" }} * p.x_s1;
+    var squares{{ c }} = 0.0;
+#endfor
+#for m in range(matrices)
+#set n = "w" ~ (part + m)
+    let start{{ m }} = p.{{ n }}_at{{ " + plane.x * p." ~ n ~ "_s2 + plane.y * p." ~ n ~ "_s3" if batched else "" }};
+#for r in range(rows)
+    let row{{ m }}_{{ r }} = start{{ m }} + row_of{{ part }}(tile * {{ rows }}u + {{ r }}u) * p.{{ n }}_s1;
+#for c in range(columns)
+    var sum{{ m }}_{{ r }}_{{ c }} = 0.0;
+#endfor
+#endfor
+#endfor
+
+    // The first threads each finish one result. They ask for what that needs now, so that it arrives in time.
+    let place = tile * {{ rows }}u + lane % {{ rows }}u;
+    let row = row_of{{ part }}(place);
+    let column = first_column + lane / {{ rows }}u;
+    let finishes = lane < {{ rows * columns }}u && place < p.w{{ part }}_n1 && column < p.columns;
+    var out_column = column;
+    var added: vec2f;
+    var turn: vec2f;
+    if finishes {
+        added.x = addend{{ part }}(0u, row, column);
+#if glu
+        added.y = addend{{ part }}(1u, row, column);
+#elif turned
+        added.y = addend{{ part }}(0u, row_of{{ part }}(place ^ 1u), column);
+        let pair = place / 2u % p.pairs;
+        turn = rotation(column, pair, pair);
+#endif
+#if ("indices" ~ part) in tensors
+        out_column = indices{{ part }}_word(p.indices{{ part }}_at + column * p.indices{{ part }}_s0);
+#endif
+    }
+
+#if w.quantized
+    for (var unit = lane; unit < width / 32u; unit += THREADS) {
+#for m in range(matrices)
+#for r in range(rows)
+        let fetched{{ m }}_{{ r }} = w{{ part + m }}_fetch(row{{ m }}_{{ r }}, unit);
+#endfor
+#endfor
+        let k = w{{ part }}_unit_start(unit);
+#for c in range(columns)
+        let low{{ c }} = input_run(x{{ c }}, k, &squares{{ c }});
+        let high{{ c }} = input_run(x{{ c }}, k + {{ w.gap }}u, &squares{{ c }});
+#endfor
+#for m in range(matrices)
+#for r in range(rows)
+        {
+            let u = w{{ part + m }}_decode(fetched{{ m }}_{{ r }}, unit);
+#for c in range(columns)
+            sum{{ m }}_{{ r }}_{{ c }} += dot_unit(u, low{{ c }}, high{{ c }});
+#endfor
+        }
+#endfor
+#endfor
+    }
+#else
+    for (var k = lane * 8u; k < width; k += THREADS * 8u) {
+#for c in range(columns)
+        let v{{ c }} = input_eight(x{{ c }}, k, &squares{{ c }});
+#endfor
+#for m in range(matrices)
+#for r in range(rows)
+        {
+            let u = w{{ part + m }}_eight(row{{ m }}_{{ r }}, k);
+#for c in range(columns)
+            sum{{ m }}_{{ r }}_{{ c }} += dot(u[0], v{{ c }}[0]) + dot(u[1], v{{ c }}[1]);
+#endfor
+        }
+#endfor
+#endfor
+    }
+#endif
+
+#for c in range(columns)
+#for m in range(matrices)
+#for r in range(rows)
+    share({{ (m * columns + c) * rows + r }}u, sum{{ m }}_{{ r }}_{{ c }}, lane);
+#endfor
+#endfor
+#if gain
+    share({{ products + c }}u, squares{{ c }}, lane);
+#endif
+#endfor
+    workgroupBarrier();
+
+    if finishes && out_column < p.out{{ part }}_n1 {
+#if gain
+        let scale = inverseSqrt(shared_sum({{ products }}u + lane / {{ rows }}u) / f32(p.x_n0) + p.eps);
+#else
+        let scale = 1.0;
+#endif
+        var value = shared_sum(lane) * scale + added.x;
+#if glu
+        value = glu(vec4f(value), vec4f(shared_sum({{ rows * columns }}u + lane) * scale + added.y)).x;
+#elif turned
+        let other = shared_sum(lane ^ 1u) * scale + added.y;
+        value = value * turn.x + other * select(-turn.y, turn.y, lane % 2u == 1u);
+#endif
+        out{{ part }}_put(out_start + out_column * p.out{{ part }}_s1 + row * {{ tensors["out" ~ part].bytes }}u, value);
+    }
+}
+#endfor
+
+fn run(group: u32, lane: u32) {
+#if batched or columns > 1
+    // Workgroups that read the same weights are neighbours, so that they meet in the cache.
+    let blocks = ceil_div(p.columns, {{ columns }}u);
+    let first_column = group % blocks * {{ columns }}u;
+    let tile = group / blocks % p.tiles;
+    let plane = group / blocks / p.tiles;
+    let batch = vec2u(plane % p.x_n2, plane / p.x_n2);
+#else
+    let first_column = 0u;
+    let tile = group;
+    let batch = vec2u();
+#endif
+#for part in range(1, parts) | reverse
+    if tile >= p.first_tile{{ part }} {
+        part{{ part }}(tile - p.first_tile{{ part }}, first_column, batch, lane);
+        return;
+    }
+#endfor
+    part0(tile, first_column, batch, lane);
+}

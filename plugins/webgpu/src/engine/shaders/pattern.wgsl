@@ -1,0 +1,15 @@
+// Results whose elements follow from their positions. A thread takes one.
+fn run(group: u32, lane: u32) {
+    let i = element_index(group * THREADS + lane, out_shape());
+    if i.w >= p.out_n3 { return; }
+#if mode == "range"
+    let value = p.start + f32(i.x) * p.step;
+#elif mode == "diagonal"
+    let value = select(0.0, a_get(a_element(vec4u(i.x, 0u, i.zw))), i.x == i.y);
+#else
+    let diagonal = i32(i.x) - i32(i.y);
+    let kept = diagonal {{ "<=" if mode == "lower" else ">=" }} bitcast<i32>(p.edge);
+    let value = select(p.otherwise, a_get(a_element(i)), kept);
+#endif
+    out_put(out_element(i), value);
+}

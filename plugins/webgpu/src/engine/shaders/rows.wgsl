@@ -1,0 +1,27 @@
+// Copies rows with a change of type, to or from the places that `indices` names.
+// A thread takes one block of a quantized result, one integer, or else eight elements.
+#set span = 32 if out.quantized else 1 if out.type == "I32" else 8
+
+#if out.quantized
+#include "lib/quantize.wgsl"
+#endif
+
+fn run(group: u32, lane: u32) {
+    let shape = {{ "a" if scatter else "out" }}_shape();
+    let i = element_index(group * THREADS + lane, vec4u(ceil_div(shape.x, {{ span }}u), shape.yzw));
+    if i.w >= shape.w { return; }
+    var source = i.yzw;
+    var destination = i.yzw;
+#if indices
+    let index = indices_word(indices_element(vec4u(i.yzw % indices_shape().xyz, 0u)));
+    if index >= p.{{ "out" if scatter else "a" }}_n1 { return; }
+    {{ "destination" if scatter else "source" }}.x = index;
+#endif
+#if out.quantized
+    quantize(a_row(source), i.x * 32u, out_row(destination) + i.x * {{ out.bytes }}u);
+#elif span == 1
+    out_put_bits(out_element(vec4u(i.x, destination)), a_bits(a_element(vec4u(i.x, source))));
+#else
+    out_put_eight(out_row(destination), i.x * 8u, a_eight(a_row(source), i.x * 8u));
+#endif
+}

@@ -1,0 +1,30 @@
+// Each element of the result from a window of one plane of `a`: pooling, or a convolution of each channel alone.
+fn run(group: u32, lane: u32) {
+    let i = element_index(group * THREADS + lane, out_shape());
+    if i.w >= p.out_n3 { return; }
+    let corner = i.xy * vec2u(p.stride_x, p.stride_y) - vec2u(p.padding_x, p.padding_y);
+    var value = {{ "-3.4028234e38" if mode == "max" else "0.0" }};
+    var covered = 0u;
+    for (var y = 0u; y < p.size_y; y++) {
+        for (var x = 0u; x < p.size_x; x++) {
+            // An index before the start has wrapped around to a huge one.
+            let pixel = corner + vec2u(x * p.dilation_x, y * p.dilation_y);
+            if any(pixel >= a_shape().xy) { continue; }
+            let element = a_get(a_element(vec4u(pixel, i.zw)));
+            covered++;
+#if mode == "max"
+            value = max(value, element);
+#elif taps
+            value += element * taps_get(taps_element(vec4u(x, y, 0u, i.z)));
+#else
+            value += element;
+#endif
+        }
+    }
+#if mode == "mean"
+    value /= f32(p.size_x * p.size_y);
+#elif mode == "mean_inside"
+    value /= f32(max(covered, 1u));
+#endif
+    out_put(out_element(i), value);
+}

@@ -1,0 +1,75 @@
+//! The WGSL of a kernel's variant. The shaders are Jinja templates whose statements are lines that start with `#`.
+
+use super::Capabilities;
+use super::kernel::{OperandVariant, Setting, Variant};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{Environment, Value, context};
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+macro_rules! sources {
+    ($($name:literal)*) => { [$((concat!($name, ".wgsl"), include_str!(concat!("shaders/", $name, ".wgsl")))),*] };
+}
+
+static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().line_statement_prefix("#").build().expect("a valid syntax"));
+    environment.set_keep_trailing_newline(true);
+    let sources = sources!(
+        "attention" "attention_cooperative" "attention_join" "cumulative_sum" "delta_net" "expert_lists" "gather" "map"
+        "matmul_cooperative" "matmul_tiled" "matvec" "norm" "pattern" "reduce" "rope" "rows" "soft_max" "solve" "sort"
+        "window"
+        "lib/attention" "lib/functions" "lib/prelude" "lib/quantize" "lib/quantized" "lib/read" "lib/reduce"
+        "lib/rotation" "lib/run" "lib/tile" "lib/units" "lib/write"
+    );
+    for (name, source) in sources {
+        let source = match std::env::var("T_SHADERS") {
+            Ok(folder) => std::fs::read_to_string(format!("{folder}/{name}")).unwrap().leak(),
+            Err(_) => source,
+        };
+        environment.add_template(name, source).unwrap_or_else(|error| panic!("{error:#}"));
+    }
+    environment
+});
+
+/// The shader, all but the declaration of its parameters `p`.
+pub fn render(variant: &Variant, capabilities: &Capabilities) -> Result<String, minijinja::Error> {
+    // Binding 0 is kept for the parameters.
+    let mut binding = 1;
+    let operands = variant.operands.iter().map(|operand| {
+        binding += operand.pieces;
+        (operand.name, describe(operand, binding - operand.pieces))
+    });
+    let operands: BTreeMap<_, _> = operands.collect();
+    let settings = variant.settings.iter().map(|&(name, setting)| match setting {
+        Setting::Number(number) => (name, Value::from(number)),
+        Setting::Text(text) => (name, Value::from(text)),
+    });
+    let mut values: BTreeMap<_, _> = settings.chain(operands.clone()).collect();
+    values.extend([
+        ("threads", variant.threads.into()),
+        ("f16", capabilities.features.contains(wgpu::Features::SHADER_F16).into()),
+        ("subgroups", capabilities.subgroup.map_or(0, |size| size.min(variant.threads)).into()),
+        ("piece_bytes", capabilities.binding_bytes.into()),
+        ("operands", operands.values().cloned().collect()),
+        ("tensors", operands.into_iter().collect()),
+    ]);
+    let body = TEMPLATES.get_template(&format!("{}.wgsl", variant.shader))?.render(&values)?;
+    // The prelude makes only the accessors that the body calls.
+    values.insert("body", body.as_str().into());
+    Ok(TEMPLATES.get_template("lib/prelude.wgsl")?.render(&values)? + &body)
+}
+
+fn describe(operand: &OperandVariant, binding: usize) -> Value {
+    let &OperandVariant { name, format, aligned, repacked, pieces, written, writable } = operand;
+    context! {
+        name, binding, aligned, repacked, pieces, written, writable,
+        type => format.ty.name(),
+        quantized => format.is_quantized(),
+        bytes => format.block_bytes,
+        block_len => format.block_len,
+        body_at => format.body_at,
+        body_bytes => format.body_bytes,
+        gap => format.gap,
+    }
+}

@@ -1,0 +1,192 @@
+//! An open device with what only a native program can do: waiting, and transfers built on waiting.
+
+use crate::engine::{Capabilities, Engine, tune};
+use crate::lock;
+use ggml_plugin_sdk::{Error, Result};
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, mpsc};
+use std::time::{Duration, Instant};
+use wgpu::{BufferUsages, SubmissionIndex};
+
+/// The most that one staging buffer holds, and that uploads may queue before they wait.
+pub const STAGING_BYTES: usize = 16 << 20;
+/// How many staging buffers are kept for later reads.
+const SPARE_STAGING: usize = 4;
+/// Copies start and end on multiples of this.
+const WORD: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
+
+#[derive(Default)]
+pub struct Counters {
+    pub allocated_bytes: AtomicUsize,
+    pub dispatches: AtomicUsize,
+    pub fused_nodes: AtomicUsize,
+    pub plans_built: AtomicUsize,
+    pub plans_reused: AtomicUsize,
+    pub tensors_repacked: AtomicUsize,
+    pub tensors_restored: AtomicUsize,
+}
+
+pub struct Gpu {
+    pub engine: Engine,
+    pub counters: Counters,
+    /// Grows when a buffer is freed or a tensor changes its layout. Plans from before are stale.
+    pub epoch: AtomicUsize,
+    /// Bytes written since uploads last waited.
+    queued_bytes: AtomicUsize,
+    spare_staging: Mutex<Vec<wgpu::Buffer>>,
+    /// Held while a write reads and rewrites the words at its ends.
+    patching: Mutex<()>,
+}
+
+/// Some bytes on their way back from the GPU.
+pub struct Download {
+    staging: wgpu::Buffer,
+    bytes: Range<usize>,
+    submission: SubmissionIndex,
+    mapped: mpsc::Receiver<Result<(), wgpu::BufferAsyncError>>,
+}
+
+impl Gpu {
+    pub fn open(adapter: &wgpu::Adapter, capabilities: Capabilities) -> Result<Self> {
+        Ok(Self {
+            engine: pollster::block_on(Engine::open(adapter, capabilities))?,
+            counters: Counters::default(),
+            epoch: AtomicUsize::new(0),
+            queued_bytes: AtomicUsize::new(0),
+            spare_staging: Mutex::default(),
+            patching: Mutex::default(),
+        })
+    }
+
+    pub fn counts(&self) -> [(&'static str, usize); 8] {
+        let counters = &self.counters;
+        [
+            ("allocated_bytes", counters.allocated_bytes.load(Relaxed)),
+            ("dispatches", counters.dispatches.load(Relaxed)),
+            ("fused_nodes", counters.fused_nodes.load(Relaxed)),
+            ("plans_built", counters.plans_built.load(Relaxed)),
+            ("plans_reused", counters.plans_reused.load(Relaxed)),
+            ("shaders", self.engine.shader_count()),
+            ("tensors_repacked", counters.tensors_repacked.load(Relaxed)),
+            ("tensors_restored", counters.tensors_restored.load(Relaxed)),
+        ]
+    }
+
+    /// Submits commands, after all writes so far.
+    pub fn submit(&self, commands: impl IntoIterator<Item = wgpu::CommandBuffer>) -> SubmissionIndex {
+        self.engine.queue.submit(commands)
+    }
+
+    pub fn encode(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> SubmissionIndex {
+        let mut encoder = self.engine.device.create_command_encoder(&Default::default());
+        record(&mut encoder);
+        self.submit([encoder.finish()])
+    }
+
+    pub fn wait(&self, submission: SubmissionIndex) -> Result<()> {
+        self.engine.check()?;
+        let waited =
+            self.engine.device.poll(wgpu::PollType::Wait { submission_index: Some(submission), timeout: None });
+        self.engine.check().and(waited.map(drop).map_err(Error::failed))
+    }
+
+    /// Queues a write of any bytes. `data` is free again when this returns.
+    pub fn write(&self, buffer: &wgpu::Buffer, start: usize, data: &[u8]) -> Result<()> {
+        let (head, rest) = data.split_at((start.next_multiple_of(WORD) - start).min(data.len()));
+        let (middle, tail) = rest.split_at(rest.len() / WORD * WORD);
+        self.patch(buffer, start, head)?;
+        self.patch(buffer, start + data.len() - tail.len(), tail)?;
+        for (at, chunk) in (start + head.len()..).step_by(STAGING_BYTES).zip(middle.chunks(STAGING_BYTES)) {
+            self.engine.queue.write_buffer(buffer, at as u64, chunk);
+            // Each write holds staging memory until the GPU has taken it.
+            if self.queued_bytes.fetch_add(chunk.len(), Relaxed) + chunk.len() >= STAGING_BYTES {
+                self.queued_bytes.store(0, Relaxed);
+                self.wait(self.submit([]))?;
+            }
+        }
+        self.engine.check()
+    }
+
+    /// Writes part of one word.
+    fn patch(&self, buffer: &wgpu::Buffer, start: usize, data: &[u8]) -> Result<()> {
+        if !data.is_empty() {
+            let _alone = lock(&self.patching);
+            let (mut word, inside) = ([0; WORD], start % WORD);
+            self.read(buffer, start - inside, &mut word)?;
+            word[inside..inside + data.len()].copy_from_slice(data);
+            self.engine.queue.write_buffer(buffer, (start - inside) as u64, &word);
+        }
+        Ok(())
+    }
+
+    pub fn fill(&self, buffer: &wgpu::Buffer, bytes: Range<usize>, value: u8) -> Result<()> {
+        if value == 0 && is_whole_words(&bytes) {
+            self.encode(|encoder| encoder.clear_buffer(buffer, bytes.start as u64, Some(bytes.len() as u64)));
+            return self.engine.check();
+        }
+        let chunk = vec![value; bytes.len().min(STAGING_BYTES)];
+        let mut starts = bytes.clone().step_by(STAGING_BYTES);
+        starts.try_for_each(|start| self.write(buffer, start, &chunk[..chunk.len().min(bytes.end - start)]))
+    }
+
+    pub fn read(&self, buffer: &wgpu::Buffer, start: usize, data: &mut [u8]) -> Result<()> {
+        for (at, chunk) in (start..).step_by(STAGING_BYTES).zip(data.chunks_mut(STAGING_BYTES)) {
+            let download = self.start_download(buffer, at..at + chunk.len())?;
+            self.finish_download(download, |bytes| chunk.copy_from_slice(bytes))?;
+        }
+        Ok(())
+    }
+
+    pub fn start_download(&self, buffer: &wgpu::Buffer, bytes: Range<usize>) -> Result<Download> {
+        let first = bytes.start / WORD * WORD;
+        let len = bytes.end.next_multiple_of(WORD) - first;
+        let spare = {
+            let mut spares = lock(&self.spare_staging);
+            spares.iter().position(|spare| spare.size() >= len as u64).map(|index| spares.remove(index))
+        };
+        let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
+        let staging = spare.map_or_else(|| pollster::block_on(self.engine.allocate(len, usage)), Ok)?;
+        let submission =
+            self.encode(|encoder| encoder.copy_buffer_to_buffer(buffer, first as u64, &staging, 0, len as u64));
+        let (sender, mapped) = mpsc::channel();
+        staging.map_async(wgpu::MapMode::Read, ..len as u64, move |outcome| drop(sender.send(outcome)));
+        Ok(Download { staging, bytes: bytes.start - first..bytes.end - first, submission, mapped })
+    }
+
+    pub fn finish_download(&self, download: Download, deliver: impl FnOnce(&[u8])) -> Result<()> {
+        let Download { staging, bytes, submission, mapped } = download;
+        // Waking from the driver's wait takes a good part of a small model's token.
+        let patience = Instant::now() + Duration::from_micros(tune("T_SPIN", 0) as u64);
+        let outcome = loop {
+            if Instant::now() < patience {
+                self.engine.device.poll(wgpu::PollType::Poll).map_err(Error::failed)?;
+            } else {
+                self.wait(submission.clone())?;
+            }
+            // Another thread's wait may be the one that reports the mapping.
+            match mapped.try_recv() {
+                Err(mpsc::TryRecvError::Empty) => std::hint::spin_loop(),
+                outcome => break outcome,
+            }
+        };
+        self.engine.check()?;
+        outcome.map_err(Error::failed)?.map_err(Error::failed)?;
+        deliver(&staging.get_mapped_range(..bytes.end.next_multiple_of(WORD) as u64).map_err(Error::failed)?[bytes]);
+        staging.unmap();
+        if staging.size() <= (STAGING_BYTES + 16) as u64 {
+            let mut spares = lock(&self.spare_staging);
+            spares.push(staging);
+            spares.sort_by_key(wgpu::Buffer::size);
+            if spares.len() > SPARE_STAGING {
+                spares.remove(0);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn is_whole_words(bytes: &Range<usize>) -> bool {
+    bytes.start.is_multiple_of(WORD) && bytes.end.is_multiple_of(WORD)
+}

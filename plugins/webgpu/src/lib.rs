@@ -1,0 +1,52 @@
+//! A ggml backend for any GPU: WGSL kernels that wgpu runs on Vulkan, Metal or DirectX 12.
+//!
+//! `engine` turns graphs into GPU commands. The other modules serve it to ggml and do all the waiting.
+
+mod adapters;
+mod buffer;
+mod device;
+mod engine;
+mod gpu;
+mod plans;
+mod profile;
+mod settings;
+mod stream;
+
+use device::WebGpuDevice;
+use ggml_plugin_sdk::{Backend, Core, Diagnostics, Result};
+use settings::Settings;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+ggml_plugin_sdk::export_backend!(WebGpu);
+
+struct WebGpu {
+    devices: Vec<WebGpuDevice>,
+}
+
+impl Backend for WebGpu {
+    type Device = WebGpuDevice;
+    const NAME: &'static str = "WebGPU";
+
+    fn new(_core: &'static Core) -> Result<Self> {
+        let settings = Settings::from_environment();
+        let adapters = adapters::find(settings.software).into_iter().enumerate();
+        Ok(Self { devices: adapters.map(|(index, adapter)| WebGpuDevice::new(index, adapter, settings)).collect() })
+    }
+
+    fn devices(&self) -> Result<Vec<WebGpuDevice>> {
+        Ok(self.devices.clone())
+    }
+
+    fn features(&self) -> Vec<(String, String)> {
+        self.devices.iter().map(|device| (device.name.clone(), device.capabilities.tier.name().into())).collect()
+    }
+
+    fn diagnose(&self, diagnostics: &mut Diagnostics) {
+        device::diagnose(&self.devices, diagnostics);
+    }
+}
+
+/// A panic has poisoned the device already, so the lock need not be.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,113 @@
+//! A stream's plans for the graphs that it has seen.
+
+use crate::buffer::GpuBuffer;
+use crate::engine::{self, Plan};
+use crate::gpu::Gpu;
+use ggml_plugin_sdk::{Graph, Result};
+use std::hash::{Hash, Hasher};
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The oldest plans go when all together have more steps than this.
+const MOST_STEPS: usize = 4096;
+
+pub struct Cached {
+    pub plan: Plan,
+    pub runs: usize,
+    /// The commands for its next run, if they were recorded while the GPU was busy with the last.
+    pub recorded: Vec<wgpu::CommandBuffer>,
+    uid: Option<NonZeroU64>,
+    key: Key,
+}
+
+/// All that decides a plan. It is compared whole, so no two graphs can collide.
+#[derive(Default, PartialEq)]
+struct Key(Vec<u8>);
+
+impl Hasher for Key {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.len() as u64
+    }
+}
+
+impl Key {
+    fn of(graph: &Graph<'_>) -> Self {
+        let mut key = Self::default();
+        graph.nodes().for_each(|node| node.fingerprint(&mut key));
+        // These decide which results fusion may leave unwritten.
+        graph.tensors().for_each(|tensor| (tensor.is_output(), graph.use_count(tensor)).hash(&mut key));
+        key
+    }
+}
+
+#[derive(Default)]
+pub struct Plans {
+    /// The most recently used is last.
+    cached: Vec<Cached>,
+    epoch: usize,
+    scratch: Option<wgpu::Buffer>,
+}
+
+impl Plans {
+    pub fn latest(&mut self, gpu: &Gpu) -> Option<&mut Cached> {
+        self.cached.last_mut().filter(|_| self.epoch == gpu.epoch.load(Relaxed))
+    }
+
+    pub fn for_graph(&mut self, gpu: &Arc<Gpu>, graph: &Graph<'_>, labelled: bool) -> Result<&mut Cached> {
+        self.drop_stale(gpu);
+        let uid = graph.uid();
+        let found = match self.cached.iter().rposition(|cached| uid.is_some() && cached.uid == uid) {
+            Some(index) => Ok(index),
+            None => {
+                let key = Key::of(graph);
+                self.cached.iter().rposition(|cached| cached.key == key).ok_or(key)
+            }
+        };
+        let cached = match found {
+            Ok(index) => {
+                gpu.counters.plans_reused.fetch_add(1, Relaxed);
+                Cached { uid, ..self.cached.remove(index) }
+            }
+            Err(key) => Cached { plan: self.build(gpu, graph, labelled)?, runs: 0, recorded: Vec::new(), uid, key },
+        };
+        if let Some(previous) = self.cached.last_mut() {
+            previous.recorded.clear();
+        }
+        Ok(self.cached.push_mut(cached))
+    }
+
+    fn build<'g>(&mut self, gpu: &Arc<Gpu>, graph: &Graph<'g>, labelled: bool) -> Result<Plan> {
+        for node in graph.nodes() {
+            let repackable = engine::repackable_operand(&node);
+            for tensor in node.tensors().filter(|tensor| !tensor.is_empty()) {
+                let (buffer, start) = GpuBuffer::of(gpu, tensor)?;
+                buffer.prepare(tensor, start, Some(tensor) == repackable)?;
+            }
+        }
+        self.drop_stale(gpu);
+        let locate = |tensor| GpuBuffer::of(gpu, tensor).map(|(buffer, start)| buffer.placement(tensor, start));
+        let old_scratch = self.scratch.clone();
+        let plan = pollster::block_on(Plan::new(&gpu.engine, graph, &locate, &mut self.scratch, labelled))?;
+        gpu.counters.plans_built.fetch_add(1, Relaxed);
+
+        // Older plans would keep an outgrown scratch buffer alive.
+        let room = if old_scratch == self.scratch { MOST_STEPS } else { 0 };
+        let mut steps: usize = self.cached.iter().map(|cached| cached.plan.len() + 1).sum();
+        while steps > room {
+            steps -= self.cached.remove(0).plan.len() + 1;
+        }
+        Ok(plan)
+    }
+
+    fn drop_stale(&mut self, gpu: &Gpu) {
+        let epoch = gpu.epoch.load(Relaxed);
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.cached.clear();
+        }
+    }
+}
