@@ -18,8 +18,7 @@ pub fn find(software: bool) -> Vec<Adapter> {
 /// Whether it can run the portable tier.
 fn is_capable(adapter: &Adapter) -> bool {
     let (own, needed) = (adapter.limits(), wgpu::Limits::defaults());
-    let flags = wgpu::DownlevelFlags::COMPUTE_SHADERS | wgpu::DownlevelFlags::SHADER_F16_IN_F32;
-    let capable = adapter.get_downlevel_capabilities().flags.contains(flags)
+    let capable = adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
         && own.max_compute_invocations_per_workgroup >= needed.max_compute_invocations_per_workgroup
         && own.max_compute_workgroup_storage_size >= needed.max_compute_workgroup_storage_size
         && own.max_storage_buffers_per_shader_stage >= needed.max_storage_buffers_per_shader_stage;
@@ -92,4 +91,31 @@ fn vulkan_memory(adapter: &Adapter) -> Option<(usize, Option<usize>)> {
         (total + heap.size, free + budget.heap_budget[index].saturating_sub(budget.heap_usage[index]))
     });
     Some((total as usize, has_budget.then_some(free as usize)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use DeviceType::{DiscreteGpu, IntegratedGpu};
+
+    fn info(device_type: DeviceType, backend: Backend, device: u32, address: &str) -> AdapterInfo {
+        AdapterInfo { device, device_pci_bus_id: address.into(), ..AdapterInfo::new(device_type, backend) }
+    }
+
+    #[test]
+    fn a_gpu_under_two_apis_is_one_device_and_the_discrete_one_is_first() {
+        let infos = [
+            info(IntegratedGpu, Backend::Vulkan, 1, "0000:00:02.0"),
+            info(DiscreteGpu, Backend::Dx12, 2, "0000:C1:00.0"),
+            info(DiscreteGpu, Backend::Vulkan, 2, "0000:c1:00.0"),
+            info(IntegratedGpu, Backend::Dx12, 1, ""),
+        ];
+        assert_eq!(distinct(&infos), [2, 0]);
+        assert_eq!(pci_address(&infos[1]).as_deref(), Some("0000:c1:00.0"));
+    }
+
+    #[test]
+    fn identical_cards_stay_apart_even_without_addresses() {
+        assert_eq!(distinct(&[(); 4].map(|()| info(DiscreteGpu, Backend::Vulkan, 2, ""))), [0, 1, 2, 3]);
+    }
 }

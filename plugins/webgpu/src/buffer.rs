@@ -127,7 +127,7 @@ impl GpuBuffer {
                 read.len() as u64,
             );
         });
-        self.gpu.engine.check().map(|()| Some(submission))
+        submission.map(Some)
     }
 }
 
@@ -194,8 +194,7 @@ impl Drop for GpuBuffer {
     fn drop(&mut self) {
         self.gpu.epoch.fetch_add(1, Relaxed);
         self.gpu.counters.allocated_bytes.fetch_sub(self.buffer.size() as usize, Relaxed);
-        if self.gpu.engine.check().is_ok() {
-            let last_use = self.gpu.submit([]);
+        if let Ok(last_use) = self.gpu.submit([]) {
             self.buffer.destroy();
             // A failure has become the device's fault, which the next graph reports.
             let _ = self.gpu.wait(last_use);

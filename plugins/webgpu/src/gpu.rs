@@ -4,6 +4,7 @@ use crate::engine::{Capabilities, Engine, tune};
 use crate::lock;
 use ggml_plugin_sdk::{Error, Result};
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, mpsc};
@@ -75,21 +76,29 @@ impl Gpu {
     }
 
     /// Submits commands, after all writes so far.
-    pub fn submit(&self, commands: impl IntoIterator<Item = wgpu::CommandBuffer>) -> SubmissionIndex {
-        self.engine.queue.submit(commands)
+    pub fn submit(&self, commands: impl IntoIterator<Item = wgpu::CommandBuffer>) -> Result<SubmissionIndex> {
+        let submission = self.engine.queue.submit(commands);
+        self.engine.check()?;
+        submission.ok_or_else(|| Error::DeviceLost("the GPU takes no more work".into()))
     }
 
-    pub fn encode(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> SubmissionIndex {
+    pub fn encode(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<SubmissionIndex> {
         let mut encoder = self.engine.device.create_command_encoder(&Default::default());
         record(&mut encoder);
         self.submit([encoder.finish()])
     }
 
     pub fn wait(&self, submission: SubmissionIndex) -> Result<()> {
+        self.poll(wgpu::PollType::Wait { submission_index: Some(submission), timeout: None })
+    }
+
+    fn poll(&self, kind: wgpu::PollType) -> Result<()> {
         self.engine.check()?;
-        let waited =
-            self.engine.device.poll(wgpu::PollType::Wait { submission_index: Some(submission), timeout: None });
-        self.engine.check().and(waited.map(drop).map_err(Error::failed))
+        // wgpu panics when the driver fails while it waits.
+        let polled = catch_unwind(AssertUnwindSafe(|| self.engine.device.poll(kind)));
+        self.engine.check()?;
+        let polled = polled.map_err(|_| Error::DeviceLost("the driver failed while the GPU was working".into()))?;
+        polled.map(drop).map_err(Error::failed)
     }
 
     /// Queues a write of any bytes. `data` is free again when this returns.
@@ -103,7 +112,7 @@ impl Gpu {
             // Each write holds staging memory until the GPU has taken it.
             if self.queued_bytes.fetch_add(chunk.len(), Relaxed) + chunk.len() >= STAGING_BYTES {
                 self.queued_bytes.store(0, Relaxed);
-                self.wait(self.submit([]))?;
+                self.wait(self.submit([])?)?;
             }
         }
         self.engine.check()
@@ -123,8 +132,8 @@ impl Gpu {
 
     pub fn fill(&self, buffer: &wgpu::Buffer, bytes: Range<usize>, value: u8) -> Result<()> {
         if value == 0 && is_whole_words(&bytes) {
-            self.encode(|encoder| encoder.clear_buffer(buffer, bytes.start as u64, Some(bytes.len() as u64)));
-            return self.engine.check();
+            let (start, len) = (bytes.start as u64, bytes.len() as u64);
+            return self.encode(|encoder| encoder.clear_buffer(buffer, start, Some(len))).map(drop);
         }
         let chunk = vec![value; bytes.len().min(STAGING_BYTES)];
         let mut starts = bytes.clone().step_by(STAGING_BYTES);
@@ -149,7 +158,7 @@ impl Gpu {
         let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
         let staging = spare.map_or_else(|| pollster::block_on(self.engine.allocate(len, usage)), Ok)?;
         let submission =
-            self.encode(|encoder| encoder.copy_buffer_to_buffer(buffer, first as u64, &staging, 0, len as u64));
+            self.encode(|encoder| encoder.copy_buffer_to_buffer(buffer, first as u64, &staging, 0, len as u64))?;
         let (sender, mapped) = mpsc::channel();
         staging.map_async(wgpu::MapMode::Read, ..len as u64, move |outcome| drop(sender.send(outcome)));
         Ok(Download { staging, bytes: bytes.start - first..bytes.end - first, submission, mapped })
@@ -161,7 +170,7 @@ impl Gpu {
         let patience = Instant::now() + Duration::from_micros(tune("T_SPIN", 0) as u64);
         let outcome = loop {
             if Instant::now() < patience {
-                self.engine.device.poll(wgpu::PollType::Poll).map_err(Error::failed)?;
+                self.poll(wgpu::PollType::Poll)?;
             } else {
                 self.wait(submission.clone())?;
             }
@@ -189,4 +198,28 @@ impl Gpu {
 
 pub fn is_whole_words(bytes: &Range<usize>) -> bool {
     bytes.start.is_multiple_of(WORD) && bytes.end.is_multiple_of(WORD)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::{TENSOR_USAGE, Tier};
+
+    #[test]
+    fn a_lost_device_fails_every_call_with_its_status() {
+        let adapter = crate::adapters::find(true).remove(0);
+        let gpu = Gpu::open(&adapter, Capabilities::of(&adapter, Tier::Matrix)).unwrap();
+        let allocate = || pollster::block_on(gpu.engine.allocate(64, TENSOR_USAGE));
+        let buffer = allocate().unwrap();
+        gpu.read(&buffer, 0, &mut [0; 8]).unwrap();
+        gpu.engine.device.destroy();
+        let outcomes = [
+            gpu.read(&buffer, 0, &mut [0; 8]),
+            gpu.write(&buffer, 0, &[1; 8]),
+            gpu.fill(&buffer, 0..8, 0),
+            gpu.submit([]).map(drop),
+            allocate().map(drop),
+        ];
+        assert!(outcomes.iter().all(|outcome| matches!(outcome, Err(Error::DeviceLost(_)))), "{outcomes:?}");
+    }
 }

@@ -53,7 +53,7 @@ impl Profile {
                 let times = self.kernels.entry(label.clone()).or_default();
                 (times.calls, times.cpu) = (times.calls + 1, times.cpu + started.elapsed());
             }
-            gpu.wait(gpu.submit(commands))?;
+            gpu.wait(gpu.submit(commands)?)?;
             for (label, time) in labels.iter().zip(self.gpu_times(gpu, labels.len())?) {
                 self.kernels.entry(label.clone()).or_default().gpu += time;
             }
@@ -66,7 +66,7 @@ impl Profile {
         let mut ticks = vec![[0_u64; 2]; steps];
         let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC;
         let resolved = pollster::block_on(gpu.engine.allocate(size_of_val(&ticks[..]), usage))?;
-        gpu.encode(|encoder| encoder.resolve_query_set(queries, 0..2 * steps as u32, &resolved, 0));
+        gpu.encode(|encoder| encoder.resolve_query_set(queries, 0..2 * steps as u32, &resolved, 0))?;
         gpu.read(&resolved, 0, bytemuck::cast_slice_mut(&mut ticks))?;
         let period = f64::from(gpu.engine.queue.get_timestamp_period());
         Ok(ticks

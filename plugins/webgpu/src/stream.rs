@@ -102,7 +102,7 @@ impl Stream for GpuStream {
         let mut recorded = std::mem::take(&mut cached.recorded).into_iter();
         for steps in batches(plan.len()) {
             let commands = recorded.next().unwrap_or_else(|| plan.record(&gpu.engine, steps, None));
-            track(gpu, &mut self.in_flight, gpu.submit([commands]))?;
+            track(gpu, &mut self.in_flight, gpu.submit([commands])?)?;
         }
         gpu.engine.check()
     }

@@ -48,7 +48,13 @@ pub struct Lowering<'l, 'g> {
 
 /// Asks the code that would compute the node, so the two cannot disagree.
 pub fn supports(capabilities: &Capabilities, node: &Node<'_>) -> bool {
-    node.output().is_empty() || ops::lower(&mut Lowering::new(capabilities, None), node).is_some()
+    node.output().is_empty() || lower_unplaced(capabilities, node).is_some()
+}
+
+/// One node, whose tensors need no memory yet.
+pub fn lower_unplaced(capabilities: &Capabilities, node: &Node<'_>) -> Option<Lowered> {
+    let mut lowering = Lowering::new(capabilities, None);
+    ops::lower(&mut lowering, node).map(|()| lowering.lowered)
 }
 
 pub fn lower<'g>(capabilities: &Capabilities, graph: &Graph<'g>, locate: Locate<'_, 'g>) -> Result<Lowered> {

@@ -12,6 +12,8 @@ mod ops;
 mod pipelines;
 mod plan;
 mod templates;
+#[cfg(test)]
+mod translation_tests;
 
 pub use capabilities::{Capabilities, Tier};
 pub use format::Format;

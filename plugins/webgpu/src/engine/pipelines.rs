@@ -44,12 +44,18 @@ impl Pipelines {
     }
 }
 
-impl Pipeline {
-    fn compile(engine: &Engine, kernel: &Kernel) -> Result<Self> {
-        let (device, variant) = (&engine.device, kernel.variant(&engine.capabilities));
+/// A kernel's whole WGSL.
+pub struct Shader {
+    pub source: String,
+    immediate: bool,
+    fields: Vec<Field>,
+}
+
+impl Shader {
+    pub fn of(kernel: &Kernel, capabilities: &Capabilities) -> Result<Self> {
         let broken = |why: String| Error::Failed(format!("the shader {}: {why}", kernel.shader));
-        let mut source =
-            templates::render(&variant, &engine.capabilities).map_err(|error| broken(format!("{error:#}")))?;
+        let rendered = templates::render(&kernel.variant(capabilities), capabilities);
+        let mut source = rendered.map_err(|error| broken(format!("{error:#}")))?;
         let (mut fields, mut members) = (Vec::new(), String::new());
         for name in parameters_in(&source) {
             let field = Field::named(name, kernel).ok_or_else(|| broken(format!("no parameter {name}")))?;
@@ -58,9 +64,17 @@ impl Pipeline {
             members += &format!("{name}: {}, ", if is_float { "f32" } else { "u32" });
             fields.push(field);
         }
-        let immediate = 4 * fields.len() <= engine.capabilities.immediate_bytes;
+        let immediate = 4 * fields.len() <= capabilities.immediate_bytes;
         let space = if immediate { "var<immediate>" } else { "@group(0) @binding(0) var<uniform>" };
         source += &format!("struct Parameters {{ {members}}}\n{space} p: Parameters;\n");
+        Ok(Self { source, immediate, fields })
+    }
+}
+
+impl Pipeline {
+    fn compile(engine: &Engine, kernel: &Kernel) -> Result<Self> {
+        let (device, variant) = (&engine.device, kernel.variant(&engine.capabilities));
+        let Shader { source, immediate, fields } = Shader::of(kernel, &engine.capabilities)?;
         log::trace!("{source}");
 
         let layout = bind_group_layout(device, &variant, immediate);

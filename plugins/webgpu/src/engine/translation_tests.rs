@@ -1,0 +1,99 @@
+//! Shaders for hardware that CI lacks must at least be valid, and translate to its language.
+
+use super::lowering::{Work, lower_unplaced};
+use super::pipelines::Shader;
+use super::{Capabilities, Tier};
+use ggml_host::{Attention, Context, Core, Glu, Result, Rope, RopeMode, SoftMax, SortOrder, Tensor, Type};
+use ggml_plugin_sdk::Node;
+use naga::back::{hlsl, msl, spv};
+use naga::valid::{self, ValidationFlags, Validator};
+use std::collections::BTreeSet;
+use wgpu::Features;
+
+fn capabilities(tier: Tier) -> Capabilities {
+    let extras = tier > Tier::Portable;
+    Capabilities {
+        tier,
+        features: if extras { Features::SHADER_F16 } else { Features::empty() },
+        subgroup: extras.then_some(32),
+        integer_dot: extras,
+        immediate_bytes: if extras { 128 } else { 0 },
+        workgroup_bytes: [16 << 10, 32 << 10, 48 << 10][tier as usize],
+        bindings: 8,
+        binding_bytes: 128 << 20,
+        binding_alignment: 256,
+        buffer_bytes: 256 << 20,
+    }
+}
+
+fn nodes(c: &Context) -> Result<Vec<Tensor>> {
+    let floats = |shape: &[usize]| c.tensor(Type::F32, shape);
+    let (x, positions) = (floats(&[64, 4, 5])?, c.tensor(Type::I32, &[5])?);
+    let mut nodes = vec![
+        c.norm(&x, 1e-5)?,
+        c.glu(Glu::Swiglu, &x, &x)?,
+        c.rope(&x, &positions, Rope::new(RopeMode::Neox, 64))?,
+        c.soft_max(&x, SoftMax::new(1.0, None))?,
+        c.cast(&x, Type::Q8_0)?,
+        c.concat(&x, &x, 1)?,
+        c.argsort(&floats(&[5000])?, SortOrder::Descending)?,
+    ];
+    for (ty, columns) in [(Type::F16, 1), (Type::Q6_K, 3), (Type::F16, 20), (Type::Q4_K, 512), (Type::MXFP4, 65)] {
+        nodes.push(c.mul_mat(&c.tensor(ty, &[512, 4096])?, &floats(&[512, columns])?)?);
+        let ids = c.tensor(Type::I32, &[2, columns])?;
+        nodes.push(c.mul_mat_id(&c.tensor(ty, &[512, 100, 4])?, &floats(&[512, 1, columns])?, &ids)?);
+    }
+    for (ty, width, queries) in [(Type::F16, 128, 1), (Type::F16, 72, 3), (Type::Q8_0, 64, 70), (Type::F16, 256, 70)] {
+        let (cache, mask) = (c.tensor(ty, &[width, 4096, 2])?, c.tensor(Type::F16, &[4096, c.mask_rows(queries)])?);
+        nodes.push(c.flash_attention(
+            &floats(&[width, queries, 8])?,
+            &cache,
+            &cache,
+            Attention::new(1.0, Some(&mask)),
+        )?);
+    }
+    Ok(nodes)
+}
+
+fn translate(source: &str, capabilities: &Capabilities) {
+    let module =
+        naga::front::wgsl::parse_str(source).unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
+    let standard = valid::Capabilities::default();
+    let allowed = if capabilities.tier == Tier::Portable { standard } else { valid::Capabilities::all() };
+    let validated = Validator::new(ValidationFlags::all(), allowed).validate(&module);
+    let info = validated.unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
+
+    let shared = module.global_variables.iter().filter(|(_, global)| global.space == naga::AddressSpace::WorkGroup);
+    let bytes: u32 = shared.map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx())).sum();
+    assert!(bytes as usize <= capabilities.workgroup_bytes, "{bytes} bytes of workgroup memory in {source}");
+
+    spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 6), ..Default::default() }, None).unwrap();
+    if capabilities.tier < Tier::Matrix {
+        let options = msl::Options { lang_version: (3, 0), ..Default::default() };
+        msl::write_string(&module, &info, &options, &Default::default()).unwrap();
+        let (shader_model, immediates_target) = (hlsl::ShaderModel::V6_4, Some(Default::default()));
+        let options = hlsl::Options { shader_model, immediates_target, ..Default::default() };
+        hlsl::Writer::new(String::new(), &options, &Default::default()).write(&module, &info, None).unwrap();
+    }
+}
+
+#[test]
+fn each_tiers_shaders_are_valid_and_translate_for_its_apis() {
+    // SAFETY: the real core, and the only one that this process opens.
+    let core = unsafe { Core::open(&ggml_testkit::Release("0.29.0").core()) }.unwrap();
+    let nodes = nodes(&Context::new(core)).unwrap();
+    for capabilities in Tier::ALL.map(capabilities) {
+        let mut shaders = BTreeSet::new();
+        for tensor in &nodes {
+            // SAFETY: a live tensor, whose memory is never touched.
+            let node = unsafe { Node::from_raw(core, tensor.as_raw()) }.unwrap();
+            for work in lower_unplaced(&capabilities, &node).unwrap().work {
+                let Work::Run(kernel) = work else { continue };
+                translate(&Shader::of(&kernel, &capabilities).unwrap().source, &capabilities);
+                shaders.insert(kernel.shader);
+            }
+        }
+        let cooperative = shaders.iter().filter(|shader| shader.ends_with("_cooperative")).count();
+        assert_eq!(cooperative, if capabilities.tier == Tier::Matrix { 2 } else { 0 });
+    }
+}

@@ -1,0 +1,7 @@
+//! The plugin file inside real ggml releases, on Mesa's software adapter or on a GPU where there is one.
+
+mod applications;
+mod devices;
+mod graphs;
+mod memory;
+mod rig;

@@ -1,0 +1,134 @@
+//! Buffers: transfers, repacked weights, and tensors beyond one binding.
+
+use crate::rig::{Job, assert_close, noise, stream_on, with_plugin};
+use ggml_host::{Context, Error, Graph, Tensor, Type};
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+fn bytes_of(tensor: &Tensor) -> Vec<u8> {
+    let mut bytes = vec![0; tensor.bytes()];
+    tensor.read_bytes(0, &mut bytes).unwrap();
+    bytes
+}
+
+fn pattern(len: usize, seed: usize) -> Vec<u8> {
+    noise(len, seed).into_iter().map(|value| (value * 128.0) as i8 as u8).collect()
+}
+
+#[test]
+fn any_range_of_a_tensor_or_its_view_reads_back_as_written() {
+    with_plugin(&[""], |rig| {
+        let (gpu, stream) = (rig.gpu(), stream_on(&rig.gpu()));
+        let types = prop::sample::select(&[Type::Q4_0, Type::Q6_K, Type::MXFP4, Type::F16]);
+        let steps = prop::collection::vec((0..5, any::<bool>(), any::<Index>(), any::<Index>(), any::<u8>()), 1..6);
+        let config = Config { rng_seed: RngSeed::Fixed(7), cases: 96, failure_persistence: None, ..Config::default() };
+        let outcome = TestRunner::new(config).run(&(types, prop::sample::select(&[256, 2048]), steps), |case| {
+            let (ty, width, steps) = case;
+            let context = Context::new(rig.core);
+            let whole = context.tensor(ty, &[width, 4]).unwrap();
+            let row = whole.strides()[1];
+            let middle = context.view(&whole, &[width, 2], &[row], row).unwrap();
+            context.allocate(&gpu.buffer_type().unwrap()).unwrap();
+            let mut expected = pattern(whole.bytes(), 0);
+            whole.write_bytes(0, &expected).unwrap();
+            prop_assert_eq!(&bytes_of(&whole), &expected);
+
+            for (action, in_view, offset, len, value) in steps {
+                let (tensor, start) = if in_view { (&middle, row) } else { (&whole, 0) };
+                let offset = offset.index(tensor.bytes());
+                let len = 1 + len.index(tensor.bytes() - offset);
+                let (part, mut data) = (&mut expected[start + offset..][..len], pattern(len, value.into()));
+                match action {
+                    0 => tensor.write_bytes(offset, &data).unwrap(),
+                    1 => stream.write_async(tensor, offset, data.clone()).unwrap(),
+                    2 => tensor.fill_bytes(offset, len, value).map(|()| data.fill(value)).unwrap(),
+                    3 => tensor.read_bytes(offset, &mut data).unwrap(),
+                    _ => data = stream.read_async(tensor, offset, len).unwrap().wait().unwrap(),
+                }
+                if action < 3 {
+                    part.copy_from_slice(&data);
+                }
+                prop_assert_eq!(&*part, &data[..]);
+                prop_assert_eq!(&bytes_of(&whole), &expected);
+            }
+            Ok(())
+        });
+        outcome.unwrap();
+        assert!(rig.counter("tensors_restored") > 20);
+        assert_eq!(rig.counter("allocated_bytes"), 0);
+    });
+}
+
+#[test]
+fn a_plan_follows_weights_that_stop_being_repacked() {
+    with_plugin(&[""], |rig| {
+        let stream = stream_on(&rig.gpu());
+        let job =
+            Job::new(&rig.gpu(), |c| c.mul_mat(&c.tensor(Type::Q4_0, &[256, 12])?, &c.tensor(Type::F32, &[256])?));
+        let repacked = job.run(&stream);
+        assert_eq!((rig.counter("tensors_repacked"), rig.counter("tensors_restored")), (1, 0));
+        job.leaves[0].write_bytes(3, &bytes_of(&job.leaves[0])[3..5]).unwrap();
+        assert_close(&job.run(&stream), &repacked, 1e-12);
+        assert_eq!(rig.counter("tensors_restored"), 1);
+    });
+}
+
+#[test]
+fn a_tensor_larger_than_one_binding_is_read_and_written_across_the_seam() {
+    // The software adapter's bindings end 128 MiB in, inside row 8160 of 8200.
+    const SHAPE: [usize; 2] = [4112, 8200];
+    const CHOSEN: [usize; 5] = [0, 8159, 8160, 8161, 8199];
+    with_plugin(&[""], |rig| {
+        let context = Context::new(rig.core);
+        let table = context.tensor(Type::F32, &SHAPE).unwrap();
+        let rows = context.tensor(Type::F32, &[SHAPE[0], CHOSEN.len()]).unwrap();
+        let [indices, x] =
+            [(Type::I32, CHOSEN.len()), (Type::F32, SHAPE[0])].map(|(ty, len)| context.tensor(ty, &[len]).unwrap());
+        let filled = context.set_rows(&table, &rows, &indices).unwrap();
+        let (fetched, product) = (context.get_rows(&filled, &indices).unwrap(), context.mul_mat(&filled, &x).unwrap());
+        context.allocate(&rig.gpu().buffer_type().unwrap()).unwrap()[0].clear(0).unwrap();
+        let (values, factors) = (noise(rows.elements(), 1), noise(SHAPE[0], 2));
+        rows.write(&values).unwrap();
+        x.write(&factors).unwrap();
+        indices.write(&CHOSEN.map(|row| row as i32)).unwrap();
+
+        stream_on(&rig.gpu()).compute(&Graph::new(&[&fetched, &product]).unwrap()).unwrap();
+        assert_eq!(fetched.read_f32().unwrap(), values);
+        let mut expected = vec![0.0; SHAPE[1]];
+        for (row, values) in CHOSEN.into_iter().zip(values.chunks(SHAPE[0])) {
+            expected[row] = values.iter().zip(&factors).map(|(a, b)| a * b).sum();
+        }
+        assert_close(&product.read_f32().unwrap(), &expected, 1e-10);
+    });
+}
+
+#[test]
+fn a_buffer_that_does_not_fit_is_refused_and_the_device_goes_on() {
+    with_plugin(&[""], |rig| {
+        for size in [5 << 30, usize::MAX / 2] {
+            assert!(matches!(rig.gpu().buffer_type().unwrap().allocate(size), Err(Error::OutOfMemory { .. })));
+            assert!(rig.last_error().unwrap().contains("where one buffer holds at most"));
+        }
+        rig.compare(1e-12, |context| context.scale(&context.tensor(Type::F32, &[8])?, 2.0, 1.0));
+    });
+}
+
+#[test]
+fn memory_that_runs_out_is_a_status_and_freeing_some_ends_that() {
+    with_plugin(&[""], |rig| {
+        let software = rig.backend.devices().unwrap().pop().unwrap().buffer_type().unwrap();
+        drop(software.allocate(1).unwrap());
+        // That adapter's memory is the process's, so a limit on the address space is one on it.
+        let pages: u64 =
+            std::fs::read_to_string("/proc/self/statm").unwrap().split(' ').next().unwrap().parse().unwrap();
+        let limit = libc::rlimit { rlim_cur: pages * 4096 + (1 << 30), rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: the process runs only this test.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+        let first = software.allocate(600 << 20).unwrap();
+        assert!(matches!(software.allocate(600 << 20), Err(Error::OutOfMemory { .. })));
+        assert!(rig.last_error().unwrap().contains("the GPU has no room for 629145600 bytes"));
+        drop(first);
+        software.allocate(600 << 20).unwrap();
+    });
+}
