@@ -79,7 +79,7 @@ impl Gpu {
     pub fn submit(&self, commands: impl IntoIterator<Item = wgpu::CommandBuffer>) -> Result<SubmissionIndex> {
         let submission = self.engine.queue.submit(commands);
         self.engine.check()?;
-        submission.ok_or_else(|| Error::DeviceLost("the GPU takes no more work".into()))
+        submission.ok_or_else(|| self.engine.lose("the GPU takes no more work"))
     }
 
     pub fn encode(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<SubmissionIndex> {
@@ -97,7 +97,7 @@ impl Gpu {
         // wgpu panics when the driver fails while it waits.
         let polled = catch_unwind(AssertUnwindSafe(|| self.engine.device.poll(kind)));
         self.engine.check()?;
-        let polled = polled.map_err(|_| Error::DeviceLost("the driver failed while the GPU was working".into()))?;
+        let polled = polled.map_err(|_| self.engine.lose("the driver failed while the GPU was working"))?;
         polled.map(drop).map_err(Error::failed)
     }
 

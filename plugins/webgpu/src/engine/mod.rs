@@ -68,6 +68,11 @@ impl Engine {
         self.fault.get().cloned().map_or(Ok(()), Err)
     }
 
+    /// Fails every later call too. wgpu reports some losses late, or not at all.
+    pub fn lose(&self, why: &str) -> Error {
+        self.fault.get_or_init(|| Error::DeviceLost(why.into())).clone()
+    }
+
     /// A buffer, or an error that leaves the device usable.
     pub async fn allocate(&self, bytes: usize, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
         let limit = self.capabilities.buffer_bytes;

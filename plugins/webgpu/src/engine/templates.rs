@@ -15,11 +15,12 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().line_statement_prefix("#").build().expect("a valid syntax"));
     environment.set_keep_trailing_newline(true);
+    environment.add_function("tune", |name: &str, default: usize| super::tune(name, default));
     let sources = sources!(
         "attention" "attention_cooperative" "attention_join" "cumulative_sum" "delta_net" "expert_lists" "gather" "map"
         "matmul_cooperative" "matmul_tiled" "matvec" "norm" "pattern" "reduce" "rope" "rows" "soft_max" "solve" "sort"
         "window"
-        "lib/attention" "lib/functions" "lib/prelude" "lib/quantize" "lib/quantized" "lib/read" "lib/reduce"
+        "lib/attention" "lib/cooperative" "lib/functions" "lib/prelude" "lib/quantize" "lib/quantized" "lib/read" "lib/reduce"
         "lib/rotation" "lib/run" "lib/tile" "lib/units" "lib/write"
     );
     for (name, source) in sources {

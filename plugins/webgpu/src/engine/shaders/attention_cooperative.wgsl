@@ -3,6 +3,7 @@
 // A matrix's elements cannot be reached in place, so the logits pass through workgroup memory, where two threads
 // share a query. For the same reason the sums are rescaled only when a peak has grown by more than HEADROOM.
 #include "lib/attention.wgsl"
+#from "lib/cooperative.wgsl" import halves, block
 #set key_blocks = (key_width + 15) // 16
 #set value_blocks = (value_width + 15) // 16
 #set pitch = 2 * ([key_blocks, value_blocks] | max) + 1
@@ -15,9 +16,9 @@ const LOGITS_PITCH = 36u;
 const WEIGHTS_PITCH = 5u;
 
 // Queries, keys and values take turns here.
-var<workgroup> staged: array<vec4u, {{ 32 * pitch }}>;
+{{ halves("staged", 32 * pitch) }}
 var<workgroup> logits: array<f32, 64 * LOGITS_PITCH>;
-var<workgroup> weights: array<vec4u, 64 * WEIGHTS_PITCH>;
+{{ halves("weights", 64 * 5) }}
 var<workgroup> votes: array<u32, 4>;
 
 // Whether any thread says yes.
@@ -52,7 +53,7 @@ fn cache_row(key: u32, sequence: u32) -> u32 {
 #for pass in range((blocks + 1) // 2)
         if lane + {{ pass * 128 }}u < {{ 64 * blocks }}u {
             let i = lane + {{ pass * 128 }}u;
-            staged[i / {{ 2 * blocks }}u * PITCH + i % {{ 2 * blocks }}u] = {{ name }}_part{{ pass }};
+            put_staged(i / {{ 2 * blocks }}u * PITCH + i % {{ 2 * blocks }}u, {{ name }}_part{{ pass }});
         }
 #endfor
 #endmacro
@@ -82,12 +83,12 @@ fn run(group: u32, lane: u32) {
             let k = i % {{ 2 * key_blocks }}u * 8u;
             var halves = vec4u();
             if k < p.q_n0 { halves = q_halves(q_row(vec3u(row, head, place.z)), k); }
-            staged[i / {{ 2 * key_blocks }}u * PITCH + k / 8u] = halves;
+            put_staged(i / {{ 2 * key_blocks }}u * PITCH + k / 8u, halves);
         }
         workgroupBarrier();
         if subgroup / 2u == turn {
 #for b in range(key_blocks)
-            query{{ b }} = coopLoadT<coop_mat16x16<f16, A>>(&staged[subgroup % 2u * 16u * PITCH + {{ 2 * b }}u], PITCH);
+            query{{ b }} = {{ block("coopLoadT", "A", "staged", "subgroup % 2u * 16u * PITCH + " ~ (2 * b), "PITCH") }};
 #endfor
         }
         workgroupBarrier();
@@ -122,9 +123,9 @@ fn run(group: u32, lane: u32) {
         {
             var products = coop_mat16x16<f32, C>();
 #for b in range(key_blocks)
-            products = coopMultiplyAdd(query{{ b }}, coopLoad<coop_mat16x16<f16, B>>(&staged[{{ 16 * h }}u * PITCH + {{ 2 * b }}u], PITCH), products);
+            products = coopMultiplyAdd(query{{ b }}, {{ block("coopLoad", "B", "staged", 16 * h * pitch + 2 * b, "PITCH") }}, products);
 #endfor
-            coopStoreT(products, &logits[block + {{ 16 * h }}u], LOGITS_PITCH);
+            put_logits(products, block + {{ 16 * h }}u);
         }
 #endfor
         workgroupBarrier();
@@ -149,11 +150,11 @@ fn run(group: u32, lane: u32) {
         own{{ i }} = exp(max(own{{ i }} - peak, vec4f(-200.0)));
 #endfor
         sum = sum * fade + total(own0 + own1 + own2 + own3);
-        weights[own * WEIGHTS_PITCH + side * 2u] = pack_halves(Eight(own0, own1));
-        weights[own * WEIGHTS_PITCH + side * 2u + 1u] = pack_halves(Eight(own2, own3));
+        put_weights(own * WEIGHTS_PITCH + side * 2u, pack_halves(Eight(own0, own1)));
+        put_weights(own * WEIGHTS_PITCH + side * 2u + 1u, pack_halves(Eight(own2, own3)));
         if vote(fade != 1.0) {
 #for b in range(value_blocks)
-            coopStoreT(result{{ b }}, &logits[block], LOGITS_PITCH);
+            put_logits(result{{ b }}, block);
             rescale(own * LOGITS_PITCH + side * 8u, fade);
             result{{ b }} = coopLoadT<coop_mat16x16<f32, C>>(&logits[block], LOGITS_PITCH);
             workgroupBarrier();
@@ -161,9 +162,9 @@ fn run(group: u32, lane: u32) {
         }
 #for h in range(2)
         {
-            let weighed = coopLoadT<coop_mat16x16<f16, A>>(&weights[subgroup * 16u * WEIGHTS_PITCH + {{ 2 * h }}u], WEIGHTS_PITCH);
+            let weighed = {{ block("coopLoadT", "A", "weights", "subgroup * 16u * WEIGHTS_PITCH + " ~ (2 * h), "WEIGHTS_PITCH") }};
 #for b in range(value_blocks)
-            result{{ b }} = coopMultiplyAdd(weighed, coopLoadT<coop_mat16x16<f16, B>>(&staged[{{ 16 * h }}u * PITCH + {{ 2 * b }}u], PITCH), result{{ b }});
+            result{{ b }} = coopMultiplyAdd(weighed, {{ block("coopLoadT", "B", "staged", 16 * h * pitch + 2 * b, "PITCH") }}, result{{ b }});
 #endfor
         }
 #endfor
@@ -173,12 +174,18 @@ fn run(group: u32, lane: u32) {
     let to = out_row(vec3u(head, query, place.z));
 #for b in range(value_blocks)
     workgroupBarrier();
-    coopStoreT(result{{ b }}, &logits[block], LOGITS_PITCH);
+    put_logits(result{{ b }}, block);
     workgroupBarrier();
     if query < p.q_n1 && {{ 16 * b }}u + side * 8u < {{ value_width }}u {
         out_put_eight(to, {{ 16 * b }}u + side * 8u, logits_eight(own * LOGITS_PITCH + side * 8u) * scale);
     }
 #endfor
+}
+
+fn put_logits(block: coop_mat16x16<f32, C>, at: u32) {
+    // naga evaluates the arguments of a store too late, unless they have names.
+    let to = &logits[at];
+    coopStoreT(block, to, LOGITS_PITCH);
 }
 
 fn logits_eight(at: u32) -> Eight {

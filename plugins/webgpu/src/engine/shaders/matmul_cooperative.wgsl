@@ -2,6 +2,7 @@
 //
 // The sums advance 64 at a step. The next step's operands are fetched into registers while this one is multiplied.
 #include "lib/tile.wgsl"
+#from "lib/cooperative.wgsl" import halves, block
 #set down = tile_rows // 16 // subgroups_down
 #set across = tile_columns // 16 // (threads // 32 // subgroups_down)
 #set rows_at_once = threads // 8
@@ -9,15 +10,29 @@
 
 // Eight vectors of eight halves, and one more that spreads the rows over the memory's banks.
 const PITCH = 9u;
-var<workgroup> weights: array<vec4u, {{ tile_rows * 9 }}>;
-var<workgroup> inputs: array<vec4u, {{ tile_columns * 9 }}>;
+{{ halves("weights", tile_rows * 9) }}
+{{ halves("inputs", tile_columns * 9) }}
 var<workgroup> results: array<f32, {{ threads * 8 }}>;
 
 #if w.quantized
+#if tune("T_HALF", 1)
+fn scaled_four(word: u32, scale: f16, bias: f16) -> vec2u {
+    let even = bitcast<vec2h>((word & 0x00ff00ffu) ^ 0x64806480u) - f16(BYTE_OFFSET);
+    let odd = bitcast<vec2h>(((word >> 8u) & 0x00ff00ffu) ^ 0x64806480u) - f16(BYTE_OFFSET);
+    let a = fma(even, vec2h(scale), vec2h(bias));
+    let b = fma(odd, vec2h(scale), vec2h(bias));
+    return bitcast<vec2u>(vec4h(a.x, b.x, a.y, b.y));
+}
+
+fn scaled_halves(words: vec2u, scale: f32, bias: f32) -> vec4u {
+    return vec4u(scaled_four(words.x, f16(scale), f16(bias)), scaled_four(words.y, f16(scale), f16(bias)));
+}
+#else
 fn scaled_halves(words: vec2u, scale: f32, bias: f32) -> vec4u {
     let shift = bias - BYTE_OFFSET * scale;
     return pack_halves(Eight(offset_bytes(words.x) * scale + shift, offset_bytes(words.y) * scale + shift));
 }
+#endif
 #endif
 
 #macro fetch(step)
@@ -79,29 +94,29 @@ fn run(group: u32, lane: u32) {
         {
             let u = w_decode(next_weights{{ i }}, step * 2u + lane % 2u);
             let at = (lane / 2u + {{ i * threads // 2 }}u) * PITCH + lane % 2u * 4u;
-            weights[at] = scaled_halves(u.low.xy, u.scale.x, u.bias.x);
-            weights[at + 1u] = scaled_halves(u.low.zw, u.scale.x, u.bias.x);
-            weights[at + 2u] = scaled_halves(u.high.xy, u.scale.y, u.bias.y);
-            weights[at + 3u] = scaled_halves(u.high.zw, u.scale.y, u.bias.y);
+            put_weights(at, scaled_halves(u.low.xy, u.scale.x, u.bias.x));
+            put_weights(at + 1u, scaled_halves(u.low.zw, u.scale.x, u.bias.x));
+            put_weights(at + 2u, scaled_halves(u.high.xy, u.scale.y, u.bias.y));
+            put_weights(at + 3u, scaled_halves(u.high.zw, u.scale.y, u.bias.y));
         }
 #endfor
 #else
 #for i in range(tile_rows // rows_at_once)
-        weights[(lane / 8u + {{ i * rows_at_once }}u) * PITCH + lane % 8u] = next_weights{{ i }};
+        put_weights((lane / 8u + {{ i * rows_at_once }}u) * PITCH + lane % 8u, next_weights{{ i }});
 #endfor
 #endif
 #for i in range(tile_columns // rows_at_once)
-        inputs[(lane / 8u + {{ i * rows_at_once }}u) * PITCH + lane % 8u] = next_inputs{{ i }};
+        put_inputs((lane / 8u + {{ i * rows_at_once }}u) * PITCH + lane % 8u, next_inputs{{ i }});
 #endfor
         workgroupBarrier();
         if step + 1u < steps {{ fetch("(step + 1u)") }}
 #for k in range(4)
         {
 #for c in range(across)
-            let b{{ c }} = coopLoad<coop_mat16x16<f16, B>>(&inputs[(own_column + {{ 16 * c }}u) * PITCH + {{ 2 * k }}u], PITCH);
+            let b{{ c }} = {{ block("coopLoad", "B", "inputs", "own_column * PITCH + " ~ (16 * 9 * c + 2 * k), "PITCH") }};
 #endfor
 #for r in range(down)
-            let a{{ r }} = coopLoadT<coop_mat16x16<f16, A>>(&weights[(own_row + {{ 16 * r }}u) * PITCH + {{ 2 * k }}u], PITCH);
+            let a{{ r }} = {{ block("coopLoadT", "A", "weights", "own_row * PITCH + " ~ (16 * 9 * r + 2 * k), "PITCH") }};
 #for c in range(across)
             sum{{ r }}_{{ c }} = coopMultiplyAdd(a{{ r }}, b{{ c }}, sum{{ r }}_{{ c }});
 #endfor
@@ -117,7 +132,12 @@ fn run(group: u32, lane: u32) {
         let pitch = p.out_s1 / 4u;
 #for r in range(down)
 #for c in range(across)
-        coopStore(sum{{ r }}_{{ c }}, &out_piece0[corner + {{ 16 * c }}u * pitch + {{ 16 * r }}u], pitch);
+        {
+            // naga evaluates the arguments of a store too late, unless they have names.
+            let block = sum{{ r }}_{{ c }};
+            let to = &out_piece0[corner + {{ 16 * c }}u * pitch + {{ 16 * r }}u];
+            coopStore(block, to, pitch);
+        }
 #endfor
 #endfor
         return;
@@ -126,13 +146,14 @@ fn run(group: u32, lane: u32) {
     // At an edge, or with scattered columns, each block passes through workgroup memory.
 #for c in range(across)
 #for r in range(down)
-    coopStore(sum{{ r }}_{{ c }}, &results[subgroup * 256u], 16u);
-    put_block(tile, own_row + {{ 16 * r }}u, own_column + {{ 16 * c }}u, count);
+    put_block(sum{{ r }}_{{ c }}, tile, own_row + {{ 16 * r }}u, own_column + {{ 16 * c }}u, count);
 #endfor
 #endfor
 }
 
-fn put_block(tile: Tile, first_row: u32, first_column: u32, count: u32) {
+fn put_block(block: coop_mat16x16<f32, C>, tile: Tile, first_row: u32, first_column: u32, count: u32) {
+    let to = &results[subgroup * 256u];
+    coopStore(block, to, 16u);
     workgroupBarrier();
     let row = tile.first_row + first_row + subgroup_lane % 16u;
     for (var i = subgroup_lane; i < 256u; i += 32u) {

@@ -4,6 +4,8 @@ enable f16;
 #endif
 #if "coop_mat" in body
 enable wgpu_cooperative_matrix;
+// naga takes every argument of a function to differ between threads, even the number of their workgroup.
+diagnostic(off, derivative_uniformity);
 #endif
 
 const THREADS = {{ threads }}u;
