@@ -1,6 +1,6 @@
 //! An open device with what only a native program can do: waiting, and transfers built on waiting.
 
-use crate::engine::{Capabilities, Engine, tune};
+use crate::engine::{Capabilities, Engine};
 use crate::lock;
 use ggml_plugin_sdk::{Error, Result};
 use std::ops::Range;
@@ -15,6 +15,8 @@ use wgpu::{BufferUsages, SubmissionIndex};
 pub const STAGING_BYTES: usize = 16 << 20;
 /// How many staging buffers are kept for later reads.
 const SPARE_STAGING: usize = 4;
+/// How long a read polls before it sleeps. Waking takes a good part of a small model's token.
+const SPIN: Duration = Duration::from_millis(5);
 /// Copies start and end on multiples of this.
 const WORD: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
 
@@ -166,8 +168,7 @@ impl Gpu {
 
     pub fn finish_download(&self, download: Download, deliver: impl FnOnce(&[u8])) -> Result<()> {
         let Download { staging, bytes, submission, mapped } = download;
-        // Waking from the driver's wait takes a good part of a small model's token.
-        let patience = Instant::now() + Duration::from_micros(tune("T_SPIN", 0) as u64);
+        let patience = Instant::now() + SPIN;
         let outcome = loop {
             if Instant::now() < patience {
                 self.poll(wgpu::PollType::Poll)?;

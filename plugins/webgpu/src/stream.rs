@@ -1,10 +1,10 @@
 //! A stream: graphs and transfers on the device's one queue, and waiting for them.
 
 use crate::buffer::GpuBuffer;
-use crate::engine::{self, tune};
+use crate::engine;
 use crate::gpu::{Download, Gpu};
 use crate::lock;
-use crate::plans::Plans;
+use crate::plans::{Cached, Plans};
 use crate::profile::Profile;
 use ggml_plugin_sdk::{
     AsyncCopy, AsyncTransfers, Buffer, Graph, GraphEditor, Optimize, PendingRead, Region, Result, Stream, Synchronize,
@@ -51,9 +51,8 @@ impl Mark {
 
 /// The steps of each submission. The first are few, so that the GPU starts while the rest are prepared.
 fn batches(steps: usize) -> impl Iterator<Item = Range<usize>> {
-    let first = tune("T_FIRST", 8);
     let next = |last: &Range<usize>| Some(last.end..last.end + (4 * last.len()).min(128));
-    std::iter::successors(Some(0..first), next)
+    std::iter::successors(Some(0..8), next)
         .take_while(move |batch| batch.start < steps)
         .map(move |batch| batch.start..batch.end.min(steps))
 }
@@ -71,10 +70,8 @@ impl GpuStream {
 
     /// A graph that came twice will likely come again, so its next commands are recorded while the GPU is busy.
     fn record_ahead(&mut self) {
-        let repeats = |cached: &&mut crate::plans::Cached| cached.runs > 1 && cached.recorded.is_empty();
-        if let Some(cached) = self.plans.latest(&self.gpu).filter(repeats)
-            && tune("T_AHEAD", 1) == 1
-        {
+        let repeats = |cached: &&mut Cached| cached.runs > 1 && cached.recorded.is_empty();
+        if let Some(cached) = self.plans.latest(&self.gpu).filter(repeats) {
             let batches = batches(cached.plan.len());
             cached.recorded = batches.map(|steps| cached.plan.record(&self.gpu.engine, steps, None)).collect();
         }

@@ -65,10 +65,8 @@ impl Capabilities {
             features: features | offered & Features::TIMESTAMP_QUERY,
             subgroup: features.contains(Features::SUBGROUP).then_some(info.subgroup_min_size as usize),
             // Metal has no instruction for them, nor has a compiler too old for subgroups.
-            integer_dot: features.contains(Features::SUBGROUP)
-                && info.backend != wgpu::Backend::Metal
-                && super::tune("T_DOT", 1) == 1,
-            immediate_bytes: if features.contains(Features::IMMEDIATES) && super::tune("T_IMM", 1) == 1 {
+            integer_dot: features.contains(Features::SUBGROUP) && info.backend != wgpu::Backend::Metal,
+            immediate_bytes: if features.contains(Features::IMMEDIATES) {
                 limits.max_immediate_size as usize
             } else {
                 0

@@ -25,10 +25,6 @@ use ggml_plugin_sdk::{Error, Result};
 use pipelines::Pipelines;
 use std::sync::{Arc, OnceLock};
 
-pub fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}
-
 /// An open device, and the shaders compiled for it.
 pub struct Engine {
     pub device: wgpu::Device,

@@ -15,7 +15,6 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().line_statement_prefix("#").build().expect("a valid syntax"));
     environment.set_keep_trailing_newline(true);
-    environment.add_function("tune", |name: &str, default: usize| super::tune(name, default));
     let sources = sources!(
         "attention" "attention_cooperative" "attention_join" "cumulative_sum" "delta_net" "expert_lists" "gather" "map"
         "matmul_cooperative" "matmul_tiled" "matvec" "norm" "pattern" "reduce" "rope" "rows" "soft_max" "solve" "sort"
@@ -24,10 +23,6 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
         "lib/rotation" "lib/run" "lib/tile" "lib/units" "lib/write"
     );
     for (name, source) in sources {
-        let source = match std::env::var("T_SHADERS") {
-            Ok(folder) => std::fs::read_to_string(format!("{folder}/{name}")).unwrap().leak(),
-            Err(_) => source,
-        };
         environment.add_template(name, source).unwrap_or_else(|error| panic!("{error:#}"));
     }
     environment

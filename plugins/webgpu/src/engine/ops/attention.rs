@@ -1,10 +1,10 @@
 //! Soft max and flash attention.
 
 use super::reduce::threads_for;
+use crate::engine::Tier;
 use crate::engine::kernel::Kernel;
 use crate::engine::lowering::Lowering;
 use crate::engine::operand::Operand;
-use crate::engine::{Tier, tune};
 use ggml_plugin_sdk::Type;
 use ggml_plugin_sdk::op::{FlashAttention, SoftMax};
 
@@ -44,7 +44,7 @@ pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>,
     };
 
     let halves_suffice = [k, v].iter().all(|cache| !matches!(cache.ty(), Type::F32 | Type::BF16));
-    let fits_matrices = queries >= 16 && key_width.max(value_width) <= 256 && halves_suffice && tune("T_FA", 1) == 1;
+    let fits_matrices = queries >= 16 && key_width.max(value_width) <= 256 && halves_suffice;
     if lowering.capabilities.tier == Tier::Matrix && fits_matrices {
         let kernel = Kernel::new("attention_cooperative", 128, queries.div_ceil(64) * heads * sequences);
         return lowering.run(with_operands(kernel).read("sinks", sinks).write("out", out));
@@ -54,17 +54,17 @@ pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>,
     let (per_key, per_value) = (heads / k.shape[2], heads / v.shape[2]);
     let family = if per_key == per_value { per_key } else { 1 };
     let roomy = lowering.capabilities.workgroup_bytes >= 32 << 10;
-    let threads = if roomy { tune("T_FA_THREADS", 256) } else { 128 };
+    let threads = if roomy { 256 } else { 128 };
     // One row for each workgroup is quickest for a short context, and four read a long one fewer times.
-    let worth_sharing = queries * family > 1 && queries * keys > tune("T_FA_SHARE", 2048);
+    let worth_sharing = queries * family > 1 && queries * keys > 2048;
     let rows = if worth_sharing && key_width <= if roomy { 576 } else { 256 } { 4 } else { 1 };
     let row_groups = (queries * family).div_ceil(rows) * (heads / family) * sequences;
-    let wanted_splits = if keys <= 2 * threads { 1 } else { (tune("T_FA_GROUPS", 512) / row_groups).clamp(1, 64) };
+    let wanted_splits = if keys <= 2 * threads { 1 } else { (512 / row_groups).clamp(1, 64) };
     let split_len = keys.div_ceil(wanted_splits).next_multiple_of(threads);
     let splits = keys.div_ceil(split_len);
 
     let key_chunks = key_width.div_ceil(8);
-    let longest_batch = if k.ty() == Type::F16 { tune("T_FA_BATCH", 8) } else { 2 };
+    let longest_batch = if k.ty() == Type::F16 { 8 } else { 2 };
     let kernel = with_operands(Kernel::new("attention", threads, row_groups * splits))
         .set("rows", rows)
         .set("key_batch", (1..=longest_batch).rfind(|&batch| key_chunks.is_multiple_of(batch))?)

@@ -2,10 +2,10 @@
 
 use super::layout;
 use super::matvec::{self, Products};
+use crate::engine::Tier;
 use crate::engine::kernel::Kernel;
 use crate::engine::lowering::Lowering;
 use crate::engine::operand::Operand;
-use crate::engine::{Tier, tune};
 use ggml_plugin_sdk::Type;
 use ggml_plugin_sdk::op::{MulMat, MulMatId, Precision};
 
@@ -52,8 +52,7 @@ fn tiled(
         // Large tiles decode each weight fewer times, but there must be enough of them to fill the GPU.
         let (tile, threads, subgroups_down) = match groups([128, 128]) {
             _ if usual_columns <= 32 => ([64, 32], 128, 4),
-            _ if tune("T_TR", 0) > 0 => ([tune("T_TR", 0), tune("T_TC", 0)], tune("T_TT", 0), tune("T_SD", 0) as i32),
-            many if many >= tune("T_MANY", 96) && usual_columns > 64 => ([128, 128], 256, 2),
+            many if many >= 96 && usual_columns > 64 => ([128, 128], 256, 2),
             _ => ([64, 64], 128, 2),
         };
         Kernel::new("matmul_cooperative", threads, groups(tile))

@@ -4,7 +4,6 @@ use super::{elementwise, rope};
 use crate::engine::kernel::Kernel;
 use crate::engine::lowering::Lowering;
 use crate::engine::operand::Operand;
-use crate::engine::tune;
 use ggml_plugin_sdk::op::{GluOp, Precision, Rope, RopeMode};
 
 /// With more columns than this, tiles are faster.
@@ -73,18 +72,16 @@ impl<'g> Products<'g> {
 
         // Without subgroups every thread's sums pass through workgroup memory, which holds few.
         let slices = width.div_ceil(if quantized { 32 } else { 8 });
-        let most_threads = if capabilities.subgroup.is_some() { tune("T_THREADS", 256) } else { 64 };
+        let most_threads = if capabilities.subgroup.is_some() { 256 } else { 64 };
         let threads = slices.div_ceil(slices.div_ceil(most_threads)).next_multiple_of(32);
 
         // More rows for each workgroup share the work on the input, but leave fewer threads to hide latency.
         let at_once = if self.ids.is_some() { 1 } else { columns.next_power_of_two().min(4) };
         let repeats = columns.div_ceil(at_once) * planes * volumes;
         let tiles = |rows: usize| parts.iter().map(move |part| part.weights.shape[1].div_ceil(rows));
-        let most_rows = tune("T_ROWS", 8) / (self.each.len() / parts.len());
-        let fills = |&rows: &usize| {
-            rows <= most_rows && tiles(rows).sum::<usize>() * repeats * threads >= tune("T_FILL", 64) << 10
-        };
-        let rows = [16, 8, 4].into_iter().find(fills).unwrap_or(2);
+        let most_rows = 8 / (self.each.len() / parts.len());
+        let fills = |&rows: &usize| rows <= most_rows && tiles(rows).sum::<usize>() * repeats * threads >= 64 << 10;
+        let rows = [8, 4].into_iter().find(fills).unwrap_or(2);
 
         let all_tiles = tiles(rows).sum();
         let may_round = !matches!(self.input_precision, Precision::F32 | Precision::BF16 | Precision::F16);

@@ -15,7 +15,6 @@ const PITCH = 9u;
 var<workgroup> results: array<f32, {{ threads * 8 }}>;
 
 #if w.quantized
-#if tune("T_HALF", 1)
 fn scaled_four(word: u32, scale: f16, bias: f16) -> vec2u {
     let even = bitcast<vec2h>((word & 0x00ff00ffu) ^ 0x64806480u) - f16(BYTE_OFFSET);
     let odd = bitcast<vec2h>(((word >> 8u) & 0x00ff00ffu) ^ 0x64806480u) - f16(BYTE_OFFSET);
@@ -27,12 +26,6 @@ fn scaled_four(word: u32, scale: f16, bias: f16) -> vec2u {
 fn scaled_halves(words: vec2u, scale: f32, bias: f32) -> vec4u {
     return vec4u(scaled_four(words.x, f16(scale), f16(bias)), scaled_four(words.y, f16(scale), f16(bias)));
 }
-#else
-fn scaled_halves(words: vec2u, scale: f32, bias: f32) -> vec4u {
-    let shift = bias - BYTE_OFFSET * scale;
-    return pack_halves(Eight(offset_bytes(words.x) * scale + shift, offset_bytes(words.y) * scale + shift));
-}
-#endif
 #endif
 
 #macro fetch(step)
