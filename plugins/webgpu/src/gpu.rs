@@ -2,6 +2,7 @@
 
 use crate::engine::{Capabilities, Engine};
 use crate::lock;
+use crate::uploads::Uploads;
 use ggml_plugin_sdk::{Error, Result};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,8 +12,10 @@ use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 use wgpu::{BufferUsages, SubmissionIndex};
 
-/// The most that one staging buffer holds, and that uploads may queue before they wait.
+/// The most that one staging buffer holds, and that small writes may queue before they wait.
 pub const STAGING_BYTES: usize = 16 << 20;
+/// Writes from this size on use staging buffers of our own.
+const LARGE_WRITE: usize = 1 << 20;
 /// How many staging buffers are kept for later reads.
 const SPARE_STAGING: usize = 4;
 /// How long a read polls before it sleeps. Waking takes a good part of a small model's token.
@@ -36,9 +39,11 @@ pub struct Gpu {
     pub counters: Counters,
     /// Grows when a buffer is freed or a tensor changes its layout. Plans from before are stale.
     pub epoch: AtomicUsize,
-    /// Bytes written since uploads last waited.
+    uploads: Mutex<Uploads>,
+    /// Bytes of small writes since those last waited.
     queued_bytes: AtomicUsize,
     spare_staging: Mutex<Vec<wgpu::Buffer>>,
+    spin: Duration,
     /// Held while a write reads and rewrites the words at its ends.
     patching: Mutex<()>,
 }
@@ -47,8 +52,33 @@ pub struct Gpu {
 pub struct Download {
     staging: wgpu::Buffer,
     bytes: Range<usize>,
+    mapping: Mapping,
+}
+
+/// A staging buffer that becomes accessible when a submission is done.
+pub struct Mapping {
     submission: SubmissionIndex,
     mapped: mpsc::Receiver<Result<(), wgpu::BufferAsyncError>>,
+}
+
+impl Mapping {
+    pub fn start(staging: &wgpu::Buffer, mode: wgpu::MapMode, len: usize, submission: SubmissionIndex) -> Self {
+        let (sender, mapped) = mpsc::channel();
+        staging.map_async(mode, ..len as u64, move |outcome| drop(sender.send(outcome)));
+        Self { submission, mapped }
+    }
+
+    pub fn wait(self, gpu: &Gpu) -> Result<()> {
+        let patience = Instant::now() + gpu.spin;
+        loop {
+            // Another thread's wait may be the one that reports the mapping.
+            match self.mapped.try_recv() {
+                Err(mpsc::TryRecvError::Empty) if Instant::now() < patience => gpu.poll(wgpu::PollType::Poll)?,
+                Err(mpsc::TryRecvError::Empty) => gpu.wait(self.submission.clone())?,
+                outcome => return gpu.engine.check().and(outcome.map_err(Error::failed)?.map_err(Error::failed)),
+            }
+        }
+    }
 }
 
 impl Gpu {
@@ -57,8 +87,11 @@ impl Gpu {
             engine: pollster::block_on(Engine::open(adapter, capabilities))?,
             counters: Counters::default(),
             epoch: AtomicUsize::new(0),
+            uploads: Mutex::default(),
             queued_bytes: AtomicUsize::new(0),
             spare_staging: Mutex::default(),
+            // A software adapter needs the processor itself.
+            spin: if adapter.get_info().device_type == wgpu::DeviceType::Cpu { Duration::ZERO } else { SPIN },
             patching: Mutex::default(),
         })
     }
@@ -110,6 +143,10 @@ impl Gpu {
         self.patch(buffer, start, head)?;
         self.patch(buffer, start + data.len() - tail.len(), tail)?;
         for (at, chunk) in (start + head.len()..).step_by(STAGING_BYTES).zip(middle.chunks(STAGING_BYTES)) {
+            if chunk.len() >= LARGE_WRITE {
+                lock(&self.uploads).write(self, buffer, at, chunk)?;
+                continue;
+            }
             self.engine.queue.write_buffer(buffer, at as u64, chunk);
             // Each write holds staging memory until the GPU has taken it.
             if self.queued_bytes.fetch_add(chunk.len(), Relaxed) + chunk.len() >= STAGING_BYTES {
@@ -161,28 +198,13 @@ impl Gpu {
         let staging = spare.map_or_else(|| pollster::block_on(self.engine.allocate(len, usage)), Ok)?;
         let submission =
             self.encode(|encoder| encoder.copy_buffer_to_buffer(buffer, first as u64, &staging, 0, len as u64))?;
-        let (sender, mapped) = mpsc::channel();
-        staging.map_async(wgpu::MapMode::Read, ..len as u64, move |outcome| drop(sender.send(outcome)));
-        Ok(Download { staging, bytes: bytes.start - first..bytes.end - first, submission, mapped })
+        let mapping = Mapping::start(&staging, wgpu::MapMode::Read, len, submission);
+        Ok(Download { staging, bytes: bytes.start - first..bytes.end - first, mapping })
     }
 
     pub fn finish_download(&self, download: Download, deliver: impl FnOnce(&[u8])) -> Result<()> {
-        let Download { staging, bytes, submission, mapped } = download;
-        let patience = Instant::now() + SPIN;
-        let outcome = loop {
-            if Instant::now() < patience {
-                self.poll(wgpu::PollType::Poll)?;
-            } else {
-                self.wait(submission.clone())?;
-            }
-            // Another thread's wait may be the one that reports the mapping.
-            match mapped.try_recv() {
-                Err(mpsc::TryRecvError::Empty) => std::hint::spin_loop(),
-                outcome => break outcome,
-            }
-        };
-        self.engine.check()?;
-        outcome.map_err(Error::failed)?.map_err(Error::failed)?;
+        let Download { staging, bytes, mapping } = download;
+        mapping.wait(self)?;
         deliver(&staging.get_mapped_range(..bytes.end.next_multiple_of(WORD) as u64).map_err(Error::failed)?[bytes]);
         staging.unmap();
         if staging.size() <= (STAGING_BYTES + 16) as u64 {

@@ -11,6 +11,7 @@ mod plans;
 mod profile;
 mod settings;
 mod stream;
+mod uploads;
 
 use device::WebGpuDevice;
 use ggml_plugin_sdk::{Backend, Core, Diagnostics, Result};

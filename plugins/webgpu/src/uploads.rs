@@ -1,0 +1,35 @@
+//! Staging buffers that large writes take turns with. wgpu's own writes ask the driver for new memory each time.
+
+use crate::gpu::{Gpu, Mapping, STAGING_BYTES};
+use ggml_plugin_sdk::{Error, Result};
+use std::collections::VecDeque;
+use wgpu::BufferUsages;
+
+/// One is filled while the GPU empties the other.
+const BUFFERS: usize = 2;
+
+#[derive(Default)]
+pub struct Uploads(VecDeque<(wgpu::Buffer, Mapping)>);
+
+impl Uploads {
+    /// Queues a write of whole words, at most [`STAGING_BYTES`].
+    pub fn write(&mut self, gpu: &Gpu, target: &wgpu::Buffer, start: usize, data: &[u8]) -> Result<()> {
+        let (staging, mapping) = match self.0.len() {
+            BUFFERS => self.0.pop_front().expect("a buffer"),
+            _ => {
+                let usage = BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC;
+                let staging = pollster::block_on(gpu.engine.allocate(STAGING_BYTES, usage))?;
+                let mapping = Mapping::start(&staging, wgpu::MapMode::Write, STAGING_BYTES, gpu.submit([])?);
+                (staging, mapping)
+            }
+        };
+        mapping.wait(gpu)?;
+        let len = data.len() as u64;
+        staging.get_mapped_range_mut(..len).map_err(Error::failed)?.copy_from_slice(data);
+        staging.unmap();
+        let submission = gpu.encode(|encoder| encoder.copy_buffer_to_buffer(&staging, 0, target, start as u64, len))?;
+        let mapping = Mapping::start(&staging, wgpu::MapMode::Write, STAGING_BYTES, submission);
+        self.0.push_back((staging, mapping));
+        Ok(())
+    }
+}
