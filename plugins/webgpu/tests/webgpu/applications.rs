@@ -66,7 +66,7 @@ fn on_cpu_and_gpu(command: impl Fn(&App) -> Command) -> [Finished; 2] {
         run(command(&app).args(["-t", "1", "-ngl", "99"]).env("GGML_BACKEND_PATH", plugin("webgpu"))).success();
     // The input embedding is the one split on the CPU.
     let log = &on_gpu.stderr;
-    assert!(log.contains("offloaded 31/31 layers") && log.contains("graph splits = 2\n"), "{on_gpu}");
+    assert!(log.contains("offloaded 31/31 layers") && log.contains(", splits = 2,"), "{on_gpu}");
     [on_cpu, on_gpu]
 }
 
