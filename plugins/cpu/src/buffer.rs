@@ -1,13 +1,14 @@
 //! The extra buffer type that holds weights repacked. Reads and writes of any part see ggml's own layout.
 
 use crate::interleave::{self, Interleaving};
+use crate::ops::Engine;
 use crate::pages::Pages;
 use ggml_plugin_sdk::{Buffer, BufferSlots, BufferType, Region, Result, Tensor};
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub struct RepackBufferType {
-    pub lanes: usize,
+    pub engine: Arc<dyn Engine>,
 }
 
 impl BufferType for RepackBufferType {
@@ -18,7 +19,12 @@ impl BufferType for RepackBufferType {
     }
 
     fn allocate(&self, size: usize) -> Result<RepackBuffer> {
-        Ok(RepackBuffer { pages: Pages::new(size)?, size, lanes: self.lanes, shared_groups: Mutex::default() })
+        Ok(RepackBuffer {
+            pages: Pages::new(size)?,
+            size,
+            engine: self.engine.clone(),
+            shared_groups: Mutex::default(),
+        })
     }
 
     fn declare(&self, slots: &mut BufferSlots<Self>) {
@@ -28,7 +34,7 @@ impl BufferType for RepackBufferType {
 
 /// Whether a tensor lies in such a buffer. If so, whether the kernels can read it there.
 pub fn repacked(tensor: Tensor<'_>) -> Option<bool> {
-    let lanes = tensor.buffer_type()?.downcast::<RepackBufferType>()?.lanes;
+    let lanes = tensor.buffer_type()?.downcast::<RepackBufferType>()?.engine.lanes();
     let (owner, offset) = tensor.view_of().unwrap_or((tensor, 0));
     let layout = Interleaving::of(&owner.geometry(), lanes).filter(|_| owner.ty() == tensor.ty());
     Some(layout.is_some_and(|layout| layout.contains(&tensor.geometry(), offset)))
@@ -37,7 +43,7 @@ pub fn repacked(tensor: Tensor<'_>) -> Option<bool> {
 pub struct RepackBuffer {
     pages: Pages,
     size: usize,
-    lanes: usize,
+    engine: Arc<dyn Engine>,
     /// Held while part of a group is touched: threads that load different bytes may meet in one.
     shared_groups: Mutex<()>,
 }
@@ -62,7 +68,7 @@ impl RepackBuffer {
     /// A region, group by group. `None` if its tensor is stored as it is.
     fn pieces(&self, region: Region<'_>) -> Option<impl Iterator<Item = Piece>> {
         let (owner, view_offset) = region.tensor.view_of().unwrap_or((region.tensor, 0));
-        let layout = Interleaving::of(&owner.geometry(), self.lanes)?;
+        let layout = Interleaving::of(&owner.geometry(), self.engine.lanes())?;
         let (owner_start, size) = (region.tensor_start - view_offset, layout.group_bytes());
         let (start, end) = (view_offset + region.offset, view_offset + region.offset + region.len);
         Some((start / size * size..end).step_by(size).map(move |group| {
@@ -90,7 +96,7 @@ impl RepackBuffer {
         piece.layout.unpack(unsafe { &*packed }, &mut plain);
         if access(&mut plain[piece.part.clone()]) {
             // SAFETY: as above.
-            piece.layout.pack(&plain, unsafe { &mut *packed });
+            self.engine.pack(piece.layout, &plain, unsafe { &mut *packed });
         }
     }
 }
@@ -106,7 +112,7 @@ impl Buffer for RepackBuffer {
             let data = &data[piece.data.clone()];
             if data.len() == piece.group.len() {
                 // SAFETY: nothing else uses the bytes that are being set.
-                piece.layout.pack(data, unsafe { &mut *self.place(piece.group) });
+                self.engine.pack(piece.layout, data, unsafe { &mut *self.place(piece.group) });
             } else {
                 self.with_plain_group(&piece, |part| {
                     part.copy_from_slice(data);

@@ -38,7 +38,7 @@ impl Device for CpuDevice {
 
     fn declare(&self, slots: &mut Slots<Self>) {
         slots.threads().abort_callback().use_host_memory();
-        slots.extra_buffer_type(AnyBufferType::device(RepackBufferType { lanes: self.0.engine.lanes() }));
+        slots.extra_buffer_type(AnyBufferType::device(RepackBufferType { engine: self.0.engine.clone() }));
         // For the types that we hand over and the stock plugin repacks.
         for buffer_type in self.0.fallback.extra_buffer_types() {
             slots.extra_buffer_type(AnyBufferType::foreign(buffer_type));

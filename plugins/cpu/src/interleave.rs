@@ -3,6 +3,8 @@
 //! Rows go in groups of as many as a vector has lanes. A group keeps its place and its size, and is stored block by
 //! block. Within a block, each F16 scale and then each word is stored for all the group's rows together.
 
+use crate::isa::{Floats, Ints, Isa};
+use crate::kernels::{LINE, vectorized};
 use ggml_plugin_sdk::{Geometry, Type};
 
 /// The types that the stock AVX2 plugin copies too. Any other would double the memory that a mapped model takes,
@@ -44,22 +46,43 @@ impl Interleaving {
             && [offset, plane_stride, volume_stride].iter().all(|bytes| bytes.is_multiple_of(self.group_bytes()))
     }
 
-    /// Stores one group.
-    pub fn pack(&self, plain: &[u8], packed: &mut [u8]) {
-        self.for_each_field(|from, to, len| packed[to..to + len].copy_from_slice(&plain[from..from + len]));
+    /// Stores one group. This is most of the time that loading a model takes.
+    pub fn pack<S: Isa>(self, isa: S, plain: &[u8], packed: &mut [u8]) {
+        assert!(self.lanes == S::LANES && plain.len() == self.group_bytes() && packed.len() == plain.len());
+        let Self { row_bytes, block_bytes, scale_bytes, .. } = self;
+        let (plain, packed) = (plain.as_ptr(), packed.as_mut_ptr());
+        // SAFETY: every offset stays within a block, and both slices hold the group.
+        unsafe {
+            vectorized!(isa, {
+                for block in (0..row_bytes).step_by(block_bytes) {
+                    // The next group, which the hardware would not foresee.
+                    for line in (0..S::LANES * block_bytes).step_by(LINE) {
+                        isa.prefetch(plain.wrapping_add(S::LANES * (row_bytes + block) + line));
+                    }
+                    for offset in (block..block + scale_bytes).step_by(2) {
+                        for row in 0..S::LANES {
+                            let scale = plain.add(row * row_bytes + offset);
+                            packed.add(offset * S::LANES + 2 * row).copy_from_nonoverlapping(scale, 2);
+                        }
+                    }
+                    for offset in (scale_bytes..block_bytes).step_by(16) {
+                        // The last four words may overlap those before them.
+                        let offset = block + offset.min(block_bytes - 16);
+                        for (word, rows) in isa.gather_words(plain.add(offset), row_bytes).into_iter().enumerate() {
+                            rows.as_floats().store(packed.add((offset + 4 * word) * S::LANES).cast());
+                        }
+                    }
+                }
+            });
+        }
     }
 
     /// Gives one group's original bytes back.
     pub fn unpack(&self, packed: &[u8], plain: &mut [u8]) {
-        self.for_each_field(|to, from, len| plain[to..to + len].copy_from_slice(&packed[from..from + len]));
-    }
-
-    /// Gives each field's place in a plain group, its place in a packed one, and its length.
-    #[inline(always)]
-    fn for_each_field(&self, mut visit: impl FnMut(usize, usize, usize)) {
         let mut field = |offset: usize, len: usize| {
             for row in 0..self.lanes {
-                visit(row * self.row_bytes + offset, offset * self.lanes + row * len, len);
+                let stored = &packed[offset * self.lanes + row * len..][..len];
+                plain[row * self.row_bytes + offset..][..len].copy_from_slice(stored);
             }
         };
         for block in (0..self.row_bytes).step_by(self.block_bytes) {

@@ -31,7 +31,7 @@ macro_rules! vectorized {
         )
     };
 }
-use vectorized;
+pub(crate) use vectorized;
 
 /// Repeats a block with a constant for each value, where the compiler would keep a loop.
 macro_rules! unrolled {

@@ -13,6 +13,7 @@ mod rows;
 
 use crate::buffer;
 use crate::counters::{Counter, Counters};
+use crate::interleave::Interleaving;
 use crate::isa::Isa;
 use crate::kernels;
 use crate::plan::Plan;
@@ -24,6 +25,9 @@ pub trait Engine: Send + Sync {
     fn score(&self) -> u32;
     fn features(&self) -> &'static [&'static str];
     fn lanes(&self) -> usize;
+
+    /// Stores one group of rows in the layout that the kernels read fastest.
+    fn pack(&self, layout: Interleaving, plain: &[u8], packed: &mut [u8]);
 
     /// Whether the kernels compute a node, with its tensors where they are.
     fn accepts(&self, node: &Node<'_>) -> bool;
@@ -43,6 +47,10 @@ impl<S: Isa> Engine for S {
 
     fn lanes(&self) -> usize {
         S::LANES
+    }
+
+    fn pack(&self, layout: Interleaving, plain: &[u8], packed: &mut [u8]) {
+        layout.pack(*self, plain, packed);
     }
 
     fn accepts(&self, node: &Node<'_>) -> bool {

@@ -1,6 +1,7 @@
 //! What a task of either kind of product does: some rows of one matrix, times some inputs.
 
 use crate::isa::Isa;
+use crate::kernels::LINE;
 use crate::kernels::elementwise::{binary, glu};
 use crate::kernels::matmul::{INPUTS, Kernel, PANEL_BYTES, Strip};
 use crate::plan::{Slot, Span, Worker};
@@ -15,6 +16,9 @@ pub const MAX_INPUTS: usize = 512;
 /// Rows whose sums are kept in scratch memory at once: for 512 inputs they fit the second-level cache.
 const TILED_ROWS: usize = 64;
 const STREAMED_ROWS: usize = 256;
+
+/// How many results ahead their memory is asked for.
+const RESULTS_AHEAD: usize = 4;
 
 /// A task reads at least this much, which takes a microsecond or two.
 const MIN_TASK_BYTES: usize = 32 << 10;
@@ -149,13 +153,27 @@ impl<S: Isa> Product<S> {
                 if let Finish::Gate { up, .. } = &self.finish {
                     multiply(up, up_sums);
                 }
+                let mut later = results.clone().skip(RESULTS_AHEAD);
                 for (index, result) in results.clone().enumerate() {
+                    if let Some(later) = later.next() {
+                        self.prefetch_result(later, first..first + count);
+                    }
                     let at = index * sums_stride;
                     self.finish([sums.add(at), up_sums.add(at)], result, first..first + count);
                 }
             }
         }
         Ok(())
+    }
+
+    /// Each result's part lies in a page of its own, where the hardware foresees nothing.
+    fn prefetch_result(&self, result: [usize; 3], columns: Range<usize>) {
+        let addend = if let Finish::Add(addend) = &self.finish { Some(addend.repeated_row(result)) } else { None };
+        for row in addend.into_iter().chain([self.out.row::<f32>(result)]) {
+            for column in columns.clone().step_by(LINE / size_of::<f32>()) {
+                self.isa.prefetch(row.wrapping_add(column).cast());
+            }
+        }
     }
 
     /// Writes part of a row of the result, from the sums of both matrices.
