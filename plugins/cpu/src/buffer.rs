@@ -108,6 +108,7 @@ impl Buffer for RepackBuffer {
             unsafe { &mut *self.place(region.range()) }.copy_from_slice(data);
             return Ok(());
         };
+        self.pages.populate(region.range());
         for piece in pieces {
             let data = &data[piece.data.clone()];
             if data.len() == piece.group.len() {

@@ -2,6 +2,7 @@
 
 use ggml_plugin_sdk::{Error, Result};
 use memmap2::{MmapMut, MmapRaw};
+use std::ops::Range;
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -9,16 +10,32 @@ pub struct Pages(MmapRaw);
 
 impl Pages {
     pub fn new(size: usize) -> Result<Self> {
-        let huge = size >= HUGE_PAGE;
-        // Linux aligns a mapping to huge pages when its size is a multiple of one.
-        let rounded = size.checked_next_multiple_of(if huge { HUGE_PAGE } else { 1 }).unwrap_or(size);
-        let map = MmapMut::map_anon(rounded).map_err(|why| Error::OutOfMemory(format!("{size} bytes: {why}")))?;
-        #[cfg(target_os = "linux")]
-        if huge {
-            // Only advice: a system without transparent huge pages refuses it.
-            let _ = map.advise(memmap2::Advice::HugePage);
+        MmapMut::map_anon(size)
+            .map(|map| Self(map.into()))
+            .map_err(|why| Error::OutOfMemory(format!("{size} bytes: {why}")))
+    }
+
+    /// For memory that is read again and again. Weights gain little by it, and in a virtual machine that hands its free
+    /// memory back they took twice as long to load.
+    fn huge(size: usize) -> Result<Self> {
+        if size < HUGE_PAGE {
+            return Self::new(size);
         }
-        Ok(Self(map.into()))
+        // Linux aligns a mapping to huge pages when its size is a multiple of one.
+        let pages = Self::new(size.checked_next_multiple_of(HUGE_PAGE).unwrap_or(size))?;
+        // Only advice: a system without transparent huge pages refuses it.
+        #[cfg(target_os = "linux")]
+        let _ = pages.0.advise(memmap2::Advice::HugePage);
+        Ok(pages)
+    }
+
+    /// Maps some bytes that are about to be written in one call, in place of a fault for each page.
+    pub fn populate(&self, bytes: Range<usize>) {
+        // Only advice, which Linux takes from 5.14 on.
+        #[cfg(target_os = "linux")]
+        let _ = self.0.advise_range(memmap2::Advice::PopulateWrite, bytes.start, bytes.len());
+        #[cfg(not(target_os = "linux"))]
+        let _ = bytes;
     }
 
     pub fn start(&self) -> *mut u8 {
@@ -39,7 +56,7 @@ impl Scratch {
     pub fn reserve(&mut self, size: usize) -> Result<*mut u8> {
         let pages = match self.0.take().filter(|pages| pages.len() >= size) {
             Some(pages) => pages,
-            None => Pages::new(size.max(1))?,
+            None => Pages::huge(size.max(1))?,
         };
         Ok(self.0.insert(pages).start())
     }
