@@ -10,21 +10,24 @@ use crate::kernels::{LINE, vectorized};
 const PANEL_DEPTH: usize = 256;
 
 pub fn kernel<S: Isa, T: Float>() -> Kernel<S> {
-    Kernel { encoding: None, max_streamed: 24, stream: stream::<S, T>, tile: tile::<S, T> }
+    Kernel { encoding: None, max_streamed: 18, stream: stream::<S, T>, tile: tile::<S, T> }
 }
 
-/// Rows that a stream reads at once. With 3 inputs that makes 12 sums.
+/// What a stream takes at once. That makes 12 sums.
 const STREAMED_ROWS: usize = 4;
+const STREAMED_INPUTS: usize = 3;
+/// What it asks memory for at once.
+const FETCHED_BYTES: usize = 4 * LINE;
 
 unsafe fn stream<S: Isa, T: Float>(isa: S, strip: &Strip<'_>) {
     for row in (0..strip.rows).step_by(STREAMED_ROWS) {
-        for input in (0..strip.inputs.len()).step_by(3) {
+        for input in (0..strip.inputs.len()).step_by(STREAMED_INPUTS) {
             // SAFETY: the caller's contract.
             unsafe {
                 match strip.inputs.len() - input {
                     1 => stream_rows::<S, T, 1>(isa, strip, row, input),
                     2 => stream_rows::<S, T, 2>(isa, strip, row, input),
-                    _ => stream_rows::<S, T, 3>(isa, strip, row, input),
+                    _ => stream_rows::<S, T, STREAMED_INPUTS>(isa, strip, row, input),
                 }
             }
         }
@@ -46,12 +49,17 @@ unsafe fn stream_rows<S: Isa, T: Float, const N: usize>(
         let first = strip.weights.add(first_row * row_stride);
         let rows: [*const T::Bits; STREAMED_ROWS] = std::array::from_fn(|row| first.add(row * row_stride).cast());
         vectorized!(isa, {
-            let ahead = Lookahead::new(strip, (first_row, STREAMED_ROWS), 4 * LINE);
+            let ahead = Lookahead::new(strip, (first_row, STREAMED_ROWS), FETCHED_BYTES);
+            // Each pass over the rows fetches its share of the next ones, so that memory is never idle.
+            let period = strip.inputs.len().div_ceil(STREAMED_INPUTS) * (FETCHED_BYTES / step_bytes);
+            let (mut fetched, mut wait) = (first_input / STREAMED_INPUTS * (depth / S::LANES).div_ceil(period), 0);
             let mut sums = [[isa.splat(0.0); N]; STREAMED_ROWS];
             for vector in 0..depth / S::LANES {
-                if (vector * step_bytes).is_multiple_of(4 * LINE) {
-                    ahead.fetch(isa, vector * step_bytes / (4 * LINE));
+                if wait == 0 {
+                    ahead.fetch(isa, fetched);
+                    (fetched, wait) = (fetched + 1, period);
                 }
+                wait -= 1;
                 for row in 0..STREAMED_ROWS {
                     let weights = T::load(isa, rows[row].add(vector * S::LANES));
                     for input in 0..N {
