@@ -2,7 +2,8 @@
 
 use crate::buffer::{self, RepackBufferType};
 use crate::{CpuStream, Shared, system};
-use ggml_plugin_sdk::{AnyBufferType, Device, DeviceInfo, DeviceType, Memory, Node, Result, Slots};
+use ggml_plugin_sdk::op::MulMat;
+use ggml_plugin_sdk::{AnyBufferType, Device, DeviceInfo, DeviceType, Memory, Node, Op, Result, Slots};
 use std::sync::Arc;
 
 /// The processor, as the device of [`CpuBackend`](crate::CpuBackend).
@@ -29,7 +30,9 @@ impl Device for CpuDevice {
         // The fallback cannot read our repacked weights, but does not know that.
         let is_plain = || node.tensors().all(|tensor| buffer::repacked(tensor).is_none());
         // An empty result takes no work. llama.cpp has some in every part of a long prompt but the last.
-        node.output().is_empty() || self.0.engine.accepts(node) || is_plain() && self.0.fallback.supports(node)
+        node.output().is_empty()
+            || self.0.engine.accepts(node)
+            || is_plain() && self.0.fallback.supports(node) && !trips_stock_repack(node)
     }
 
     fn open_stream(&self, _params: Option<&str>) -> Result<CpuStream> {
@@ -44,4 +47,13 @@ impl Device for CpuDevice {
             slots.extra_buffer_type(AnyBufferType::foreign(buffer_type));
         }
     }
+}
+
+/// Products that the stock plugin accepts for the weights that it repacked, and then gets wrong: it aborts on a fourth
+/// dimension, and reads each four rows of the input as if there were no gap between them.
+fn trips_stock_repack(node: &Node<'_>) -> bool {
+    let Op::MulMat(MulMat { weights, input, .. }) = *node.op() else { return false };
+    let [_, rows, _, volumes] = input.shape();
+    weights.buffer_type().is_some_and(|buffer_type| !buffer_type.is_host())
+        && (volumes > 1 || rows >= 4 && input.strides()[1] != input.geometry().row_bytes())
 }

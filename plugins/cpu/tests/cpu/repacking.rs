@@ -1,7 +1,7 @@
 //! The extra buffer type, whose layout no application may ever see.
 
 use crate::products::REPACKED;
-use crate::rig::{Rig, Tensor, with_rig};
+use crate::rig::{Rig, Tensor, relative_error, with_rig};
 use ggml_plugin_sdk::Type;
 use ggml_testkit::in_each_layout;
 
@@ -56,5 +56,22 @@ fn only_products_that_read_whole_groups_of_rows_are_supported_there() {
             assert!(!rig.cpu.supports(node!(rig.get_rows(repacked(ty, 16), index))));
         }
         assert!(!rig.cpu.supports(node!(rig.mul_mat(repacked(Type::Q2_K, 16), input))));
+    });
+}
+
+#[test]
+fn the_stock_plugin_repacks_other_types_and_gets_only_the_products_that_it_computes_rightly() {
+    with_rig(|rig| {
+        let bytes = rig.encode(Type::IQ4_NL, &rig.values(64 * 8));
+        let repacked = rig.in_extra_buffer(1, Type::IQ4_NL, &[64, 8], &bytes);
+        let exact = rig.tensor(Type::F32, &[64, 8], &rig.decode(Type::IQ4_NL, &bytes));
+        let with_gaps = |rows: i64| node!(rig.view_2d(rig.random(Type::F32, &[96, 9]), 64i64, rows, 384i64, 0i64));
+        for input in [rig.random(Type::F32, &[64, 9, 2]), with_gaps(3)] {
+            let [product, expected] = [repacked, exact].map(|weights| node!(rig.mul_mat(weights, input)));
+            assert!(rig.cpu.supports(product) && relative_error(&rig.compute(product), &rig.compute(expected)) < 1e-4);
+        }
+        for input in [rig.random(Type::F32, &[64, 1, 1, 2]), with_gaps(4)] {
+            assert!(!rig.cpu.supports(node!(rig.mul_mat(repacked, input))));
+        }
     });
 }

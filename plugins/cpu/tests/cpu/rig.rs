@@ -130,15 +130,19 @@ impl Rig {
         self.tensor(ty, shape, &self.encode(ty, &self.values(shape.iter().product())))
     }
 
-    /// A tensor in the plugin's first extra buffer type.
     pub fn repacked(&self, ty: Type, shape: &[usize], bytes: &[u8]) -> Tensor {
+        self.in_extra_buffer(0, ty, shape, bytes)
+    }
+
+    /// The plugin's own type comes first, then the stock plugin's.
+    pub fn in_extra_buffer(&self, index: usize, ty: Type, shape: &[usize], bytes: &[u8]) -> Tensor {
         let api = self.core.api();
         unsafe {
             let context = (api.ggml_init)(ggml_init_params { mem_size: 4096, mem_buffer: null_mut(), no_alloc: true });
             // It does not start its buffer.
             self.empty(context, Type::F32, &[5]);
             let tensor = self.empty(context, ty, shape);
-            let buffer_type = *procs::EXTRA_BUFFER_TYPES.lookup(self.cpu.reg).unwrap()(self.cpu.device);
+            let buffer_type = *procs::EXTRA_BUFFER_TYPES.lookup(self.cpu.reg).unwrap()(self.cpu.device).add(index);
             assert!(!(api.ggml_backend_alloc_ctx_tensors_from_buft)(context, buffer_type).is_null());
             (api.ggml_backend_tensor_set)(tensor, bytes.as_ptr().cast(), 0, bytes.len());
             tensor
