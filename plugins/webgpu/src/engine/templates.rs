@@ -18,7 +18,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let sources = sources!(
         "attention" "attention_cooperative" "attention_join" "cumulative_sum" "delta_net" "expert_lists" "gather" "map"
         "matmul_cooperative" "matmul_tiled" "matvec" "norm" "pattern" "reduce" "rope" "rows" "soft_max" "solve" "sort"
-        "window"
+        "sum_planes" "window"
         "lib/attention" "lib/cooperative" "lib/functions" "lib/prelude" "lib/quantize" "lib/quantized" "lib/read" "lib/reduce"
         "lib/rotation" "lib/run" "lib/tile" "lib/units" "lib/write"
     );

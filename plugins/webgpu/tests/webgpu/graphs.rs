@@ -45,6 +45,22 @@ fn keys_reach_their_cache_in_one_dispatch() {
 }
 
 #[test]
+fn the_experts_of_a_mixture_are_weighted_and_added_in_one_dispatch() {
+    with_plugin(&[""], |rig| {
+        let mixture = |c: &Context, order: [usize; 3]| {
+            let weighted = c.mul(&c.tensor(Type::F32, &[100, 3, 5])?, &c.tensor(Type::F32, &[1, 3, 5])?)?;
+            let [_, expert, token, _] = weighted.strides();
+            let [first, second, third] = order.map(|index| c.view(&weighted, &[100, 5], &[token], index * expert));
+            c.add(&c.add(&c.add(&first?, &second?)?, &third?)?, &c.tensor(Type::F32, &[100, 5])?)
+        };
+        rig.compare(1e-12, |c| mixture(c, [0, 1, 2]));
+        assert_eq!(rig.counter("dispatches"), 1);
+        rig.compare(1e-12, |c| mixture(c, [0, 1, 1]));
+        assert_eq!(rig.counter("dispatches"), 1 + 4);
+    });
+}
+
+#[test]
 fn a_result_may_overwrite_its_source_at_another_offset() {
     with_plugin(&[""], |rig| {
         const LEN: usize = 5000;

@@ -10,6 +10,8 @@ use ggml_plugin_sdk::op::{FlashAttention, SoftMax};
 
 /// The widest head. One thread takes eight columns of the values.
 const WIDEST: usize = 1024;
+/// Up to so many keys, splitting the context saves less than joining costs.
+const UNSPLIT_KEYS: usize = 512;
 
 pub fn soft_max<'g>(lowering: &mut Lowering<'_, 'g>, soft_max: SoftMax<'g>, out: Operand) -> Option<()> {
     let kernel = Kernel::new("soft_max", threads_for(out.shape[0]), out.row_count())
@@ -22,6 +24,7 @@ pub fn soft_max<'g>(lowering: &mut Lowering<'_, 'g>, soft_max: SoftMax<'g>, out:
 }
 
 pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>, out: Operand) -> Option<()> {
+    let capabilities = lowering.capabilities;
     let q = lowering.operand(attention.q)?.floats()?;
     let (k, v) = (lowering.operand(attention.k)?.decodable()?, lowering.operand(attention.v)?.decodable()?);
     let (mask, kv_rows) = (lowering.optional(attention.mask)?, lowering.optional(attention.kv_rows)?);
@@ -31,8 +34,17 @@ pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>,
     if key_width.max(value_width) > WIDEST {
         return None;
     }
-    let with_operands = |kernel: Kernel| {
-        (kernel.set("key_width", key_width).set("value_width", value_width).word("keys", keys))
+    let part_len = value_width.next_multiple_of(8) + 8;
+    // Runs a kernel with this many workgroups for each split of the context, and joins the splits.
+    let mut run = |kernel: Kernel, enough_groups: usize| {
+        let wanted_splits = if keys <= UNSPLIT_KEYS { 1 } else { (enough_groups / kernel.groups).clamp(1, 64) };
+        let split_len = keys.div_ceil(wanted_splits).next_multiple_of(256);
+        let splits = keys.div_ceil(split_len);
+        let with_layout =
+            |kernel: Kernel| kernel.set("value_width", value_width).set("part_len", part_len).word("splits", splits);
+        let kernel = with_layout(Kernel { groups: kernel.groups * splits, ..kernel })
+            .set("key_width", key_width)
+            .words(["keys", "split_len"], [keys, split_len])
             .float("scale", attention.scale)
             .float("max_bias", attention.max_bias)
             .float("soft_cap", attention.soft_cap)
@@ -40,41 +52,38 @@ pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>,
             .read("k", k)
             .read("v", v)
             .read("mask", mask)
-            .read("kv_rows", kv_rows)
+            .read("kv_rows", kv_rows);
+        if splits == 1 {
+            return lowering.run(kernel.read("sinks", sinks).write("out", out));
+        }
+        let parts = lowering.scratch(Type::F32, [splits * part_len, heads, queries, sequences])?;
+        lowering.run(kernel.write("out", parts))?;
+        let join = with_layout(Kernel::new("attention_join", 128, out.row_count()));
+        lowering.run(join.read("parts", parts).read("sinks", sinks).write("out", out))
     };
 
     let halves_suffice = [k, v].iter().all(|cache| !matches!(cache.ty(), Type::F32 | Type::BF16));
     let fits_matrices = queries >= 16 && key_width.max(value_width) <= 256 && halves_suffice;
-    if lowering.capabilities.tier == Tier::Matrix && fits_matrices {
-        let kernel = Kernel::new("attention_cooperative", 128, queries.div_ceil(64) * heads * sequences);
-        return lowering.run(with_operands(kernel).read("sinks", sinks).write("out", out));
+    if capabilities.tier == Tier::Matrix && fits_matrices {
+        return run(Kernel::new("attention_cooperative", 128, queries.div_ceil(64) * heads * sequences), 512);
     }
 
     // Heads that read the same keys and the same values.
     let (per_key, per_value) = (heads / k.shape[2], heads / v.shape[2]);
     let family = if per_key == per_value { per_key } else { 1 };
-    let roomy = lowering.capabilities.workgroup_bytes >= 32 << 10;
+    let roomy = capabilities.workgroup_bytes >= 32 << 10;
     let threads = if roomy { 256 } else { 128 };
     // One row for each workgroup is quickest for a short context, and four read a long one fewer times.
     let worth_sharing = queries * family > 1 && queries * keys > 2048;
     let rows = if worth_sharing && key_width <= if roomy { 576 } else { 256 } { 4 } else { 1 };
     let row_groups = (queries * family).div_ceil(rows) * (heads / family) * sequences;
-    let wanted_splits = if keys <= 2 * threads { 1 } else { (512 / row_groups).clamp(1, 64) };
-    let split_len = keys.div_ceil(wanted_splits).next_multiple_of(threads);
-    let splits = keys.div_ceil(split_len);
 
     let key_chunks = key_width.div_ceil(8);
     let longest_batch = if k.ty() == Type::F16 { 8 } else { 2 };
-    let kernel = with_operands(Kernel::new("attention", threads, row_groups * splits))
+    let kernel = Kernel::new("attention", threads, row_groups)
         .set("rows", rows)
         .set("key_batch", (1..=longest_batch).rfind(|&batch| key_chunks.is_multiple_of(batch))?)
         .set("value_batch", longest_batch.min(4))
-        .words(["family", "splits", "split_len"], [family, splits, split_len]);
-    if splits == 1 {
-        return lowering.run(kernel.read("sinks", sinks).write("out", out));
-    }
-    let parts = lowering.scratch(Type::F32, [splits * (value_width + 2), heads, queries, sequences])?;
-    lowering.run(kernel.write("out", parts))?;
-    let join = Kernel::new("attention_join", 128, out.row_count()).word("splits", splits);
-    lowering.run(join.read("parts", parts).read("sinks", sinks).write("out", out))
+        .word("family", family);
+    run(kernel, 512)
 }

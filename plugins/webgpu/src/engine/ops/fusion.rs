@@ -9,7 +9,9 @@ use ggml_plugin_sdk::{Graph, Node, Op, Tensor, Type};
 
 /// Lowers two or more of the first nodes together, and says how many.
 pub fn lower_fused<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Option<usize> {
-    products(lowering, graph, nodes).or_else(|| norm(lowering, graph, nodes))
+    products(lowering, graph, nodes)
+        .or_else(|| norm(lowering, graph, nodes))
+        .or_else(|| mixture(lowering, graph, nodes))
 }
 
 /// Whether `source` is all of `result`, at most reshaped, and nothing else reads that.
@@ -44,6 +46,38 @@ fn norm<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &[Node<'g
     let (gain, shift, out) =
         (lowering.operand(gain)?, lowering.optional(shift)?, lowering.operand(*nodes[taken - 1].output())?);
     reduce::norm(lowering, op, x, eps, [Some(gain), shift], out).map(|()| taken)
+}
+
+/// The results of each token's experts, weighted and added up one view after the other, and perhaps a residual.
+fn mixture<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Option<usize> {
+    let Op::Binary { op: BinaryOp::Mul, a: results, b: factors } = *nodes[0].op() else { return None };
+    let weighted = *nodes[0].output();
+    let ([width, experts, tokens, volumes], [element, expert, token, _]) = (weighted.shape(), weighted.strides());
+    let is_private = |tensor: Tensor<'g>, uses| !tensor.is_output() && graph.use_count(tensor) == Some(uses);
+    let fits = experts > 1 && volumes == 1 && factors.shape() == [1, experts, tokens, 1] && weighted.ty() == Type::F32;
+    (fits && is_private(weighted, experts as u32)).then_some(())?;
+    let is_share = |view: Tensor<'g>, index: usize| {
+        view.view_of() == Some((weighted, index * expert))
+            && view.sources().eq([weighted])
+            && (view.shape(), &view.strides()[..2]) == ([width, tokens, 1, 1], &[element, token])
+            && is_private(view, 1)
+    };
+    for (index, node) in nodes.get(..experts)?.iter().enumerate().skip(1) {
+        let Op::Binary { op: BinaryOp::Add, a, b } = *node.op() else { return None };
+        let continues =
+            if index == 1 { is_share(a, 0) } else { a == *nodes[index - 1].output() && graph.is_intermediate(a) };
+        (continues && is_share(b, index)).then_some(())?;
+    }
+    let residual =
+        nodes.get(experts).and_then(|node| partner(graph, node, BinaryOp::Add, *nodes[experts - 1].output()));
+    let residual = residual.filter(|residual| residual.shape() == [width, tokens, 1, 1]);
+    let taken = experts + usize::from(residual.is_some());
+    let mut by_expert = |tensor| Some(lowering.operand(tensor)?.floats()?.permuted([0, 2, 1, 3]));
+    let (results, factors) = (by_expert(results)?, by_expert(factors)?);
+    let kernel = reduce::sum_planes(results, lowering.operand(*nodes[taken - 1].output())?.floats()?)
+        .read("factors", factors)
+        .read_in_place("residual", lowering.optional(residual)?);
+    lowering.run(kernel).map(|()| taken)
 }
 
 /// Products with one input, perhaps after its RMS norm, and as many of the nodes that follow as they can take in.

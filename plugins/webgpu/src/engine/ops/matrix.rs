@@ -1,13 +1,18 @@
 //! Matrix products: the choice of a path, and the two that work in tiles.
 
-use super::layout;
 use super::matvec::{self, Products};
+use super::{layout, reduce};
 use crate::engine::Tier;
 use crate::engine::kernel::Kernel;
 use crate::engine::lowering::Lowering;
 use crate::engine::operand::Operand;
 use ggml_plugin_sdk::Type;
 use ggml_plugin_sdk::op::{MulMat, MulMatId, Precision};
+
+/// How far the sums of a cooperative product advance at a time.
+const STEP: usize = 64;
+/// Too few tiles are made more by splitting their sums, but into no fewer steps than this.
+const FEWEST_STEPS: usize = 4;
 
 pub fn mul_mat<'g>(lowering: &mut Lowering<'_, 'g>, product: MulMat<'g>, out: Operand) -> Option<()> {
     let (weights, x) = (lowering.operand(product.weights)?.decodable()?, lowering.operand(product.input)?.floats()?);
@@ -32,7 +37,7 @@ pub fn mul_mat_id<'g>(lowering: &mut Lowering<'_, 'g>, product: MulMatId<'g>, ou
 fn tiled(
     lowering: &mut Lowering<'_, '_>,
     weights: Operand,
-    mut x: Operand,
+    x: Operand,
     lists: Option<Operand>,
     input_precision: Precision,
     out: Operand,
@@ -46,23 +51,42 @@ fn tiled(
     let halves_suffice = weights.ty() != Type::F32
         && x.ty() != Type::BF16
         && !matches!(input_precision, Precision::F32 | Precision::BF16);
-    let kernel = if lowering.capabilities.tier == Tier::Matrix && halves_suffice {
-        x = halved(lowering, x)?;
-        let usual_columns = if lists.is_some() { columns / planes } else { columns };
-        // Large tiles decode each weight fewer times, but there must be enough of them to fill the GPU.
-        let (tile, threads, subgroups_down) = match groups([128, 128]) {
-            _ if usual_columns <= 32 => ([64, 32], 128, 4),
-            many if many >= 96 && usual_columns > 64 => ([128, 128], 256, 2),
-            _ => ([64, 64], 128, 2),
-        };
-        Kernel::new("matmul_cooperative", threads, groups(tile))
-            .set("tile_rows", tile[0])
-            .set("tile_columns", tile[1])
-            .set("subgroups_down", subgroups_down as usize)
-    } else {
-        Kernel::new("matmul_tiled", 256, groups([64, 64])).set("tile_rows", 64).set("tile_columns", 64)
+    let with_operands = |kernel: Kernel, [rows, across]: [usize; 2], x| {
+        let kernel = kernel.set("tile_rows", rows).set("tile_columns", across).word("columns", columns);
+        kernel.read("w", weights).read("x", x).read("lists", lists)
     };
-    lowering.run(kernel.word("columns", columns).read("w", weights).read("x", x).read("lists", lists).write("out", out))
+    if lowering.capabilities.tier < Tier::Matrix || !halves_suffice {
+        // Few tiles, or tiles that are mostly empty, leave the GPU idle.
+        if lists.is_none() && (columns <= 32 || groups([128, 64]) < 16) {
+            return Products::single(weights, x, None, input_precision, out).run(lowering);
+        }
+        let kernel = with_operands(Kernel::new("matmul_tiled", 256, groups([128, 64])), [128, 64], x);
+        return lowering.run(kernel.write("out", out));
+    }
+
+    let x = halved(lowering, x)?;
+    let usual_columns = if lists.is_some() { columns / planes } else { columns };
+    // Large tiles decode each weight fewer times, but there must be enough of them to fill the GPU.
+    let (tile, threads, subgroups_down, enough_groups): (_, _, usize, usize) = match usual_columns {
+        ..=32 => ([64, 32], 128, 4, 512),
+        65.. if groups([128, 128]) >= 24 => ([128, 128], 256, 2, 132),
+        _ => ([64, 64], 128, 2, 512),
+    };
+    let steps = weights.shape[0].div_ceil(STEP);
+    let wanted_splits = if planes == 1 { (enough_groups / groups(tile)).min(steps / FEWEST_STEPS).max(1) } else { 1 };
+    let split_steps = steps.div_ceil(wanted_splits);
+    let splits = steps.div_ceil(split_steps);
+    let kernel = with_operands(Kernel::new("matmul_cooperative", threads, groups(tile) * splits), tile, x)
+        .set("subgroups_down", subgroups_down)
+        .set("ragged", !weights.shape[0].is_multiple_of(STEP))
+        .set("split", splits > 1)
+        .word("split_steps", split_steps);
+    if splits == 1 {
+        return lowering.run(kernel.write("out", out));
+    }
+    let parts = lowering.scratch(Type::F32, [out.shape[0], columns, splits, 1])?;
+    lowering.run(kernel.write("out", parts))?;
+    lowering.run(reduce::sum_planes(parts, out))
 }
 
 /// The input in F16, which halves what every tile loads. Products that follow each other share one copy.

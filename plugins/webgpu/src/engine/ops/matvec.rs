@@ -9,6 +9,8 @@ use ggml_plugin_sdk::op::{GluOp, Precision, Rope, RopeMode};
 /// With more columns than this, tiles are faster.
 pub const MOST_COLUMNS: usize = 8;
 pub const MOST_MATRICES: usize = 3;
+/// About as many as a large GPU runs at once.
+const ENOUGH_THREADS: usize = 96 << 10;
 
 /// The shader's names for what belongs to each matrix.
 const NAMES: [[&str; 7]; MOST_MATRICES] = [
@@ -78,20 +80,24 @@ impl<'g> Products<'g> {
         // More rows for each workgroup share the work on the input, but leave fewer threads to hide latency.
         let at_once = if self.ids.is_some() { 1 } else { columns.next_power_of_two().min(4) };
         let repeats = columns.div_ceil(at_once) * planes * volumes;
-        let tiles = |rows: usize| parts.iter().map(move |part| part.weights.shape[1].div_ceil(rows));
-        let most_rows = 8 / (self.each.len() / parts.len());
-        let fills = |&rows: &usize| rows <= most_rows && tiles(rows).sum::<usize>() * repeats * threads >= 64 << 10;
-        let rows = [8, 4].into_iter().find(fills).unwrap_or(2);
+        let tiles = |places: usize| parts.iter().map(|part| part.weights.shape[1].div_ceil(places)).sum::<usize>();
+        let matrices = self.each.len() / parts.len();
+        let most_places = if quantized && capabilities.subgroup.is_some() { 32 / at_once } else { 8 / matrices };
+        let fills = |&places: &usize| places <= most_places && tiles(places) * repeats * threads >= ENOUGH_THREADS;
+        let places = [32, 16, 8, 4].into_iter().find(fills).unwrap_or(2);
+        // More quantized rows at a time cost more in registers than they gain.
+        let rows = places.min(if quantized { 2 } else { 8 } / matrices);
 
-        let all_tiles = tiles(rows).sum();
+        let all_tiles = tiles(places);
         let may_round = !matches!(self.input_precision, Precision::F32 | Precision::BF16 | Precision::F16);
         let mut kernel = Kernel::new("matvec", threads, all_tiles * repeats)
             .set("rows", rows)
+            .set("places", places)
             .set("columns", at_once)
             .set("parts", parts.len())
             .set("batched", self.is_batched())
             .set("integer_dot", capabilities.integer_dot && may_round)
-            .words(["columns", "tiles"], [columns, all_tiles]);
+            .words(["columns", "tiles", "places"], [columns, all_tiles, places]);
         let mut first_tile = 0;
         for (product, [weights, bias, residual, indices, _, turned, first]) in self.each.iter().zip(NAMES) {
             kernel = kernel
@@ -101,7 +107,7 @@ impl<'g> Products<'g> {
                 .read(indices, product.indices)
                 .set(turned, product.turned)
                 .word(first, first_tile);
-            first_tile += product.weights.shape[1].div_ceil(rows);
+            first_tile += product.weights.shape[1].div_ceil(places);
         }
         for (part, [.., out, _, _]) in parts.iter().zip(NAMES) {
             kernel = kernel.write(out, part.out);

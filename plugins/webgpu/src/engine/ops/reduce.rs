@@ -61,6 +61,11 @@ pub fn sum<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, out: Operand) -> 
     lowering.run(reduction(x, x.len(), 1.0, out.floats()?)?)
 }
 
+/// A kernel that adds up the planes of `parts`. It also takes the operands `factors` and `residual`.
+pub fn sum_planes(parts: Operand, out: Operand) -> Kernel {
+    Kernel::for_each("sum_planes", out.shape[0].div_ceil(8) * out.shape[1]).read("parts", parts).write("out", out)
+}
+
 pub fn cumulative_sum<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, out: Operand) -> Option<()> {
     let x = lowering.operand(x)?.floats()?;
     let kernel = Kernel::new("cumulative_sum", threads_for(x.shape[0].div_ceil(8)), x.row_count());

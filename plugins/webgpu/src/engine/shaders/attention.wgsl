@@ -1,7 +1,6 @@
 // Flash attention for one or four rows of queries that share their keys, over one split of the context.
 //
 // For each tile of keys a thread first takes one key and then eight columns of some of the values.
-// With several splits the results go to `out` unnormalized, each followed by its peak and its sum.
 #set chunks = (value_width + 7) // 8
 #set teams = threads // chunks
 #set key_chunks = (key_width + 7) // 8
@@ -131,7 +130,7 @@ fn run(group: u32, lane: u32) {
 }
 
 fn put_row(index: vec3u, split: u32, peak: f32, sum: f32, lane: u32) {
-    let row = out_row(index.yxz) + split * {{ (value_width + 2) * 4 }}u;
+    let row = out_row(index.yxz) + split * PART_BYTES;
     let scale = select(1.0, normalizer(peak, sum, index.y), p.splits == 1u);
     for (var column = lane; column < {{ value_width }}u; column += THREADS) {
         var value = 0.0;
@@ -140,5 +139,5 @@ fn put_row(index: vec3u, split: u32, peak: f32, sum: f32, lane: u32) {
         }
         out_put(row + column * 4u, value * scale);
     }
-    if p.splits > 1u && lane < 2u { out_put(row + ({{ value_width }}u + lane) * 4u, select(peak, sum, lane == 1u)); }
+    if p.splits > 1u && lane < 2u { out_put(row + PEAK_AT + lane * 4u, select(peak, sum, lane == 1u)); }
 }

@@ -60,7 +60,8 @@ fn cache_row(key: u32, sequence: u32) -> u32 {
 
 fn run(group: u32, lane: u32) {
     // With a causal mask the last queries have the most work, so they start first.
-    let place = row_index(p.groups - 1u - group, vec4u(1u, p.q_n2, ceil_div(p.q_n1, 64u), 1u));
+    let split = group % p.splits;
+    let place = row_index((p.groups - 1u - group) / p.splits, vec4u(1u, p.q_n2, ceil_div(p.q_n1, 64u), 1u));
     let head = place.x;
     let cache = {{ "0u" if kv_rows else "place.z" }};
     let k_start = k_row(vec3u(0u, head / (p.q_n2 / p.k_n2), cache));
@@ -99,7 +100,7 @@ fn run(group: u32, lane: u32) {
     var peak = MASKED;
     var sum = 0.0;
 
-    for (var start = 0u; start < p.keys; start += 32u) {
+    for (var start = split * p.split_len; start < min((split + 1u) * p.split_len, p.keys); start += 32u) {
         // This thread's sixteen logits start as their mask.
         let first = start + side * 16u;
 #for h in range(2)
@@ -170,8 +171,9 @@ fn run(group: u32, lane: u32) {
 #endfor
     }
 
-    let scale = normalizer(peak, sum + subgroupShuffleXor(sum, 1u), head);
-    let to = out_row(vec3u(head, query, place.z));
+    sum += subgroupShuffleXor(sum, 1u);
+    let scale = select(1.0, normalizer(peak, sum, head), p.splits == 1u);
+    let to = out_row(vec3u(head, query, place.z)) + split * PART_BYTES;
 #for b in range(value_blocks)
     workgroupBarrier();
     put_logits(result{{ b }}, block);
@@ -180,6 +182,9 @@ fn run(group: u32, lane: u32) {
         out_put_eight(to, {{ 16 * b }}u + side * 8u, logits_eight(own * LOGITS_PITCH + side * 8u) * scale);
     }
 #endfor
+    if p.splits > 1u && query < p.q_n1 && side == 0u {
+        out_put_eight(to, PEAK_AT / 4u, Eight(vec4f(peak, sum, 0.0, 0.0), vec4f()));
+    }
 }
 
 fn put_logits(block: coop_mat16x16<f32, C>, at: u32) {

@@ -1,14 +1,20 @@
 // A matrix product on cooperative matrices, from an F16 input and weights that are decoded into workgroup memory.
 //
-// The sums advance 64 at a step. The next step's operands are fetched into registers while this one is multiplied.
+// The sums advance 64 at a step, which is two units of weights. While the units' low runs are multiplied their high
+// runs are stored, and the other way round, and every load is under way for a whole step before it is needed.
 #include "lib/tile.wgsl"
 #from "lib/cooperative.wgsl" import halves, block
 #set down = tile_rows // 16 // subgroups_down
 #set across = tile_columns // 16 // (threads // 32 // subgroups_down)
-#set rows_at_once = threads // 8
-#set units_each = tile_rows * 2 // threads
+#set lines_at_once = threads // 4
+#set units_each = tile_rows * 2 // threads if w.quantized else 0
+{# What is copied as it is: the operand, the memory that it goes to, and how many lines a thread takes. #}
+#set copied = [("x", "inputs", tile_columns // lines_at_once)]
+#if not w.quantized
+#set copied = copied + [("w", "weights", tile_rows // lines_at_once)]
+#endif
 
-// Eight vectors of eight halves, and one more that spreads the rows over the memory's banks.
+// A line has eight vectors of eight halves, and one more that spreads the lines over the memory's banks.
 const PITCH = 9u;
 {{ halves("weights", tile_rows * 9) }}
 {{ halves("inputs", tile_columns * 9) }}
@@ -28,48 +34,85 @@ fn scaled_halves(words: vec2u, scale: f32, bias: f32) -> vec4u {
 }
 #endif
 
-#macro fetch(step)
+// The column of the eight elements that a thread copies for one half of a step.
+fn own_eight(step: u32, half: u32, lane: u32) -> u32 {
+    let unit = step * 2u + lane / 2u % 2u;
+    return {{ "w_unit_start(unit)" if w.quantized else "unit * 32u" }} + half * {{ w.gap or 16 }}u + lane % 2u * 8u;
+}
+
+{# Loads have no branch around them, which would make the GPU wait for them at once. Those past the end repeat. #}
+#macro fetch(half, step)
     {
-#if w.quantized
-        // The input is read in the order of the weights' units.
-        let input_unit = {{ step }} * 2u + lane % 8u / 4u;
-        let k = w_unit_start(input_unit) + lane % 4u / 2u * {{ w.gap }}u + lane % 2u * 8u;
-        let unit = min({{ step }} * 2u + lane % 2u, tile.width / 32u - 1u);
-#for i in range(units_each)
-        next_weights{{ i }} = w_fetch(row{{ i }}, unit);
+        let k = min(own_eight({{ step }}, {{ half }}u, lane), (tile.width - 1u) / 8u * 8u);
+#for name, memory, count in copied
+#for i in range(count)
+        {{ name }}_next{{ half }}_{{ i }} = {{ name }}_halves({{ name }}_line{{ i }}, k);
 #endfor
-#else
-        let k = {{ step }} * 64u + lane % 8u * 8u;
-#for i in range(tile_rows // rows_at_once)
-        next_weights{{ i }} = vec4u();
-        if k < tile.width { next_weights{{ i }} = w_halves(row{{ i }}, k); }
 #endfor
-#endif
-#for i in range(tile_columns // rows_at_once)
-        next_inputs{{ i }} = vec4u();
-        if k < tile.width { next_inputs{{ i }} = x_halves(column{{ i }}, k); }
+#for i in range(units_each if half == 0 else 0)
+        fetched{{ i }} = w_fetch(row{{ i }}, min(({{ step }}) * 2u + lane % 2u, tile.width / 32u - 1u));
 #endfor
     }
+#endmacro
+
+#macro store(half, step)
+    {
+        let inside = {{ "own_eight(" ~ step ~ ", " ~ half ~ "u, lane) < tile.width" if ragged else "true" }};
+#for name, memory, count in copied
+#for i in range(count)
+        put_{{ memory }}(copy_to + {{ 9 * i * lines_at_once + 2 * half }}u, select(vec4u(), {{ name }}_next{{ half }}_{{ i }}, inside));
+#endfor
+#endfor
+#for i in range(units_each)
+#if half == 0
+        unit{{ i }} = w_decode(fetched{{ i }}, ({{ step }}) * 2u + lane % 2u);
+#endif
+#for words in ["xy", "zw"]
+        put_weights(
+            decode_to + {{ 9 * i * threads // 2 + 2 * half + loop.index0 }}u,
+            scaled_halves(unit{{ i }}.{{ ["low", "high"][half] }}.{{ words }}, unit{{ i }}.scale[{{ half }}], unit{{ i }}.bias[{{ half }}]),
+        );
+#endfor
+#endfor
+    }
+#endmacro
+
+#macro multiply(half)
+#for at in [2 * half, 4 + 2 * half]
+    {
+#for c in range(across)
+        let b{{ c }} = {{ block("coopLoad", "B", "inputs", "own_column * PITCH + " ~ (16 * 9 * c + at), "PITCH") }};
+#endfor
+#for r in range(down)
+        let a{{ r }} = {{ block("coopLoadT", "A", "weights", "own_row * PITCH + " ~ (16 * 9 * r + at), "PITCH") }};
+#for c in range(across)
+        sum{{ r }}_{{ c }} = coopMultiplyAdd(a{{ r }}, b{{ c }}, sum{{ r }}_{{ c }});
+#endfor
+#endfor
+    }
+#endfor
 #endmacro
 
 fn run(group: u32, lane: u32) {
     let tile = tile_of(group);
     let count = column_count(tile, lane);
     if tile.first_column >= count { return; }
-#if w.quantized
+    // Neighbouring threads take lines that are two apart, whose places lie in different banks.
+    let line = lane / 16u * 4u + lane / 4u % 2u * 2u + lane / 8u % 2u;
+    let copy_to = line * PITCH + lane / 2u % 2u * 4u + lane % 2u;
+    let decode_to = lane / 2u * PITCH + lane % 2u * 4u;
+#for name, memory, count in copied
+#for i in range(count)
+#set line = "line + " ~ (i * lines_at_once) ~ "u"
+    let {{ name }}_line{{ i }} = {{ "input_column(tile, " ~ line ~ ", count)" if name == "x" else "weights_row(tile, " ~ line ~ ")" }};
+    var {{ name }}_next0_{{ i }}: vec4u;
+    var {{ name }}_next1_{{ i }}: vec4u;
+#endfor
+#endfor
 #for i in range(units_each)
     let row{{ i }} = weights_row(tile, lane / 2u + {{ i * threads // 2 }}u);
-    var next_weights{{ i }}: Fetched;
-#endfor
-#else
-#for i in range(tile_rows // rows_at_once)
-    let row{{ i }} = weights_row(tile, lane / 8u + {{ i * rows_at_once }}u);
-    var next_weights{{ i }}: vec4u;
-#endfor
-#endif
-#for i in range(tile_columns // rows_at_once)
-    let column{{ i }} = input_column(tile, lane / 8u + {{ i * rows_at_once }}u, count);
-    var next_inputs{{ i }}: vec4u;
+    var fetched{{ i }}: Fetched;
+    var unit{{ i }}: Unit;
 #endfor
     let own_row = subgroup % {{ subgroups_down }}u * {{ down * 16 }}u;
     let own_column = subgroup / {{ subgroups_down }}u * {{ across * 16 }}u;
@@ -79,49 +122,29 @@ fn run(group: u32, lane: u32) {
 #endfor
 #endfor
 
-    let steps = ceil_div(tile.width, 64u);
-    if steps > 0u {{ fetch("0u") }}
-    for (var step = 0u; step < steps; step++) {
-#if w.quantized
-#for i in range(units_each)
-        {
-            let u = w_decode(next_weights{{ i }}, step * 2u + lane % 2u);
-            let at = (lane / 2u + {{ i * threads // 2 }}u) * PITCH + lane % 2u * 4u;
-            put_weights(at, scaled_halves(u.low.xy, u.scale.x, u.bias.x));
-            put_weights(at + 1u, scaled_halves(u.low.zw, u.scale.x, u.bias.x));
-            put_weights(at + 2u, scaled_halves(u.high.xy, u.scale.y, u.bias.y));
-            put_weights(at + 3u, scaled_halves(u.high.zw, u.scale.y, u.bias.y));
-        }
-#endfor
-#else
-#for i in range(tile_rows // rows_at_once)
-        put_weights((lane / 8u + {{ i * rows_at_once }}u) * PITCH + lane % 8u, next_weights{{ i }});
-#endfor
-#endif
-#for i in range(tile_columns // rows_at_once)
-        put_inputs((lane / 8u + {{ i * rows_at_once }}u) * PITCH + lane % 8u, next_inputs{{ i }});
-#endfor
+    let first = tile.split * p.split_steps;
+    let end = min(first + p.split_steps, ceil_div(tile.width, 64u));
+    if first < end {
+{{ fetch(0, "first") }}
+{{ fetch(1, "first") }}
+{{ store(0, "first") }}
+{{ fetch(0, "first + 1u") }}
+    }
+    workgroupBarrier();
+    for (var step = first; step < end; step++) {
+{{ multiply(0) }}
+{{ store(1, "step") }}
+{{ fetch(1, "step + 1u") }}
         workgroupBarrier();
-        if step + 1u < steps {{ fetch("(step + 1u)") }}
-#for k in range(4)
-        {
-#for c in range(across)
-            let b{{ c }} = {{ block("coopLoad", "B", "inputs", "own_column * PITCH + " ~ (16 * 9 * c + 2 * k), "PITCH") }};
-#endfor
-#for r in range(down)
-            let a{{ r }} = {{ block("coopLoadT", "A", "weights", "own_row * PITCH + " ~ (16 * 9 * r + 2 * k), "PITCH") }};
-#for c in range(across)
-            sum{{ r }}_{{ c }} = coopMultiplyAdd(a{{ r }}, b{{ c }}, sum{{ r }}_{{ c }});
-#endfor
-#endfor
-        }
-#endfor
+{{ multiply(1) }}
+{{ store(0, "step + 1u") }}
+{{ fetch(0, "step + 2u") }}
         workgroupBarrier();
     }
 
 #if not lists and out.pieces == 1 and out.aligned
     if tile.first_row + {{ tile_rows }}u <= p.w_n1 && tile.first_column + {{ tile_columns }}u <= count {
-        let corner = out_row(column_index(tile, tile.first_column + own_column)) / 4u + tile.first_row + own_row;
+        let corner = result_column(tile, tile.first_column + own_column) / 4u + tile.first_row + own_row;
         let pitch = p.out_s1 / 4u;
 #for r in range(down)
 #for c in range(across)
@@ -152,7 +175,7 @@ fn put_block(block: coop_mat16x16<f32, C>, tile: Tile, first_row: u32, first_col
     for (var i = subgroup_lane; i < 256u; i += 32u) {
         let column = tile.first_column + first_column + i / 16u;
         if row < p.w_n1 && column < count {
-            out_put(out_row(column_index(tile, column)) + row * 4u, results[subgroup * 256u + i]);
+            out_put(result_column(tile, column) + row * 4u, results[subgroup * 256u + i]);
         }
     }
     workgroupBarrier();

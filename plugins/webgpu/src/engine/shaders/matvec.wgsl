@@ -1,25 +1,28 @@
 // Up to three matrices times the same few columns, with what precedes and follows in a transformer's layer.
 //
-// A workgroup takes `rows` rows of one matrix, or of both when they are gated. Each thread keeps a slice of the
-// input in registers and meets it with all of them. An RMS norm of the input is one more sum, and scales the results
-// at the end, so nothing waits for it.
+// A workgroup takes `places` rows of one matrix, or of both when they are gated, `rows` at a time. Each thread keeps
+// a slice of the input in registers and meets it with all of them. An RMS norm of the input is one more sum, and
+// scales the results at the end, so nothing waits for it.
 #include "lib/functions.wgsl"
 #if positions
 #include "lib/rotation.wgsl"
 #endif
 #set matrices = 2 if glu else 1
-#set products = matrices * rows * columns
+#set products = matrices * places * columns
 #set slots = threads // (subgroups or 1)
 
 var<workgroup> shares: array<f32, {{ (products + (columns if gain else 0)) * slots }}>;
 
-fn share(sum: u32, value: f32, lane: u32) {
+fn share(sum: u32, value: f32, adds: bool, lane: u32) {
 #if subgroups
     let own = subgroupAdd(value);
-    if subgroup_lane == 0u { shares[sum * {{ slots }}u + subgroup] = own; }
+    let at = sum * {{ slots }}u + subgroup;
+    if subgroup_lane != 0u { return; }
 #else
-    shares[sum * THREADS + lane] = value;
+    let own = value;
+    let at = sum * THREADS + lane;
 #endif
+    shares[at] = select(0.0, shares[at], adds) + own;
 }
 
 fn shared_sum(sum: u32) -> f32 {
@@ -44,6 +47,20 @@ fn input_eight(column: u32, k: u32, squares: ptr<function, f32>) -> Eight {
 #if operands | selectattr("quantized") | list
 #include "lib/run.wgsl"
 #endif
+
+#macro weights_row(part, m, place, r)
+start{{ m }} + row_of{{ part }}({{ place }} + {{ r }}u) * p.w{{ part + m }}_s1{{ "" -}}
+#endmacro
+
+#macro share_sums(done, adds)
+#for m in range(matrices)
+#for c in range(columns)
+#for r in range(rows)
+            share({{ (m * columns + c) * places + r }}u + {{ done }}, sum{{ m }}_{{ r }}_{{ c }}, {{ adds }}, lane);
+#endfor
+#endfor
+#endfor
+#endmacro
 
 #for part in range(parts)
 #set w = tensors["w" ~ part]
@@ -74,10 +91,10 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
     var x_start = p.x_at;
     var out_start = p.out{{ part }}_at;
     var plane = vec2u();
-    var width = p.x_n0;
 #if ids
     plane.x = ids_word(p.ids_at + first_column * p.ids_s0 + batch.x * p.ids_s1);
-    if plane.x >= p.w0_n2 { width = 0u; }
+    let chose_none = plane.x >= p.w0_n2;
+    if chose_none { plane.x = 0u; }
 #elif batched
     plane = batch / vec2u(p.x_n2 / p.w0_n2, p.x_n3 / p.w0_n3);
 #endif
@@ -92,19 +109,14 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
 #for m in range(matrices)
 #set n = "w" ~ (part + m)
     let start{{ m }} = p.{{ n }}_at{{ " + plane.x * p." ~ n ~ "_s2 + plane.y * p." ~ n ~ "_s3" if batched else "" }};
-#for r in range(rows)
-    let row{{ m }}_{{ r }} = start{{ m }} + row_of{{ part }}(tile * {{ rows }}u + {{ r }}u) * p.{{ n }}_s1;
-#for c in range(columns)
-    var sum{{ m }}_{{ r }}_{{ c }} = 0.0;
-#endfor
-#endfor
 #endfor
 
     // The first threads each finish one result. They ask for what that needs now, so that it arrives in time.
-    let place = tile * {{ rows }}u + lane % {{ rows }}u;
+    let first_place = tile * {{ places }}u;
+    let place = first_place + lane % {{ places }}u;
     let row = row_of{{ part }}(place);
-    let column = first_column + lane / {{ rows }}u;
-    let finishes = lane < {{ rows * columns }}u && place < p.w{{ part }}_n1 && column < p.columns;
+    let column = first_column + lane / {{ places }}u;
+    let finishes = lane < {{ places * columns }}u && place < p.w{{ part }}_n1 && column < p.columns;
     var out_column = column;
     var added: vec2f;
     var turn: vec2f;
@@ -123,70 +135,94 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
     }
 
 #if w.quantized
-    for (var unit = lane; unit < width / 32u; unit += THREADS) {
+    // Weights are fetched one turn of the loops early. Otherwise compilers load each row only when they come to it.
+    let units = p.x_n0 / 32u;
 #for m in range(matrices)
 #for r in range(rows)
-        let fetched{{ m }}_{{ r }} = w{{ part + m }}_fetch(row{{ m }}_{{ r }}, unit);
+    var next{{ m }}_{{ r }} = w{{ part + m }}_fetch({{ weights_row(part, m, "first_place", r) }}, min(lane, units - 1u));
 #endfor
 #endfor
+    for (var slice = 0u; slice < units; slice += THREADS) {
+        let unit = min(slice + lane, units - 1u);
+        let is_spare = slice + lane >= units;
         let k = w{{ part }}_unit_start(unit);
 #for c in range(columns)
-        let low{{ c }} = input_run(x{{ c }}, k, &squares{{ c }});
-        let high{{ c }} = input_run(x{{ c }}, k + {{ w.gap }}u, &squares{{ c }});
+        var own_squares{{ c }} = 0.0;
+        let low{{ c }} = input_run(x{{ c }}, k, &own_squares{{ c }});
+        let high{{ c }} = input_run(x{{ c }}, k + {{ w.gap }}u, &own_squares{{ c }});
+        squares{{ c }} += select(own_squares{{ c }}, 0.0, is_spare);
 #endfor
+        for (var done = 0u; done < p.places; done += {{ rows }}u) {
 #for m in range(matrices)
 #for r in range(rows)
-        {
-            let u = w{{ part + m }}_decode(fetched{{ m }}_{{ r }}, unit);
+            let u{{ m }}_{{ r }} = w{{ part + m }}_decode(next{{ m }}_{{ r }}, unit);
 #for c in range(columns)
-            sum{{ m }}_{{ r }}_{{ c }} += dot_unit(u, low{{ c }}, high{{ c }});
+            let sum{{ m }}_{{ r }}_{{ c }} = select(dot_unit(u{{ m }}_{{ r }}, low{{ c }}, high{{ c }}), 0.0, is_spare);
 #endfor
+#endfor
+#endfor
+            let is_last = done + {{ rows }}u == p.places;
+            if !is_last || slice + THREADS < units {
+                let next_place = first_place + select(done + {{ rows }}u, 0u, is_last);
+                let next_unit = min(unit + select(0u, THREADS, is_last), units - 1u);
+#for m in range(matrices)
+#for r in range(rows)
+                next{{ m }}_{{ r }} = w{{ part + m }}_fetch({{ weights_row(part, m, "next_place", r) }}, next_unit);
+#endfor
+#endfor
+            }
+{{ share_sums("done", "slice > 0u") }}
         }
-#endfor
-#endfor
     }
 #else
-    for (var k = lane * 8u; k < width; k += THREADS * 8u) {
+    for (var done = 0u; done < {{ places }}u; done += {{ rows }}u) {
 #for c in range(columns)
-        let v{{ c }} = input_eight(x{{ c }}, k, &squares{{ c }});
+        squares{{ c }} = 0.0;
+#for m in range(matrices)
+#for r in range(rows)
+        var sum{{ m }}_{{ r }}_{{ c }} = 0.0;
+#endfor
+#endfor
+#endfor
+        for (var k = lane * 8u; k < p.x_n0; k += THREADS * 8u) {
+#for c in range(columns)
+            let v{{ c }} = input_eight(x{{ c }}, k, &squares{{ c }});
 #endfor
 #for m in range(matrices)
 #for r in range(rows)
-        {
-            let u = w{{ part + m }}_eight(row{{ m }}_{{ r }}, k);
+            let u{{ m }}_{{ r }} = w{{ part + m }}_eight({{ weights_row(part, m, "first_place + done", r) }}, k);
 #for c in range(columns)
-            sum{{ m }}_{{ r }}_{{ c }} += dot(u[0], v{{ c }}[0]) + dot(u[1], v{{ c }}[1]);
+            sum{{ m }}_{{ r }}_{{ c }} += dot(u{{ m }}_{{ r }}[0], v{{ c }}[0]) + dot(u{{ m }}_{{ r }}[1], v{{ c }}[1]);
+#endfor
+#endfor
 #endfor
         }
-#endfor
-#endfor
+{{ share_sums("done", "false") }}
     }
 #endif
 
 #for c in range(columns)
-#for m in range(matrices)
-#for r in range(rows)
-    share({{ (m * columns + c) * rows + r }}u, sum{{ m }}_{{ r }}_{{ c }}, lane);
-#endfor
-#endfor
 #if gain
-    share({{ products + c }}u, squares{{ c }}, lane);
+    share({{ products + c }}u, squares{{ c }}, false, lane);
 #endif
 #endfor
     workgroupBarrier();
 
     if finishes && out_column < p.out{{ part }}_n1 {
 #if gain
-        let scale = inverseSqrt(shared_sum({{ products }}u + lane / {{ rows }}u) / f32(p.x_n0) + p.eps);
+        let scale = inverseSqrt(shared_sum({{ products }}u + lane / {{ places }}u) / f32(p.x_n0) + p.eps);
 #else
         let scale = 1.0;
 #endif
         var value = shared_sum(lane) * scale + added.x;
 #if glu
-        value = glu(vec4f(value), vec4f(shared_sum({{ rows * columns }}u + lane) * scale + added.y)).x;
+        value = glu(vec4f(value), vec4f(shared_sum({{ places * columns }}u + lane) * scale + added.y)).x;
 #elif turned
         let other = shared_sum(lane ^ 1u) * scale + added.y;
         value = value * turn.x + other * select(-turn.y, turn.y, lane % 2u == 1u);
+#endif
+#if ids
+        if chose_none { value = 0.0; }
 #endif
         out{{ part }}_put(out_start + out_column * p.out{{ part }}_s1 + row * {{ tensors["out" ~ part].bytes }}u, value);
     }

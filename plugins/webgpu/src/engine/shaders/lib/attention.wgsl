@@ -17,3 +17,8 @@ fn normalizer(peak: f32, sum: f32, head: u32) -> f32 {
 #endif
     return select(1.0 / all, 0.0, sum == 0.0);
 }
+
+// With several splits of the context each has a part of a row: its values, not yet normalized, its peak and its sum.
+const PEAK_AT = {{ 4 * (part_len - 8) }}u;
+const SUM_AT = PEAK_AT + 4u;
+const PART_BYTES = {{ 4 * part_len }}u;

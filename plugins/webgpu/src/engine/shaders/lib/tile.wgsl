@@ -7,17 +7,21 @@ struct Tile {
     weights: u32,
     // The length of the sums: none for the columns that chose no expert.
     width: u32,
+    // Where workgroups share out the sums, its share. Each has a plane of the result.
+    split: u32,
 }
 
 fn tile_of(group: u32) -> Tile {
     let across = ceil_div(p.columns, {{ tile_columns }}u);
     let down = ceil_div(p.w_n1, {{ tile_rows }}u);
     let plane = group / across / down;
-    var tile = Tile(group / across % down * {{ tile_rows }}u, group % across * {{ tile_columns }}u, vec2u(), 0u, p.w_n0);
+    var tile = Tile(group / across % down * {{ tile_rows }}u, group % across * {{ tile_columns }}u, vec2u(), p.w_at, p.w_n0, 0u);
 #if lists
     tile.batch.x = plane;
     tile.weights = p.w_at + plane * p.w_s2;
     if plane == p.w_n2 { tile.width = 0u; }
+#elif split
+    tile.split = plane;
 #else
     tile.batch = vec2u(plane % p.x_n2, plane / p.x_n2);
     tile.weights = w_row(vec3u(0u, tile.batch / vec2u(p.x_n2 / p.w_n2, p.x_n3 / p.w_n3)));
@@ -47,6 +51,10 @@ fn column_index(tile: Tile, column: u32) -> vec3u {
     return vec3u(column, tile.batch);
 }
 #endif
+
+fn result_column(tile: Tile, column: u32) -> u32 {
+    return out_row(column_index(tile, column) + vec3u(0u, tile.split, 0u));
+}
 
 // Rows and columns past the edge repeat the last one, and their results are dropped.
 fn weights_row(tile: Tile, row: u32) -> u32 {
