@@ -45,6 +45,19 @@ fn keys_reach_their_cache_in_one_dispatch() {
 }
 
 #[test]
+fn heads_are_normalized_turned_and_cached_in_one_dispatch() {
+    with_plugin(&[""], |rig| {
+        rig.compare(1e-7, |c| {
+            let heads = normalized(c, &c.tensor(Type::F32, &[WIDTH, 2, 11])?)?;
+            let turned = c.rope(&heads, &c.tensor(Type::I32, &[11])?, Rope::new(RopeMode::Neox, 96))?;
+            let (cache, slots) = (c.tensor(Type::F16, &[2 * WIDTH, 12])?, c.tensor(Type::I64, &[11])?);
+            c.set_rows(&cache, &c.reshape(&turned, &[2 * WIDTH, 11])?, &slots)
+        });
+        assert_eq!(rig.counter("dispatches"), 1);
+    });
+}
+
+#[test]
 fn the_experts_of_a_mixture_are_weighted_and_added_in_one_dispatch() {
     with_plugin(&[""], |rig| {
         let mixture = |c: &Context, order: [usize; 3]| {

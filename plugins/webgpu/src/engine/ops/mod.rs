@@ -7,6 +7,7 @@ mod layout;
 mod matrix;
 mod matvec;
 mod pattern;
+mod product_fusion;
 mod recurrent;
 mod reduce;
 mod rope;

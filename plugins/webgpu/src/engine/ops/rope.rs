@@ -6,6 +6,19 @@ use crate::engine::operand::Operand;
 use ggml_plugin_sdk::op::{Rope, RopeMode};
 
 pub fn rope<'g>(lowering: &mut Lowering<'_, 'g>, rope: Rope<'g>, out: Operand) -> Option<()> {
+    let x = lowering.operand(rope.x)?;
+    fused(lowering, rope, x, None, None, out)
+}
+
+/// Turns `x`, after an RMS norm with a gain and an epsilon, and into the rows of `out` that `indices` names.
+pub fn fused<'g>(
+    lowering: &mut Lowering<'_, 'g>,
+    rope: Rope<'g>,
+    x: Operand,
+    norm: Option<(Operand, f32)>,
+    indices: Option<Operand>,
+    out: Operand,
+) -> Option<()> {
     let (mode, sections) = match rope.mode {
         RopeMode::Normal => ("normal", [0; 4]),
         RopeMode::Neox => ("neox", [0; 4]),
@@ -14,13 +27,16 @@ pub fn rope<'g>(lowering: &mut Lowering<'_, 'g>, rope: Rope<'g>, out: Operand) -
         RopeMode::Vision(sections) => ("vision", sections),
         _ => return None,
     };
-    let x =
-        lowering.operand(rope.x)?.floats().filter(|x| x.shape[0].is_multiple_of(2) && rope.offset.is_multiple_of(2))?;
-    let kernel = with_rotation(lowering, Kernel::for_each("rope", x.len() / 2), &rope)?
+    let x = x.floats().filter(|x| x.shape[0].is_multiple_of(2) && rope.offset.is_multiple_of(2))?;
+    let kernel = match norm {
+        Some((gain, eps)) => Kernel::new("rope", 64, x.row_count()).read("gain", gain).float("eps", eps),
+        None => Kernel::for_each("rope", x.len() / 2),
+    };
+    let kernel = with_rotation(lowering, kernel, &rope)?
         .set("mode", mode)
         .word("offset", rope.offset)
         .words(["section0", "section1", "section2", "section3"], sections);
-    lowering.run(kernel.read_in_place("a", x).write("out", out.floats()?))
+    lowering.run(kernel.read_in_place("a", x).read("indices", indices).write("out", out.floats()?))
 }
 
 /// Gives a shader what `lib/rotation.wgsl` needs.

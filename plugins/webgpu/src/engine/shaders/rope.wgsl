@@ -1,4 +1,4 @@
-// Rotary position embedding. A thread turns one pair, or copies two elements outside the turned part.
+// Rotary position embedding, perhaps after an RMS norm with `gain` and perhaps into the rows of a cache.
 #include "lib/functions.wgsl"
 #include "lib/rotation.wgsl"
 
@@ -19,22 +19,58 @@ fn section_of(pair: u32) -> vec2u {
 #endif
 }
 
-fn run(group: u32, lane: u32) {
-    let shape = a_shape();
-    let i = element_index(group * THREADS + lane, vec4u(shape.x / 2u, shape.yzw));
-    if i.w >= shape.w { return; }
-    var columns = vec2u(2u * i.x, 2u * i.x + 1u);
+fn input(column: u32, row: vec3u, scale: f32) -> f32 {
+    return a_get(a_element(vec4u(column, row))){{ " * scale * gain_get(p.gain_at + column * p.gain_s0)" if gain else "" }};
+}
+
+fn put(column: u32, row: vec3u, value: f32) {
+#if indices
+    // A row of the cache holds all of a token's heads.
+    let slot = indices_word(p.indices_at + row.y * p.indices_s0);
+    if slot < p.out_n1 { out_put(out_element(vec4u(row.x * p.a_n0 + column, slot, 0u, 0u)), value); }
+#else
+    out_put(out_element(vec4u(column, row)), value);
+#endif
+}
+
+// Turns one pair, or copies two elements outside the turned part.
+fn turn_pair(number: u32, row: vec3u, scale: f32) {
+    var columns = vec2u(2u * number, 2u * number + 1u);
     var turn = vec2f(1.0, 0.0);
-    let pair = i.x - p.offset / 2u;
+    let pair = number - p.offset / 2u;
     if pair < p.pairs {
 #if mode != "normal"
         columns = p.offset + pair + vec2u(0u, p.pairs);
 #endif
         let section = section_of(pair);
-        turn = rotation(section.x * shape.z + i.z, pair, section.y);
+        turn = rotation(section.x * p.a_n2 + row.y, pair, section.y);
     }
-    let x = a_get(a_element(vec4u(columns.x, i.yzw)));
-    let y = a_get(a_element(vec4u(columns.y, i.yzw)));
-    out_put(out_element(vec4u(columns.x, i.yzw)), x * turn.x - y * turn.y);
-    out_put(out_element(vec4u(columns.y, i.yzw)), x * turn.y + y * turn.x);
+    let x = input(columns.x, row, scale);
+    let y = input(columns.y, row, scale);
+    put(columns.x, row, x * turn.x - y * turn.y);
+    put(columns.y, row, x * turn.y + y * turn.x);
 }
+
+#if gain
+alias Reduced = f32;
+#include "lib/reduce.wgsl"
+
+// A workgroup takes a row.
+fn run(group: u32, lane: u32) {
+    let row = row_index(group, a_shape());
+    var squares = 0.0;
+    for (var k = lane; k < p.a_n0; k += THREADS) {
+        let value = a_get(a_element(vec4u(k, row)));
+        squares += value * value;
+    }
+    let scale = inverseSqrt(sum_all(squares, lane) / f32(p.a_n0) + p.eps);
+    for (var number = lane; number < p.a_n0 / 2u; number += THREADS) { turn_pair(number, row, scale); }
+}
+#else
+// A thread takes a pair.
+fn run(group: u32, lane: u32) {
+    let shape = a_shape();
+    let i = element_index(group * THREADS + lane, vec4u(shape.x / 2u, shape.yzw));
+    if i.w < shape.w { turn_pair(i.x, i.yzw, 1.0); }
+}
+#endif
