@@ -177,7 +177,7 @@ fn a_hang_times_out_and_leaves_no_process() {
         diagnosis.expect(file, verdict, &[word]).expect_good_cpu();
     }
     assert!(text(&diagnosis.plugin(&files[1])["printed"]).len() <= 4096);
-    assert_eq!(marked(&mark).len(), 7, "{:?} {}", marked(&mark), diagnosis.run);
+    assert_eq!(marked(&mark).len(), 7, "{}", diagnosis.run);
     eventually("every probe and sleeper is gone", || !marked(&mark).iter().any(|pid| is_running(pid)));
 }
 
