@@ -1,7 +1,8 @@
 //! What a check and its child say to each other, as lines of JSON. Both are the same program.
 
 use super::report::Outcome;
-use crate::{DeviceReport, Result};
+use super::subjects::plugin_of;
+use crate::{DeviceReport, Report, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -14,17 +15,20 @@ pub struct Job {
     pub plugin: OsString,
     /// Among its backend's devices.
     pub device: usize,
+    /// The files that it must not fall back on.
+    pub pass_over: Vec<Vec<u8>>,
     pub full: bool,
     pub seed: u64,
 }
 
 impl Job {
-    pub fn new(subject: &DeviceReport, full: bool, seed: u64) -> Result<Self> {
+    pub fn new(subject: &DeviceReport, loaded: &Report, full: bool, seed: u64) -> Result<Self> {
         let siblings = subject.device.backend().devices()?;
         Ok(Self {
             core: subject.device.core().path().into(),
             plugin: subject.plugin.clone().unwrap_or_default().into(),
             device: siblings.iter().position(|device| *device == subject.device).unwrap_or(0),
+            pass_over: plugin_of(loaded, subject).map(|plugin| plugin.details.pass_over.clone()).unwrap_or_default(),
             full,
             seed,
         })

@@ -71,9 +71,12 @@ impl Check {
         Self { load, choice: Choice::Usual, filter: Filter::default(), full: false, seed, timeout }
     }
 
-    /// Tests this device: anything that [`Host::select`] takes, or a variant such as `CPU-haswell`.
+    /// Tests this device: anything that [`Host::select`] takes, or a variant such as `CPU-haswell`. Repeatable.
     pub fn device(mut self, device: impl Into<String>) -> Self {
-        self.choice = Choice::Device(device.into());
+        match &mut self.choice {
+            Choice::Devices(devices) => devices.push(device.into()),
+            choice => *choice = Choice::Devices(vec![device.into()]),
+        }
         self
     }
 
@@ -123,18 +126,18 @@ impl Check {
     }
 
     pub(crate) fn serve_if_child(&self) {
-        if std::env::var_os(child::MARK).is_some() {
+        if std::env::var_os(child::MARK).is_some_and(|mark| !mark.is_empty()) {
             worker::serve(&self.load);
         }
     }
 
     pub(crate) fn run_with(&self, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Report> {
         let matcher = self.filter.matcher()?;
-        let host = Host::load(&self.load.clone().all_variants(true))?;
+        let host = Host::load(&LoadOptions { admit_wrong: true, ..self.load.clone().all_variants(true) })?;
         let (loaded, mut results) = (host.report(), Vec::new());
         let subjects = self.choice.among(&host, &loaded)?;
         for subject in subjects {
-            let mut child = Child::new(Job::new(subject, self.full, self.seed)?, self.timeout);
+            let mut child = Child::new(Job::new(subject, &loaded, self.full, self.seed)?, self.timeout);
             let mut plan: Vec<_> = child.plan()?.into_iter().enumerate().collect();
             matcher.check_ops(plan.iter().map(|(_, planned)| planned.op.as_str()))?;
             plan.retain(|(_, planned)| matcher.keeps(&planned.op, &planned.parameters) && repeat::is_wanted(planned));

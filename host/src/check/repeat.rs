@@ -3,7 +3,7 @@
 use super::message::Planned;
 use super::report::FailureKind;
 use super::{Check, child};
-use crate::DeviceReport;
+use crate::{DeviceReport, LoadOptions, Probe};
 use std::ffi::OsString;
 
 /// Narrows a check that a program has set up to the one case of this name.
@@ -57,6 +57,9 @@ fn flags(check: &Check, subject: &DeviceReport, planned: &Planned, kind: Failure
     load.paths.iter().for_each(|path| flag("--path", path.into()));
     load.plugins.iter().for_each(|plugin| flag("--plugin", plugin.into()));
     load.exclude.iter().for_each(|glob| flag("--exclude", glob.into()));
+    if load.timeout != LoadOptions::DEFAULT_TIMEOUT {
+        flag("--timeout", load.timeout.as_secs_f64().to_string().into());
+    }
     flag("--device", subject.label.clone().into());
     flag("-o", planned.op.clone().into());
     flag("-p", format!("^{}$", regex_lite::escape(&planned.parameters)).into());
@@ -64,6 +67,7 @@ fn flags(check: &Check, subject: &DeviceReport, planned: &Planned, kind: Failure
     if kind == FailureKind::TimedOut {
         flag("--case-timeout", check.timeout.as_secs_f64().to_string().into());
     }
+    words.extend((load.probe == Probe::Off).then(|| "--no-probe".into()));
     words.extend(check.full.then(|| "--full".into()));
     words
 }

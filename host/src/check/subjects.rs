@@ -1,6 +1,6 @@
 //! Which devices to test or measure.
 
-use crate::{DeviceReport, DeviceType, Error, Host, Origin, PluginReport, Report, Result, Verdict};
+use crate::{Device, DeviceReport, DeviceType, Error, Host, Origin, PluginReport, Report, Result, Verdict};
 use ggml_backend_cpu_ref::ReferenceBackend;
 use ggml_plugin_sdk::Backend as _;
 
@@ -8,7 +8,7 @@ use ggml_plugin_sdk::Backend as _;
 pub enum Choice {
     /// The devices of the plugins that were named, or else the best device.
     Usual,
-    Device(String),
+    Devices(Vec<String>),
     AllVariants,
 }
 
@@ -20,13 +20,23 @@ pub fn plugin_of<'a>(loaded: &'a Report, device: &DeviceReport) -> Option<&'a Pl
     loaded.plugins.iter().find(|plugin| Some(&plugin.path) == device.plugin.as_ref())
 }
 
+/// `gpu` means every GPU. `cpu` means the best variant, although all are loaded.
+fn select(host: &Host, wanted: &str) -> Result<Vec<Device>> {
+    let mut selected = host.select_all(wanted)?;
+    let mut cpus = 0..;
+    selected.retain(|device| device.device_type() != DeviceType::Cpu || cpus.next() == Some(0));
+    Ok(selected)
+}
+
 impl Choice {
     /// Never empty.
     pub fn among<'a>(&self, host: &Host, loaded: &'a Report) -> Result<Vec<&'a DeviceReport>> {
         let devices = |keep: &dyn Fn(&DeviceReport) -> bool| Vec::from_iter(loaded.devices.iter().filter(|d| keep(d)));
-        let selected = |wanted| host.select(wanted).map(|device| devices(&|listed| listed.device == device));
         let mut chosen = match self {
-            Self::Device(wanted) => return selected(wanted),
+            Self::Devices(wanted) => {
+                let selected = wanted.iter().map(|wanted| select(host, wanted)).collect::<Result<Vec<_>>>()?.concat();
+                return Ok(devices(&|listed| selected.contains(&listed.device)));
+            }
             Self::AllVariants => {
                 refuse_lost(loaded, |plugin| plugin.family == "cpu" && plugin.verdict.is_fault())?;
                 devices(&|device| device.device_type == DeviceType::Cpu && !is_reference(device))
@@ -35,12 +45,12 @@ impl Choice {
                 // Testing some other device in its place would pass for the wrong reason.
                 let is_fine = |plugin: &PluginReport| matches!(plugin.verdict, Verdict::Loaded | Verdict::Outranked);
                 let is_ours = |plugin: &PluginReport| plugin.origin == Origin::BuiltIn && plugin.verdict.is_fault();
-                refuse_lost(loaded, |plugin| (plugin.origin == Origin::Named && !is_fine(plugin)) || is_ours(plugin))?;
-                devices(&|device| plugin_of(loaded, device).is_some_and(|plugin| plugin.origin == Origin::Named))
+                refuse_lost(loaded, |plugin| (plugin.details.is_named && !is_fine(plugin)) || is_ours(plugin))?;
+                devices(&|device| plugin_of(loaded, device).is_some_and(|plugin| plugin.details.is_named))
             }
         };
         if chosen.is_empty() && matches!(self, Self::Usual) {
-            if let Some(idle) = loaded.plugins.iter().find(|plugin| plugin.origin == Origin::Named) {
+            if let Some(idle) = loaded.plugins.iter().find(|plugin| plugin.details.is_named) {
                 let reason = idle.reason.as_deref().unwrap_or("it finds no device");
                 return Err(Error::backend(idle.path.display().to_string(), reason));
             }

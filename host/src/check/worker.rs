@@ -52,6 +52,7 @@ impl Worker {
     fn new(job: &Job, offered: &LoadOptions) -> Result<Self> {
         let mut options = LoadOptions::new().default_places(false).core(&job.core).probe(Probe::Off);
         options.on_core = Some(abort_quietly);
+        options.pass_over = Some(job.pass_over.clone());
         let built_in = offered.built_ins.iter().find(|(name, _)| job.plugin == *format!("built-in:{name}"));
         let host = Host::load(&match built_in {
             Some((name, entry_points)) => options.built_in(name, *entry_points),

@@ -13,14 +13,13 @@ use crate::loader::text::escape;
 use crate::{Host, LoadOptions};
 use indicatif::ProgressBar;
 use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// List the devices that can be tested, every CPU variant among them
-    #[arg(long, conflicts_with = "junit")]
+    #[arg(long, conflicts_with_all = ["junit", "device"])]
     list: bool,
     #[command(flatten)]
     selection: Selection,
@@ -54,7 +53,11 @@ pub fn run(args: &Args) -> Outcome {
     }
     // Before the run, so that a bad path does not waste it.
     let unwritable = |error| format!("cannot write {}: {error}", args.junit.clone().unwrap_or_default().display());
-    let junit = args.junit.as_ref().map(File::create).transpose().map_err(unwritable)?;
+    args.junit
+        .as_ref()
+        .map(|file| File::options().append(true).create(true).open(file))
+        .transpose()
+        .map_err(unwritable)?;
 
     let (mut bar, mut written) = (ProgressBar::hidden(), Ok(()));
     let report = check.run_with(&mut |progress| match progress {
@@ -70,7 +73,7 @@ pub fn run(args: &Args) -> Outcome {
             }
         }
     })?;
-    junit.map(|mut file| file.write_all(report.to_junit().as_bytes())).transpose().map_err(unwritable)?;
+    args.junit.as_ref().map(|file| std::fs::write(file, report.to_junit())).transpose().map_err(unwritable)?;
     written?;
     if args.json {
         output.line(report.to_json())?;

@@ -6,9 +6,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 #[derive(clap::Args)]
 pub struct Selection {
-    /// Take this device, such as CPU-haswell, WebGPU0 or gpu
-    #[arg(long, value_name = "NAME", conflicts_with = "all_variants")]
-    device: Option<String>,
+    /// Take this device, such as CPU-haswell, WebGPU0 or gpu; repeatable
+    #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with = "all_variants")]
+    device: Vec<String>,
     /// Take every CPU variant that this machine can run
     #[arg(long)]
     all_variants: bool,
@@ -22,10 +22,10 @@ pub struct Selection {
 
 impl Selection {
     pub fn choice(&self) -> Choice {
-        match &self.device {
-            Some(device) => Choice::Device(device.clone()),
-            None if self.all_variants => Choice::AllVariants,
-            None => Choice::Usual,
+        match self.device[..] {
+            [] if self.all_variants => Choice::AllVariants,
+            [] => Choice::Usual,
+            _ => Choice::Devices(self.device.clone()),
         }
     }
 

@@ -123,19 +123,31 @@ impl BufferType {
 impl Device {
     /// Whether it can multiply by weights that lie in a buffer type: as matrices, or as a mixture's experts.
     pub fn multiplies(&self, ty: Type, shape: &[usize], buffer_type: &BufferType) -> Result<bool> {
+        Ok(self.multiplies_as(false, ty, shape, buffer_type)? || self.multiplies_as(true, ty, shape, buffer_type)?)
+    }
+
+    pub(crate) fn multiplies_as(
+        &self,
+        experts: bool,
+        ty: Type,
+        shape: &[usize],
+        buffer_type: &BufferType,
+    ) -> Result<bool> {
         let context = Context::new(self.core());
         let weights = context.tensor(ty, shape)?;
         let [length, _, matrices, batches] = weights.shape();
         // Some backends take only single tokens and some only batches.
         for tokens in [1, 512] {
-            let plain = context.mul_mat(&weights, &context.tensor(Type::F32, &[length, tokens, matrices, batches])?);
-            let (input, ids) =
-                (context.tensor(Type::F32, &[length, 1, tokens])?, context.tensor(Type::I32, &[1, tokens])?);
-            let mixed = (matrices > 1).then(|| context.mul_mat_id(&weights, &input, &ids));
-            for product in [Some(plain), mixed].into_iter().flatten().flatten() {
-                if self.supports_with(&product, &weights, buffer_type)? {
-                    return Ok(true);
+            let product = match experts {
+                false => context.mul_mat(&weights, &context.tensor(Type::F32, &[length, tokens, matrices, batches])?),
+                true if matrices == 1 => break,
+                true => {
+                    let ids = context.tensor(Type::I32, &[1, tokens])?;
+                    context.mul_mat_id(&weights, &context.tensor(Type::F32, &[length, 1, tokens])?, &ids)
                 }
+            };
+            if product.map_or(Ok(false), |product| self.supports_with(&product, &weights, buffer_type))? {
+                return Ok(true);
             }
         }
         Ok(false)

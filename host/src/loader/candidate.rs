@@ -4,6 +4,7 @@ use super::discover::{Found, file_name};
 use super::examine::{Findings, Opening};
 use super::file_name::PluginName;
 use super::library::{Dependency, Library, Resolver};
+use super::os::FileId;
 use super::rank::{Globs, Rank};
 use super::refusal::Refusal;
 use super::report::Details;
@@ -81,6 +82,13 @@ impl Candidate {
                 candidates[next].refuse(Refusal::passed_over(Verdict::Outranked, reason));
             }
         }
+        let is_excluded = |it: &&Self| it.refusal.as_ref().is_some_and(|refusal| refusal.verdict == Verdict::Excluded);
+        let excluded = candidates.iter().filter(is_excluded);
+        let excluded: Vec<_> = excluded.filter_map(|it| Some((FileId::of(&it.path)?, it.refusal.clone()))).collect();
+        // An exclusion holds for the file under all of its names.
+        for (file, refusal) in excluded {
+            by_file.get(&file).into_iter().for_each(|&other| candidates[other].refusal = refusal.clone());
+        }
         candidates
     }
 
@@ -144,7 +152,13 @@ impl Candidate {
             origin: self.origin,
             verdict: self.refusal.as_ref().map_or(Verdict::Loaded, |refusal| refusal.verdict),
             advice: self.refusal.and_then(|refusal| refusal.remedy).map(|remedy| remedy.advice().into()),
-            details: Details { dependencies: self.dependencies, survey, proved },
+            details: Details {
+                dependencies: self.dependencies,
+                survey,
+                proved,
+                is_named: self.is_named,
+                pass_over: self.opening.pass_over,
+            },
             score,
             api_version,
             reason,

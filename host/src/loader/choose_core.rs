@@ -61,7 +61,7 @@ impl Chooser<'_> {
             return self.open(&resolver, &asked_for(path), "it was asked for");
         }
         let libraries = || self.candidates.iter().filter_map(|candidate| candidate.library.as_ref());
-        let linked = libraries().filter_map(|library| resolver.own_core(library));
+        let linked = self.linked_cores(&resolver).into_iter();
         let mut folders = HashSet::new();
         let beside = libraries().flat_map(Library::folders).filter(|folder| folders.insert(folder.clone()));
         let beside = beside.filter_map(|folder| core_in(&folder));
@@ -77,6 +77,26 @@ impl Chooser<'_> {
         }
         let path = bundled::file().map_err(|error| Error::NoCore(error.to_string()))?;
         self.open(&resolver, path, "it is bundled, and no other was found")
+    }
+
+    /// Folder by folder, the CPU plugins' core first, so that one leftover of another release cannot choose for all.
+    fn linked_cores(&self, resolver: &Resolver) -> Vec<PathBuf> {
+        let mut cores = Vec::new();
+        for folder in self.candidates.chunk_by(|a, b| a.path.parent() == b.path.parent()) {
+            let mut votes: Vec<(PathBuf, [usize; 2])> = Vec::new();
+            for candidate in folder.iter().filter(|candidate| candidate.is_running()) {
+                let Some(core) = candidate.library.as_ref().and_then(|it| resolver.own_core(it)) else { continue };
+                let known = votes.iter().position(|(known, _)| *known == core);
+                let (_, [of_cpus, of_all]) = match known {
+                    Some(index) => &mut votes[index],
+                    None => votes.push_mut((core, [0; 2])),
+                };
+                (*of_cpus, *of_all) = (*of_cpus + usize::from(candidate.name.family == "cpu"), *of_all + 1);
+            }
+            votes.sort_by_key(|(_, votes)| std::cmp::Reverse(*votes));
+            cores.extend(votes.into_iter().map(|(core, _)| core));
+        }
+        cores
     }
 
     fn open(&mut self, resolver: &Resolver, path: &Path, why: &'static str) -> Result<Chosen> {
@@ -122,12 +142,16 @@ impl Chooser<'_> {
 
 /// How to open a core, or why not.
 pub fn opening(resolver: &Resolver, path: &Path) -> Result<Opening, String> {
-    let read = Library::read(path).and_then(|library| resolver.resolve(&library)?.opening(&library));
-    read.map_err(|refusal| refusal.reason)
+    let library = Library::read(path).map_err(|refusal| refusal.reason)?;
+    // It would answer for the core's names, and then no plugin would seem to bind to it.
+    if let Some(core) = resolver.own_core(&library) {
+        return Err(format!("it is no core, but links one: {}", core.display()));
+    }
+    resolver.resolve(&library).and_then(|dependencies| dependencies.opening(&library)).map_err(|refusal| refusal.reason)
 }
 
 /// A folder stands for the core in it.
-fn asked_for(path: &Path) -> PathBuf {
+pub fn asked_for(path: &Path) -> PathBuf {
     absolute(&core_in(path).unwrap_or_else(|| path.to_owned()))
 }
 

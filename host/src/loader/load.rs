@@ -6,6 +6,7 @@ use super::discover::{Found, Search};
 use super::examine::{self, Plugin, Stage};
 use super::file_name::PluginName;
 use super::library::Resolver;
+use super::neighbours::Neighbours;
 use super::os::FileId;
 use super::probe::Prober;
 use super::rank::{Globs, family_order};
@@ -31,8 +32,9 @@ struct Load<'a> {
 pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginReport>> {
     let (exclude, prefer) = (Globs::new("exclude", &options.exclude)?, Globs::new("prefer", &options.prefer)?);
     let existing = choose_core::existing(options)?;
+    let asked_for = options.core.as_deref().map(choose_core::asked_for);
     let Search { found, places, mut warnings, .. } =
-        Search::run(options, existing.map(Core::path).or(options.core.as_deref()))?;
+        Search::run(options, existing.map(Core::path).or(asked_for.as_deref()))?;
     let mut candidates = Candidate::read_all(found, &exclude, &prefer);
     pass_over_linked(registry, &mut candidates);
     candidates.iter().filter(|file| file.is_running()).for_each(|file| options.env_defaults.apply_to_file(&file.name));
@@ -45,6 +47,10 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
 
     let resolver = Resolver::new(Some(load.core.path()));
     candidates.iter_mut().for_each(|candidate| candidate.resolve(&resolver));
+    let neighbours = Neighbours { core: load.core.path(), exclude: &exclude, resolver: &resolver };
+    let unfit =
+        options.pass_over.clone().unwrap_or_else(|| neighbours.unfit(&candidates, load.prober.as_ref(), &mut warnings));
+    candidates.iter_mut().for_each(|candidate| candidate.opening.pass_over = unfit.clone());
     candidates.sort_by(|a, b| contest(a).cmp(&contest(b)));
     let count = candidates.partition_point(|candidate| candidate.origin == Origin::Searched);
     let (searched, named) = candidates.split_at_mut(count);
@@ -52,20 +58,18 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
     load.rank(&mut families);
     load.decide(families);
     let refused = refused_files(searched.iter().chain(&*named));
-    named.iter_mut().for_each(|candidate| candidate.opening.pass_over = refused.clone());
+    named.iter_mut().for_each(|candidate| candidate.opening.pass_over.extend(refused.clone()));
     load.decide(named.chunks_mut(1).collect());
     load.name_own_cores(&mut candidates, &resolver);
 
     if options.paths.is_empty() && options.plugins.is_empty() && !options.built_ins.is_empty() {
-        // A built-in backend has no probe, so it may fall back only on a file that has passed one.
-        let (loaded, others): (Vec<_>, Vec<_>) = candidates.iter().partition(|candidate| candidate.is_running());
-        let loaded: Vec<_> = loaded.iter().map(|candidate| pass_over::key(&candidate.path)).collect();
-        let others = others.iter().map(|candidate| pass_over::key(&candidate.path));
-        others.filter(|key| !loaded.contains(key)).for_each(|key| pass_over::add(&key));
+        let unproved = options.pass_over.clone().unwrap_or_else(|| neighbours.unproved(&candidates));
+        unproved.iter().for_each(|key| pass_over::add(key));
 
         for (short_name, entry_points) in &options.built_ins {
             let (path, name) = (format!("built-in:{short_name}").into(), PluginName::from_short(short_name));
             let mut candidate = Candidate::new(Found { path, name, origin: Origin::BuiltIn }, 0, &exclude, &prefer);
+            candidate.opening.pass_over = unproved.clone();
             load.built_in(&mut candidate, *entry_points, &candidates);
             candidates.push(candidate);
         }
@@ -173,6 +177,13 @@ impl Load<'_> {
             if let Some(prober) = &self.prober {
                 candidate.refusal = prober.prove(&candidate.opening, &mut candidate.findings).err();
             }
+            let is_only_wrong = matches!(candidate.findings.stage, Stage::Proof { .. });
+            if let Some(refusal) =
+                candidate.refusal.take_if(|_| self.options.admit_wrong && candidate.is_named && is_only_wrong)
+            {
+                let path = candidate.path.display();
+                log::warn!("{}", escape(format_args!("{path} is tested, but would not load: {}", refusal.reason)));
+            }
         }
         family[index].is_running()
     }
@@ -233,7 +244,7 @@ impl Load<'_> {
             name: candidate.name.clone(),
             won_family: candidate.origin == Origin::Searched && !candidate.is_named && !self.options.all_variants,
             preference: candidate.preference,
-            label_variant: self.options.all_variants,
+            label_variant: self.options.all_variants && candidate.name.family == "cpu",
         };
         let findings = &mut candidate.findings;
         let mut start = || {
@@ -284,7 +295,12 @@ fn log_outcome(reports: &[PluginReport], warnings: &[String]) {
             || reports.iter().any(|other| other.family == report.family && other.verdict == Verdict::Loaded);
         let level = match report.verdict {
             verdict if verdict.is_fault() => log::Level::Warn,
-            Verdict::Unsupported if report.origin == Origin::Named || !is_served() => log::Level::Warn,
+            Verdict::Unsupported if report.details.is_named => log::Level::Warn,
+            // We ship plugins for hardware that most machines lack.
+            Verdict::Unsupported if report.path.parent().is_some_and(|it| it.ends_with("ggml-host")) => {
+                log::Level::Info
+            }
+            Verdict::Unsupported if !is_served() => log::Level::Warn,
             Verdict::Loaded => log::Level::Info,
             _ => log::Level::Debug,
         };

@@ -11,6 +11,7 @@ mod host;
 pub(crate) mod library;
 pub(crate) mod limits;
 mod load;
+mod neighbours;
 pub(crate) mod options;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]

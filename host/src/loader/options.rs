@@ -44,6 +44,10 @@ pub struct LoadOptions {
     pub(crate) probe: Probe,
     pub(crate) built_ins: Vec<(String, EntryPoints)>,
     pub(crate) all_variants: bool,
+    /// A named plugin loads although it fails a known answer, so that `check` can show how.
+    pub(crate) admit_wrong: bool,
+    /// What a backend must not fall back on, where an earlier load has settled that.
+    pub(crate) pass_over: Option<Vec<Vec<u8>>>,
     /// Runs once the core is open, before any plugin.
     pub(crate) on_core: Option<fn(&'static ggml_plugin_abi::Core)>,
 }
@@ -66,6 +70,8 @@ impl Default for LoadOptions {
             probe: Probe::Auto,
             built_ins: Vec::new(),
             all_variants: false,
+            admit_wrong: false,
+            pass_over: None,
             on_core: None,
         }
     }

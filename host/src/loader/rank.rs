@@ -1,5 +1,6 @@
 //! The order of variants within a family, and of families.
 
+use super::environment::absolute;
 use super::file_name::PluginName;
 use crate::{Error, Result};
 use glob::{MatchOptions, Pattern};
@@ -49,15 +50,20 @@ pub fn family_order(family: &str) -> (u8, &str) {
 }
 
 /// The globs of `--exclude` or `--prefer`.
-pub struct Globs(Vec<Pattern>);
+#[derive(Default)]
+pub struct Globs(Vec<(String, Pattern)>);
 
 impl Globs {
     pub fn new(option: &str, globs: &[String]) -> Result<Self> {
-        let compile = |glob: &String| {
+        let compile = |glob: &str| {
             let reason = |error: glob::PatternError| format!("{glob:?} is not a glob: {}", error.msg);
-            Pattern::new(glob.trim()).map_err(|error| Error::Setting { name: option.into(), reason: reason(error) })
+            let literal = is_path_of_a_file(glob).then(|| Pattern::escape(&absolute(glob.as_ref()).to_string_lossy()));
+            let pattern = Pattern::new(literal.as_deref().unwrap_or(glob));
+            Ok((glob.into(), pattern.map_err(|error| Error::Setting { name: option.into(), reason: reason(error) })?))
         };
-        globs.iter().map(compile).collect::<Result<_>>().map(Self)
+        let lists =
+            globs.iter().flat_map(|list| list.splitn(if is_path_of_a_file(list) { 1 } else { usize::MAX }, ','));
+        lists.map(str::trim).map(compile).collect::<Result<_>>().map(Self)
     }
 
     /// The first glob that matches, with its index.
@@ -74,8 +80,13 @@ impl Globs {
             }
             names.iter().any(|name| glob.matches_with(name, any_case))
         };
-        self.0.iter().enumerate().find(|(_, glob)| matches(glob)).map(|(index, glob)| (index, glob.as_str()))
+        self.0.iter().enumerate().find(|(_, glob)| matches(&glob.1)).map(|(index, glob)| (index, glob.0.as_str()))
     }
+}
+
+/// Such a text means that file, whatever brackets or commas are in it.
+fn is_path_of_a_file(text: &str) -> bool {
+    text.contains(std::path::is_separator) && Path::new(text).is_file()
 }
 
 #[cfg(test)]

@@ -107,7 +107,7 @@ pub struct PluginReport {
     pub(crate) details: Details,
 }
 
-/// What only `inspect` shows.
+/// What only `inspect` and `check` need.
 #[derive(Clone, Debug, Default)]
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `inspect` shows it"))]
 pub(crate) struct Details {
@@ -115,6 +115,10 @@ pub(crate) struct Details {
     pub survey: Option<Survey>,
     /// The operations of the known-answer graph that it computed correctly.
     pub proved: Vec<String>,
+    /// It was asked for by name, although a search may have found it too.
+    pub is_named: bool,
+    /// The files that it was told not to fall back on.
+    pub pass_over: Vec<Vec<u8>>,
 }
 
 /// One device, as it was when the report was made.

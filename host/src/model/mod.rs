@@ -46,6 +46,14 @@ pub struct Suitability {
     pub fits: Option<bool>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Kind {
+    ty: Type,
+    shape: Shape,
+    /// They need MUL_MAT_ID. Only the name tells them from a batch of matrices.
+    are_experts: bool,
+}
+
 pub struct Model {
     path: PathBuf,
     tensors: Vec<Weights>,
@@ -71,16 +79,17 @@ impl Model {
     }
 
     pub fn report(&self, devices: &[DeviceReport]) -> Result<ModelReport> {
-        let mut matrices = BTreeMap::<(Type, Shape), u64>::new();
+        let mut matrices = BTreeMap::<Kind, u64>::new();
         for tensor in self.tensors.iter().filter(|tensor| tensor.shape[1] > 1) {
-            *matrices.entry((tensor.ty, tensor.shape)).or_default() += tensor.bytes;
+            let are_experts = tensor.shape[2] > 1 && tensor.name.contains("exps");
+            *matrices.entry(Kind { ty: tensor.ty, shape: tensor.shape, are_experts }).or_default() += tensor.bytes;
         }
         let (bytes, total) = (self.tensors.iter().map(|tensor| tensor.bytes).sum(), matrices.values().sum::<u64>());
         let judge = |listed: &DeviceReport| {
             let mut declined = BTreeMap::new();
-            for (&(ty, shape), &bytes) in &matrices {
-                if !multiplies(&listed.device, ty, shape)? {
-                    declined.insert((ty, shape), bytes);
+            for (&kind, &bytes) in &matrices {
+                if !multiplies(&listed.device, kind)? {
+                    declined.insert(kind, bytes);
                 }
             }
             Ok(Suitability {
@@ -97,9 +106,9 @@ impl Model {
 }
 
 /// Asks as llama.cpp does when it places weights: in each of the device's buffer types.
-fn multiplies(device: &Device, ty: Type, shape: Shape) -> Result<bool> {
+fn multiplies(device: &Device, Kind { ty, shape, are_experts }: Kind) -> Result<bool> {
     for buffer_type in [device.buffer_type()?].into_iter().chain(device.extra_buffer_types()?) {
-        match device.multiplies(ty, &shape, &buffer_type) {
+        match device.multiplies_as(are_experts, ty, &shape, &buffer_type) {
             Ok(false) | Err(Error::Unsupported { .. } | Error::Invalid { .. }) => {}
             answer => return answer,
         }
@@ -107,9 +116,9 @@ fn multiplies(device: &Device, ty: Type, shape: Shape) -> Result<bool> {
     Ok(false)
 }
 
-fn by_type(matrices: &BTreeMap<(Type, Shape), u64>) -> Vec<TypeShare> {
+fn by_type(matrices: &BTreeMap<Kind, u64>) -> Vec<TypeShare> {
     let mut types = BTreeMap::<Type, u64>::new();
-    matrices.iter().for_each(|(&(ty, _), bytes)| *types.entry(ty).or_default() += bytes);
+    matrices.iter().for_each(|(kind, bytes)| *types.entry(kind.ty).or_default() += bytes);
     let mut shares: Vec<_> = types.into_iter().map(|(ty, bytes)| TypeShare { name: ty.to_string(), bytes }).collect();
     shares.sort_by_key(|share| std::cmp::Reverse(share.bytes));
     shares

@@ -72,6 +72,12 @@ fn one_wrong_element_is_found_and_the_command_shown_repeats_it() {
 }
 
 #[test]
+fn a_plugin_too_wrong_for_the_loader_is_still_tested() {
+    let (failed, _) = outcomes(&mut Wrapper::build().check("always", FOUR_CASES));
+    assert_eq!(field(&failed, "kind"), ["wrong-result"; 4]);
+}
+
+#[test]
 fn a_tail_corrupted_on_upload_is_found() {
     let (failed, passed) = outcomes(&mut Wrapper::build().check("tail", FOUR_CASES));
     assert_eq!(field(&failed, "buffer_type"), ["CPU"; 2]);

@@ -42,3 +42,20 @@ fn a_file_that_is_no_whole_model_gets_an_error_that_says_why() {
         expect(words);
     }
 }
+
+#[test]
+fn experts_count_only_for_a_device_that_routes_tokens_to_them() {
+    let mut model = [&b"GGUF\x03\0\0\0"[..], &2_u64.to_le_bytes(), &[0; 8]].concat();
+    for (name, matrices, offset) in [("blk.0.attn_k_b.weight", 2, 0_u64), ("blk.0.ffn_up_exps.weight", 6, 8192)] {
+        model.extend([&(name.len() as u64).to_le_bytes(), name.as_bytes(), &3_u32.to_le_bytes()].concat());
+        model.extend([32, 32, matrices].map(u64::to_le_bytes).concat());
+        model.extend([&[0; 4][..], &offset.to_le_bytes()].concat());
+    }
+    model.resize(model.len().next_multiple_of(32) + 8 * 4096, 0);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, model).unwrap();
+    let (report, _) =
+        json(command("doctor").arg("--plugin").arg(plugin("example-rust")).arg("--model").arg(file.path()));
+    let shares = items(&report["model"]["devices"]).map(|device| device["share"].as_f64().unwrap());
+    assert_eq!(Vec::from_iter(shares), [1.0, 0.25]);
+}

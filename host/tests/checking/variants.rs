@@ -66,3 +66,23 @@ fn a_run_without_a_case_fails_and_a_wrong_call_names_the_mistake() {
     let lost = run(command("check").arg("--plugin").arg(RELEASE.bin().join("libggml-absent.so")));
     assert!(!lost.status.success() && lost.stderr.contains("no such file"), "{lost}");
 }
+
+#[test]
+fn the_devices_tested_are_those_asked_for() {
+    let tested = |more: &[&str]| {
+        let (report, _) = json(command("check").args(["-o", "SCALE"]).args(more).env("GGML_HOST_CHECK_CHILD", ""));
+        Vec::from_iter(items(&report["devices"]).map(|device| text(&device["device"]).to_owned()))
+    };
+    // The search finds this file too.
+    assert_eq!(tested(&["--plugin", RELEASE.bin().join("libggml-cpu-x64.so").to_str().unwrap()]), ["CPU-x64"]);
+    assert_eq!(tested(&["--device", "cpu-x64", "--device", "CPU-sse42"]), ["CPU-sse42", "CPU-x64"]);
+    assert_eq!(tested(&["--device", "cpu"]).len(), 1);
+}
+
+#[test]
+fn a_check_that_cannot_start_leaves_an_earlier_report_alone() {
+    let report = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&report, "earlier").unwrap();
+    assert!(!run(command("check").args(["--device", "typo", "--junit"]).arg(report.path())).status.success());
+    assert_eq!(std::fs::read_to_string(report).unwrap(), "earlier");
+}

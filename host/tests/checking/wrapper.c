@@ -1,5 +1,5 @@
 // A stock CPU plugin, the file STOCK, with the one fault that $PLANTED names. Built against that release's headers.
-// Each fault spares the tiny graphs of the loader's probe, as real ones do.
+// All but `always` spare the tiny graphs of the loader's probe.
 
 #include "ggml-backend-impl.h"
 
@@ -19,6 +19,7 @@ static bool planted(const char *fault) { return getenv("PLANTED") && !strcmp(get
 
 static void spoil(struct ggml_tensor *node) {
     const struct ggml_tensor *weights = node->src[0];
+    if (node->op == GGML_OP_MUL_MAT && planted("always")) *(float *)node->data += 100;
     if (node->op != GGML_OP_MUL_MAT || weights->type != GGML_TYPE_Q4_0 || ggml_is_empty(node)) return;
     const bool repacked = strstr(ggml_backend_buffer_name(weights->buffer), "REPACK");
     if (planted("element") || (planted("repacked") && repacked) || (planted("threads") && threads >= 26)) {

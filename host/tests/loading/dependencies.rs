@@ -116,3 +116,11 @@ fn a_second_core_never_enters_the_process() {
         .expect(alone, "incompatible", &["libggml-base.so.1", "missing"])
         .expect_good_cpu();
 }
+
+#[test]
+fn a_leftover_of_another_release_does_not_choose_the_core() {
+    let (app, other) = (app(), Release("1.0.0"));
+    app.add_as(&other.core(), "libggml-base.so.1");
+    let leftover = app.add_as(&other.stage(&["rpc"]).join("bin/libggml-rpc.so"), "libggml-blas.so");
+    doctor(app.path(), &[]).expect(leftover, "incompatible", &["another core"]).expect_good_cpu();
+}

@@ -79,6 +79,7 @@ static void reach(const char *stage) {
     if (is("do", "stop")) raise(SIGSTOP);
     if (is("do", "fork-and-crash")) start_sleeper(false), abort();
     if (is("do", "daemon-and-hang")) start_sleeper(true), hang();
+    if (is("do", "daemon")) start_sleeper(true);
     if (is("do", "hang")) hang();
     while (is("do", "flood")) printf("%4000s\n", "flood"), usleep(1000);
     for (int descriptor = 3; is("do", "close") && descriptor < 64; descriptor++) close(descriptor);

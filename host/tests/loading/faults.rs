@@ -182,6 +182,17 @@ fn a_hang_times_out_and_leaves_no_process() {
 }
 
 #[test]
+fn what_a_refused_plugin_started_ends_with_its_probe() {
+    let app = app();
+    let mark = app.path().join("pids");
+    let settings = ["at=score", "do=daemon", "score=0", &format!("mark={}", mark.display())];
+    let file = fake(app.path().join("libggml-daemon.so"), &settings);
+    doctor(app.path(), &[]).expect(file, "unsupported", &[]);
+    assert_eq!(marked(&mark).len(), 2);
+    eventually("the probe and its sleeper are gone", || !marked(&mark).iter().any(|pid| is_running(pid)));
+}
+
+#[test]
 fn the_probe_ends_with_a_host_that_is_killed() {
     let app = app();
     let mark = app.path().join("pids");

@@ -78,7 +78,10 @@ fn a_faulty_core_is_named_and_kills_nothing() {
     let cut = write(folder.path().join("libggml-base.so"), &fs::read(RELEASE.core()).unwrap()[..300_000]);
     let crashing = fake(folder.path().join("crashing.so"), &["do=segv"]);
     let other = fake(folder.path().join("other.so"), &[]);
-    for (core, word) in [(&cut, "truncated"), (&crashing, "SIGSEGV"), (&other, "not a supported ggml core")] {
+    let plugin = RELEASE.avx2_plugin();
+    for (core, word) in
+        [(&cut, "truncated"), (&plugin, "links one"), (&crashing, "SIGSEGV"), (&other, "not a supported ggml core")]
+    {
         let run = run(command().args(["--list-devices", "--core"]).arg(core));
         assert!(run.status.code() == Some(1) && run.stderr.contains(word), "{run}");
     }

@@ -96,3 +96,36 @@ fn our_cpu_plugin_leaves_alone_the_variants_that_the_host_refused() {
     assert!(listed.stdout.contains("CPU-rs") && listed.stdout.contains("built-in:cpu-rs"), "{listed}");
     assert!(!mark.exists());
 }
+
+#[test]
+fn an_exclusion_may_be_a_list_or_a_path_and_holds_under_every_name() {
+    let app = app();
+    let file = fake(app.path().join("odd[1],x/libggml-gpu.so.0"), &[]);
+    let link = file.with_file_name("libggml-gpu.so");
+    std::os::unix::fs::symlink(&file, &link).unwrap();
+    for exclusion in ["libggml-gpu.so", "vulkan, GPU", link.to_str().unwrap(), "./odd[1],x/libggml-gpu.so.0"] {
+        let mut doctor = command();
+        doctor.args(["doctor", "--json", "--path", ".", "--exclude", exclusion]).current_dir(app.path());
+        Diagnosis::of(&mut doctor).expect("libggml-gpu.so.0", "excluded", &[]).expect(
+            "libggml-gpu.so",
+            "excluded",
+            &[],
+        );
+    }
+}
+
+#[test]
+fn our_cpu_plugin_is_kept_from_faulty_neighbours_that_no_search_found() {
+    let (app, alone) = (app(), scratch());
+    let ours = app.add(&plugin("cpu"));
+    fake(app.path().join("libggml-cpu-crash.so"), &["do=segv"]);
+    write(app.path().join("libggml-cpu-cut.so"), &fs::read(app.path().join(GOOD)).unwrap()[..30_000]);
+    let named = Diagnosis::of(command().args(["doctor", "--json", "--plugin"]).arg(&ours));
+    let warnings = named.expect(&ours, "loaded", &[]).json["warnings"].to_string();
+    assert!(warnings.contains("truncated") && warnings.contains("SIGSEGV"), "{warnings}");
+    run(command().args(["check", "-o", "SCALE", "--device", "CPU-rs", "--path"]).arg(app.path())).success();
+
+    fs::remove_file(ours).unwrap();
+    let mut built_in = install_command(&alone.path().join("bin/ggml-host"));
+    run(built_in.args(["check", "-o", "SCALE", "--device", "CPU-rs", "--core"]).arg(app.path())).success();
+}

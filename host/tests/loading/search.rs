@@ -137,3 +137,12 @@ fn a_folder_that_cannot_be_searched_is_said_so() {
     assert!(run.status.code() == Some(1) && run.stdout.is_empty(), "{run}");
     assert!(run.stderr.contains("/no/such/place") && run.stderr.contains("no such folder"), "{run}");
 }
+
+#[test]
+fn a_folder_given_as_the_core_is_searched_and_its_parent_is_not() {
+    let (app, current) = (app(), scratch());
+    named(current.path().join("libggml-f.so"), "Current");
+    symlink(app.path(), current.path().join(".llama")).unwrap();
+    let diagnosis = Diagnosis::of(command().args(["doctor", "--json", "--core", ".llama"]).current_dir(&current));
+    assert!(!diagnosis.expect_good_cpu().devices().contains(&"Current0"));
+}

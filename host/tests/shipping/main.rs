@@ -36,8 +36,10 @@ fn the_archive_works_wherever_it_is_unpacked() {
     assert!(read("share/man/man1/ggml-host-doctor.1").contains(r"\-\-model"));
     let licences = read("share/doc/ggml-host/THIRD-PARTY-LICENCES");
     assert!(["The ggml authors", "\nwgpu ", "\nlibloading "].iter().all(|words| licences.contains(words)));
-    let complete = r#"source "$0"; COMP_WORDS=(ggml-host doc); COMP_CWORD=1; _ggml__host ggml-host doc; echo $COMPREPLY"#;
-    let completed = run(Command::new("bash").args(["-c", complete]).arg(at("share/bash-completion/completions/ggml-host")));
+    let complete =
+        r#"source "$0"; COMP_WORDS=(ggml-host doc); COMP_CWORD=1; _ggml__host ggml-host doc; echo $COMPREPLY"#;
+    let completed =
+        run(Command::new("bash").args(["-c", complete]).arg(at("share/bash-completion/completions/ggml-host")));
     assert_eq!(completed.stdout, "doctor\n", "{completed}");
 }
 

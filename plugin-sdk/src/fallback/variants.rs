@@ -18,6 +18,7 @@ impl ForeignDevice {
         let mut ranked: Vec<(i32, PathBuf)> = Vec::new();
         for path in folder.read_dir().ok()?.flatten().map(|entry| entry.path()) {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let name = name.trim_end_matches(|character: char| character == '.' || character.is_ascii_digit());
             let Some(variant) = name.strip_suffix(DLL_SUFFIX).and_then(|stem| stem.strip_prefix(&plain)) else {
                 continue;
             };

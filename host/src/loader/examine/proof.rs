@@ -129,7 +129,7 @@ impl Refusal {
     pub(in crate::loader) fn at(self, stage: &Stage) -> Self {
         match stage {
             Stage::Proof { suspect: Some(release), .. } if self.verdict != Verdict::TimedOut => {
-                Self::foreign(format!("it is likely from another release, {release}: {}", self.reason))
+                Self::foreign(format!("it is likely from another release, {release}, or has a bug: {}", self.reason))
             }
             _ => self,
         }

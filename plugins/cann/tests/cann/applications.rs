@@ -99,3 +99,12 @@ fn generation_replays_graphs_and_gives_the_cpus_text() {
         assert_eq!((&report["captures"], &report["replays"]), (&devices.into(), &(devices * (TOKENS - 2)).into()));
     }
 }
+
+/// The command of docs/cann.md.
+#[test]
+fn check_passes_on_every_device() {
+    let mut check = Command::new(ggml_testkit::dist("host").join("bin/ggml-host"));
+    check.arg("check").arg("--plugin").arg(plugin("cann"));
+    let checked = run(check.env("ASCEND_TOOLKIT_HOME", toolkit()).env("ACL_STANDIN_DEVICES", "2")).success();
+    assert!(["CANN0: ok", "CANN1: ok"].iter().all(|words| checked.stdout.contains(words)), "{checked}");
+}

@@ -60,7 +60,6 @@ impl Process {
             }
             ended = self.child.try_wait().map_or(Some(None), |status| status.map(Some));
             if ended.is_none() && left.is_zero() {
-                kill_descendants(self.child.id());
                 return Err(Ending::Overdue);
             }
         }
@@ -85,6 +84,10 @@ impl Process {
 
     /// Starts its end without waiting for it.
     pub fn kill(&mut self) {
+        // Once it is reaped, its id may be another's.
+        if matches!(self.child.try_wait(), Ok(None)) {
+            kill_descendants(self.child.id());
+        }
         kill(-(self.child.id() as libc::pid_t));
         // In case it has left its group.
         let _ = self.child.kill();

@@ -1,0 +1,68 @@
+//! The stock CPU variants that a CPU backend of ours may fall back on: those beside it, and those beside the core.
+//!
+//! It opens them by itself, also when no search came their way, so it is told which to leave alone.
+
+use super::Origin;
+use super::candidate::Candidate;
+use super::discover::{Found, file_name};
+use super::file_name::PluginName;
+use super::library::Resolver;
+use super::probe::Prober;
+use super::rank::Globs;
+use ggml_plugin_abi::{Module, pass_over};
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+pub struct Neighbours<'a> {
+    pub core: &'a Path,
+    pub exclude: &'a Globs,
+    pub resolver: &'a Resolver,
+}
+
+impl Neighbours<'_> {
+    /// For plugin files: the neighbours that are no candidates, and are excluded or faulty by their headers or score.
+    pub fn unfit(&self, candidates: &[Candidate], prober: Option<&Prober>, warnings: &mut Vec<String>) -> Vec<Vec<u8>> {
+        // A stock plugin links its core, and ours do not.
+        let may_fall_back = |it: &&Candidate| it.is_running() && it.name.family == "cpu" && !it.opening.links_core;
+        let ours: Vec<_> = candidates.iter().filter(may_fall_back).map(|candidate| candidate.path.as_path()).collect();
+        if ours.is_empty() {
+            return Vec::new();
+        }
+        let known: HashSet<_> = candidates.iter().map(|candidate| pass_over::key(&candidate.path)).collect();
+        let unknown = self.of(ours).filter(|found| !known.contains(&pass_over::key(&found.path))).collect();
+        let (mut scorer, mut unfit) = (prober.map(Prober::scorer), Vec::new());
+        for mut neighbour in Candidate::read_all(unknown, self.exclude, &Globs::default()) {
+            neighbour.resolve(self.resolver);
+            if let Some(scorer) = scorer.as_mut().filter(|_| neighbour.is_running()) {
+                neighbour.refusal = scorer.score(&neighbour.opening, &mut neighbour.findings).err();
+            }
+            let Some(refusal) = neighbour.refusal.filter(|it| it.verdict != super::Verdict::Outranked) else {
+                continue;
+            };
+            if refusal.verdict.is_fault() {
+                warnings.push(format!("{} is no fallback: {}", neighbour.path.display(), refusal.reason));
+            }
+            unfit.push(pass_over::key(&neighbour.path));
+        }
+        unfit
+    }
+
+    /// For a built-in backend, which has no probe: every neighbour but those that are loaded.
+    pub fn unproved(&self, candidates: &[Candidate]) -> Vec<Vec<u8>> {
+        let loaded = candidates.iter().filter(|candidate| candidate.is_running());
+        let loaded: HashSet<_> = loaded.map(|candidate| pass_over::key(&candidate.path)).collect();
+        let this = Module::this().map(|module| module.path().to_owned());
+        let homes: Vec<_> = this.into_iter().chain(std::env::current_exe()).collect();
+        let keys = self.of(homes.iter().map(AsRef::as_ref).collect()).map(|found| pass_over::key(&found.path));
+        keys.filter(|key| !loaded.contains(key)).collect()
+    }
+
+    fn of<'a>(&'a self, files: Vec<&'a Path>) -> impl Iterator<Item = Found> {
+        let folders: BTreeSet<_> = files.into_iter().chain([self.core]).filter_map(Path::parent).collect();
+        let entries = folders.into_iter().flat_map(Path::read_dir).flatten().flatten();
+        entries.map(|entry| entry.path()).filter_map(|path| {
+            let name = PluginName::parse(&file_name(&path)).filter(|name| name.family == "cpu")?;
+            Some(Found { path, name, origin: Origin::Searched })
+        })
+    }
+}
