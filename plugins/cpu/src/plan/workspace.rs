@@ -7,8 +7,9 @@ use ggml_plugin_sdk::Result;
 
 #[derive(Clone, Copy)]
 pub enum Slot {
-    /// A product's input, in each of the two encodings.
+    /// A product's input, in each of the encodings.
     ByteInputs,
+    LongInputs,
     GuardedInputs,
     /// RoPE's cosines and sines.
     Turns,
@@ -16,7 +17,7 @@ pub enum Slot {
     Partials,
 }
 
-const SLOTS: usize = 4;
+const SLOTS: usize = 5;
 
 impl Slot {
     /// It has no memory yet when steps are added, so it goes by an address that no tensor has.

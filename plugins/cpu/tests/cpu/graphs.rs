@@ -3,8 +3,8 @@
 use crate::rig::{Backend, NEWEST, Rig, Tensor, relative_error, with_rig};
 use ggml_backend_cpu::CpuBackend;
 use ggml_backend_cpu_ref::ReferenceBackend;
-use ggml_plugin_sdk::abi::procs;
 use ggml_plugin_sdk::abi::sys::GGML_STATUS_ABORTED;
+use ggml_plugin_sdk::abi::{Module, procs};
 use ggml_plugin_sdk::{Type, entry_points};
 use ggml_testkit::{App, in_releases};
 use std::ffi::c_void;
@@ -30,18 +30,28 @@ fn layer(rig: &Rig, tokens: usize, gate: Type) -> Tensor {
     node!(rig.add(product(Type::Q6_K, 256, gated), x))
 }
 
+/// The stock plugin rounds the inputs of products too, so its distance from the reference is the measure.
+#[track_caller]
+fn check_against_reference(rig: &Rig, layer: Tensor, actual: &[f32]) {
+    let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
+    let stock = unsafe { Module::open(&NEWEST.avx2_plugin()) }.unwrap();
+    let init = unsafe { stock.function(c"ggml_backend_init") }.unwrap();
+    stock.keep_loaded();
+    let [expected, stock] = [reference, Backend::start(rig.core, init)].map(|backend| rig.compute_on(&backend, layer));
+    let (ours, stock) = (relative_error(actual, &expected), relative_error(&stock, &expected));
+    assert!(ours < 1.5 * stock && stock < 1e-3, "{ours}, where stock has {stock}");
+}
+
 #[test]
 fn a_fused_layer_agrees_with_the_reference_and_gives_the_same_bits_on_any_number_of_threads() {
     with_rig(|rig| {
-        let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
         for tokens in [1, 5, 37] {
             let (layer, fused) = (layer(rig, tokens, Type::Q4_K), rig.cpu.counter("fused_nodes"));
             rig.cpu.set_threads(1);
             let alone = rig.compute(layer);
             // Two weights of a norm, two residuals, and a product with its gate.
             assert_eq!(rig.cpu.counter("fused_nodes") - fused, 6);
-            let error = relative_error(&alone, &rig.compute_on(&reference, layer));
-            assert!(error < 1e-4, "{error} with {tokens} tokens");
+            check_against_reference(rig, layer, &alone);
             for threads in [2, 3, 7, 16, 64] {
                 rig.cpu.set_threads(threads);
                 assert!(rig.compute(layer) == alone, "{tokens} tokens on {threads} threads");
@@ -82,10 +92,8 @@ fn an_input_is_quantized_once_unless_it_changes() {
 fn a_graph_with_a_foreign_node_runs_on_the_stock_plugins_threads_alone() {
     with_rig(|rig| {
         let layer = layer(rig, 20, Type::Q3_K);
-        let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
         rig.cpu.set_threads(3);
-        let error = relative_error(&rig.compute(layer), &rig.compute_on(&reference, layer));
-        assert!(error < 1e-4, "{error}");
+        check_against_reference(rig, layer, &rig.compute(layer));
         assert_eq!([rig.cpu.counter("handed_over"), rig.cpu.counter("borrowed_runs")], [2, 2]);
         for thread in std::fs::read_dir("/proc/self/task").unwrap() {
             let name = std::fs::read_to_string(thread.unwrap().path().join("comm")).unwrap_or_default();
@@ -101,12 +109,10 @@ fn linked_in_and_with_no_stock_plugin_it_hands_over_to_the_reference() {
         app.keep_cpu_plugins(&[]);
         let rig = &Rig::with_core(&app.path().join("libggml-base.so"));
         let linked = Backend::start(rig.core, entry_points::<CpuBackend>().init());
-        let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
         let layer = layer(rig, 3, Type::Q3_K);
-        let expected = rig.compute_on(&reference, layer);
         for backend in [&linked, &rig.cpu] {
             backend.set_threads(2);
-            assert!(relative_error(&rig.compute_on(backend, layer), &expected) < 1e-4);
+            check_against_reference(rig, layer, &rig.compute_on(backend, layer));
             assert_eq!([backend.counter("handed_over"), backend.counter("mul_mat")], [2, 3]);
             assert!(backend.diagnostics().kernels.contains(&("other operations".into(), "CPU-ref".into())));
         }

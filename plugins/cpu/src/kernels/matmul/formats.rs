@@ -1,23 +1,33 @@
 //! ggml's block formats, unpacked a group of rows at a time.
 
+use super::inputs::{ByteBlock, Encoding, GuardedBlock};
+use super::scales::{Affine, Centred, Linear, Scales};
 use super::sources::Source;
-use super::units::{Affine, Centred, Full, Halved, Unit};
+use super::units::{Full, Halved, Narrow, One, PerRow, Unit};
 use crate::isa::{Ints, Isa};
 use crate::kernels::unrolled;
 
-pub trait Format: 'static {
-    type Unit<S: Isa>: Unit<S>;
+pub trait Emit<U>: FnMut([usize; 2], U) {}
 
+impl<U, F: FnMut([usize; 2], U)> Emit<U> for F {}
+
+pub trait Format: 'static {
+    /// 32 values of an input, in the [`ENCODING`](Self::ENCODING).
+    type Input;
+    type Unit<S: Isa>: Unit<S, Self::Input>;
+    type Scales<S: Isa>: Scales<S, Self::Input>;
+
+    const ENCODING: Encoding;
     /// Bytes in a block.
     const BYTES: usize;
     /// Runs of 32 weights in a block.
-    const UNITS: usize;
+    const RUNS: usize;
 
-    /// Gives each unit of a block with its number, in any order.
+    /// Gives each unit of a block with the numbers of its run and its part, in any order, and then the block's scales.
     ///
     /// # Safety
     /// The source is readable.
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, emit: impl FnMut(usize, Self::Unit<S>));
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, emit: impl Emit<Self::Unit<S>>) -> Self::Scales<S>;
 }
 
 /// The bits of `mask` in each byte, after a shift to the right.
@@ -26,29 +36,19 @@ fn bits<S: Isa>(isa: S, words: S::Ints, shift: u32, mask: u8) -> S::Ints {
     words.shift_right(shift) & isa.splat_word(u32::from_ne_bytes([mask; 4]))
 }
 
-/// Sixteen bytes whose low nibbles come first.
+/// The low or the high nibble of each byte.
 #[inline(always)]
-fn split_nibbles<S: Isa>(isa: S, packed: [S::Ints; 4]) -> [S::Ints; 8] {
-    let mut quants = [packed[0]; 8];
-    for word in 0..4 {
-        (quants[word], quants[word + 4]) = (bits(isa, packed[word], 0, 15), bits(isa, packed[word], 4, 15));
-    }
-    quants
-}
-
-/// The low or the high nibble of 32 bytes.
-#[inline(always)]
-fn nibbles<S: Isa>(isa: S, mut packed: [S::Ints; 8], shift: u32) -> [S::Ints; 8] {
-    for word in 0..8 {
-        packed[word] = bits(isa, packed[word], shift, 15);
+fn nibbles<S: Isa, const W: usize>(isa: S, mut packed: [S::Ints; W], nibble: usize) -> [S::Ints; W] {
+    for word in 0..W {
+        packed[word] = bits(isa, packed[word], 4 * nibble as u32, 15);
     }
     packed
 }
 
 /// Puts some bits of each byte of `high`, from bit `from` on, above the nibbles.
 #[inline(always)]
-fn top_up<S: Isa>(isa: S, mut low: [S::Ints; 8], high: &[S::Ints; 8], from: u32, mask: u8) -> [S::Ints; 8] {
-    for word in 0..8 {
+fn top_up<S: Isa>(isa: S, mut low: [S::Ints; 4], high: &[S::Ints; 4], from: u32, mask: u8) -> [S::Ints; 4] {
+    for word in 0..4 {
         let moved = if from < 4 { high[word].shift_left(4 - from) } else { high[word].shift_right(from - 4) };
         low[word] = low[word] | bits(isa, moved, 0, mask << 4);
     }
@@ -59,15 +59,20 @@ fn top_up<S: Isa>(isa: S, mut low: [S::Ints; 8], high: &[S::Ints; 8], from: u32,
 pub struct Q4_0;
 
 impl Format for Q4_0 {
-    type Unit<S: Isa> = Centred<S>;
+    type Input = ByteBlock;
+    type Unit<S: Isa> = Narrow<S, 8, One>;
+    type Scales<S: Isa> = Centred<S, 1>;
+    const ENCODING: Encoding = Encoding::Bytes;
     const BYTES: usize = 18;
-    const UNITS: usize = 1;
+    const RUNS: usize = 1;
 
     #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl FnMut(usize, Centred<S>)) {
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Centred<S, 1> {
         // SAFETY: the caller's contract.
         let (scale, packed) = unsafe { (block.f16(isa, 0), block.words(isa, 2)) };
-        emit(0, Centred { quants: split_nibbles(isa, packed), scale });
+        let ([a, b, c, d], [e, f, g, h]) = (nibbles(isa, packed, 0), nibbles(isa, packed, 1));
+        emit([0, 0], Narrow { quants: [a, b, c, d, e, f, g, h], factor: One });
+        Centred(scale)
     }
 }
 
@@ -75,22 +80,28 @@ impl Format for Q4_0 {
 pub struct Q5_0;
 
 impl Format for Q5_0 {
-    type Unit<S: Isa> = Affine<S, 5>;
+    type Input = ByteBlock;
+    type Unit<S: Isa> = Narrow<S, 4, One>;
+    type Scales<S: Isa> = Centred<S, 2>;
+    const ENCODING: Encoding = Encoding::Bytes;
     const BYTES: usize = 22;
-    const UNITS: usize = 1;
+    const RUNS: usize = 1;
 
     #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl FnMut(usize, Affine<S, 5>)) {
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Centred<S, 2> {
         /// Copies a nibble four times, 7 bits apart, so that its bit `i` lands on bit 4 of byte `i`.
         const SPREAD: u32 = 0x0204_0810;
         // SAFETY: the caller's contract.
         let (scale, [fifth, ..], packed) = unsafe { (block.f16(isa, 0), block.words(isa, 2), block.words(isa, 6)) };
-        let mut quants = split_nibbles(isa, packed);
-        for word in 0..8 {
-            let four = fifth.shift_right(4 * word as u32) & isa.splat_word(15);
-            quants[word] = quants[word] | bits(isa, four.mul_words(isa.splat_word(SPREAD)), 0, 16);
-        }
-        emit(0, Affine { quants, scale, eighth_of_min: scale + scale });
+        unrolled!(part in [0, 1] {
+            let mut quants = nibbles(isa, packed, part);
+            for word in 0..4 {
+                let four = fifth.shift_right((16 * part + 4 * word) as u32) & isa.splat_word(15);
+                quants[word] = quants[word] | bits(isa, four.mul_words(isa.splat_word(SPREAD)), 0, 16);
+            }
+            emit([0, part], Narrow { quants, factor: One });
+        });
+        Centred(scale)
     }
 }
 
@@ -98,27 +109,29 @@ impl Format for Q5_0 {
 pub struct Q8_0;
 
 impl Format for Q8_0 {
+    type Input = GuardedBlock;
     type Unit<S: Isa> = Full<S>;
+    type Scales<S: Isa> = Linear<S>;
+    const ENCODING: Encoding = Encoding::Guarded;
     const BYTES: usize = 34;
-    const UNITS: usize = 1;
+    const RUNS: usize = 1;
 
     #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl FnMut(usize, Full<S>)) {
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Linear<S> {
         // SAFETY: the caller's contract.
         let (scale, mut quants) = unsafe { (block.f16(isa, 0), block.eight_words(isa, 2)) };
         for word in 0..8 {
             quants[word] = quants[word] ^ isa.splat_word(0x8080_8080);
         }
-        emit(0, Full { quants, scale });
+        emit([0, 0], Full { quants });
+        Linear(scale)
     }
 }
 
 /// The first 16 bytes of Q4_K and Q5_K: two F16, which multiply eight scales and eight minimums of 6 bits.
 struct Header<S: Isa> {
-    scale: S::Floats,
-    eighth_of_min: S::Floats,
-    /// A byte for each unit.
-    scales: [S::Ints; 2],
+    /// A byte for each run.
+    factors: [S::Ints; 2],
     mins: [S::Ints; 2],
 }
 
@@ -126,105 +139,124 @@ impl<S: Isa> Header<S> {
     #[inline(always)]
     unsafe fn read(isa: S, block: impl Source) -> Self {
         // SAFETY: the caller's contract.
-        let (scale, min, [scales, mins, rest, _]) =
-            unsafe { (block.f16(isa, 0), block.f16(isa, 2), block.words(isa, 4)) };
+        let [factors, mins, rest, _] = unsafe { block.words(isa, 4) };
         // The last four of each have their low nibbles in `rest`, and their high bits above the first four.
         Self {
-            scale,
-            eighth_of_min: min * isa.splat(0.125),
-            scales: [bits(isa, scales, 0, 63), bits(isa, rest, 0, 15) | bits(isa, scales, 2, 48)],
+            factors: [bits(isa, factors, 0, 63), bits(isa, rest, 0, 15) | bits(isa, factors, 2, 48)],
             mins: [bits(isa, mins, 0, 63), bits(isa, rest, 4, 15) | bits(isa, mins, 2, 48)],
         }
     }
 
     #[inline(always)]
-    fn unit<const BITS: usize>(&self, isa: S, unit: usize, quants: [S::Ints; 8]) -> Affine<S, BITS> {
-        let (shift, byte) = (8 * (unit as u32 % 4), isa.splat_word(255));
-        let (scale, min) = (self.scales[unit / 4].shift_right(shift), self.mins[unit / 4].shift_right(shift));
-        Affine {
-            quants,
-            scale: (scale & byte).to_floats() * self.scale,
-            eighth_of_min: (min & byte).to_floats() * self.eighth_of_min,
-        }
+    fn factor(&self, run: usize) -> PerRow<S> {
+        PerRow(self.factors[run / 4].spread_byte(run as u32 % 4))
+    }
+
+    #[inline(always)]
+    unsafe fn scales(&self, isa: S, block: impl Source) -> Affine<S> {
+        // SAFETY: the caller's contract.
+        let (scale, eighth) = unsafe { (block.f16(isa, 0), block.f16(isa, 2) * isa.splat(0.125)) };
+        let mut eighths_of_mins = [eighth; 8];
+        unrolled!(run in [0, 1, 2, 3, 4, 5, 6, 7] {
+            let min = self.mins[run / 4].shift_right(8 * (run as u32 % 4)) & isa.splat_word(255);
+            eighths_of_mins[run] = min.to_floats() * eighth;
+        });
+        Affine { scale, eighths_of_mins }
     }
 }
 
-/// A [`Header`], then 32 bytes of nibbles for each two units.
+/// A [`Header`], then 32 bytes of nibbles for each two runs.
 pub struct Q4K;
 
 impl Format for Q4K {
-    type Unit<S: Isa> = Affine<S, 4>;
+    type Input = ByteBlock;
+    type Unit<S: Isa> = Narrow<S, 8, PerRow<S>>;
+    type Scales<S: Isa> = Affine<S>;
+    const ENCODING: Encoding = Encoding::Long;
     const BYTES: usize = 144;
-    const UNITS: usize = 8;
+    const RUNS: usize = 8;
 
     #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl FnMut(usize, Affine<S, 4>)) {
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Affine<S> {
         // SAFETY: the caller's contract.
         unsafe {
             let header = Header::read(isa, block);
             unrolled!(pair in [0, 1, 2, 3] {
                 let packed = block.eight_words(isa, 16 + 32 * pair);
-                emit(2 * pair, header.unit(isa, 2 * pair, nibbles(isa, packed, 0)));
-                emit(2 * pair + 1, header.unit(isa, 2 * pair + 1, nibbles(isa, packed, 4)));
+                unrolled!(nibble in [0, 1] {
+                    let run = 2 * pair + nibble;
+                    emit([run, 0], Narrow { quants: nibbles(isa, packed, nibble), factor: header.factor(run) });
+                });
             });
+            header.scales(isa, block)
         }
     }
 }
 
-/// As [`Q4K`], with 32 bytes before the nibbles whose bit `u` is the fifth of unit `u`.
+/// As [`Q4K`], with 32 bytes before the nibbles whose bit `r` is the fifth of run `r`.
 pub struct Q5K;
 
 impl Format for Q5K {
-    type Unit<S: Isa> = Affine<S, 5>;
+    type Input = ByteBlock;
+    type Unit<S: Isa> = Narrow<S, 4, PerRow<S>>;
+    type Scales<S: Isa> = Affine<S>;
+    const ENCODING: Encoding = Encoding::Long;
     const BYTES: usize = 176;
-    const UNITS: usize = 8;
+    const RUNS: usize = 8;
 
     #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl FnMut(usize, Affine<S, 5>)) {
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Affine<S> {
         // SAFETY: the caller's contract.
         unsafe {
-            let (header, mut fifth) = (Header::read(isa, block), block.eight_words(isa, 16));
-            for pair in 0..4 {
-                let packed = block.eight_words(isa, 48 + 32 * pair);
-                unrolled!(side in [0, 1] {
-                    let quants = top_up(isa, nibbles(isa, packed, 4 * side as u32), &fifth, side as u32, 1);
-                    emit(2 * pair + side, header.unit(isa, 2 * pair + side, quants));
+            let header = Header::read(isa, block);
+            unrolled!(part in [0, 1] {
+                let fifth = block.words(isa, 16 + 16 * part);
+                unrolled!(pair in [0, 1, 2, 3] {
+                    let packed = block.words(isa, 48 + 32 * pair + 16 * part);
+                    unrolled!(nibble in [0, 1] {
+                        let run = 2 * pair + nibble;
+                        let quants = top_up(isa, nibbles(isa, packed, nibble), &fifth, run as u32, 1);
+                        emit([run, part], Narrow { quants, factor: header.factor(run) });
+                    });
                 });
-                for word in 0..8 {
-                    fifth[word] = fifth[word].shift_right(2);
-                }
-            }
+            });
+            header.scales(isa, block)
         }
     }
 }
 
 /// 128 bytes of nibbles, 64 of high bits, 16 signed factors and an F16 scale.
 ///
-/// In each half of four units, 32 bytes hold the nibbles of the first and third, and 32 those of the other two.
+/// In each half of four runs, 32 bytes hold the nibbles of the first and third, and 32 those of the other two.
 pub struct Q6K;
 
 impl Format for Q6K {
+    type Input = ByteBlock;
     type Unit<S: Isa> = Halved<S>;
+    type Scales<S: Isa> = Linear<S>;
+    const ENCODING: Encoding = Encoding::Long;
     const BYTES: usize = 210;
-    const UNITS: usize = 8;
+    const RUNS: usize = 8;
 
     #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl FnMut(usize, Halved<S>)) {
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Linear<S> {
         // SAFETY: the caller's contract.
         unsafe {
-            let (factors, scale) = (block.words(isa, 192), block.f16(isa, 208));
-            for half in 0..2 {
-                let high = block.eight_words(isa, 128 + 32 * half);
+            let factors = block.words(isa, 192);
+            unrolled!(quarter in [0, 1, 2, 3] {
+                let (half, part) = (quarter / 2, quarter % 2);
+                let high = block.words(isa, 128 + 16 * quarter);
                 unrolled!(side in [0, 1] {
-                    let packed = block.eight_words(isa, 64 * half + 32 * side);
+                    let packed = block.words(isa, 64 * half + 32 * side + 16 * part);
                     unrolled!(nibble in [0, 1] {
-                        let (unit, word, byte) = (side + 2 * nibble, factors[2 * half + nibble], 2 * side as u32);
-                        let quants = top_up(isa, nibbles(isa, packed, 4 * nibble as u32), &high, 2 * unit as u32, 3);
-                        let factors = [word.spread_byte(byte), word.spread_byte(byte + 1)];
-                        emit(4 * half + unit, Halved { quants, scale, factors });
+                        let run = side + 2 * nibble;
+                        let quants = top_up(isa, nibbles(isa, packed, nibble), &high, 2 * run as u32, 3);
+                        let factor = PerRow(factors[2 * half + nibble].spread_byte((2 * side + part) as u32));
+                        emit([4 * half + run, part], Halved { quants, factor });
                     });
                 });
-            }
+            });
+            Linear(block.f16(isa, 208))
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Inputs rounded to 8 bits, in blocks of 32 with one scale each.
+//! Inputs rounded to 8 bits, in blocks of 32.
 
 use crate::isa::{Floats, Isa};
 use crate::kernels::{LINE, vectorized};
@@ -7,13 +7,15 @@ pub const BLOCK_LEN: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
+    /// A [`ByteBlock`] with a scale of its own.
     Bytes,
+    /// The same, with one scale for eight blocks, so that all of a long block of weights is summed in integers.
+    Long,
+    /// A [`GuardedBlock`] with a scale of its own.
     Guarded,
 }
 
-pub trait Block: Sized {
-    const ENCODING: Encoding;
-
+trait Block: Sized {
     /// What is to become 127 steps, by these values and those 16 places on. Its lanes are compared later.
     fn size<S: Isa>(isa: S, near: S::Floats, far: S::Floats) -> S::Floats;
 
@@ -33,8 +35,6 @@ pub struct ByteBlock {
 }
 
 impl Block for ByteBlock {
-    const ENCODING: Encoding = Encoding::Bytes;
-
     #[inline(always)]
     fn size<S: Isa>(_: S, near: S::Floats, far: S::Floats) -> S::Floats {
         near.abs().larger_magnitude(far.abs())
@@ -67,8 +67,6 @@ pub struct GuardedBlock {
 }
 
 impl Block for GuardedBlock {
-    const ENCODING: Encoding = Encoding::Guarded;
-
     #[inline(always)]
     fn size<S: Isa>(isa: S, near: S::Floats, far: S::Floats) -> S::Floats {
         // Rounding adds up to half a step to each value.
@@ -92,7 +90,7 @@ impl Encoding {
     /// Bytes from one row to the next: an odd number of lines, so that rows do not compete for the same cache sets.
     pub fn row_stride(self, len: usize) -> usize {
         let block = match self {
-            Self::Bytes => size_of::<ByteBlock>(),
+            Self::Bytes | Self::Long => size_of::<ByteBlock>(),
             Self::Guarded => size_of::<GuardedBlock>(),
         };
         ((len / BLOCK_LEN * block).div_ceil(LINE) | 1) * LINE
@@ -104,15 +102,15 @@ impl Encoding {
         // SAFETY: the caller's contract.
         unsafe {
             match self {
-                Self::Bytes => encode::<S, ByteBlock>(isa, row, to.cast()),
-                Self::Guarded => encode::<S, GuardedBlock>(isa, row, to.cast()),
+                Self::Bytes | Self::Long => encode::<S, ByteBlock>(isa, row, self == Self::Long, to.cast()),
+                Self::Guarded => encode::<S, GuardedBlock>(isa, row, false, to.cast()),
             }
         }
     }
 }
 
-unsafe fn encode<S: Isa, B: Block>(isa: S, row: &[f32], to: *mut B) {
-    /// Blocks are measured this many at a time, so that the divisions of one do not wait for those of the last.
+unsafe fn encode<S: Isa, B: Block>(isa: S, row: &[f32], is_long: bool, to: *mut B) {
+    /// Blocks are measured a long one at a time, so that the divisions of one do not wait for those of the last.
     const RUN: usize = 8;
     vectorized!(isa, {
         for (run, blocks) in row.as_chunks::<BLOCK_LEN>().0.chunks(RUN).enumerate() {
@@ -128,6 +126,9 @@ unsafe fn encode<S: Isa, B: Block>(isa: S, row: &[f32], to: *mut B) {
                     size = size.larger_magnitude(B::size(isa, near, far));
                 }
                 sizes[block] = size.largest_magnitude();
+            }
+            if is_long {
+                sizes = [f32::from_bits(sizes.map(f32::to_bits).into_iter().fold(0, u32::max)); RUN];
             }
             for block in 0..RUN {
                 // Below this the factor would be infinite. A NaN lives on in the step.

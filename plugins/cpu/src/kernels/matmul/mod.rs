@@ -9,6 +9,7 @@ mod formats;
 pub mod inputs;
 mod lookahead;
 mod quantized;
+mod scales;
 mod sources;
 mod units;
 
@@ -16,9 +17,8 @@ use super::convert::{Bf16, F16, F32};
 use crate::isa::Isa;
 use formats::{Format, Q4_0, Q4K, Q5_0, Q5K, Q6K, Q8_0};
 use ggml_plugin_sdk::Type;
-use inputs::{Block, Encoding};
+use inputs::Encoding;
 use sources::{Interleaved, Plain, Source};
-use units::Unit;
 
 /// Bytes of scratch memory that a kernel needs for its panel.
 pub const PANEL_BYTES: usize = 96 << 10;
@@ -89,7 +89,7 @@ impl<S: Isa> Kernel<S> {
 
     fn quantized<F: Format, L: Source>() -> Self {
         Self {
-            encoding: Some(<F::Unit<S> as Unit<S>>::Block::ENCODING),
+            encoding: Some(F::ENCODING),
             max_streamed: 8,
             stream: quantized::stream::<S, F, L>,
             tile: quantized::tile::<S, F, L>,

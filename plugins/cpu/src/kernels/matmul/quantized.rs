@@ -4,18 +4,19 @@ use super::float::Matrix;
 use super::formats::Format;
 use super::inputs::BLOCK_LEN;
 use super::lookahead::Lookahead;
+use super::scales::Scales;
 use super::sources::Source;
 use super::units::Unit;
 use super::{INPUTS, PANEL_BYTES, Strip};
 use crate::isa::{Floats, Isa};
-use crate::kernels::{opaque, vectorized};
+use crate::kernels::{opaque, unrolled, vectorized};
 
 /// A tile is 2 groups by 4 inputs: its 8 sums, 2 vectors of weights and a broadcast fit 16 registers,
 /// and it loads 6 vectors for 8 multiplications.
 const GROUPS: usize = 2;
 
-/// Units of each row in a panel. With 8 lanes a panel is 9 to 11 KiB, and stays in the first-level cache.
-const PANEL_UNITS: usize = 16;
+/// Runs of 32 weights of each row in a panel. With 8 lanes a panel is 9 to 12 KiB, and stays in the first-level cache.
+const PANEL_RUNS: usize = 16;
 
 /// The first `N` inputs. The last stands in for those that are missing.
 #[inline(always)]
@@ -27,16 +28,41 @@ fn first_inputs<B, const N: usize>(inputs: &[*const u8]) -> [*const B; N] {
     first
 }
 
+/// The block at so many bytes into each row.
 #[inline(always)]
-unsafe fn blocks_at<'a, B, const N: usize>(rows: [*const B; N], index: usize) -> [&'a B; N] {
+unsafe fn blocks_at<'a, B, const N: usize>(rows: [*const B; N], offset: usize) -> [&'a B; N] {
     // SAFETY: the caller's contract.
     unsafe {
-        let mut blocks = [&*rows[0].add(index); N];
+        let mut blocks = [&*rows[0].byte_add(offset); N];
         for input in 0..N {
-            blocks[input] = &*rows[input].add(index);
+            blocks[input] = &*rows[input].byte_add(offset);
         }
         blocks
     }
+}
+
+/// Those from there on that meet one block of weights.
+#[inline(always)]
+unsafe fn runs_at<'a, F: Format, const N: usize>(rows: [*const F::Input; N], offset: usize) -> [&'a [F::Input]; N] {
+    let mut runs = [&[][..]; N];
+    for input in 0..N {
+        // SAFETY: the caller's contract.
+        runs[input] = unsafe { std::slice::from_raw_parts(rows[input].byte_add(offset), F::RUNS) };
+    }
+    runs
+}
+
+const fn parts<S: Isa, F: Format>() -> usize {
+    <F::Unit<S> as Unit<S, F::Input>>::PARTS
+}
+
+/// Some blocks of two groups of rows, unpacked.
+#[repr(C)]
+struct Panel<S: Isa, F: Format> {
+    /// One for each part of each run.
+    units: [[F::Unit<S>; GROUPS]; 2 * PANEL_RUNS],
+    /// One for each block.
+    scales: [[F::Scales<S>; GROUPS]; PANEL_RUNS],
 }
 
 pub unsafe fn stream<S: Isa, F: Format, L: Source>(isa: S, strip: &Strip<'_>) {
@@ -68,18 +94,23 @@ unsafe fn stream_group<S: Isa, F: Format, L: Source, const N: usize>(
             let (group, row_stride) = (strip.weights.add(row * strip.row_stride), strip.row_stride);
             let inputs = first_inputs::<_, N>(&strip.inputs[first_input..]);
             let mut totals = [[isa.splat(0.0)]; N];
-            // A share with each unit: a whole block's requests at once would stall the arithmetic.
-            let ahead = Lookahead::new(strip, (row, S::LANES), S::LANES * F::BYTES / F::UNITS);
-            for block in 0..strip.depth / BLOCK_LEN / F::UNITS {
-                F::unpack(
+            // A share with each run: a whole block's requests at once would stall the arithmetic.
+            let ahead = Lookahead::new(strip, (row, S::LANES), S::LANES * F::BYTES / F::RUNS);
+            for block in 0..strip.depth / BLOCK_LEN / F::RUNS {
+                let (offset, mut dots) = (block * F::RUNS * size_of::<F::Input>(), [[isa.splat_word(0)]; N]);
+                let scales = F::unpack(
                     isa,
                     L::new::<S>(group, row_stride, block * F::BYTES),
                     #[inline(always)]
-                    |index, unit| {
-                        ahead.fetch(isa, block * F::UNITS + index);
-                        Unit::accumulate(isa, &[unit], blocks_at(inputs, block * F::UNITS + index), &mut totals);
+                    |[run, part], unit| {
+                        if part == run % parts::<S, F>() {
+                            ahead.fetch(isa, block * F::RUNS + run);
+                        }
+                        let blocks = blocks_at(inputs, offset + run * size_of::<F::Input>());
+                        Unit::multiply(isa, &[unit], (blocks, part), &mut dots);
                     },
                 );
+                Scales::apply(isa, &[scales], runs_at::<F, N>(inputs, offset), &dots, &mut totals);
             }
             for input in 0..N {
                 totals[input][0].store(strip.sums.add((first_input + input) * strip.sums_stride + row));
@@ -90,28 +121,28 @@ unsafe fn stream_group<S: Isa, F: Format, L: Source, const N: usize>(
 
 /// Takes the depth a panel at a time, so that the inputs' share of it stays in the second-level cache for all rows.
 pub unsafe fn tile<S: Isa, F: Format, L: Source>(isa: S, strip: &Strip<'_>) {
-    const { assert!(PANEL_UNITS * size_of::<[F::Unit<S>; GROUPS]>() <= PANEL_BYTES) };
-    let (units, panel_rows) = (strip.depth / BLOCK_LEN, GROUPS * S::LANES);
-    let panel = strip.panel.cast::<[F::Unit<S>; GROUPS]>();
+    const { assert!(size_of::<Panel<S, F>>() <= PANEL_BYTES) };
+    let (runs, panel_rows) = (strip.depth / BLOCK_LEN, GROUPS * S::LANES);
+    let panel = strip.panel.cast::<Panel<S, F>>();
     // SAFETY: the caller's contract.
     unsafe {
-        for first in (0..units).step_by(PANEL_UNITS) {
-            let count = PANEL_UNITS.min(units - first);
+        for first in (0..runs).step_by(PANEL_RUNS) {
+            let count = PANEL_RUNS.min(runs - first);
             for row in (0..strip.rows).step_by(panel_rows) {
                 let next = match row + panel_rows {
                     below if below < strip.rows => (below, first),
-                    _ if first + count < units => (0, first + count),
+                    _ if first + count < runs => (0, first + count),
                     _ => (strip.rows, 0),
                 };
                 pack::<S, F, L>(isa, strip, (row, first), next, count, panel);
                 let sums = Matrix { first: strip.sums.add(row), stride: strip.sums_stride };
-                multiply_panel(isa, std::slice::from_raw_parts(panel, count), strip.inputs, first, sums);
+                multiply_panel(isa, (panel, count), strip.inputs, first, sums);
             }
         }
     }
 }
 
-/// Unpacks `count` units from a row and unit on, and asks for those of the `next` panel.
+/// Unpacks `count` runs from a row and run on, and asks for those of the `next` panel.
 #[inline(always)]
 unsafe fn pack<S: Isa, F: Format, L: Source>(
     isa: S,
@@ -119,7 +150,7 @@ unsafe fn pack<S: Isa, F: Format, L: Source>(
     (row, first): (usize, usize),
     (next_row, next_first): (usize, usize),
     count: usize,
-    panel: *mut [F::Unit<S>; GROUPS],
+    panel: *mut Panel<S, F>,
 ) {
     let source = |row: usize, block: usize| {
         L::new::<S>(strip.weights.wrapping_add(row * strip.row_stride), strip.row_stride, block * F::BYTES)
@@ -130,13 +161,15 @@ unsafe fn pack<S: Isa, F: Format, L: Source>(
             for group in 0..GROUPS {
                 // The last group stands in for one that is missing.
                 let row = (row + group * S::LANES).min(strip.rows - S::LANES);
-                for block in 0..count / F::UNITS {
-                    source(next_row + group * S::LANES, next_first / F::UNITS + block).prefetch(isa, F::BYTES);
-                    F::unpack(
+                for block in 0..count.min(PANEL_RUNS) / F::RUNS {
+                    source(next_row + group * S::LANES, next_first / F::RUNS + block).prefetch(isa, F::BYTES);
+                    (*panel).scales[block][group] = F::unpack(
                         isa,
-                        source(row, first / F::UNITS + block),
+                        source(row, first / F::RUNS + block),
                         #[inline(always)]
-                        |index, unit| panel.add(block * F::UNITS + index).cast::<F::Unit<S>>().add(group).write(unit),
+                        |[run, part], unit| {
+                            (*panel).units[(block * F::RUNS + run) * parts::<S, F>() + part][group] = unit
+                        },
                     );
                 }
             }
@@ -144,11 +177,11 @@ unsafe fn pack<S: Isa, F: Format, L: Source>(
     }
 }
 
-/// Multiplies a panel with every input, from their block `first` on. Any panel but the first adds to the sums.
+/// Multiplies `count` runs of a panel with every input, from their block `first` on. Any panel but the first adds to the sums.
 #[inline(never)]
-unsafe fn multiply_panel<S: Isa, U: Unit<S>>(
+unsafe fn multiply_panel<S: Isa, F: Format>(
     isa: S,
-    panel: &[[U; GROUPS]],
+    (panel, count): (*const Panel<S, F>, usize),
     inputs: &[*const u8],
     first: usize,
     sums: Matrix,
@@ -156,23 +189,30 @@ unsafe fn multiply_panel<S: Isa, U: Unit<S>>(
     // SAFETY: the caller's contract.
     unsafe {
         vectorized!(isa, {
-            let tile_at = |input: usize| first_inputs::<U::Block, INPUTS>(&inputs[input.min(inputs.len() - 1)..]);
+            let tile_at = |input: usize| first_inputs::<F::Input, INPUTS>(&inputs[input.min(inputs.len() - 1)..]);
             let mut rows = tile_at(0);
             for tile in (0..inputs.len()).step_by(INPUTS) {
                 let (next, mut totals) = (tile_at(tile + INPUTS), [[isa.splat(0.0); GROUPS]; INPUTS]);
                 for input in 0..INPUTS {
                     isa.prefetch(sums.row(tile + input).cast());
                 }
-                let mut offset = first * size_of::<U::Block>();
-                for units in panel {
-                    let mut blocks = [&*rows[0]; INPUTS];
-                    for input in 0..INPUTS {
-                        isa.prefetch(next[input].byte_add(offset).cast());
-                        blocks[input] = &*rows[input].byte_add(offset);
+                let mut offset = first * size_of::<F::Input>();
+                for block in 0..count.min(PANEL_RUNS) / F::RUNS {
+                    let (start, mut dots) = (offset, [[isa.splat_word(0); GROUPS]; INPUTS]);
+                    for run in block * F::RUNS..(block + 1) * F::RUNS {
+                        for input in 0..INPUTS {
+                            isa.prefetch(next[input].byte_add(offset).cast());
+                        }
+                        unrolled!(part in [0, 1] {
+                            if part < parts::<S, F>() {
+                                let units = &(*panel).units[run * parts::<S, F>() + part];
+                                Unit::multiply(isa, units, (blocks_at(rows, offset), part), &mut dots);
+                            }
+                        });
+                        // One offset for all eight rows, where the compiler would step each pointer.
+                        offset = opaque(offset + size_of::<F::Input>());
                     }
-                    U::accumulate(isa, units, blocks, &mut totals);
-                    // One offset for all eight rows, where the compiler would step each pointer.
-                    offset = opaque(offset + size_of::<U::Block>());
+                    Scales::apply(isa, &(*panel).scales[block], runs_at::<F, INPUTS>(rows, start), &dots, &mut totals);
                 }
                 for input in 0..INPUTS {
                     for group in 0..GROUPS {

@@ -135,7 +135,11 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
     /// Quantizes an input, unless that was done for an earlier product.
     fn input(&mut self, floats: Strided, encoding: Option<Encoding>) -> Input {
         let Some(encoding) = encoding else { return Input { floats, encoded: None } };
-        let slot = if encoding == Encoding::Bytes { Slot::ByteInputs } else { Slot::GuardedInputs };
+        let slot = match encoding {
+            Encoding::Bytes => Slot::ByteInputs,
+            Encoding::Long => Slot::LongInputs,
+            Encoding::Guarded => Slot::GuardedInputs,
+        };
         let (isa, [width, rows, planes, volumes]) = (self.isa, floats.shape());
         let input = Input { floats, encoded: Some((slot, encoding.row_stride(width))) };
 
