@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Print the licences of all third-party code in the files that ci/dist writes for one platform.
 
-    licences.py x86_64-unknown-linux-gnu
+licences.py x86_64-unknown-linux-gnu
 """
 
 import json
