@@ -16,6 +16,8 @@ from typing import Any
 PROJECT = Path(__file__).resolve().parent.parent
 LICENCE_FILE = re.compile(r"(?i)(un)?licen[cs]e|copying|copyright|notice")
 SHIPPED = ["host", "host-c", "backend-cpu", "backend-cpu-ref", "webgpu", "cann-rs"]
+# Debian's packages of MinGW's runtime and winpthreads, and of libgcc and libstdc++.
+STATIC_ON_WINDOWS = ["mingw-w64-common", "gcc-mingw-w64-base"]
 
 Package = dict[str, Any]
 
@@ -61,6 +63,9 @@ def main() -> None:
         sys.exit(__doc__)
     owners = {bundled_core_notice().strip(): ["ggml, the bundled core (MIT)"]}
     owners[(PROJECT / "LICENSE-APACHE").read_text("utf-8").strip()] = ["Rust's standard library (MIT OR Apache-2.0)"]
+    if "windows" in sys.argv[1]:
+        for package in STATIC_ON_WINDOWS:
+            owners[Path(f"/usr/share/doc/{package}/copyright").read_text("utf-8")] = [f"The runtime of {package}"]
     for crate in linked_crates(sys.argv[1]):
         for text in notices(crate):
             owners.setdefault(text.strip(), []).append(f"{crate['name']} {crate['version']} ({crate['license']})")

@@ -1,7 +1,7 @@
 //! What the C library in `host/c-library` needs beyond the public API. No part of that API.
 
 use crate::loader::os::FileId;
-use crate::{Backend, Core, FallbackReport, Host, Ladder, LoadOptions, Probe, Result};
+use crate::{Backend, Core, Error, FallbackReport, Host, Ladder, LoadOptions, Probe, Result};
 use ggml_plugin_abi::sys::{ggml_backend, ggml_cgraph};
 use std::ffi::OsString;
 use std::path::Path;
@@ -91,4 +91,11 @@ pub fn asks_for_more(options: &LoadOptions) -> bool {
 /// Whether the options name folders to search in place of the default places.
 pub fn has_paths(options: &LoadOptions) -> bool {
     !options.paths.is_empty()
+}
+
+/// Whether a load failed because of something that the user has set.
+pub fn is_users_error(options: &LoadOptions, error: &Error) -> bool {
+    let is_about_the_core = matches!(error, Error::Core(_) | Error::UnusableCore { .. });
+    matches!(error, Error::Rpc { .. } | Error::Setting { .. } | Error::Probe(_))
+        || is_about_the_core && options.core.is_some()
 }

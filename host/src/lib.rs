@@ -1,5 +1,7 @@
 //! Loads, checks and ranks ggml backend plugins.
 
+#![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "the probe's side of the loader runs in the command"))]
+
 #[cfg(feature = "cli")]
 mod bench;
 mod boundary;

@@ -1,9 +1,10 @@
 //! The options that say what to load, the same for every subcommand that loads.
 
+use crate::install::shipped;
 use crate::loader::options::parse_timeout;
 use crate::{Error, Host, LoadOptions, Probe, Result};
 use ggml_plugin_sdk::entry_points;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -12,7 +13,7 @@ pub struct LoadArgs {
     /// Search here in place of the default places; repeatable
     #[arg(long, value_name = "DIR")]
     pub path: Vec<PathBuf>,
-    /// Also load this file, outside the ranking; repeatable
+    /// Also load this file, or cpu, webgpu or cann, outside the ranking; repeatable
     #[arg(long, value_name = "FILE")]
     pub plugin: Vec<PathBuf>,
     /// Drop the files that match, such as '*vulkan*' or zen4; repeatable
@@ -45,6 +46,11 @@ pub struct ProbeArgs {
     pub no_probe: bool,
 }
 
+/// A file that is missing stays as it is, and gets a verdict.
+pub fn file_or_ours(plugin: &Path) -> PathBuf {
+    shipped::plugin(plugin).ok().filter(|_| !plugin.is_file()).unwrap_or_else(|| plugin.into())
+}
+
 fn timeout(text: &str) -> Result<Duration> {
     parse_timeout("--timeout", text)
 }
@@ -73,7 +79,7 @@ impl LoadArgs {
 
         let mut options = self.probe.options()?;
         replace(&mut options.paths, &self.path);
-        replace(&mut options.plugins, &self.plugin);
+        replace(&mut options.plugins, &Vec::from_iter(self.plugin.iter().map(|plugin| file_or_ours(plugin))));
         replace(&mut options.exclude, &self.exclude);
         replace(&mut options.prefer, &self.prefer);
         replace(&mut options.require, &self.require);

@@ -27,6 +27,10 @@ impl Stream {
     /// `SOFT_MAX` or `gelu`, always go to the CPU.
     pub fn with_fallback(accelerator: &Device, cpu: &Device, deny: &[impl AsRef<str>]) -> Result<Self> {
         let names = deny.iter().map(|name| name.as_ref().trim().to_uppercase());
+        // As the C headers spell them: GGML_OP_ADD, GGML_UNARY_OP_GELU.
+        let names = names.map(|name| {
+            name.strip_prefix("GGML_").and_then(|rest| Some(rest.split_once("OP_")?.1.into())).unwrap_or(name)
+        });
         let deny: Vec<_> = names.filter(|name| !name.is_empty()).collect();
         let report = Arc::new(Mutex::new(FallbackReport { unmatched_denials: deny.clone(), ..Default::default() }));
         let watcher = Arc::downgrade(&report);

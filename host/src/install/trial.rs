@@ -1,12 +1,15 @@
 //! Trying a plugin in an application's core. A child does it, since a process has one core and never lets go of a file.
 
 use super::folder::names_in;
+use super::naming::file_of;
 use super::{Error, Result, failed_to};
 use crate::Verdict;
 use crate::loader::discover::file_name;
 use crate::loader::file_name::{PluginName, is_core};
+use crate::loader::os::FileId;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -30,6 +33,8 @@ struct Judged {
     reason: Option<String>,
     #[serde(default)]
     dependencies: Vec<Dependency>,
+    #[serde(default)]
+    devices: Vec<Value>,
 }
 
 #[derive(Deserialize)]
@@ -42,19 +47,38 @@ impl Trial {
     pub fn core_for(&self, folder: &Path) -> Result<PathBuf> {
         let core_in = |step: &str| {
             let home = folder.join(step);
-            Some(home.join(names_in(&home).ok()?.into_iter().filter(|name| is_core(name)).min()?))
+            let cores = names_in(&home).ok()?.into_iter().filter(|name| is_core(name)).map(|name| home.join(name));
+            Some(Vec::from_iter(cores)).filter(|cores| !cores.is_empty())
         };
-        self.core.clone().or_else(|| CORE_FOLDERS.into_iter().find_map(core_in)).ok_or_else(|| {
-            let folder = folder.display();
-            Error::Refused(format!("there is no ggml core (ggml-base) in or beside {folder}; name it with --core"))
-        })
+        let found = self.core.clone().map(|core| vec![core]).or_else(|| CORE_FOLDERS.into_iter().find_map(core_in));
+        let refuse =
+            |what| Error::Refused(format!("there is {what} in or beside {}; name it with --core", folder.display()));
+        let cores = found.ok_or_else(|| refuse("no ggml core (ggml-base)"))?;
+        if cores.iter().all(|core| FileId::of(core) == FileId::of(&cores[0])) {
+            return Ok(cores[0].clone());
+        }
+        // The application's is the one that its own plugins link.
+        let report: Value = self.ask(&["doctor".as_ref(), "--path".as_ref(), folder.as_ref()], None)?;
+        let linked = report["core"]["path"].as_str().filter(|_| report["devices"][0].is_object());
+        let linked = linked.and_then(|path| FileId::of(path.as_ref()));
+        cores
+            .into_iter()
+            .find(|core| linked.is_some() && FileId::of(core) == linked)
+            .ok_or_else(|| refuse("more than one ggml core"))
     }
 
     /// Gives the score of a plugin whose copy loads and computes correctly.
     pub fn prove(&self, source: &Path, copy: &Path, core: &Path) -> Result<Option<i32>> {
-        let Judged { score, verdict, reason, dependencies, .. } =
-            self.ask(&["inspect".as_ref(), copy.as_ref()], core)?;
+        let Judged { score, verdict, reason, dependencies, devices, .. } =
+            self.ask(&["inspect".as_ref(), copy.as_ref()], Some(core))?;
         if verdict == Verdict::Loaded {
+            // In another family it would load beside the application's own, and go first whatever its score.
+            if devices.iter().any(|device| device["type"] == "cpu")
+                && PluginName::of_any(&file_name(source)).family != "cpu"
+            {
+                let name = file_of(&PluginName::from_short("cpu-NAME"));
+                return Err(Error::Refused(format!("{} is a CPU backend, so name it {name}", source.display())));
+            }
             for Dependency { name, .. } in dependencies.iter().filter(|dependency| dependency.preloaded) {
                 log::warn!(
                     "{} needs {name}, which is off its search path: ggml's own loader will skip it, \
@@ -87,7 +111,7 @@ impl Trial {
         }
         // Any variant with a score beats the family's plain file.
         let needed = score.filter(|_| PluginName::of_any(file).variant.is_some()).unwrap_or(1);
-        let report: Report = self.ask(&["doctor".as_ref(), "--path".as_ref(), folder.as_ref()], core).ok()?;
+        let report: Report = self.ask(&["doctor".as_ref(), "--path".as_ref(), folder.as_ref()], Some(core)).ok()?;
         let is_rival =
             |plugin: &Judged| plugin.path.parent() == Some(folder) && rivals.contains(&file_name(&plugin.path));
         let best = report.plugins.into_iter().filter(is_rival).max_by_key(|plugin| plugin.score)?;
@@ -96,10 +120,11 @@ impl Trial {
             .map(|score| format!("{}, which scores {score}", file_name(&best.path)))
     }
 
-    fn ask<T: DeserializeOwned>(&self, arguments: &[&OsStr], core: &Path) -> Result<T> {
+    fn ask<T: DeserializeOwned>(&self, arguments: &[&OsStr], core: Option<&Path>) -> Result<T> {
         let program = std::env::current_exe().map_err(failed_to("find", Path::new("ggml-host")))?;
         let mut command = Command::new(&program);
-        command.args(arguments).arg("--json").arg("--core").arg(core).envs(self.variables.iter().cloned());
+        command.args(arguments).arg("--json").envs(self.variables.iter().cloned()).env("GGML_NO_BACKTRACE", "1");
+        command.args(core.into_iter().flat_map(|core| ["--core".as_ref(), core]));
         let output = command.output().map_err(failed_to("run", &program))?;
         serde_json::from_slice(&output.stdout).map_err(|_| {
             let printed = String::from_utf8_lossy(&output.stderr);

@@ -39,7 +39,9 @@ impl EnvDefaults {
 
     /// Before any code of a plugin file has run, its name is all that tells which backend it is.
     pub fn apply_to_file(&self, name: &PluginName) {
-        self.apply(&[&name.family, &name.to_string(), &name.to_string().replace('-', "")]);
+        for name in [Some(name), name.borrower().as_ref()].into_iter().flatten() {
+            self.apply(&[&name.family, &name.to_string(), &name.to_string().replace('-', "")]);
+        }
     }
 
     pub fn apply_to_linked(&self) {

@@ -63,7 +63,8 @@ impl Candidate {
             if first == next {
                 candidate.read();
                 if let Some(library) = &candidate.library {
-                    first = *by_file.entry(library.id).or_insert(next);
+                    let original = || candidates.iter().position(|earlier| candidate.is_copy_of(earlier));
+                    first = *by_file.entry(library.id).or_insert_with(|| original().unwrap_or(next));
                 }
                 candidates.push(candidate);
             } else if candidate.is_named {
@@ -90,6 +91,20 @@ impl Candidate {
             by_file.get(&file).into_iter().for_each(|&other| candidates[other].refusal = refusal.clone());
         }
         candidates
+    }
+
+    /// `install` leaves a copy that would give its devices again. Copies within a family that is ranked do no harm.
+    fn is_copy_of(&self, other: &Self) -> bool {
+        let stands_for =
+            |a: &Self, b: &Self| a.name.family != b.name.family && a.name.borrower().as_ref() == Some(&b.name);
+        let is_alike = || {
+            (self.is_named || other.is_named) && self.name == other.name
+                || stands_for(self, other)
+                || stands_for(other, self)
+        };
+        let length = |it: &Self| it.path.metadata().ok().map(|metadata| metadata.len());
+        let content = |it: &Self| std::fs::read(&it.path).ok();
+        other.is_running() && is_alike() && length(self) == length(other) && content(self) == content(other)
     }
 
     fn read(&mut self) {

@@ -29,6 +29,11 @@ impl PluginName {
         })
     }
 
+    /// The plugin that this stands for, if `install` gave it this name in a borrowed family: `webgpu` for `metal-webgpu`.
+    pub fn borrower(&self) -> Option<Self> {
+        self.variant.as_deref().filter(|_| self.family != "cpu").map(Self::from_short)
+    }
+
     /// From `cpu-haswell`.
     pub fn from_short(short: &str) -> Self {
         let (family, variant) = short.split_once('-').unwrap_or((short, ""));

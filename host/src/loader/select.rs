@@ -60,7 +60,11 @@ impl Lineup {
             &|| all(&|listed| is(&listed.label)),
             &|| all(&|listed| is(listed.device.name())),
             &|| all(&|listed| !wanted.is_empty() && listed.device.id().is_some_and(is)),
-            &|| all(&|listed| !is_index && is(listed.owner.name())),
+            &|| {
+                all(&|listed| {
+                    !is_index && (is(listed.owner.name()) || listed.owner.name().split('[').next().is_some_and(is))
+                })
+            },
             &|| all(&|_| is("best") || is("all")).into_iter().take(if is("best") { 1 } else { usize::MAX }).collect(),
         ];
         meanings.iter().map(|meaning| meaning()).find(|found| !found.is_empty()).ok_or_else(|| {

@@ -119,6 +119,38 @@ fn run_passes_on_arguments_the_exit_status_and_signals() {
 }
 
 #[test]
+fn run_leaves_sigpipe_as_its_caller_set_it() {
+    for trap in ["", "trap '' PIPE;"] {
+        let script = format!(r#"{trap} grep SigIgn /proc/self/status; "$0" run grep SigIgn /proc/self/status"#);
+        let mut shell = command_at(Path::new("sh"));
+        let printed = run(shell.args(["-c", &script]).arg(product().join("bin/ggml-host"))).success().stdout;
+        assert!(matches!(Vec::from_iter(printed.lines())[..], [before, under] if before == under), "{printed}");
+    }
+}
+
+#[test]
+fn a_variable_that_cannot_be_used_ends_a_preloaded_application_with_its_name() {
+    let app = llama();
+    for (name, value) in
+        [("TIMEOUT", "soon"), ("EXCLUDE", "["), ("RPC", "no-port"), ("PROBE", "/absent"), ("CORE", "/absent")]
+    {
+        let mut list = app.command("llama-bench");
+        list.arg("--list-devices").env("LD_PRELOAD", product().join("lib/libggml-host.so"));
+        let ended = run(list.env(format!("GGML_HOST_{name}"), value));
+        assert!(ended.status.code() == Some(1) && ended.stderr.contains(value), "{ended}");
+    }
+}
+
+#[test]
+fn the_ladder_still_searches_after_one_file_was_loaded() {
+    let app = app();
+    let libraries = [product().join("lib/libggml-host.so"), app.path().join("libggml-base.so")];
+    compile_c(RELEASE, "host/tests/embedding/programs/one_file.c", &app.path().join("one-file"), &libraries);
+    let idle = fake(app.path().join("idle.so"), &["devices=0"]);
+    assert_eq!(run(command_at(&app.path().join("one-file")).arg(idle)).success().stdout, "CPU\n");
+}
+
+#[test]
 fn a_wrong_call_starts_nothing() {
     let cases: [(&[&str], _, _); 6] = [
         (&["--", "/no such program"], 127, "/no such program"),
@@ -141,7 +173,9 @@ fn run_works_from_a_prefix_that_ld_preload_cannot_spell() {
     add_crashing_plugin(app.path());
     let prefix = copy_product(&folder.path().join("my tools: 显卡"));
     let mut command = command_at(&prefix.join("bin/ggml-host"));
-    command.args(["run", "sh", "-c", r#""$0" --list-devices; true"#]).arg(app.path().join("llama-bench"));
+    command
+        .args(["run", "sh", "-c", r#"exec 3>&- 4>&-; "$0" --list-devices; true"#])
+        .arg(app.path().join("llama-bench"));
     let listed = run(&mut command).success();
     assert!(listed.stderr.contains(&format!("{GOOD}: loaded")), "{listed}");
 

@@ -154,3 +154,30 @@ fn it_warns_of_a_library_that_the_stock_loader_will_miss() {
     let installed = install(app.path(), &[utf8(&source)]).success();
     assert!(installed.stderr.contains("needs libvendor.so, which is off its search path"), "{installed}");
 }
+
+#[test]
+fn an_installed_plugin_that_is_also_named_gives_its_devices_once() {
+    let (app, sources) = (app(), scratch());
+    let source = fake(sources.path().join("libggml-webgpu.so"), &[]);
+    install(app.path(), &[utf8(&source)]).success();
+    assert_eq!(crate::support::doctor(app.path(), &["--plugin", utf8(&source)]).devices(), ["Fake0", "CPU"]);
+}
+
+#[test]
+fn of_two_cores_the_one_that_the_applications_plugins_link_judges() {
+    let app = App::new(crate::NEWEST, &[]);
+    fs::remove_file(app.path().join("libggml-base.so")).unwrap();
+    app.add_as(&RELEASE.core(), "libggml-base.so.0");
+    let stale = RELEASE.avx2_plugin();
+    expect_refusal(app.path(), || install(app.path(), &[utf8(&stale)]), "libggml-base.so.1");
+    app.keep_cpu_plugins(&[]);
+    fs::remove_file(app.path().join("libggml-rpc.so")).ok();
+    expect_refusal(app.path(), || install(app.path(), &[utf8(&stale)]), "more than one ggml core");
+}
+
+#[test]
+fn a_cpu_backend_under_another_name_is_refused() {
+    let (app, sources) = (app(), scratch());
+    let renamed = write(sources.path().join("fast.so"), fs::read(plugin("cpu")).unwrap());
+    expect_refusal(app.path(), || install(app.path(), &[utf8(&renamed)]), "name it libggml-cpu-NAME.so");
+}

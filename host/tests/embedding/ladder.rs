@@ -110,18 +110,22 @@ fn defaults_are_set_once_before_a_backend_starts_and_never_over_the_users() {
         // It shows that the probe, and so any code of the plugin, sees the variable.
         fake(app.path().join("libggml-touchy.so"), &["do=crash-if-spoiled"]);
         fake(app.path().join("libggml-x.so"), &["name=Named", "type=2"]);
+        fake(app.path().join("libggml-metal-borrower.so"), &["do=crash-if-spoiled", "score=0"]);
         set("USERS", "own");
         set("USERS_EMPTY", "");
         let defaults = [("TOUCHY", "FAKE_SPOILED"), ("named", "BY_NAME"), ("cpu", "USERS"), ("cpu", "USERS_EMPTY")];
         // SAFETY: as in `set`.
         let with = |ladder: Ladder, (backend, name)| unsafe { ladder.env_default(backend, name, "1") };
         let ladder = with(defaults.into_iter().fold(Ladder::new(), with), ("absent", "NOT_NEEDED"));
+        let ladder = with(ladder, ("borrower", "INSTALLED"));
 
         let host = Host::new();
         assert_eq!(ladder.load_and_start(&host, &options().path(app.path())).unwrap().device.name(), "Named0");
         assert!(host.report().plugins.iter().any(|plugin| plugin.family == "touchy" && plugin.verdict.is_fault()));
         let values = ["BY_NAME", "USERS", "USERS_EMPTY", "NOT_NEEDED"].map(|name| std::env::var(name).ok());
         assert_eq!(values.each_ref().map(Option::as_deref), [Some("1"), Some("own"), Some(""), None]);
+
+        assert!(std::env::var_os("INSTALLED").is_some());
 
         unset("BY_NAME");
         ladder.start_on(&host).unwrap();

@@ -101,7 +101,7 @@ fn a_servers_devices_are_listed_and_chosen() {
     in_child(&["ladder"], |_| {
         let (server, client, (_held, closed)) = (Server::start(), llama(), closed_port());
         let twice = format!("{0}, {0}", server.address);
-        let listed = list(&client, &["--rpc", &twice, "--require", "rpc0", "--json"]).success();
+        let listed = list(&client, &["--rpc", &twice, "--require", "rpc0", "--require", "rpc", "--json"]).success();
         let devices = &serde_json::from_str::<serde_json::Value>(&listed.stdout).unwrap()["devices"];
         assert!(devices[0]["description"] == server.address && devices[1]["name"] == "CPU", "{listed}");
         assert!(devices[0]["memory_total"].as_u64().unwrap() > 0, "{listed}");

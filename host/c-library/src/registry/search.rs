@@ -48,7 +48,7 @@ pub fn load_all(handle: &HostHandle, folder: Option<&Path>) {
     let loaded = handle.load(|host| host.load_more(&options).and_then(|_| lend_a_cpu(host, &options)));
     drop(searches);
     match loaded {
-        Err(error @ Error::Rpc { .. }) => give_up(&error),
+        Err(error) if embedding::is_users_error(&options, &error) => give_up(&error),
         Err(error) => log::error!("{}", escape(error)),
         Ok(()) => {}
     }
@@ -63,15 +63,13 @@ pub fn load_file(handle: &HostHandle, file: &Path) -> Result<Option<Backend>> {
     if let Some(backend) = embedding::backend_in(&handle.host, &file) {
         return Ok(Some(backend));
     }
-    handle.load(|host| host.load_more(&embedding::manner_of(&users_options()).plugin(&file)))?;
+    // One file is no search, so the ladder still makes its own.
+    super::while_loading(|| handle.host.load_more(&embedding::manner_of(&users_options()).plugin(&file)))?;
     Ok(embedding::backend_in(&handle.host, &file))
 }
 
 fn users_options() -> LoadOptions {
-    LoadOptions::from_env().unwrap_or_else(|error| {
-        log::error!("{}; the environment's load options are ignored", escape(error));
-        LoadOptions::new()
-    })
+    LoadOptions::from_env().unwrap_or_else(|error| give_up(&error))
 }
 
 /// The plugins that were installed with this library join an application only if it would have no CPU.
@@ -95,7 +93,7 @@ fn on_library_path(host: &Host, file: &Path) -> Option<PathBuf> {
     folders.map(|folder| folder.join(file)).find(|file| file.is_file())
 }
 
-/// The user asked for a failure in place of a fallback, and ggml's loading functions cannot return one.
+/// What the user has set cannot be honoured, and ggml's loading functions cannot return one.
 fn give_up(error: &Error) -> ! {
     let _ = writeln!(std::io::stderr(), "ggml-host: error: {}", escape(error));
     std::process::exit(1)

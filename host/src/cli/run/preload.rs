@@ -7,6 +7,7 @@ use crate::loader::environment::variable;
 use crate::loader::os;
 use crate::loader::text::escape;
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
+use sha2::{Digest, Sha256};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
@@ -15,9 +16,29 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 const LIBRARY: &str = "libggml-host.so";
 const PRELOAD: &str = "LD_PRELOAD";
+/// The number is the version of this folder's layout.
+const LINKS: &str = "ggml-host/links-1";
+
+/// Rust ignores SIGPIPE before `main` and resets it before `exec`, so the caller's choice is noted earlier still.
+static CALLER_IGNORES_SIGPIPE: AtomicBool = AtomicBool::new(false);
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        // SAFETY: with no new action this only reads, into a struct that may be all zeros.
+        let is_ignored = unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(libc::SIGPIPE, std::ptr::null(), &mut action);
+            action.sa_sigaction == libc::SIG_IGN
+        };
+        CALLER_IGNORES_SIGPIPE.store(is_ignored, Ordering::Relaxed);
+    }
+    note
+};
 
 /// Returns only if the application was not started.
 pub fn become_application(command: &[OsString], options: &LoadOptions) -> Outcome {
@@ -50,16 +71,35 @@ pub fn become_application(command: &[OsString], options: &LoadOptions) -> Outcom
             application.env(name, value)
         };
     }
+    if CALLER_IGNORES_SIGPIPE.load(Ordering::Relaxed) {
+        // SAFETY: `signal` may be called at any time.
+        unsafe {
+            application.pre_exec(|| {
+                libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+                Ok(())
+            })
+        };
+    }
     let error = application.args(arguments).env(PRELOAD, preload).exec();
     output::error(escape(format_args!("cannot run {}: {error}", program.display())));
     os::exit_now(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
 }
 
-/// `LD_PRELOAD` has no way to quote. A path that it would split or expand goes as a descriptor, which stays open.
+/// `LD_PRELOAD` has no way to quote. A path that it would split or expand goes through a link in the cache folder.
 fn preloadable(file: &Path) -> io::Result<OsString> {
-    if !file.as_os_str().as_encoded_bytes().iter().any(|byte| b" :$".contains(byte)) {
+    let is_plain = |path: &Path| !path.as_os_str().as_encoded_bytes().iter().any(|byte| b" :$".contains(byte));
+    if is_plain(file) {
         return Ok(file.into());
     }
+    if let Some(links) = os::cache_folder().map(|cache| cache.join(LINKS)).filter(|links| is_plain(links)) {
+        let link = links.join(format!("{:x}.so", Sha256::digest(file.as_os_str().as_encoded_bytes())));
+        // An earlier or a simultaneous run may have made it.
+        let _ = std::fs::create_dir_all(&links).and_then(|()| std::os::unix::fs::symlink(file, &link));
+        if link.read_link().is_ok_and(|target| target == file) {
+            return Ok(link.into());
+        }
+    }
+    // This serves only while this process lives and keeps the descriptor.
     let descriptor = File::open(file)?.into_raw_fd();
     // SAFETY: the descriptor is ours, and this only keeps it open across `exec`.
     if unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) } < 0 {
