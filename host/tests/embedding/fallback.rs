@@ -143,7 +143,7 @@ impl Block {
 fn a_transformer_block_matches_the_cpu_alone() {
     in_each_release(|release| {
         let devices = Devices::of(release);
-        for deny in [NO_DENIALS, &["mul_mat"], &["ADD", " Mul "]] {
+        for deny in [NO_DENIALS, &["mul_mat"], &["GGML_OP_ADD", " Mul "]] {
             let (cpu, split) = (devices.cpu_alone(), devices.with_fallback(deny));
             let [on_cpu, on_split] = [&cpu, &split].map(|stream| Block::new(&memory_of(stream)).unwrap());
             for (past, tokens) in [(0, 5), (5, 1), (6, 1), (7, 3)] {
