@@ -1,4 +1,6 @@
 //! A fuzz target: `ci/fuzz SECONDS probe_message`.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| _ = ggml_host::fuzzing::probe_message(data));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    ggml_host::fuzzing::probe_message(data);
+});
