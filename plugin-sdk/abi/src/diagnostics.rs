@@ -9,7 +9,7 @@ use abi_stable::abi_stability::abi_checking::check_layout_compatibility;
 use abi_stable::std_types::{ROption, RString, RVec, Tuple2};
 use abi_stable::type_layout::TypeLayout;
 
-/// The name holds `abi_stable`'s own ABI version, which is what makes [`Extension::layout`] safe to read.
+/// The name holds `abi_stable`'s own ABI version, which is what makes the extension's layout safe to read.
 pub const EXTENSION: Proc<extern "C" fn() -> *const Extension> = Proc::new(c"ggml_backend_rs_diagnostics_sabi_0_11");
 
 /// What a backend says about itself.
