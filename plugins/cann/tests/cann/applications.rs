@@ -27,7 +27,9 @@ fn clean_report(app: &App) -> serde_json::Value {
 /// A few cases of each operation, for each chip. `ci/suite` runs them all.
 fn check_slice(release: Release, chip: &str, per_operation: usize) {
     let (app, plugin) = (app_on_stand_in(release, "ops", chip), plugin("cann"));
-    let cases = app.slice(&plugin, "CANN0", per_operation);
+    let mut cases = app.slice(&plugin, "CANN0", per_operation);
+    // The suite also lists a case of several nodes as supported when only its last one is.
+    cases.retain(|case| OPERATIONS.split(' ').any(|operation| operation == case.operation));
     let operations: BTreeSet<_> = cases.iter().map(|case| case.operation.as_str()).collect();
     assert_eq!(operations, OPERATIONS.split(' ').collect(), "in {release}");
     for cases in cases.chunks(200) {
