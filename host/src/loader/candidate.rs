@@ -9,7 +9,7 @@ use super::rank::{Globs, Rank};
 use super::refusal::Refusal;
 use super::report::Details;
 use super::{Origin, PluginReport, Verdict};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 /// How much of a plugin's output goes into its reason.
@@ -56,6 +56,8 @@ impl Candidate {
     pub fn read_all(found: Vec<Found>, exclude: &Globs, prefer: &Globs) -> Vec<Self> {
         let mut candidates: Vec<Self> = Vec::new();
         let (mut by_path, mut by_file) = (HashMap::new(), HashMap::new());
+        // Under its own name and under the one that it may stand for, so that only likely copies are compared.
+        let mut by_name = BTreeMap::<PluginName, Vec<usize>>::new();
         for (index, found) in found.into_iter().enumerate() {
             let mut candidate = Self::new(found, index, exclude, prefer);
             let next = candidates.len();
@@ -63,8 +65,11 @@ impl Candidate {
             if first == next {
                 candidate.read();
                 if let Some(library) = &candidate.library {
-                    let original = || candidates.iter().position(|earlier| candidate.is_copy_of(earlier));
+                    let names = [Some(candidate.name.clone()), candidate.name.borrower()];
+                    let alike = names.iter().flatten().filter_map(|name| by_name.get(name)).flatten().copied();
+                    let original = || alike.filter(|&earlier| candidate.is_copy_of(&candidates[earlier])).min();
                     first = *by_file.entry(library.id).or_insert_with(|| original().unwrap_or(next));
+                    names.into_iter().flatten().for_each(|name| by_name.entry(name).or_default().push(next));
                 }
                 candidates.push(candidate);
             } else if candidate.is_named {

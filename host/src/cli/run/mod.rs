@@ -25,7 +25,7 @@ pub fn run(args: &Args) -> Outcome {
     let mut options = args.load.options()?;
     options.plugins =
         options.plugins.iter().map(|plugin| crate::install::shipped::plugin(plugin)).collect::<Result<_, _>>()?;
-    // Inside the application a wrong call could only be logged.
+    // A wrong call starts nothing. The library would notice only once the application is running.
     crate::loader::rank::Globs::new("exclude", &options.exclude)?;
     crate::loader::rank::Globs::new("prefer", &options.prefer)?;
     crate::rpc::parse_all(&options.rpc)?;
