@@ -4,6 +4,7 @@
 
 mod app;
 mod child;
+mod node;
 mod process;
 mod release;
 mod slice;
@@ -52,14 +53,18 @@ pub fn script(name: &str, arguments: &[&str]) -> PathBuf {
     let mut made = MADE.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
     let make = || {
         let mut command = Command::new(project().join("ci").join(name));
-        // What cargo tells a test about its package would make a nested cargo rerun build scripts.
-        for (variable, _) in std::env::vars_os() {
-            let name = variable.to_string_lossy();
-            if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") || name == "OUT_DIR" {
-                command.env_remove(&variable);
-            }
-        }
-        PathBuf::from(run(command.args(arguments)).success().stdout.trim_end())
+        PathBuf::from(run(outside_cargo(&mut command).args(arguments)).success().stdout.trim_end())
     };
     made.entry(format!("{name} {arguments:?}")).or_insert_with(make).clone()
+}
+
+/// What cargo tells a test about its package would make a nested cargo rerun build scripts.
+pub fn outside_cargo(command: &mut Command) -> &mut Command {
+    for (variable, _) in std::env::vars_os() {
+        let name = variable.to_string_lossy();
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") || name == "OUT_DIR" {
+            command.env_remove(&variable);
+        }
+    }
+    command
 }

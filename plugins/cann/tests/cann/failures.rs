@@ -1,6 +1,7 @@
 //! Each ACL call fails in turn, and each kernel faults in turn.
 
-use crate::rig::{Job, POOLS, Rig, assert_close, on_stand_in, stream_on};
+use crate::rig::{POOLS, Rig, on_stand_in};
+use ggml_device_testkit::{Job, assert_close};
 use ggml_host::{Context, Device, Result, Rope, RopeMode, SoftMax, Tensor, Type};
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -19,8 +20,8 @@ fn second_layer(context: &Context) -> Result<Tensor> {
 /// A model's life on two devices: launch, capture and replay, with every kind of copy, an event and pinned memory.
 fn life_of_a_model([first, second]: [&Device; 2]) -> Result<Vec<f32>, Box<dyn Error>> {
     let _pinned = first.host_buffer_type()?.map(|pinned| pinned.allocate(64)).transpose()?;
-    let (early, late) = (Job::new(first, first_layer)?, Job::new(second, second_layer)?);
-    let (early_stream, late_stream, side_stream) = (stream_on(first)?, stream_on(second)?, stream_on(second)?);
+    let (early, late) = (Job::try_new(first, first_layer)?, Job::try_new(second, second_layer)?);
+    let (early_stream, late_stream, side_stream) = (first.stream()?, second.stream()?, second.stream()?);
     let event = second.caps().events.then(|| second.event()).transpose()?;
     let context = Context::new(second.core());
     let result = context.tensor(Type::F32, &late.output.shape())?;
@@ -39,7 +40,7 @@ fn life_of_a_model([first, second]: [&Device; 2]) -> Result<Vec<f32>, Box<dyn Er
     let bytes = late_stream.read_async(&result, 0, result.bytes())?.wait()?;
     // A failure in a call that returns nothing shows in the next graph, or as a read that gives only NaN.
     for (job, stream) in [(&early, &early_stream), (&late, &late_stream)] {
-        if job.run(stream)?.iter().all(|value| value.to_bits() == u32::MAX) {
+        if job.try_run(stream)?.iter().all(|value| value.to_bits() == u32::MAX) {
             return Err("a read failed".into());
         }
     }
@@ -117,7 +118,7 @@ fn a_fault_in_any_kernel_is_reported() {
 #[test]
 fn a_vendor_error_becomes_a_status_with_the_vendors_text_and_the_device_goes_on() {
     on_stand_in(&[""], |rig| {
-        let (stream, job) = (rig.npu(0).stream().unwrap(), Job::new(&rig.npu(0), second_layer).unwrap());
+        let (stream, job) = (rig.npu(0).stream().unwrap(), Job::new(&rig.npu(0), second_layer));
         // SAFETY: both are live.
         let compute = || unsafe { (rig.core.api().ggml_backend_graph_compute)(stream.as_raw(), job.graph.as_raw()) };
         rig.set("FAIL", "aclrtMallocPhysical:1+");
@@ -127,16 +128,16 @@ fn a_vendor_error_becomes_a_status_with_the_vendors_text_and_the_device_goes_on(
         let error = rig.last_error().unwrap();
         let words = ["aclnnSoftmaxGetWorkspaceSize returned 561000: ", "injected", "in SOFT_MAX"];
         assert!(words.iter().all(|words| error.contains(words)), "{error}");
-        assert_close(&[job.run(&stream).unwrap().iter().sum()], &[2.0], 1e-10);
+        assert_close(&[job.run(&stream).iter().sum()], &[2.0], 1e-10);
     });
 }
 
 #[test]
 fn a_fault_that_surfaces_in_a_free_fails_the_next_read_and_graph() {
     on_stand_in(&[""], |rig| {
-        let (stream, job) = (rig.npu(0).stream().unwrap(), Job::new(&rig.npu(0), second_layer).unwrap());
+        let (stream, job) = (rig.npu(0).stream().unwrap(), Job::new(&rig.npu(0), second_layer));
         let unrelated = rig.npu(0).buffer_type().unwrap().allocate(64).unwrap();
-        (0..2).for_each(|_| drop(job.run(&stream).unwrap()));
+        (0..2).for_each(|_| drop(job.run(&stream)));
         rig.set("FAULT", "1");
         stream.compute_async(&job.graph).unwrap();
         drop(unrelated);

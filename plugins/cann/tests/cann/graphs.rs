@@ -1,12 +1,13 @@
 //! Capture and replay: what has changed is never replayed stale.
 
-use crate::rig::{CHIPS, Job, POOLS, Rig, assert_close, noise, on_stand_in, stream_on};
+use crate::rig::{CHIPS, POOLS, Rig, on_stand_in};
+use ggml_device_testkit::{Job, assert_close, noise, stream_on};
 use ggml_host::{Context, Device, Graph, Result, Rope, RopeMode, Stream, Tensor, Type};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 fn scaling(device: &Device, factor: f32) -> Job {
-    Job::new(device, |context| context.scale(&context.tensor(Type::F32, &[8])?, factor, 0.0)).unwrap()
+    Job::new(device, |context| context.scale(&context.tensor(Type::F32, &[8])?, factor, 0.0))
 }
 
 fn counts(rig: &Rig) -> [u64; 3] {
@@ -16,10 +17,10 @@ fn counts(rig: &Rig) -> [u64; 3] {
 #[test]
 fn a_graph_is_captured_when_it_comes_again_and_replayed_on_new_data() {
     on_stand_in(&[CHIPS[0], CHIPS[1], "GGML_CANN_ACL_GRAPH=Off"], |rig| {
-        let (stream, job) = (stream_on(&rig.npu(0)).unwrap(), scaling(&rig.npu(0), 2.0));
+        let (stream, job) = (stream_on(&rig.npu(0)), scaling(&rig.npu(0), 2.0));
         for value in 1..=5_u8 {
             job.leaves[0].write(&[f32::from(value); 8]).unwrap();
-            assert_eq!(job.run(&stream).unwrap(), [f32::from(2 * value); 8]);
+            assert_eq!(job.run(&stream), [f32::from(2 * value); 8]);
         }
         let [launched, captured, replayed] = if rig.setting.ends_with("Off") { [5, 0, 0] } else { [1, 1, 4] };
         assert_eq!(counts(rig), [launched, captured, replayed]);
@@ -46,7 +47,7 @@ fn a_freed_buffer_takes_the_recordings_with_it() {
         // Each new buffer looks like the last to ggml, and lies elsewhere on the device.
         for _ in 0..3 {
             let job = scaling(&rig.npu(0), 1.0);
-            (0..3).for_each(|_| assert_eq!(job.run(&stream).unwrap(), noise(8, 0)));
+            (0..3).for_each(|_| assert_eq!(job.run(&stream), noise(8, 0)));
             drop(job);
             assert_eq!(rig.count("live/graphs"), 0);
         }
@@ -85,7 +86,7 @@ impl Variants {
         };
         // The plain graph has two heads, so that the gap between them matters.
         let graphs = (0..8).map(|changed| build(std::array::from_fn(|index| (index == changed) != (index == 1))));
-        Ok(Self { stream: stream_on(device)?, graphs: graphs.collect::<Result<_>>()?, positions })
+        Ok(Self { stream: stream_on(device), graphs: graphs.collect::<Result<_>>()?, positions })
     }
 
     fn run(&self, variant: usize, positions: [i32; 4]) -> Result<Vec<f32>> {
@@ -121,12 +122,11 @@ fn positions_that_the_graph_itself_computes_are_read_after_they_are_written() {
             let positions = context.reshape(&context.get_rows(&list, &picks)?, &[3])?;
             context.rope(&x, &positions, Rope::new(RopeMode::Neox, 8))
         };
-        let [npu, cpu] =
-            [&rig.npu(0), &rig.cpu].map(|device| (Job::new(device, build).unwrap(), stream_on(device).unwrap()));
+        let [npu, cpu] = [&rig.npu(0), &rig.cpu].map(|device| (Job::new(device, build), stream_on(device)));
         for round in 1..5 {
             let [actual, expected] = [&npu, &cpu].map(|(job, stream)| {
                 job.leaves[0].write(&[round, 10 * round, 50 * round]).unwrap();
-                job.run(stream).unwrap()
+                job.run(stream)
             });
             assert_close(&actual, &expected, 1e-8);
         }
@@ -144,11 +144,11 @@ fn a_longer_rope_table_does_not_leave_recordings_on_the_old_one() {
                     (context.tensor(Type::F32, &[8, 1, tokens])?, context.tensor(Type::I32, &[tokens])?);
                 context.rope(&x, &positions, Rope::new(RopeMode::Normal, 8))
             };
-            Job::new(&rig.npu(0), build).unwrap()
+            Job::new(&rig.npu(0), build)
         });
-        let expected = short.run(&stream).unwrap();
+        let expected = short.run(&stream);
         for job in [&short, &long, &short, &short] {
-            job.run(&stream).unwrap();
+            job.run(&stream);
             assert_eq!(short.output.read::<f32>().unwrap(), expected);
         }
         assert_eq!(counts(rig), [3, 2, 2]);
@@ -164,7 +164,7 @@ fn a_graph_that_cannot_be_captured_still_runs_and_is_not_tried_again() {
             let (stream, job) = (rig.npu(0).stream().unwrap(), scaling(&rig.npu(0), 1.0));
             for seed in 0..4 {
                 job.leaves[0].write(&noise(8, seed)).unwrap();
-                assert_eq!(job.run(&stream).unwrap(), noise(8, seed));
+                assert_eq!(job.run(&stream), noise(8, seed));
             }
             assert_eq!((counts(rig), rig.count("calls/aclmdlRICaptureBegin")), ([4 * index, 0, 0], index));
         }

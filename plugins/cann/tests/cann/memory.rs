@@ -1,61 +1,14 @@
 //! Buffers: transfers, the quantized layout, and copies.
 
-use crate::rig::{Job, POOLS, noise, on_stand_in, stream_on, tensor_on};
-use ggml_host::{Context, Error, Tensor, Type};
-use proptest::prelude::*;
-use proptest::sample::Index;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use crate::rig::{POOLS, on_stand_in, tensor_on};
+use ggml_device_testkit::{Job, assert_close, assert_ranges_read_back, bytes_of, pattern, stream_on};
+use ggml_host::{Context, Error, Type};
 
 const TYPES: [Type; 4] = [Type::Q4_0, Type::Q8_0, Type::F16, Type::Q4_1];
 
-fn bytes_of(tensor: &Tensor) -> Vec<u8> {
-    let mut bytes = vec![0; tensor.bytes()];
-    tensor.read_bytes(0, &mut bytes).unwrap();
-    bytes
-}
-
-fn pattern(len: usize, seed: usize) -> Vec<u8> {
-    noise(len, seed).into_iter().map(|value| (value * 128.0) as i8 as u8).collect()
-}
-
 #[test]
 fn any_range_of_a_tensor_or_its_view_reads_back_as_written() {
-    on_stand_in(&[""], |rig| {
-        let (npu, stream) = (rig.npu(0), rig.npu(0).stream().unwrap());
-        let steps = prop::collection::vec((0..5, any::<bool>(), any::<Index>(), any::<Index>(), any::<u8>()), 1..12);
-        let config = Config { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Config::default() };
-        let outcome = TestRunner::new(config).run(&(prop::sample::select(&TYPES), 1..4_usize, steps), |case| {
-            let (ty, blocks, steps) = case;
-            let context = Context::new(rig.core);
-            let whole = context.tensor(ty, &[32 * blocks, 4]).unwrap();
-            let row = whole.strides()[1];
-            let middle = context.view(&whole, &[32 * blocks, 2], &[row], row).unwrap();
-            context.allocate(&npu.buffer_type().unwrap()).unwrap();
-            let mut expected = pattern(whole.bytes(), 0);
-            whole.write_bytes(0, &expected).unwrap();
-
-            for (action, in_view, offset, len, value) in steps {
-                let (tensor, start) = if in_view { (&middle, row) } else { (&whole, 0) };
-                let offset = offset.index(tensor.bytes());
-                let len = 1 + len.index(tensor.bytes() - offset);
-                let (part, mut data) = (&mut expected[start + offset..][..len], pattern(len, value.into()));
-                match action {
-                    0 => tensor.write_bytes(offset, &data).unwrap(),
-                    1 => stream.write_async(tensor, offset, data.clone()).unwrap(),
-                    2 => tensor.fill_bytes(offset, len, value).map(|()| data.fill(value)).unwrap(),
-                    3 => tensor.read_bytes(offset, &mut data).unwrap(),
-                    _ => data = stream.read_async(tensor, offset, len).unwrap().wait().unwrap(),
-                }
-                if action < 3 {
-                    part.copy_from_slice(&data);
-                }
-                prop_assert_eq!(&*part, &data[..]);
-                prop_assert_eq!(&bytes_of(&whole), &expected);
-            }
-            Ok(())
-        });
-        outcome.unwrap();
-    });
+    on_stand_in(&[""], |rig| assert_ranges_read_back(&rig.npu(0), &TYPES, &[32, 64, 96], 256));
 }
 
 #[test]
@@ -141,16 +94,16 @@ fn the_pool_is_virtual_where_the_device_allows_and_the_user_does_not_object() {
 #[test]
 fn a_full_device_gets_its_idle_workspaces_back_and_no_recording_outlives_them() {
     on_stand_in(&["ACL_STANDIN_MEMORY=8M ACL_STANDIN_VMM=off"], |rig| {
-        let (npu, stream) = (rig.npu(0), stream_on(&rig.npu(0)).unwrap());
+        let (npu, stream) = (rig.npu(0), stream_on(&rig.npu(0)));
         // Each needs a temporary as large as itself, and there is no room for both of those.
         let [small, large] = [384, 640].map(|rows| {
             Job::new(&npu, |context| context.in_place().rms_norm(&context.tensor(Type::F32, &[1024, rows])?, 0.0))
-                .unwrap()
         });
-        let expected = small.run(&stream).and_then(|_| small.run(&stream)).unwrap();
+        small.run(&stream);
+        let expected = small.run(&stream);
         assert_eq!(rig.count("live/graphs"), 1);
-        large.run(&stream).unwrap();
+        large.run(&stream);
         assert_eq!(rig.count("live/graphs"), 0);
-        crate::rig::assert_close(&small.run(&stream).unwrap(), &expected, 1e-10);
+        assert_close(&small.run(&stream), &expected, 1e-10);
     });
 }

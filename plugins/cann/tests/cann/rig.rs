@@ -1,6 +1,7 @@
 //! The plugin and the stand-in, loaded into a test's own process.
 
-use ggml_host::{Backend, Context, Core, Device, Graph, Result, Stream, Tensor, Type};
+use ggml_device_testkit::assert_same_on;
+use ggml_host::{Backend, Context, Core, Device, Result, Tensor, Type};
 use ggml_plugin_sdk::abi::Module;
 use ggml_plugin_sdk::abi::sys::ggml_backend_init_t;
 use ggml_testkit::{Release, dist, in_child, plugin};
@@ -120,11 +121,7 @@ impl Rig {
     /// Runs what `build` makes on the first NPU and on the CPU, from the same inputs, and compares the results.
     #[track_caller]
     pub fn compare(&self, tolerance: f64, build: impl Fn(&Context) -> Result<Tensor>) {
-        let [actual, expected] = [&self.npu(0), &self.cpu].map(|device| {
-            let job = Job::new(device, &build).unwrap();
-            job.run(&stream_on(device).unwrap()).unwrap()
-        });
-        assert_close(&actual, &expected, tolerance);
+        assert_same_on([&self.npu(0), &self.cpu], tolerance, build);
     }
 }
 
@@ -134,64 +131,10 @@ pub fn assert_clean(report: &serde_json::Value) {
     assert_eq!(counts, [Some(0); 3], "{report}");
 }
 
-/// By the normalized mean squared error, as upstream's suite does.
-#[track_caller]
-pub fn assert_close(actual: &[f32], expected: &[f32], tolerance: f64) {
-    assert_eq!(actual.len(), expected.len());
-    let error: f64 = actual.iter().zip(expected).map(|(&a, &b)| f64::from(a - b).powi(2)).sum();
-    let energy: f64 = expected.iter().map(|&value| f64::from(value).powi(2)).sum();
-    assert!(energy > 0.0 && error <= tolerance * energy, "the error is {:e} of the signal", error / energy);
-}
-
-pub fn stream_on(device: &Device) -> Result<Stream> {
-    let stream = device.stream()?;
-    stream.set_threads(1)?;
-    Ok(stream)
-}
-
-/// Values from -1 to 1, the same for a seed.
-pub fn noise(len: usize, seed: usize) -> Vec<f32> {
-    let mut state = seed as u32 ^ 0x9e37_79b9;
-    let mut next = move || {
-        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-        (state >> 8) as f32 / (1 << 23) as f32 - 1.0
-    };
-    (0..len).map(|_| next()).collect()
-}
-
 /// A tensor with a buffer of its own.
 pub fn tensor_on(device: &Device, ty: Type, shape: &[usize]) -> Tensor {
     let context = Context::new(device.core());
     let tensor = context.tensor(ty, shape).unwrap();
     context.allocate(&device.buffer_type().unwrap()).unwrap();
     tensor
-}
-
-/// A graph on a device, with its leaves filled: integers count down to 0, and all else is noise.
-pub struct Job {
-    pub graph: Graph,
-    pub leaves: Vec<Tensor>,
-    pub output: Tensor,
-}
-
-impl Job {
-    pub fn new(device: &Device, build: impl Fn(&Context) -> Result<Tensor>) -> Result<Self> {
-        let context = Context::new(device.core());
-        let output = build(&context)?;
-        context.allocate(&device.buffer_type()?)?;
-        let leaves: Vec<_> = context.tensors().into_iter().filter(|tensor| tensor.op_name() == "NONE").collect();
-        for (seed, leaf) in leaves.iter().enumerate() {
-            match leaf.ty() {
-                Type::I32 => leaf.write(&(0..leaf.elements() as i32).rev().collect::<Vec<_>>())?,
-                Type::I64 => leaf.write(&(0..leaf.elements() as i64).rev().collect::<Vec<_>>())?,
-                _ => leaf.write_f32(&noise(leaf.elements(), seed))?,
-            }
-        }
-        Ok(Self { graph: Graph::new(&[&output])?, leaves, output })
-    }
-
-    pub fn run(&self, stream: &Stream) -> Result<Vec<f32>> {
-        stream.compute(&self.graph)?;
-        self.output.read_f32()
-    }
 }

@@ -1,12 +1,13 @@
 //! Queued work, events and threads. The stand-in runs nothing until a wait needs it, and reports each race.
 
-use crate::rig::{Job, assert_close, noise, on_stand_in, stream_on, tensor_on};
+use crate::rig::{on_stand_in, tensor_on};
+use ggml_device_testkit::{Job, assert_close, noise, stream_on};
 use ggml_host::{Context, Device, Type};
 
 const LEN: usize = 64;
 
 fn doubling(device: &Device) -> Job {
-    Job::new(device, |context| context.scale(&context.tensor(Type::F32, &[LEN])?, 2.0, 0.0)).unwrap()
+    Job::new(device, |context| context.scale(&context.tensor(Type::F32, &[LEN])?, 2.0, 0.0))
 }
 
 fn times(factor: f32) -> Vec<f32> {
@@ -61,12 +62,12 @@ fn a_queued_copy_lies_between_the_work_of_both_streams() {
             let producer = Job::new(&rig.npu(0), |context| {
                 context.in_place().scale(&context.tensor(Type::F32, &[LEN])?, 3.0, 0.0)
             });
-            let (producer, consumer) = (producer.unwrap(), doubling(target_stream.device()));
+            let consumer = doubling(target_stream.device());
             source_stream.compute_async(&producer.graph).unwrap();
             source_stream.copy_async(&producer.output, &target_stream, &consumer.leaves[0]).unwrap();
             source_stream.compute_async(&producer.graph).unwrap();
             source_stream.synchronize().unwrap();
-            assert_eq!(consumer.run(&target_stream).unwrap(), times(6.0));
+            assert_eq!(consumer.run(&target_stream), times(6.0));
         }
         assert_eq!((rig.count("calls/aclrtMemcpyAsync"), rig.counter("peer_copies")), (2, 1));
     });
@@ -125,10 +126,10 @@ fn a_thread_switches_devices_only_when_it_has_to() {
 fn threads_capture_transfer_and_free_side_by_side() {
     on_stand_in(&[""], |rig| {
         let work = |npu: Device| {
-            let stream = stream_on(&npu).unwrap();
+            let stream = stream_on(&npu);
             for _ in 0..40 {
                 let job = doubling(&npu);
-                (0..4).for_each(|_| assert_close(&job.run(&stream).unwrap(), &times(2.0), 0.0));
+                (0..4).for_each(|_| assert_close(&job.run(&stream), &times(2.0), 0.0));
             }
         };
         std::thread::scope(|scope| {

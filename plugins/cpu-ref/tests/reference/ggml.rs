@@ -13,17 +13,6 @@ pub type Tensor = *mut ggml_tensor;
 pub const NEWEST: Release = Release("1.0.0");
 pub const NONE: Tensor = null_mut();
 
-/// Calls one of the core's builders, whose signature is that of the arguments. Sizes are `i64`, and floats `f32`.
-macro_rules! node {
-    ($ggml:ident.$builder:ident($($argument:expr),* $(,)?)) => {{
-        let name = std::ffi::CString::new(concat!("ggml_", stringify!($builder))).unwrap();
-        let builder: unsafe extern "C" fn(_, $(node!(@any $argument)),*) -> $crate::ggml::Tensor = $ggml.function(&name);
-        #[allow(unused_unsafe, reason = "calls nest")]
-        unsafe { builder($ggml.context, $($argument),*) }
-    }};
-    (@any $argument:expr) => { _ };
-}
-
 /// A core with a context that holds the tensors' memory too.
 pub struct Ggml {
     pub core: &'static Core,

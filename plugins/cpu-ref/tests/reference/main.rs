@@ -4,12 +4,13 @@
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 #[macro_use]
-mod ggml;
+extern crate ggml_testkit;
 
 mod bad_input;
 mod beyond_the_suite;
 mod custom;
 mod exactness;
+mod ggml;
 mod llama;
 mod stream;
 mod suite;

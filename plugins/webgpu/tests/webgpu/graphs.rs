@@ -1,6 +1,7 @@
 //! Fusion, overlapping operands, plans and threads.
 
-use crate::rig::{Job, TIERS, assert_close, noise, stream_on, with_plugin};
+use crate::rig::{TIERS, with_plugin};
+use ggml_device_testkit::{Job, assert_close, noise, stream_on};
 use ggml_host::{Context, Glu, Result, Rope, RopeMode, Tensor, Type};
 
 const WIDTH: usize = 256;

@@ -1,60 +1,13 @@
 //! Buffers: transfers, repacked weights, and tensors beyond one binding.
 
-use crate::rig::{Job, assert_close, noise, stream_on, with_plugin};
-use ggml_host::{Context, Error, Graph, Tensor, Type};
-use proptest::prelude::*;
-use proptest::sample::Index;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
-
-fn bytes_of(tensor: &Tensor) -> Vec<u8> {
-    let mut bytes = vec![0; tensor.bytes()];
-    tensor.read_bytes(0, &mut bytes).unwrap();
-    bytes
-}
-
-fn pattern(len: usize, seed: usize) -> Vec<u8> {
-    noise(len, seed).into_iter().map(|value| (value * 128.0) as i8 as u8).collect()
-}
+use crate::rig::with_plugin;
+use ggml_device_testkit::{Job, assert_close, assert_ranges_read_back, bytes_of, noise, stream_on};
+use ggml_host::{Context, Error, Graph, Type};
 
 #[test]
 fn any_range_of_a_tensor_or_its_view_reads_back_as_written() {
     with_plugin(&[""], |rig| {
-        let (gpu, stream) = (rig.gpu(), stream_on(&rig.gpu()));
-        let types = prop::sample::select(&[Type::Q4_0, Type::Q6_K, Type::MXFP4, Type::F16]);
-        let steps = prop::collection::vec((0..5, any::<bool>(), any::<Index>(), any::<Index>(), any::<u8>()), 1..6);
-        let config = Config { rng_seed: RngSeed::Fixed(7), cases: 96, failure_persistence: None, ..Config::default() };
-        let outcome = TestRunner::new(config).run(&(types, prop::sample::select(&[256, 2048]), steps), |case| {
-            let (ty, width, steps) = case;
-            let context = Context::new(rig.core);
-            let whole = context.tensor(ty, &[width, 4]).unwrap();
-            let row = whole.strides()[1];
-            let middle = context.view(&whole, &[width, 2], &[row], row).unwrap();
-            context.allocate(&gpu.buffer_type().unwrap()).unwrap();
-            let mut expected = pattern(whole.bytes(), 0);
-            whole.write_bytes(0, &expected).unwrap();
-            prop_assert_eq!(&bytes_of(&whole), &expected);
-
-            for (action, in_view, offset, len, value) in steps {
-                let (tensor, start) = if in_view { (&middle, row) } else { (&whole, 0) };
-                let offset = offset.index(tensor.bytes());
-                let len = 1 + len.index(tensor.bytes() - offset);
-                let (part, mut data) = (&mut expected[start + offset..][..len], pattern(len, value.into()));
-                match action {
-                    0 => tensor.write_bytes(offset, &data).unwrap(),
-                    1 => stream.write_async(tensor, offset, data.clone()).unwrap(),
-                    2 => tensor.fill_bytes(offset, len, value).map(|()| data.fill(value)).unwrap(),
-                    3 => tensor.read_bytes(offset, &mut data).unwrap(),
-                    _ => data = stream.read_async(tensor, offset, len).unwrap().wait().unwrap(),
-                }
-                if action < 3 {
-                    part.copy_from_slice(&data);
-                }
-                prop_assert_eq!(&*part, &data[..]);
-                prop_assert_eq!(&bytes_of(&whole), &expected);
-            }
-            Ok(())
-        });
-        outcome.unwrap();
+        assert_ranges_read_back(&rig.gpu(), &[Type::Q4_0, Type::Q6_K, Type::MXFP4, Type::F16], &[256, 2048], 96);
         assert!(rig.counter("tensors_restored") > 20);
         assert_eq!(rig.counter("allocated_bytes"), 0);
     });

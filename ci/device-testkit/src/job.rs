@@ -1,0 +1,77 @@
+//! Computing a graph from seeded inputs, and comparing results.
+
+use ggml_host::{Context, Device, Graph, Result, Stream, Tensor, Type};
+
+/// A graph on a device, with its leaves filled: integers count down to 0, and all else is noise.
+#[allow(missing_docs)]
+pub struct Job {
+    pub graph: Graph,
+    pub leaves: Vec<Tensor>,
+    pub output: Tensor,
+}
+
+impl Job {
+    /// For a graph that has to fit.
+    #[track_caller]
+    pub fn new(device: &Device, build: impl Fn(&Context) -> Result<Tensor>) -> Self {
+        Self::try_new(device, build).unwrap()
+    }
+
+    /// For a device that may fail.
+    pub fn try_new(device: &Device, build: impl Fn(&Context) -> Result<Tensor>) -> Result<Self> {
+        let context = Context::new(device.core());
+        let output = build(&context)?;
+        context.allocate(&device.buffer_type()?)?;
+        let leaves: Vec<_> = context.tensors().into_iter().filter(|tensor| tensor.op_name() == "NONE").collect();
+        for (seed, leaf) in leaves.iter().enumerate() {
+            match leaf.ty() {
+                Type::I32 => leaf.write(&(0..leaf.elements() as i32).rev().collect::<Vec<_>>())?,
+                Type::I64 => leaf.write(&(0..leaf.elements() as i64).rev().collect::<Vec<_>>())?,
+                _ => leaf.write_f32(&noise(leaf.elements(), seed))?,
+            }
+        }
+        Ok(Self { graph: Graph::new(&[&output])?, leaves, output })
+    }
+
+    /// Computes the output.
+    #[track_caller]
+    pub fn run(&self, stream: &Stream) -> Vec<f32> {
+        self.try_run(stream).unwrap()
+    }
+
+    /// The same, on a device that may fail.
+    pub fn try_run(&self, stream: &Stream) -> Result<Vec<f32>> {
+        stream.compute(&self.graph)?;
+        self.output.read_f32()
+    }
+}
+
+/// A stream with one thread.
+#[track_caller]
+pub fn stream_on(device: &Device) -> Stream {
+    let stream = device.stream().unwrap();
+    stream.set_threads(1).unwrap();
+    stream
+}
+
+/// Values from -1 to 1, the same for a seed.
+pub fn noise(len: usize, seed: usize) -> Vec<f32> {
+    let mut random = fastrand::Rng::with_seed(seed as u64);
+    (0..len).map(|_| 2.0 * random.f32() - 1.0).collect()
+}
+
+/// By the normalized mean squared error, as upstream's suite does.
+#[track_caller]
+pub fn assert_close(actual: &[f32], expected: &[f32], tolerance: f64) {
+    assert_eq!(actual.len(), expected.len());
+    let error: f64 = actual.iter().zip(expected).map(|(&a, &b)| f64::from(a - b).powi(2)).sum();
+    let energy: f64 = expected.iter().map(|&value| f64::from(value).powi(2)).sum();
+    assert!(energy > 0.0 && error <= tolerance * energy, "the error is {:e} of the signal", error / energy);
+}
+
+/// Runs what `build` makes on a device and on its judge, from the same inputs, and compares the results.
+#[track_caller]
+pub fn assert_same_on(devices: [&Device; 2], tolerance: f64, build: impl Fn(&Context) -> Result<Tensor>) {
+    let [actual, expected] = devices.map(|device| Job::new(device, &build).run(&stream_on(device)));
+    assert_close(&actual, &expected, tolerance);
+}

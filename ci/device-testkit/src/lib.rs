@@ -1,0 +1,7 @@
+//! What the tests of accelerator plugins share: graphs and transfers on a device, through the host's library.
+
+mod job;
+mod transfers;
+
+pub use job::{Job, assert_close, assert_same_on, noise, stream_on};
+pub use transfers::{assert_ranges_read_back, bytes_of, pattern};
