@@ -169,6 +169,7 @@ impl Floats for F32x8 {
         }
         fn swap_pairs(self) -> Self { Self(_mm256_permute_ps::<0b10_11_00_01>(self.0)) }
         fn round(self) -> I32x8 { I32x8(_mm256_cvtps_epi32(self.0)) }
+        fn pin(self) -> Self { Self(_mm256_castsi256_ps(opaque(_mm256_castps_si256(self.0)))) }
 
         fn sum(self) -> f32 {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));

@@ -86,6 +86,8 @@ pub trait Floats: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     fn largest(self) -> f32;
     /// To the nearest integer.
     fn round(self) -> Self::Ints;
+    /// See [`Ints::pin`].
+    fn pin(self) -> Self;
 
     unsafe fn store(self, to: *mut f32);
     unsafe fn store_first(self, to: *mut f32, count: usize);

@@ -9,7 +9,6 @@ use ggml_plugin_sdk::Result;
 pub enum Slot {
     /// A product's input, in each of the encodings.
     ByteInputs,
-    LongInputs,
     GuardedInputs,
     /// RoPE's cosines and sines.
     Turns,
@@ -17,7 +16,7 @@ pub enum Slot {
     Partials,
 }
 
-const SLOTS: usize = 5;
+const SLOTS: usize = 4;
 
 impl Slot {
     /// It has no memory yet when steps are added, so it goes by an address that no tensor has.

@@ -19,10 +19,10 @@ fn place(rig: &Rig, (ty, repacked): (Type, bool), shape: &[usize], bytes: &[u8])
 
 /// Inputs that rounding to 8 bits leaves as they are, so that a product can be checked as closely as one in F32.
 ///
-/// Each run that meets one block of weights has its own step, and one value of 127 steps with no neighbour in its word.
-fn exact_inputs(rig: &Rig, ty: Type, depth: usize, count: usize) -> Vec<f32> {
+/// Each run of 32 has its own step, and one value of 127 steps with no neighbour in its word.
+fn exact_inputs(rig: &Rig, depth: usize, count: usize) -> Vec<f32> {
     let (mut values, mut rng) = (vec![0.0; depth * count], rig.rng.borrow_mut());
-    for run in values.chunks_mut(depth).flat_map(|row| row.chunks_mut(rig.info(ty).block_len().max(32))) {
+    for run in values.chunks_mut(depth).flat_map(|row| row.chunks_mut(32)) {
         let (step, largest) = (rng.f32() / 100.0 + 0.001, rng.usize(..run.len()));
         for (_, value) in run.iter_mut().enumerate().filter(|(index, _)| index / 4 != largest / 4) {
             *value = step * f32::from(rng.i8(-60..=60));
@@ -72,7 +72,7 @@ fn every_kernel_agrees_with_a_naive_product_at_the_edges_of_its_tiles() {
                 let rows = if repacked { usize::next_multiple_of(rows, 8) } else { rows };
                 let bytes = rig.encode(ty, &rig.values(rows * depth));
                 rig.cpu.set_threads(1 + products % 3);
-                check_product(rig, kernel, &bytes, depth, &exact_inputs(rig, ty, depth, count), 4e-6);
+                check_product(rig, kernel, &bytes, depth, &exact_inputs(rig, depth, count), 4e-6);
                 products += 1;
             }
         }
@@ -117,7 +117,7 @@ fn rounding_the_inputs_costs_about_what_8_bits_must() {
         let input = rig.tensor(Type::F32, &[1024, 16], &inputs);
         for ty in QUANTIZED {
             let mut rounded = inputs.clone();
-            for run in rounded.chunks_mut(rig.info(ty).block_len()) {
+            for run in rounded.chunks_mut(32) {
                 let step = run.iter().fold(0f32, |largest, value| largest.max(value.abs())) / 127.0;
                 run.iter_mut().for_each(|value| *value = (*value / step).round() * step);
             }
@@ -160,7 +160,7 @@ fn each_token_meets_the_experts_that_its_ids_name() {
             let (weights, placed) = (rig.decode(ty, &bytes), place(rig, kernel, &[depth, rows, experts], &bytes));
             for (tokens, inputs_each) in [(1, 1), (1, used), (2, 1), (60, 1), (60, used)] {
                 let ids: Vec<_> = (0..used * tokens).map(|_| rig.rng.borrow_mut().i32(-1..experts as i32)).collect();
-                let inputs = exact_inputs(rig, ty, depth, inputs_each * tokens);
+                let inputs = exact_inputs(rig, depth, inputs_each * tokens);
                 let input = rig.tensor(Type::F32, &[depth, inputs_each, tokens], &inputs);
                 let product = node!(rig.mul_mat_id(placed, input, rig.tensor(Type::I32, &[used, tokens], &ids)));
                 for (index, actual) in rig.compute(product).into_iter().enumerate() {

@@ -1,7 +1,7 @@
 //! ggml's block formats, unpacked a group of rows at a time.
 
 use super::inputs::{ByteBlock, Encoding, GuardedBlock};
-use super::scales::{Affine, Centred, Linear, Scales};
+use super::scales::{Affine, Centred, Linear, Scales, Signed};
 use super::sources::Source;
 use super::units::{Full, Halved, Narrow, One, PerRow, Unit};
 use crate::isa::{Ints, Isa};
@@ -11,11 +11,14 @@ pub trait Emit<U>: FnMut([usize; 2], U) {}
 
 impl<U, F: FnMut([usize; 2], U)> Emit<U> for F {}
 
+/// What the products with one block of weights are summed in.
+pub type Dot<S, F> = <<F as Format>::Unit<S> as Unit<S, <F as Format>::Input>>::Dot;
+
 pub trait Format: 'static {
     /// 32 values of an input, in the [`ENCODING`](Self::ENCODING).
     type Input;
     type Unit<S: Isa>: Unit<S, Self::Input>;
-    type Scales<S: Isa>: Scales<S, Self::Input>;
+    type Scales<S: Isa>: Scales<S, Self::Input, Dot = Dot<S, Self>>;
 
     const ENCODING: Encoding;
     /// Bytes in a block.
@@ -111,20 +114,20 @@ pub struct Q8_0;
 impl Format for Q8_0 {
     type Input = GuardedBlock;
     type Unit<S: Isa> = Full<S>;
-    type Scales<S: Isa> = Linear<S>;
+    type Scales<S: Isa> = Signed<S>;
     const ENCODING: Encoding = Encoding::Guarded;
     const BYTES: usize = 34;
     const RUNS: usize = 1;
 
     #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Linear<S> {
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Signed<S> {
         // SAFETY: the caller's contract.
         let (scale, mut quants) = unsafe { (block.f16(isa, 0), block.eight_words(isa, 2)) };
         for word in 0..8 {
             quants[word] = quants[word] ^ isa.splat_word(0x8080_8080);
         }
         emit([0, 0], Full { quants });
-        Linear(scale)
+        Signed(scale)
     }
 }
 
@@ -161,7 +164,7 @@ impl<S: Isa> Header<S> {
             let min = self.mins[run / 4].shift_right(8 * (run as u32 % 4)) & isa.splat_word(255);
             eighths_of_mins[run] = min.to_floats() * eighth;
         });
-        Affine { scale, eighths_of_mins }
+        Affine { linear: Linear(scale), eighths_of_mins }
     }
 }
 
@@ -172,7 +175,7 @@ impl Format for Q4K {
     type Input = ByteBlock;
     type Unit<S: Isa> = Narrow<S, 8, PerRow<S>>;
     type Scales<S: Isa> = Affine<S>;
-    const ENCODING: Encoding = Encoding::Long;
+    const ENCODING: Encoding = Encoding::Bytes;
     const BYTES: usize = 144;
     const RUNS: usize = 8;
 
@@ -200,7 +203,7 @@ impl Format for Q5K {
     type Input = ByteBlock;
     type Unit<S: Isa> = Narrow<S, 4, PerRow<S>>;
     type Scales<S: Isa> = Affine<S>;
-    const ENCODING: Encoding = Encoding::Long;
+    const ENCODING: Encoding = Encoding::Bytes;
     const BYTES: usize = 176;
     const RUNS: usize = 8;
 
@@ -234,7 +237,7 @@ impl Format for Q6K {
     type Input = ByteBlock;
     type Unit<S: Isa> = Halved<S>;
     type Scales<S: Isa> = Linear<S>;
-    const ENCODING: Encoding = Encoding::Long;
+    const ENCODING: Encoding = Encoding::Bytes;
     const BYTES: usize = 210;
     const RUNS: usize = 8;
 

@@ -1,4 +1,7 @@
 //! Inputs rounded to 8 bits, in blocks of 32.
+//!
+//! Weights in longer blocks meet these too. One scale for 256 inputs would save a twentieth of the arithmetic, but an
+//! outlier would then coarsen eight times as many values.
 
 use crate::isa::{Floats, Isa};
 use crate::kernels::{LINE, vectorized};
@@ -7,11 +10,9 @@ pub const BLOCK_LEN: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
-    /// A [`ByteBlock`] with a scale of its own.
+    /// [`ByteBlock`]s.
     Bytes,
-    /// The same, with one scale for eight blocks, so that all of a long block of weights is summed in integers.
-    Long,
-    /// A [`GuardedBlock`] with a scale of its own.
+    /// [`GuardedBlock`]s.
     Guarded,
 }
 
@@ -90,7 +91,7 @@ impl Encoding {
     /// Bytes from one row to the next: an odd number of lines, so that rows do not compete for the same cache sets.
     pub fn row_stride(self, len: usize) -> usize {
         let block = match self {
-            Self::Bytes | Self::Long => size_of::<ByteBlock>(),
+            Self::Bytes => size_of::<ByteBlock>(),
             Self::Guarded => size_of::<GuardedBlock>(),
         };
         ((len / BLOCK_LEN * block).div_ceil(LINE) | 1) * LINE
@@ -102,15 +103,15 @@ impl Encoding {
         // SAFETY: the caller's contract.
         unsafe {
             match self {
-                Self::Bytes | Self::Long => encode::<S, ByteBlock>(isa, row, self == Self::Long, to.cast()),
-                Self::Guarded => encode::<S, GuardedBlock>(isa, row, false, to.cast()),
+                Self::Bytes => encode::<S, ByteBlock>(isa, row, to.cast()),
+                Self::Guarded => encode::<S, GuardedBlock>(isa, row, to.cast()),
             }
         }
     }
 }
 
-unsafe fn encode<S: Isa, B: Block>(isa: S, row: &[f32], is_long: bool, to: *mut B) {
-    /// Blocks are measured a long one at a time, so that the divisions of one do not wait for those of the last.
+unsafe fn encode<S: Isa, B: Block>(isa: S, row: &[f32], to: *mut B) {
+    /// Blocks are measured several at a time, so that the divisions of one do not wait for those of the last.
     const RUN: usize = 8;
     vectorized!(isa, {
         for (run, blocks) in row.as_chunks::<BLOCK_LEN>().0.chunks(RUN).enumerate() {
@@ -126,9 +127,6 @@ unsafe fn encode<S: Isa, B: Block>(isa: S, row: &[f32], is_long: bool, to: *mut 
                     size = size.larger_magnitude(B::size(isa, near, far));
                 }
                 sizes[block] = size.largest_magnitude();
-            }
-            if is_long {
-                sizes = [f32::from_bits(sizes.map(f32::to_bits).into_iter().fold(0, u32::max)); RUN];
             }
             for block in 0..RUN {
                 // Below this the factor would be infinite. A NaN lives on in the step.

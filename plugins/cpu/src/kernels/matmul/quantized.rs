@@ -97,7 +97,7 @@ unsafe fn stream_group<S: Isa, F: Format, L: Source, const N: usize>(
             // A share with each run: a whole block's requests at once would stall the arithmetic.
             let ahead = Lookahead::new(strip, (row, S::LANES), S::LANES * F::BYTES / F::RUNS);
             for block in 0..strip.depth / BLOCK_LEN / F::RUNS {
-                let (offset, mut dots) = (block * F::RUNS * size_of::<F::Input>(), [[isa.splat_word(0)]; N]);
+                let (offset, mut dots) = (block * F::RUNS * size_of::<F::Input>(), [[F::Unit::zero(isa)]; N]);
                 let scales = F::unpack(
                     isa,
                     L::new::<S>(group, row_stride, block * F::BYTES),
@@ -198,7 +198,7 @@ unsafe fn multiply_panel<S: Isa, F: Format>(
                 }
                 let mut offset = first * size_of::<F::Input>();
                 for block in 0..count.min(PANEL_RUNS) / F::RUNS {
-                    let (start, mut dots) = (offset, [[isa.splat_word(0); GROUPS]; INPUTS]);
+                    let (start, mut dots) = (offset, [[F::Unit::zero(isa); GROUPS]; INPUTS]);
                     for run in block * F::RUNS..(block + 1) * F::RUNS {
                         for input in 0..INPUTS {
                             isa.prefetch(next[input].byte_add(offset).cast());

@@ -4,22 +4,27 @@
 //! unit says why they cannot overflow before they are widened.
 
 use super::inputs::{ByteBlock, GuardedBlock};
-use crate::isa::{Ints, Isa};
+use crate::isa::{Floats, Ints, Isa};
 use crate::kernels::unrolled;
 
-/// A vector of words for each of `N` inputs and `G` groups.
-pub type Dots<S, const G: usize, const N: usize> = [[<S as Isa>::Ints; G]; N];
+/// A vector for each of `N` inputs and `G` groups.
+pub type Tile<V, const G: usize, const N: usize> = [[V; G]; N];
 
 pub trait Unit<S: Isa, B>: Copy {
+    /// What the products with one block of weights are summed in.
+    type Dot: Copy;
+
     /// How many of these make up 32 weights: 1 or 2.
     const PARTS: usize = 1;
+
+    fn zero(isa: S) -> Self::Dot;
 
     /// Adds the products of `G` groups with that part of `N` inputs.
     fn multiply<const G: usize, const N: usize>(
         isa: S,
         units: &[Self; G],
         inputs: ([&B; N], usize),
-        dots: &mut Dots<S, G, N>,
+        dots: &mut Tile<Self::Dot, G, N>,
     );
 }
 
@@ -33,7 +38,7 @@ fn dot_bytes<S: Isa, const G: usize, const N: usize, const W: usize>(
     quants: [&[S::Ints; W]; G],
     blocks: [&ByteBlock; N],
     first: usize,
-) -> Dots<S, G, N> {
+) -> Tile<S::Ints, G, N> {
     let mut dots = [[isa.splat_word(0); G]; N];
     unrolled!(word in [0, 1, 2, 3, 4, 5, 6, 7] {
         for input in 0..if word < W { N } else { 0 } {
@@ -59,27 +64,47 @@ macro_rules! quants {
 
 /// What a unit's sums are multiplied by as they are widened.
 pub trait Factor<S: Isa>: Copy {
-    /// In both `i16` of a lane.
-    fn get(self, isa: S) -> S::Ints;
+    type Dot: Copy;
+
+    fn zero(isa: S) -> Self::Dot;
+
+    /// Adds the `i16` sums of products with `input` to `dot`.
+    fn add(self, isa: S, halves: S::Ints, input: &ByteBlock, dot: Self::Dot) -> Self::Dot;
 }
 
+/// For a block of one run, which is summed in integers.
 #[derive(Clone, Copy)]
 pub struct One;
 
 impl<S: Isa> Factor<S> for One {
+    type Dot = S::Ints;
+
     #[inline(always)]
-    fn get(self, isa: S) -> S::Ints {
-        isa.splat_word(ONES)
+    fn zero(isa: S) -> S::Ints {
+        isa.splat_word(0)
+    }
+
+    #[inline(always)]
+    fn add(self, isa: S, halves: S::Ints, _: &ByteBlock, dot: S::Ints) -> S::Ints {
+        dot.add_words(halves.dot_halves(isa.splat_word(ONES))).pin()
     }
 }
 
+/// In both `i16` of a lane, for a block of several runs. Each meets inputs of another step, so it is summed in floats.
 #[derive(Clone, Copy)]
 pub struct PerRow<S: Isa>(pub S::Ints);
 
 impl<S: Isa> Factor<S> for PerRow<S> {
+    type Dot = S::Floats;
+
     #[inline(always)]
-    fn get(self, _: S) -> S::Ints {
-        self.0
+    fn zero(isa: S) -> S::Floats {
+        isa.splat(0.0)
+    }
+
+    #[inline(always)]
+    fn add(self, isa: S, halves: S::Ints, input: &ByteBlock, dot: S::Floats) -> S::Floats {
+        halves.dot_halves(self.0).to_floats().mul_add(isa.splat(input.scale), dot).pin()
     }
 }
 
@@ -91,20 +116,26 @@ pub struct Narrow<S: Isa, const W: usize, M> {
 }
 
 impl<S: Isa, const W: usize, M: Factor<S>> Unit<S, ByteBlock> for Narrow<S, W, M> {
+    type Dot = M::Dot;
     const PARTS: usize = 8 / W;
+
+    #[inline(always)]
+    fn zero(isa: S) -> Self::Dot {
+        M::zero(isa)
+    }
 
     #[inline(always)]
     fn multiply<const G: usize, const N: usize>(
         isa: S,
         units: &[Self; G],
         (blocks, part): ([&ByteBlock; N], usize),
-        dots: &mut Dots<S, G, N>,
+        dots: &mut Tile<Self::Dot, G, N>,
     ) {
         let halves = dot_bytes(isa, quants!(units), blocks, part * W);
         for input in 0..N {
             for group in 0..G {
-                let widened = halves[input][group].dot_halves(units[group].factor.get(isa));
-                dots[input][group] = dots[input][group].add_words(widened).pin();
+                let dot = &mut dots[input][group];
+                *dot = units[group].factor.add(isa, halves[input][group], blocks[input], *dot);
             }
         }
     }
@@ -120,21 +151,27 @@ pub struct Halved<S: Isa> {
 }
 
 impl<S: Isa> Unit<S, ByteBlock> for Halved<S> {
+    type Dot = S::Floats;
     const PARTS: usize = 2;
+
+    #[inline(always)]
+    fn zero(isa: S) -> Self::Dot {
+        PerRow::zero(isa)
+    }
 
     #[inline(always)]
     fn multiply<const G: usize, const N: usize>(
         isa: S,
         units: &[Self; G],
         (blocks, part): ([&ByteBlock; N], usize),
-        dots: &mut Dots<S, G, N>,
+        dots: &mut Tile<Self::Dot, G, N>,
     ) {
         let halves = dot_bytes(isa, quants!(units), blocks, 4 * part);
         for input in 0..N {
             let offset = isa.splat_word(blocks[input].half_offsets[part]);
             for group in 0..G {
-                let widened = halves[input][group].add_halves(offset).dot_halves(units[group].factor.0);
-                dots[input][group] = dots[input][group].add_words(widened).pin();
+                let dot = &mut dots[input][group];
+                *dot = units[group].factor.add(isa, halves[input][group].add_halves(offset), blocks[input], *dot);
             }
         }
     }
@@ -149,12 +186,19 @@ pub struct Full<S: Isa> {
 }
 
 impl<S: Isa> Unit<S, GuardedBlock> for Full<S> {
+    type Dot = S::Ints;
+
+    #[inline(always)]
+    fn zero(isa: S) -> Self::Dot {
+        isa.splat_word(0)
+    }
+
     #[inline(always)]
     fn multiply<const G: usize, const N: usize>(
         isa: S,
         units: &[Self; G],
         (blocks, _): ([&GuardedBlock; N], usize),
-        dots: &mut Dots<S, G, N>,
+        dots: &mut Tile<Self::Dot, G, N>,
     ) {
         unrolled!(word in [0, 1, 2, 3] {
             for input in 0..N {

@@ -137,7 +137,6 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let Some(encoding) = encoding else { return Input { floats, encoded: None } };
         let slot = match encoding {
             Encoding::Bytes => Slot::ByteInputs,
-            Encoding::Long => Slot::LongInputs,
             Encoding::Guarded => Slot::GuardedInputs,
         };
         let (isa, [width, rows, planes, volumes]) = (self.isa, floats.shape());
