@@ -7,6 +7,7 @@ use ggml_plugin_abi::sys::{ggml_cgraph, ggml_context, ggml_tensor};
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::thread::{self, ThreadId};
 
 type Callback = unsafe extern "C" fn(*mut ggml_tensor, *const ggml_tensor, c_int, c_int, *mut c_void);
 type MapCustom1 =
@@ -16,6 +17,9 @@ type MapCustom1 =
 const EVERY_THREAD: c_int = -1;
 
 struct Call<'a> {
+    caller: ThreadId,
+    /// Only the caller touches it.
+    own: &'a dyn Fn(),
     work: &'a (dyn Fn() + Sync),
     panicked: AtomicBool,
 }
@@ -48,8 +52,13 @@ impl Broadcast {
     }
 
     /// `compute` has to finish the graph before it returns.
-    pub fn with(&self, work: &(dyn Fn() + Sync), compute: impl FnOnce(*mut ggml_cgraph) -> Result<()>) -> Result<()> {
-        let call = Call { work, panicked: AtomicBool::new(false) };
+    pub fn with(
+        &self,
+        own: &dyn Fn(),
+        work: &(dyn Fn() + Sync),
+        compute: impl FnOnce(*mut ggml_cgraph) -> Result<()>,
+    ) -> Result<()> {
+        let call = Call { caller: thread::current().id(), own, work, panicked: AtomicBool::new(false) };
         self.call.store(std::ptr::from_ref(&call).cast_mut().cast(), Ordering::Release);
         compute(self.graph.graph)?;
         if call.panicked.into_inner() { Err(Error::failed("work on a borrowed thread panicked")) } else { Ok(()) }
@@ -59,7 +68,8 @@ impl Broadcast {
 unsafe extern "C" fn on_thread(_: *mut ggml_tensor, _: *const ggml_tensor, _: c_int, _: c_int, data: *mut c_void) {
     // SAFETY: the graph is computed only inside `with`, whose call outlives that.
     let call = unsafe { &*(*data.cast::<AtomicPtr<c_void>>()).load(Ordering::Acquire).cast::<Call<'_>>() };
-    if catch_unwind(AssertUnwindSafe(call.work)).is_err() {
+    let work = if thread::current().id() == call.caller { call.own } else { call.work };
+    if catch_unwind(AssertUnwindSafe(work)).is_err() {
         call.panicked.store(true, Ordering::Release);
     }
 }

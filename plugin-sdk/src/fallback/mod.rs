@@ -12,6 +12,7 @@ use crate::{Error, Graph, Node, Result, ThreadPoolSettings};
 use broadcast::Broadcast;
 use ggml_plugin_abi::{procs, sys};
 use scratch_graph::ScratchGraph;
+use std::cell::Cell;
 use std::ptr::{NonNull, null_mut};
 
 /// A stream of another backend that works on the same memory, as two CPU backends do. Nothing is copied.
@@ -81,14 +82,24 @@ impl Fallback {
     /// A backend whose nodes alternate with the fallback's can compute them here, where a pool of its own would spin
     /// against this one. It fails unless the other backend runs ggml's custom operations, as a stock CPU plugin does.
     pub fn broadcast(&mut self, work: &(dyn Fn() + Sync)) -> Result<()> {
+        self.broadcast_with(work, work)
+    }
+
+    /// As [`broadcast`](Self::broadcast), but the calling thread runs `own`, which may use what only it can.
+    pub fn broadcast_with<R>(&mut self, own: impl FnOnce() -> R, work: &(dyn Fn() + Sync)) -> Result<R> {
         let broadcast = match self.broadcast.take() {
             Some(broadcast) => broadcast,
             None => Broadcast::new(&self.device)?,
         };
+        let (own, result) = (Cell::new(Some(own)), Cell::new(None));
+        let run_own = || own.take().into_iter().for_each(|own| result.set(Some(own())));
         // SAFETY: the graph's one node touches no tensor.
-        let outcome = broadcast.with(work, |graph| unsafe { self.execute(graph, AbortCallback::default()) });
+        let outcome = broadcast.with(&run_own, work, |graph| unsafe { self.execute(graph, AbortCallback::default()) });
         self.broadcast = Some(broadcast);
-        outcome
+        outcome?;
+        // A backend need not compute on the calling thread.
+        run_own();
+        Ok(result.into_inner().expect("it has run"))
     }
 
     /// # Safety

@@ -5,7 +5,10 @@ use crate::{Core, EntryPoints, Error, Result};
 use ggml_plugin_abi::sys::ggml_backend_score_t;
 use ggml_plugin_abi::{Module, SDK_MARKER};
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::ffi::{CStr, CString};
 use std::path::{Path, PathBuf};
+
+const INIT: &CStr = c"ggml_backend_init";
 
 impl ForeignDevice {
     /// Starts the C plugin that a stock loader would pick from `folder` for a family such as `cpu`, or the next best
@@ -30,10 +33,12 @@ impl ForeignDevice {
                 }
             }
         }
+        // A build without GGML_BACKEND_DL links its backends, and their files have only this entry.
+        let linked_init = CString::new(format!("ggml_backend_{family}_reg")).ok()?;
         ranked.sort_by(|a, b| b.0.cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
         ranked.into_iter().find_map(|(_, path)| {
             // SAFETY: the caller's contract.
-            let started = unsafe { Self::load(core, &path) };
+            let started = unsafe { Self::start_file(core, &path, &[INIT, &linked_init]) };
             started.inspect_err(|why| log::warn!("{} is no fallback: {why}", path.display())).ok()
         })
     }
@@ -43,11 +48,19 @@ impl ForeignDevice {
     /// # Safety
     /// The file runs in this process, and has to belong to this core's release.
     pub unsafe fn load(core: &'static Core, path: &Path) -> Result<Self> {
+        // SAFETY: the caller's contract.
+        unsafe { Self::start_file(core, path, &[INIT]) }
+    }
+
+    /// # Safety
+    /// As for [`load`](Self::load), and each entry has the signature of `ggml_backend_init`.
+    unsafe fn start_file(core: &'static Core, path: &Path, entries: &[&CStr]) -> Result<Self> {
         // SAFETY: the caller's contract, and the module is kept loaded.
         let entry_points = unsafe {
             let module = open(core, path)?;
-            let init = module
-                .function(c"ggml_backend_init")
+            let init = entries
+                .iter()
+                .find_map(|entry| module.function(entry))
                 .ok_or_else(|| Error::failed("it exports no ggml_backend_init"))?;
             module.keep_loaded();
             EntryPoints::new(init, None)

@@ -183,7 +183,9 @@ fn properties_and_functions_by_name_are_served() {
         }
         procs::THREADPOOL_FREE.lookup(reg).unwrap()(pool);
         procs::SET_THREADPOOL.lookup(reg).unwrap()(stream, pool);
-        assert_eq!(["1 threads", "pool on Some([3])", "pool on None"].map(|call| scripted.count(call)), [1; 3]);
+        // A count below 1 means ggml's default, or all of the pool.
+        let calls = ["4 threads", "pool on Some([3])", "2 threads", "pool on None"];
+        assert_eq!(calls.map(|call| scripted.count(call)), [1; 4]);
 
         let leaf = app.tensor(Type::F32, &[1]);
         let graph = app.graph(&[app.add(leaf, leaf)]);

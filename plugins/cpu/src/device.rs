@@ -3,7 +3,7 @@
 use crate::buffer::{self, RepackBufferType};
 use crate::{CpuStream, Shared, system};
 use ggml_plugin_sdk::op::MulMat;
-use ggml_plugin_sdk::{AnyBufferType, Device, DeviceInfo, DeviceType, Memory, Node, Op, Result, Slots};
+use ggml_plugin_sdk::{AnyBufferType, Device, DeviceInfo, DeviceType, ForeignDevice, Memory, Node, Op, Result, Slots};
 use std::sync::Arc;
 
 /// The processor, as the device of [`CpuBackend`](crate::CpuBackend).
@@ -32,7 +32,7 @@ impl Device for CpuDevice {
         // An empty result takes no work. llama.cpp has some in every part of a long prompt but the last.
         node.output().is_empty()
             || self.0.engine.accepts(node)
-            || is_plain() && self.0.fallback.supports(node) && !trips_stock_repack(node)
+            || is_plain() && self.0.fallback.supports(node) && !trips_stock_repack(node, &self.0.fallback)
     }
 
     fn open_stream(&self, _params: Option<&str>) -> Result<CpuStream> {
@@ -51,9 +51,9 @@ impl Device for CpuDevice {
 
 /// Products that the stock plugin accepts for the weights that it repacked, and then gets wrong: it aborts on a fourth
 /// dimension, and reads each four rows of the input as if there were no gap between them.
-fn trips_stock_repack(node: &Node<'_>) -> bool {
+fn trips_stock_repack(node: &Node<'_>, stock: &ForeignDevice) -> bool {
     let Op::MulMat(MulMat { weights, input, .. }) = *node.op() else { return false };
     let [_, rows, _, volumes] = input.shape();
-    weights.buffer_type().is_some_and(|buffer_type| !buffer_type.is_host())
-        && (volumes > 1 || rows >= 4 && input.strides()[1] != input.geometry().row_bytes())
+    (volumes > 1 || rows >= 4 && input.strides()[1] != input.geometry().row_bytes())
+        && weights.buffer_type().is_some_and(|buffer_type| stock.extra_buffer_types().contains(&buffer_type))
 }

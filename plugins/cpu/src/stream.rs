@@ -10,9 +10,6 @@ use std::sync::Arc;
 /// What a stock stream starts with.
 const DEFAULT_THREADS: usize = 4;
 
-/// On borrowed threads the abort callback is asked between runs of at most this many nodes.
-const BORROWED_RUN: usize = 64;
-
 /// A stream of [`CpuDevice`](crate::CpuDevice), with its threads and scratch memory.
 pub struct CpuStream {
     shared: Arc<Shared>,
@@ -63,16 +60,13 @@ impl CpuStream {
 
     /// Two pools that took turns would each spin on the cores that the other needs.
     fn compute_on_borrowed_threads<'g>(&mut self, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Result<()> {
-        for nodes in nodes.chunks(BORROWED_RUN) {
-            graph.check_abort()?;
-            let execution = self.plan(graph, nodes)?.prepare(&mut self.workspace)?;
-            if execution.threads() > 1 {
-                self.shared.counters.add(Counter::BorrowedRuns, 1);
-                self.fallback()?.broadcast(&|| execution.help())?;
-            }
-            execution.lead(|| Ok(()))?;
+        let execution = self.plan(graph, nodes)?.prepare(&mut self.workspace)?;
+        let lead = || execution.lead(|| graph.check_abort());
+        if execution.threads() == 1 {
+            return lead();
         }
-        Ok(())
+        self.shared.counters.add(Counter::BorrowedRuns, 1);
+        self.fallback()?.broadcast_with(lead, &|| execution.help())?
     }
 }
 

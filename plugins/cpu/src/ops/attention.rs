@@ -6,6 +6,7 @@ use crate::counters::Counter;
 use crate::isa::Isa;
 use crate::kernels::attention::{Attention, Cache, KEYS, Mask, QUERIES, Running, finish};
 use crate::kernels::convert::decoder;
+use crate::kernels::reduce::sum;
 use crate::plan::{Slot, Worker};
 use crate::strided::Strided;
 use ggml_plugin_sdk::op::FlashAttention;
@@ -46,6 +47,14 @@ struct Job<S> {
     blocks: usize,
     keys_per_split: usize,
     splits: usize,
+}
+
+/// The keys that a task attends to.
+#[derive(Clone, Copy)]
+struct Part {
+    split: usize,
+    key_head: usize,
+    sequence: usize,
 }
 
 impl<'g, S: Isa> Planner<'_, 'g, S> {
@@ -98,15 +107,26 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
 
 impl<S: Isa> Job<S> {
     fn attend(&self, task: usize, worker: &mut Worker<'_>) -> Result<()> {
-        let ([_, tokens, ..], [key_width, _, key_heads, _], value_width) =
-            (self.q.shape(), self.k.shape(), self.v.shape()[0]);
+        let (tokens, key_heads) = (self.q.shape()[1], self.k.shape()[2]);
         let (split, task) = (task % self.splits, task / self.splits);
         // In a prompt the last queries see the most keys, so they go first.
         let (block, task) = (self.blocks - 1 - task % self.blocks, task / self.blocks);
-        let (key_head, sequence) = (task % key_heads, task / key_heads);
+        let part = Part { split, key_head: task % key_heads, sequence: task / key_heads };
         let queries = block * QUERIES..(tokens * self.group).min((block + 1) * QUERIES);
+        // Queries meet the values that they mask with a weight of 0, which an infinity turns into NaN. A query
+        // that goes alone skips them, so one request's overflow does not spoil the others in its batch.
+        for query in self.attend_together(part, queries, worker)? {
+            self.attend_together(part, query..query + 1, worker)?;
+        }
+        Ok(())
+    }
+
+    /// Gives the queries that it has left out, which are those of several whose results are not finite.
+    fn attend_together(&self, part: Part, queries: Range<usize>, worker: &mut Worker<'_>) -> Result<Vec<usize>> {
+        let (Part { split, key_head, sequence }, key_width, value_width) = (part, self.k.shape()[0], self.v.shape()[0]);
         // Their rows in the result.
-        let rows = queries.map(|query| [key_head * self.group + query % self.group, query / self.group, sequence]);
+        let rows =
+            queries.clone().map(|query| [key_head * self.group + query % self.group, query / self.group, sequence]);
 
         let cache = |tensor: &Strided| Cache {
             first: tensor.repeated_row([0, key_head, sequence]),
@@ -115,6 +135,7 @@ impl<S: Isa> Job<S> {
             row_bytes: tensor.row_bytes(),
             decode: decoder(tensor.ty()).expect("an accepted type"),
         };
+        let mut left_out = Vec::new();
         let scratch = worker.scratch(Attention::<S>::scratch_len(key_width, value_width))?;
         // SAFETY: the mask covers the queries and keys, and each row of the cache is checked.
         unsafe {
@@ -131,16 +152,18 @@ impl<S: Isa> Job<S> {
             }
             for (query, row) in rows.enumerate() {
                 let (running, gathered) = attention.result(query);
-                if self.splits == 1 {
+                if queries.len() > 1 && !sum(self.isa, gathered, value_width).is_finite() {
+                    left_out.push(queries.start + query);
+                } else if self.splits == 1 {
                     self.finish(row, std::iter::once((running, gathered)));
                 } else {
-                    let part = self.partial(worker, row, split);
-                    part.cast::<Running>().write(running);
-                    part.add(RUNNING).copy_from_nonoverlapping(gathered, value_width);
+                    let partial = self.partial(worker, row, split);
+                    partial.cast::<Running>().write(running);
+                    partial.add(RUNNING).copy_from_nonoverlapping(gathered, value_width);
                 }
             }
         }
-        Ok(())
+        Ok(left_out)
     }
 
     /// The row of the cache for each of some columns of the mask.

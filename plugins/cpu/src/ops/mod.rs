@@ -19,6 +19,11 @@ use crate::kernels;
 use crate::plan::Plan;
 use ggml_plugin_sdk::op::{BinaryOp, MulMat, MulMatId, ReduceOp};
 use ggml_plugin_sdk::{Error, Graph, Node, Op, Result, Tensor, Type};
+use std::sync::LazyLock;
+
+/// The stock plugin's own switch, for an application that reads results which it has not marked as outputs.
+static FUSES: LazyLock<bool> =
+    LazyLock::new(|| !std::env::var("GGML_CPU_DISABLE_FUSION").is_ok_and(|setting| setting.trim() == "1"));
 
 /// The kernels of one instruction set.
 pub trait Engine: Send + Sync {
@@ -79,7 +84,7 @@ impl<S: Isa> Engine for S {
     fn plan<'g>(&self, graph: &Graph<'g>, mut nodes: &[Node<'g>], plan: &mut Plan, counters: &Counters) -> Result<()> {
         let mut planner = Planner { isa: *self, graph, plan, counters };
         while let [node, later @ ..] = nodes {
-            let fused = planner.add(node, later)?;
+            let fused = planner.add(node, if *FUSES { later } else { &[] })?;
             if fused > 0 {
                 counters.add(Counter::Fused, fused);
             }

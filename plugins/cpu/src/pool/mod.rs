@@ -56,6 +56,8 @@ struct Board {
 pub struct Pool {
     board: Arc<Board>,
     helpers: Vec<JoinHandle<()>>,
+    /// The process in which the helpers run.
+    process: u32,
     caller: Placement,
 }
 
@@ -63,6 +65,7 @@ impl Pool {
     /// Sets helpers to work on an execution, which the calling thread then has to lead.
     pub fn start(&mut self, execution: &Arc<Execution>, settings: Option<&Arc<ThreadPoolSettings>>) {
         let threads = execution.threads();
+        self.forget_inherited_helpers();
         self.hire(threads - 1);
         self.caller.apply(settings, 0);
         if threads > 1 {
@@ -78,6 +81,14 @@ impl Pool {
         self.board.resting.store(true, Ordering::Relaxed);
     }
 
+    /// After a fork they do not exist: nothing may join them, and one may have held the board's lock.
+    fn forget_inherited_helpers(&mut self) {
+        let process = std::process::id();
+        if std::mem::replace(&mut self.process, process) != process && !self.helpers.is_empty() {
+            std::mem::forget((std::mem::take(&mut self.helpers), std::mem::take(&mut self.board)));
+        }
+    }
+
     fn hire(&mut self, count: usize) {
         while self.helpers.len() < count {
             let (board, number) = (self.board.clone(), self.helpers.len() + 1);
@@ -91,6 +102,7 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        self.forget_inherited_helpers();
         self.rest();
         self.board.closed.store(true, Ordering::Release);
         self.helpers.iter().for_each(|helper| helper.thread().unpark());

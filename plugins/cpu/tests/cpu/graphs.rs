@@ -1,13 +1,11 @@
-//! Whole graphs: fusion, threads, handing over and the abort callback.
+//! Whole graphs: fusion, threads and handing over.
 
 use crate::rig::{Backend, NEWEST, Rig, Tensor, relative_error, with_rig};
 use ggml_backend_cpu::CpuBackend;
 use ggml_backend_cpu_ref::ReferenceBackend;
-use ggml_plugin_sdk::abi::sys::GGML_STATUS_ABORTED;
-use ggml_plugin_sdk::abi::{Module, procs};
+use ggml_plugin_sdk::abi::Module;
 use ggml_plugin_sdk::{Type, entry_points};
 use ggml_testkit::{App, in_releases};
-use std::ffi::c_void;
 
 /// A llama-style layer with 4 heads of 64, which attends to 700 earlier tokens.
 fn layer(rig: &Rig, tokens: usize, gate: Type) -> Tensor {
@@ -120,19 +118,35 @@ fn linked_in_and_with_no_stock_plugin_it_hands_over_to_the_reference() {
 }
 
 #[test]
-fn the_abort_callback_stops_a_graph_and_the_next_one_runs() {
-    unsafe extern "C" fn stops_at_zero(calls_left: *mut c_void) -> bool {
-        let calls_left = unsafe { &mut *calls_left.cast::<i32>() };
-        *calls_left -= 1;
-        *calls_left == 0
-    }
+fn an_infinite_value_spoils_only_the_queries_that_see_it() {
     with_rig(|rig| {
-        let (x, mut calls_left) = (rig.tensor(Type::F32, &[1], &[1f32]), 4);
-        let doubled_five_times = (0..5).fold(x, |x, _| node!(rig.scale_inplace(x, 2f32)));
-        let set_callback = unsafe { procs::SET_ABORT_CALLBACK.lookup(rig.cpu.reg) }.unwrap();
-        unsafe { set_callback(rig.cpu.stream, Some(stops_at_zero), (&raw mut calls_left).cast()) };
-        assert_eq!(rig.try_compute(&rig.cpu, doubled_five_times), GGML_STATUS_ABORTED);
-        assert_eq!(rig.read(x), [4.0]);
-        assert_eq!(rig.compute(doubled_five_times), [128.0]);
+        // The second number of keys is split among tasks.
+        for keys in [40, 700] {
+            let mask: Vec<_> =
+                (0..2 * keys).map(|at| if at / keys == at % 2 { 0.0 } else { f32::NEG_INFINITY }).collect();
+            let mask = rig.tensor(Type::F16, &[keys, 2], &rig.encode(Type::F16, &mask));
+            let (q, [k, v]) = (rig.random(Type::F32, &[64, 2]), [(); 2].map(|()| rig.random(Type::F16, &[64, keys])));
+            let attended = node!(rig.flash_attn_ext(q, k, v, mask, 0.125f32, 0f32, 0f32));
+            let healthy = rig.compute(attended);
+            rig.with_bytes(v, |bytes| bytes[15 * 128..][..2].copy_from_slice(&rig.encode(Type::F16, &[f32::INFINITY])));
+            let spoiled = rig.compute(attended);
+            assert!(
+                relative_error(&spoiled[..64], &healthy[..64]) < 1e-12 && spoiled[64] == f32::INFINITY,
+                "{spoiled:?}"
+            );
+        }
+    });
+}
+
+#[test]
+fn the_stock_switch_turns_fusion_off() {
+    in_releases(&[NEWEST], |release| {
+        unsafe { std::env::set_var("GGML_CPU_DISABLE_FUSION", "1") };
+        let rig = &Rig::new(release);
+        let (weights, input) = (rig.random(Type::Q8_0, &[64, 64]), rig.random(Type::F32, &[64, 3]));
+        let product = node!(rig.mul_mat(weights, input));
+        let expected = rig.compute(product);
+        rig.compute(node!(rig.add(product, input)));
+        assert!(rig.read(product) == expected && rig.cpu.counter("fused_nodes") == 0);
     });
 }

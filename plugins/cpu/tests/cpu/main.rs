@@ -4,11 +4,13 @@
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 #[macro_use]
-mod rig;
+extern crate ggml_testkit;
 
 mod graphs;
+mod interruptions;
 mod llama;
 mod loading;
 mod products;
 mod repacking;
+mod rig;
 mod suite;

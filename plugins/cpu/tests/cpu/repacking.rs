@@ -3,6 +3,7 @@
 use crate::products::REPACKED;
 use crate::rig::{Rig, Tensor, relative_error, with_rig};
 use ggml_plugin_sdk::Type;
+use ggml_plugin_sdk::abi::sys::ggml_backend_buffer_type_c;
 use ggml_testkit::in_each_layout;
 
 fn get(rig: &Rig, tensor: Tensor, offset: usize, len: usize) -> Vec<u8> {
@@ -73,5 +74,17 @@ fn the_stock_plugin_repacks_other_types_and_gets_only_the_products_that_it_compu
         for input in [rig.random(Type::F32, &[64, 1, 1, 2]), with_gaps(4)] {
             assert!(!rig.cpu.supports(node!(rig.mul_mat(repacked, input))));
         }
+    });
+}
+
+#[test]
+fn such_products_are_supported_for_weights_on_an_accelerator_since_the_scheduler_copies_them() {
+    with_rig(|rig| {
+        // The core's own memory, under a type that does not admit to it.
+        let system = unsafe { (rig.core.api().ggml_backend_cpu_buffer_type)() };
+        let remote = Box::leak(Box::new(unsafe { system.cast::<ggml_backend_buffer_type_c>().read() }));
+        remote.iface.is_host = None;
+        let weights = rig.in_buffer(std::ptr::from_mut(remote).cast(), Type::F16, &[64, 8], &[0; 1024]);
+        assert!(rig.cpu.supports(node!(rig.mul_mat(weights, rig.random(Type::F32, &[64, 1, 1, 2])))));
     });
 }

@@ -11,17 +11,6 @@ pub type Tensor = *mut ggml_tensor;
 
 pub const NEWEST: Release = Release("1.0.0");
 
-/// Calls one of the core's builders, whose signature is that of the arguments. Sizes are `i64`, and floats `f32`.
-macro_rules! node {
-    ($rig:ident.$builder:ident($($argument:expr),* $(,)?)) => {{
-        let name = std::ffi::CString::new(concat!("ggml_", stringify!($builder))).unwrap();
-        let builder: unsafe extern "C" fn(_, $(node!(@any $argument)),*) -> $crate::rig::Tensor = $rig.function(&name);
-        #[allow(unused_unsafe, reason = "calls nest")]
-        unsafe { builder($rig.context, $($argument),*) }
-    }};
-    (@any $argument:expr) => { _ };
-}
-
 pub struct Backend {
     core: &'static Core,
     pub reg: *mut ggml_backend_reg,
@@ -136,13 +125,23 @@ impl Rig {
 
     /// The plugin's own type comes first, then the stock plugin's.
     pub fn in_extra_buffer(&self, index: usize, ty: Type, shape: &[usize], bytes: &[u8]) -> Tensor {
+        let extra = unsafe { *procs::EXTRA_BUFFER_TYPES.lookup(self.cpu.reg).unwrap()(self.cpu.device).add(index) };
+        self.in_buffer(extra, ty, shape, bytes)
+    }
+
+    pub fn in_buffer(
+        &self,
+        buffer_type: *mut ggml_backend_buffer_type,
+        ty: Type,
+        shape: &[usize],
+        bytes: &[u8],
+    ) -> Tensor {
         let api = self.core.api();
         unsafe {
             let context = (api.ggml_init)(ggml_init_params { mem_size: 4096, mem_buffer: null_mut(), no_alloc: true });
             // It does not start its buffer.
             self.empty(context, Type::F32, &[5]);
             let tensor = self.empty(context, ty, shape);
-            let buffer_type = *procs::EXTRA_BUFFER_TYPES.lookup(self.cpu.reg).unwrap()(self.cpu.device).add(index);
             assert!(!(api.ggml_backend_alloc_ctx_tensors_from_buft)(context, buffer_type).is_null());
             (api.ggml_backend_tensor_set)(tensor, bytes.as_ptr().cast(), 0, bytes.len());
             tensor
