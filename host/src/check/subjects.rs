@@ -57,7 +57,7 @@ impl Choice {
             chosen.extend(loaded.devices.iter().find(|device| !is_reference(device)));
         }
         if chosen.is_empty() {
-            let wanted = if matches!(self, Self::Usual) { "other than the reference" } else { "of a CPU plugin" };
+            let wanted = if matches!(self, Self::Usual) { "best" } else { "cpu" };
             let available = loaded.devices.iter().map(|device| device.label.clone()).collect();
             return Err(Error::NoDevice { wanted: wanted.into(), available });
         }

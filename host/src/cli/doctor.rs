@@ -103,7 +103,11 @@ fn summary(report: &Report) -> String {
     let faults = report.plugins.iter().filter(|plugin| plugin.verdict.is_fault()).count();
     let style = if faults > 0 || report.devices.is_empty() { BAD } else { GOOD };
     let (devices, faults) = (counted(report.devices.len(), "device"), counted(faults, "faulty plugin"));
-    let hint = if report.plugins.is_empty() { " Give --path the folder that holds the libggml-* files." } else { "" };
+    let hint = if report.plugins.is_empty() {
+        " Give --path the folder that holds the libggml-* files, often bin or lib."
+    } else {
+        ""
+    };
     format!("{style}{devices}, {faults}.{style:#}{hint}")
 }
 

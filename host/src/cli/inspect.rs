@@ -63,7 +63,7 @@ pub fn run(args: &Args) -> Outcome {
     let mut output = Output::claim()?;
     let LoadOptions { core, timeout, probe, on_core, .. } = args.probe.options()?;
     let options = LoadOptions { core, timeout, probe, on_core, ..LoadOptions::new() };
-    let host = Host::load(&options.default_places(false).plugin(super::load_args::file_or_ours(&args.file)))?;
+    let host = Host::load(&options.default_places(false).plugin(super::load_args::file_or_ours(&args.file)?))?;
     let mut report = host.report();
     let mut plugin = report.plugins.pop().ok_or("the file got no verdict")?;
     let details = std::mem::take(&mut plugin.details);

@@ -63,6 +63,11 @@ fn reporting(work: impl FnOnce(&mut dyn FnMut(Change)) -> Result<(), install::Er
                 }
             }
             Change::Outscored { file, by } => log::warn!("ggml's loader prefers {by}, to {}", file.display()),
+            Change::BehindLinkedCpu(file) => log::warn!(
+                "this application links its own CPU backend, and will go on using that in place of {}; \
+                 start it through `ggml-host run --plugin cpu --prefer cpu-rs`",
+                file.display()
+            ),
             Change::Removed(file) => output.line(escape(format_args!("removed {}", file.display())))?,
             Change::AlreadyGone(file) => output.line(escape(format_args!("{} was gone already", file.display())))?,
             Change::Kept(file) => {

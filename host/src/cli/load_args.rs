@@ -47,8 +47,8 @@ pub struct ProbeArgs {
 }
 
 /// A file that is missing stays as it is, and gets a verdict.
-pub fn file_or_ours(plugin: &Path) -> PathBuf {
-    shipped::plugin(plugin).ok().filter(|_| !plugin.is_file()).unwrap_or_else(|| plugin.into())
+pub fn file_or_ours(plugin: &Path) -> Result<PathBuf> {
+    if shipped::is_word(plugin) && !plugin.is_file() { shipped::plugin(plugin) } else { Ok(plugin.into()) }
 }
 
 fn timeout(text: &str) -> Result<Duration> {
@@ -79,7 +79,10 @@ impl LoadArgs {
 
         let mut options = self.probe.options()?;
         replace(&mut options.paths, &self.path);
-        replace(&mut options.plugins, &Vec::from_iter(self.plugin.iter().map(|plugin| file_or_ours(plugin))));
+        replace(
+            &mut options.plugins,
+            &self.plugin.iter().map(|plugin| file_or_ours(plugin)).collect::<Result<Vec<_>>>()?,
+        );
         replace(&mut options.exclude, &self.exclude);
         replace(&mut options.prefer, &self.prefer);
         replace(&mut options.require, &self.require);

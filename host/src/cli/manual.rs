@@ -6,10 +6,15 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use std::path::Path;
 
+/// Apart from [`Cli`], since completions would offer even a hidden subcommand.
+pub const MAN_PAGES: &str = "man-pages";
+
 pub fn completions(shell: Shell) -> Outcome {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "ggml-host", &mut script);
-    Output::claim()?.line(String::from_utf8(script)?.trim_end())?;
+    // For bash, clap_complete spells the hyphen in our name in two ways, and then finds no subcommand.
+    let script = String::from_utf8(script)?.replace("ggml__subcmd__host", "ggml__host");
+    Output::claim()?.line(script.trim_end())?;
     Ok(Status::Fine)
 }
 

@@ -37,7 +37,8 @@ type Outcome = Result<Status, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(name = "ggml-host", version, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
 #[command(override_usage = "ggml-host --list-devices [OPTIONS]\n       ggml-host <COMMAND> [OPTIONS]")]
-#[command(after_help = "Exit status: 0 fine; 1 a failed check, an unmet requirement or no device; 2 a wrong call.")]
+#[command(after_help = "Each option for what to load has a variable too, such as GGML_HOST_PATH for --path.\n\n\
+                        Exit status: 0 fine; 1 a failed check, an unmet requirement or no device; 2 a wrong call.")]
 struct Cli {
     /// List the devices, best first
     #[arg(long)]
@@ -69,17 +70,20 @@ enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
-    #[command(hide = true)]
-    ManPages { folder: std::path::PathBuf },
 }
 
 /// Runs the command and ends the process.
 pub fn main() -> ! {
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == probe::ARGUMENT) {
+    let arguments = Vec::from_iter(std::env::args_os().skip(1));
+    if arguments.first().is_some_and(|argument| argument == probe::ARGUMENT) {
         probe::serve();
     }
     probe::helper::IS_THE_COMMAND.store(true, Ordering::Relaxed);
-    let status = dispatch(Cli::parse()).unwrap_or_else(|error| {
+    let outcome = match arguments.as_slice() {
+        [word, folder] if word == manual::MAN_PAGES => manual::man_pages(folder.as_ref()),
+        _ => dispatch(Cli::parse()),
+    };
+    let status = outcome.unwrap_or_else(|error| {
         output::error(escape(&error));
         match error.downcast_ref() {
             Some(Error::Setting { .. }) => Status::WrongCall,
@@ -103,7 +107,6 @@ fn dispatch(cli: Cli) -> Outcome {
         Some(Command::Install(args)) => install::install(&args),
         Some(Command::Uninstall(args)) => install::uninstall(&args),
         Some(Command::Completions { shell }) => manual::completions(shell),
-        Some(Command::ManPages { folder }) => manual::man_pages(&folder),
         None if cli.list_devices => list::run(&cli.list),
         None => {
             let kind = clap::error::ErrorKind::MissingSubcommand;

@@ -8,6 +8,7 @@ mod trial;
 
 use crate::loader::discover::file_name;
 use crate::loader::file_name::PluginName;
+use crate::loader::linked;
 use folder::{Folder, State};
 use record::Record;
 use std::path::{Path, PathBuf};
@@ -43,6 +44,8 @@ pub enum Change {
         file: PathBuf,
         by: String,
     },
+    /// The application links a CPU backend, which goes before any that it loads.
+    BehindLinkedCpu(PathBuf),
     Removed(PathBuf),
     AlreadyGone(PathBuf),
     /// Someone else has written it since.
@@ -66,6 +69,7 @@ pub fn install(sources: &[PathBuf], folder: &Path, trial: &Trial, tell: &mut dyn
     let core = trial.core_for(folder.path())?;
     let mut names = folder.names()?;
     names.extend(core.parent().and_then(|home| folder::names_in(home).ok()).unwrap_or_default());
+    let links_cpu = core.parent().into_iter().flat_map(linked::backends_in).any(|(_, name)| name.family == "cpu");
 
     let mut staged: Vec<Staged> = Vec::new();
     for source in sources {
@@ -104,6 +108,9 @@ pub fn install(sources: &[PathBuf], folder: &Path, trial: &Trial, tell: &mut dyn
         let winner = trial.winner_over(&name.file, score, &rivals, folder.path(), &core);
         tell(Change::Installed { file: file.clone(), source, replaced, borrowed_family: name.borrowed_family });
         winner.into_iter().for_each(|by| tell(Change::Outscored { file: file.clone(), by }));
+        if plugin.family == "cpu" && links_cpu {
+            tell(Change::BehindLinkedCpu(file));
+        }
     }
     Ok(())
 }

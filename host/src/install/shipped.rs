@@ -29,13 +29,20 @@ pub fn plugin_name(given: &str) -> PluginName {
         .unwrap_or_else(|| if is_file_name { PluginName::of_any(given) } else { PluginName::from_short(given) })
 }
 
+/// Whether this is a word such as `webgpu`.
+pub fn is_word(given: &Path) -> bool {
+    given.to_str().and_then(short_name).is_some()
+}
+
 /// The file that a user means: that very file, or one of ours for a word such as `webgpu`.
 pub fn plugin(given: &Path) -> Result<PathBuf> {
     let wrong = |reason| Error::Setting { name: given.display().to_string(), reason };
     match given.to_str().and_then(short_name) {
         Some(name) => {
             let file = file_of(&name);
-            find(&file, &["lib/ggml-host"]).ok_or_else(|| wrong(format!("{file} is not installed with this command")))
+            let advice = "use the command of the archive that `ci/dist` builds, or name the file";
+            find(&file, &["lib/ggml-host"])
+                .ok_or_else(|| wrong(format!("{file} is not installed with this command; {advice}")))
         }
         None if given.symlink_metadata().is_ok() => Ok(given.to_owned()),
         None => Err(wrong("there is no such file, and it is not cpu, webgpu or cann".into())),

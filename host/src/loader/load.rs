@@ -13,7 +13,7 @@ use super::rank::{Globs, family_order};
 use super::refusal::Refusal;
 use super::registry::{self, Registry, Source};
 use super::text::escape;
-use super::{CoreReport, LoadOptions, Origin, PluginReport, Verdict};
+use super::{CoreReport, LoadOptions, Origin, PluginReport, Verdict, linked};
 use crate::Result;
 use ggml_plugin_abi::{Core, EntryPoints, pass_over};
 use std::collections::HashMap;
@@ -36,7 +36,7 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
     let Search { found, places, mut warnings, .. } =
         Search::run(options, existing.map(Core::path).or(asked_for.as_deref()))?;
     let mut candidates = Candidate::read_all(found, &exclude, &prefer);
-    pass_over_linked(registry, &mut candidates);
+    linked::pass_over_registered(registry, &mut candidates);
     candidates.iter().filter(|file| file.is_running()).for_each(|file| options.env_defaults.apply_to_file(&file.name));
     let chosen = Chooser { options, candidates: &candidates, warnings: &mut warnings }.choose(existing)?;
     registry.set_core(chosen.core, CoreReport::new(chosen.core, chosen.why));
@@ -61,6 +61,7 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
     named.iter_mut().for_each(|candidate| candidate.opening.pass_over.extend(refused.clone()));
     load.decide(named.chunks_mut(1).collect());
     load.name_own_cores(&mut candidates, &resolver);
+    linked::excuse(&mut candidates);
 
     if options.paths.is_empty() && options.plugins.is_empty() && !options.built_ins.is_empty() {
         let unproved = options.pass_over.clone().unwrap_or_else(|| neighbours.unproved(&candidates));
@@ -86,25 +87,6 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
     log_outcome(&reports, &warnings);
     registry.record(&reports, places, warnings);
     Ok(reports)
-}
-
-/// A distribution's backends lie beside its core under plugins' names, but are libraries that its programs link.
-fn pass_over_linked(registry: &Registry, candidates: &mut [Candidate]) {
-    let backends = registry.read().backends.clone();
-    let linked = backends.iter().filter(|(_, source)| source.is_none());
-    let files: Vec<_> = linked.filter_map(|(backend, _)| FileId::of(&backend.file()?)).collect();
-    let is_registered = |candidate: &&Candidate| candidate.library.as_ref().is_some_and(|own| files.contains(&own.id));
-    let registered = Vec::from_iter(candidates.iter().filter(is_registered).map(|c| (c.path.clone(), c.name.clone())));
-    for candidate in candidates.iter_mut().filter(|candidate| candidate.is_running() && !candidate.is_named) {
-        // Where ggml's own loader has picked a variant, the runner-up must not join it.
-        let is_rival = |(path, name): &&(std::path::PathBuf, PluginName)| {
-            path.parent() == candidate.path.parent() && name.family == candidate.name.family
-        };
-        if let Some((path, _)) = registered.iter().find(is_rival) {
-            let reason = format!("the application has registered {} already", path.display());
-            candidate.refuse(Refusal::passed_over(Verdict::Outranked, reason));
-        }
-    }
 }
 
 /// Searched files compete within their family. Named ones stand alone, after those.

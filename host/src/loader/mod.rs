@@ -10,6 +10,7 @@ pub(crate) mod file_name;
 mod host;
 pub(crate) mod library;
 pub(crate) mod limits;
+pub(crate) mod linked;
 mod load;
 mod neighbours;
 pub(crate) mod options;

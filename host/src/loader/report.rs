@@ -21,7 +21,7 @@ pub enum Verdict {
     Loaded,
     /// Another variant of its family, or the same file under another name, was taken.
     Outranked,
-    /// It says that it cannot run on this machine.
+    /// It says that it cannot run on this machine, or is a backend that its own programs link.
     Unsupported,
     /// The user dropped or unloaded it.
     Excluded,

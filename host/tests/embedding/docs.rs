@@ -3,7 +3,7 @@
 use crate::product::product;
 use crate::rpc::{Server, llama};
 use crate::support::command_at;
-use ggml_testkit::{project, run};
+use ggml_testkit::{Finished, outside_cargo, project, run, smollm2};
 use std::fs;
 use std::path::Path;
 
@@ -47,4 +47,24 @@ fn each_command_for_applications_works() {
         shell.args(["-e", "-c", example]).env("PATH", &path).env("APP", app.path()).env("PORT", server.port());
         run(&mut shell).success();
     }
+}
+
+/// Runs a page's example that has these words from the checkout, with a real llama.cpp and model for the reader's own.
+fn run_for_llama_cpp(page: &str, words: &str) -> Finished {
+    let (app, examples) = (llama(), examples_in(page));
+    let example = examples.iter().find(|example| example.contains(words)).unwrap();
+    let example = example.replace("~/llama.cpp/bin", r#""$APP""#).replace("model.gguf", r#""$MODEL" -p 8 -n 2 -r 1"#);
+    let mut shell = command_at(Path::new("sh"));
+    shell.args(["-e", "-c", &example]).env("APP", app.path()).env("MODEL", smollm2("Q8_0"));
+    run(outside_cargo(&mut shell).env("GGML_WEBGPU_SOFTWARE", "1").current_dir(project())).success()
+}
+
+#[test]
+fn the_commands_for_someone_who_runs_llama_cpp_work() {
+    let readme = run_for_llama_cpp("README.md", "ggml-host install");
+    assert!(["installed ", "tg2", ": ok: "].iter().all(|words| readme.stdout.contains(words)), "{readme}");
+    let cpu = run_for_llama_cpp("docs/cpu.md", "ci/dist cpu");
+    assert!(cpu.stderr.contains("libggml-cpu-rs.so"), "{cpu}");
+    let webgpu = run_for_llama_cpp("docs/webgpu.md", "GGML_BACKEND_PATH");
+    assert!(webgpu.stdout.contains("WebGPU0"), "{webgpu}");
 }

@@ -74,6 +74,15 @@ fn run_adds_a_plugin_to_conda_forges_llama_cpp_whose_own_backends_remain() {
 }
 
 #[test]
+fn in_conda_forges_llama_cpp_our_cpu_falls_back_on_the_linked_one() {
+    let mut completion = command_at(&script("stage-conda", &[]).join("bin/llama-completion"));
+    completion.arg("-m").arg(smollm2("Q8_0")).args(["-p", "Paris is", "-n", "1", "-t", "1", "-c", "256", "-no-cnv"]);
+    plugin("cpu");
+    let ours = run(&mut under_run(&["--plugin", "cpu", "--prefer", "cpu-rs"], &completion)).success();
+    assert!(ours.stderr.contains("FALLBACK = libggml-cpu.so") && !ours.stderr.contains("no fallback"), "{ours}");
+}
+
+#[test]
 fn an_application_with_linked_backends_gets_the_plugin_without_asking_for_any() {
     let (libraries, folder) = (script("stage-conda", &[]).join("lib"), scratch());
     let program = folder.path().join("registry");

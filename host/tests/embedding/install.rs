@@ -1,8 +1,8 @@
 //! `ggml-host install` and `uninstall`.
 
-use crate::product::{shipped_command, utf8};
-use crate::support::{GOOD, RELEASE, app, compile, fake, fake_built_with, scratch, write};
-use ggml_testkit::{App, Finished, Release, plugin, run};
+use crate::product::{copy_product, shipped_command, utf8};
+use crate::support::{GOOD, RELEASE, app, command_at, compile, fake, fake_built_with, scratch, write};
+use ggml_testkit::{App, Finished, Release, plugin, run, script};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
@@ -180,4 +180,24 @@ fn a_cpu_backend_under_another_name_is_refused() {
     let (app, sources) = (app(), scratch());
     let renamed = write(sources.path().join("fast.so"), fs::read(plugin("cpu")).unwrap());
     expect_refusal(app.path(), || install(app.path(), &[utf8(&renamed)]), "name it libggml-cpu-NAME.so");
+}
+
+#[test]
+fn backends_that_a_distribution_links_are_no_faults_and_install_says_that_its_cpu_stays() {
+    let (libraries, folder) = (script("stage-conda", &[]).join("lib"), scratch());
+    let doctor = run(shipped_command().args(["doctor", "--path"]).arg(&libraries));
+    assert!(doctor.stdout.contains("built without GGML_BACKEND_DL") && doctor.stdout.contains("0 faulty"), "{doctor}");
+    plugin("cpu");
+    let installed = install(folder.path(), &["cpu", "--core", utf8(&libraries.join("libggml-base.so"))]).success();
+    assert!(installed.stderr.contains("links its own CPU backend"), "{installed}");
+}
+
+#[test]
+fn a_word_for_a_plugin_that_was_not_shipped_is_a_wrong_call_with_advice() {
+    let prefix = scratch();
+    let command = copy_product(prefix.path()).join("bin/ggml-host");
+    for arguments in [&["install", "cpu", "--into", "."][..], &["inspect", "WebGPU"], &["doctor", "--plugin", "cann"]] {
+        let refused = run(command_at(&command).args(arguments).current_dir(prefix.path()));
+        assert!(refused.status.code() == Some(2) && refused.stderr.contains("`ci/dist` builds"), "{refused}");
+    }
 }

@@ -36,11 +36,15 @@ fn the_archive_works_wherever_it_is_unpacked() {
     assert!(read("share/man/man1/ggml-host-doctor.1").contains(r"\-\-model"));
     let licences = read("share/doc/ggml-host/THIRD-PARTY-LICENCES");
     assert!(["The ggml authors", "\nwgpu ", "\nlibloading "].iter().all(|words| licences.contains(words)));
-    let complete =
-        r#"source "$0"; COMP_WORDS=(ggml-host doc); COMP_CWORD=1; _ggml__host ggml-host doc; echo $COMPREPLY"#;
-    let completed =
-        run(Command::new("bash").args(["-c", complete]).arg(at("share/bash-completion/completions/ggml-host")));
-    assert_eq!(completed.stdout, "doctor\n", "{completed}");
+    assert_eq!(broken_links(&at("share/doc/ggml-host")), [""; 0]);
+    let complete = r#"source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+                      _ggml__host "$1" "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}""#;
+    for (typed, offered) in [("doc", "doctor"), ("doctor --mo", "--model"), ("install --in", "--into"), ("man", "")] {
+        let mut bash = Command::new("bash");
+        bash.args(["-c", complete]).arg(at("share/bash-completion/completions/ggml-host"));
+        let completed = run(bash.arg("ggml-host").args(typed.split(' ')));
+        assert_eq!(completed.stdout.trim_end(), offered, "{typed}: {completed}");
+    }
 }
 
 #[test]
@@ -54,8 +58,12 @@ fn the_guide_shows_the_whole_example() {
 
 #[test]
 fn every_link_in_the_manual_leads_somewhere() {
+    assert_eq!(broken_links(project()), [""; 0]);
+}
+
+fn broken_links(root: &Path) -> Vec<String> {
     let mut broken = Vec::new();
-    for page in files_in(&project().join("docs")).chain([project().join("README.md")]) {
+    for page in files_in(&root.join("docs")).chain([root.join("README.md")]) {
         let text = fs::read_to_string(&page).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
         for link in links.filter(|link| !link.contains("://") && !link.contains(' ')) {
@@ -71,5 +79,5 @@ fn every_link_in_the_manual_leads_somewhere() {
             }
         }
     }
-    assert_eq!(broken, [""; 0]);
+    broken
 }

@@ -23,6 +23,7 @@ use super::refusal::{Refusal, Remedy};
 use elf as headers;
 #[cfg(windows)]
 use pe as headers;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -51,6 +52,11 @@ impl Library {
         let file = File::open(path).map_err(|error| unreachable_file(path, &error))?;
         let id = FileId::of(path).ok_or_else(|| unreachable_file(path, &io::Error::last_os_error()))?;
         Ok(Self { path: path.to_owned(), id, links: headers::read_file(file, path)? })
+    }
+
+    /// The libraries that it links directly.
+    pub fn needed(&self) -> &[OsString] {
+        &self.links.needed
     }
 
     /// The folder that it was found in, and the one that it really lies in if that is another.

@@ -1,0 +1,54 @@
+//! Backends that a build without `GGML_BACKEND_DL` links, as distributions do. Their files bear plugins' names.
+
+use super::Verdict;
+use super::candidate::Candidate;
+use super::discover::file_name;
+use super::file_name::PluginName;
+use super::library::Library;
+use super::os::FileId;
+use super::refusal::{Refusal, Remedy};
+use super::registry::Registry;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::path::{Path, PathBuf};
+
+/// The backends that ggml's registry library in this folder needs.
+pub fn backends_in(folder: &Path) -> Vec<(PathBuf, PluginName)> {
+    let Ok(registry) = Library::read(&folder.join(format!("{DLL_PREFIX}ggml{DLL_SUFFIX}"))) else { return Vec::new() };
+    let files = registry.needed().iter().map(|name| folder.join(name));
+    files.filter_map(|file| PluginName::parse(&file_name(&file)).map(|name| (file, name))).collect()
+}
+
+/// Such a file cannot be loaded as a plugin, but nothing is wrong with it.
+pub fn excuse(candidates: &mut [Candidate]) {
+    for candidate in candidates {
+        let lacks_entry =
+            candidate.refusal.as_ref().is_some_and(|refusal| refusal.remedy == Some(Remedy::DynamicBuild));
+        let is_linked = |library: &Library| {
+            let mut linked = library.folders().into_iter().flat_map(|folder| backends_in(&folder));
+            linked.any(|(file, _)| FileId::of(&file) == Some(library.id))
+        };
+        if lacks_entry && candidate.library.as_ref().is_some_and(is_linked) {
+            let reason = "it is no plugin: this ggml was built without GGML_BACKEND_DL, and its programs link the file";
+            candidate.refuse(Refusal::passed_over(Verdict::Unsupported, reason));
+        }
+    }
+}
+
+/// Inside an application, those that it has registered are not loaded again.
+pub fn pass_over_registered(registry: &Registry, candidates: &mut [Candidate]) {
+    let backends = registry.read().backends.clone();
+    let linked = backends.iter().filter(|(_, source)| source.is_none());
+    let files: Vec<_> = linked.filter_map(|(backend, _)| FileId::of(&backend.file()?)).collect();
+    let is_registered = |candidate: &&Candidate| candidate.library.as_ref().is_some_and(|own| files.contains(&own.id));
+    let registered = Vec::from_iter(candidates.iter().filter(is_registered).map(|c| (c.path.clone(), c.name.clone())));
+    for candidate in candidates.iter_mut().filter(|candidate| candidate.is_running() && !candidate.is_named) {
+        // Where ggml's own loader has picked a variant, the runner-up must not join it.
+        let is_rival = |(path, name): &&(PathBuf, PluginName)| {
+            path.parent() == candidate.path.parent() && name.family == candidate.name.family
+        };
+        if let Some((path, _)) = registered.iter().find(is_rival) {
+            let reason = format!("the application has registered {} already", path.display());
+            candidate.refuse(Refusal::passed_over(Verdict::Outranked, reason));
+        }
+    }
+}
