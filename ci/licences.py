@@ -50,6 +50,12 @@ def notices(crate: Package) -> list[str]:
     return [(PROJECT / "LICENSE-APACHE").read_text("utf-8")]
 
 
+def credit(crate: Package) -> str:
+    """The MPL asks for where the source is."""
+    source = f", unchanged; its source is at {crate['repository']}" if "MPL" in crate["license"] else ""
+    return f"{crate['name']} {crate['version']} ({crate['license']}){source}"
+
+
 def bundled_core_notice() -> str:
     with tempfile.TemporaryDirectory() as side:
         for kind in ("toml", "lock"):
@@ -68,7 +74,7 @@ def main() -> None:
             owners[Path(f"/usr/share/doc/{package}/copyright").read_text("utf-8")] = [f"The runtime of {package}"]
     for crate in linked_crates(sys.argv[1]):
         for text in notices(crate):
-            owners.setdefault(text.strip(), []).append(f"{crate['name']} {crate['version']} ({crate['license']})")
+            owners.setdefault(text.strip(), []).append(credit(crate))
     sections = ("\n".join(["=" * 80, *names, "-" * 80, text, ""]) for text, names in owners.items())
     sys.stdout.buffer.write("\n".join(sections).encode())
 
