@@ -24,6 +24,8 @@ counters! {
     Repacked = "repacked_products",
     /// Products that found their input quantized already.
     SharedInputs = "shared_inputs",
+    /// Products that were timed with one way of fetching weights.
+    Trials = "fetch_trials",
     FlashAttention = "flash_attention",
     /// Runs of own nodes on the stock plugin's threads.
     BorrowedRuns = "borrowed_runs",

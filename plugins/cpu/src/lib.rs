@@ -21,6 +21,7 @@ mod pool;
 mod stream;
 mod strided;
 mod system;
+mod trials;
 
 pub use device::CpuDevice;
 pub use stream::CpuStream;

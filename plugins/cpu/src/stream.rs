@@ -4,6 +4,7 @@ use crate::Shared;
 use crate::counters::Counter;
 use crate::plan::{Plan, Workspace};
 use crate::pool::Pool;
+use crate::trials::Trials;
 use ggml_plugin_sdk::{Fallback, Graph, Node, Result, Stream, ThreadPoolSettings, Threaded};
 use std::sync::Arc;
 
@@ -17,14 +18,15 @@ pub struct CpuStream {
     settings: Option<Arc<ThreadPoolSettings>>,
     pool: Pool,
     workspace: Workspace,
+    trials: Trials,
     /// Opened for the first node that is not ours, so that most applications never start its threads.
     fallback: Option<Fallback>,
 }
 
 impl CpuStream {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        let (pool, workspace) = Default::default();
-        Self { shared, thread_count: DEFAULT_THREADS, settings: None, pool, workspace, fallback: None }
+        let (pool, workspace, trials) = Default::default();
+        Self { shared, thread_count: DEFAULT_THREADS, settings: None, pool, workspace, trials, fallback: None }
     }
 
     fn threads(&self) -> usize {
@@ -45,9 +47,9 @@ impl CpuStream {
         Ok(fallback)
     }
 
-    fn plan<'g>(&self, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Result<Plan> {
+    fn plan<'g>(&mut self, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Result<Plan> {
         let mut plan = Plan::new(self.threads());
-        self.shared.engine.plan(graph, nodes, &mut plan, &self.shared.counters)?;
+        self.shared.engine.plan(graph, nodes, &mut plan, (&self.shared.counters, &mut self.trials))?;
         self.shared.counters.add(Counter::Own, nodes.len());
         Ok(plan)
     }
@@ -72,6 +74,7 @@ impl CpuStream {
 
 impl Stream for CpuStream {
     fn compute(&mut self, graph: &mut Graph<'_>) -> Result<()> {
+        self.trials.begin_graph();
         let nodes: Vec<_> = graph.nodes().collect();
         let own: Vec<_> = nodes.iter().map(|node| self.shared.engine.accepts(node)).collect();
         // Only a stock plugin lends its threads, and only it knows how to place them on NUMA nodes.

@@ -17,6 +17,7 @@ use crate::interleave::Interleaving;
 use crate::isa::Isa;
 use crate::kernels;
 use crate::plan::Plan;
+use crate::trials::Trials;
 use ggml_plugin_sdk::op::{BinaryOp, MulMat, MulMatId, ReduceOp};
 use ggml_plugin_sdk::{Error, Graph, Node, Op, Result, Tensor, Type};
 use std::sync::LazyLock;
@@ -38,7 +39,13 @@ pub trait Engine: Send + Sync {
     fn accepts(&self, node: &Node<'_>) -> bool;
 
     /// Adds the steps of consecutive nodes that it accepts.
-    fn plan<'g>(&self, graph: &Graph<'g>, nodes: &[Node<'g>], plan: &mut Plan, counters: &Counters) -> Result<()>;
+    fn plan<'g>(
+        &self,
+        graph: &Graph<'g>,
+        nodes: &[Node<'g>],
+        plan: &mut Plan,
+        records: (&Counters, &mut Trials),
+    ) -> Result<()>;
 }
 
 impl<S: Isa> Engine for S {
@@ -81,8 +88,14 @@ impl<S: Isa> Engine for S {
         computable && !node.tensors().any(|tensor| tensor.is_empty()) && is_reachable(node)
     }
 
-    fn plan<'g>(&self, graph: &Graph<'g>, mut nodes: &[Node<'g>], plan: &mut Plan, counters: &Counters) -> Result<()> {
-        let mut planner = Planner { isa: *self, graph, plan, counters };
+    fn plan<'g>(
+        &self,
+        graph: &Graph<'g>,
+        mut nodes: &[Node<'g>],
+        plan: &mut Plan,
+        (counters, trials): (&Counters, &mut Trials),
+    ) -> Result<()> {
+        let mut planner = Planner { isa: *self, graph, plan, counters, trials };
         while let [node, later @ ..] = nodes {
             let fused = planner.add(node, if *FUSES { later } else { &[] })?;
             if fused > 0 {
@@ -124,6 +137,7 @@ struct Planner<'a, 'g, S> {
     graph: &'a Graph<'g>,
     plan: &'a mut Plan,
     counters: &'a Counters,
+    trials: &'a mut Trials,
 }
 
 impl<'g, S: Isa> Planner<'_, 'g, S> {

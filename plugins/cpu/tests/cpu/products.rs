@@ -82,6 +82,38 @@ fn every_kernel_agrees_with_a_naive_product_at_the_edges_of_its_tiles() {
 }
 
 #[test]
+fn every_way_of_fetching_weights_gives_the_same_bits_and_stays_in_the_matrix() {
+    with_rig(|rig| {
+        const DEPTH: usize = 768;
+        for (index, kernel @ (ty, repacked)) in kernels().enumerate() {
+            let rows = if repacked { 264 } else { 261 };
+            let bytes = rig.encode(ty, &rig.values(rows * DEPTH));
+            let weights = place(rig, kernel, &[DEPTH, rows], &bytes);
+            if !repacked {
+                unsafe { (*weights).data = before_a_guard_page(&bytes) };
+            }
+            for (threads, count) in [(1, 1), (2, 7)] {
+                rig.cpu.set_threads(threads);
+                let product = node!(rig.mul_mat(weights, rig.random(Type::F32, &[DEPTH, count])));
+                let first = rig.compute(product);
+                (0..4).for_each(|_| assert_eq!(rig.compute(product), first, "{kernel:?}"));
+            }
+            assert_eq!(rig.cpu.counter("fetch_trials"), 2 * 4 * (index as u64 + 1), "{kernel:?}");
+        }
+    });
+}
+
+/// A copy after whose last byte a read faults.
+fn before_a_guard_page(bytes: &[u8]) -> *mut std::ffi::c_void {
+    const GUARD: usize = 1 << 20;
+    let len = bytes.len().next_multiple_of(GUARD);
+    let pages = Box::leak(Box::new(memmap2::MmapMut::map_anon(len + GUARD).unwrap()));
+    pages[len - bytes.len()..len].copy_from_slice(bytes);
+    assert_eq!(unsafe { libc::mprotect(pages[len..].as_mut_ptr().cast(), GUARD, libc::PROT_NONE) }, 0);
+    pages[len - bytes.len()..].as_mut_ptr().cast()
+}
+
+#[test]
 fn the_largest_weights_times_the_largest_inputs_do_not_overflow() {
     with_rig(|rig| {
         for kernel @ (ty, _) in kernels().filter(|(ty, _)| QUANTIZED.contains(ty)) {

@@ -18,6 +18,7 @@ use crate::isa::Isa;
 use formats::{Format, Q4_0, Q4K, Q5_0, Q5K, Q6K, Q8_0};
 use ggml_plugin_sdk::Type;
 use inputs::Encoding;
+pub use lookahead::Fetch;
 use sources::{Interleaved, Plain, Source};
 
 /// Bytes of scratch memory that a kernel needs for its panel.
@@ -36,6 +37,8 @@ pub struct Strip<'a> {
     pub rows: usize,
     /// The rows that this thread goes on to read, these included.
     pub rows_ahead: usize,
+    /// How a stream asks for them.
+    pub fetch: Fetch,
     /// Elements in a row.
     pub depth: usize,
     /// At least one, in the kernel's encoding.

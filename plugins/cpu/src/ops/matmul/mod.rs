@@ -8,13 +8,15 @@ use super::{Planner, is_f32};
 use crate::buffer::{self, RepackBuffer};
 use crate::counters::Counter;
 use crate::isa::Isa;
-use crate::kernels::matmul::Kernel;
 use crate::kernels::matmul::inputs::Encoding;
+use crate::kernels::matmul::{Fetch, Kernel};
 use crate::plan::{Key, Slot};
 use crate::strided::{Strided, overlap};
+use crate::trials::{Kind, Timing};
 use ggml_plugin_sdk::op::{BinaryOp, Glu, GluOp, MulMat, MulMatId};
 use ggml_plugin_sdk::{Error, Node, Op, Result, Tensor};
 use product::{Finish, Input, Product};
+use std::sync::Arc;
 
 /// Quantizing an element costs about as much as this many of a simple operation.
 const ENCODING_WORK: usize = 2;
@@ -22,6 +24,9 @@ const ENCODING_WORK: usize = 2;
 /// The stock plugin has a shorter way for a Hadamard matrix. It is not worth leaving our threads for one as small as
 /// those with which llama.cpp turns each head of a quantized cache.
 const MAX_HADAMARD: usize = 256;
+
+/// A smaller matrix is not worth a trial.
+const MIN_TRIAL_BYTES: usize = 64 << 10;
 
 /// The tensors of either kind of product.
 #[derive(Clone, Copy)]
@@ -67,9 +72,12 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let operands = Operands::of(node).ok_or_else(|| Error::unsupported(node))?;
         let kernel = operands.kernel().ok_or_else(|| Error::unsupported(node))?;
         let ids = operands.ids.map(Strided::of).transpose()?;
+        let (fetch, timing) = self.way_to_fetch(&operands, &kernel);
         let mut product = Product {
             isa: self.isa,
             kernel,
+            fetch,
+            timing,
             weights: self.weights(&operands)?,
             input: self.input(Strided::of(operands.input)?, kernel.encoding),
             finish: Finish::Store,
@@ -103,6 +111,20 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
             None => batches::plan(self.plan, product),
         }
         Ok(fused)
+    }
+
+    fn way_to_fetch(&mut self, operands: &Operands<'g>, kernel: &Kernel<S>) -> (Fetch, Option<Arc<Timing>>) {
+        let weights = operands.weights.geometry();
+        let ([_, rows, planes, volumes], row_bytes) = (weights.shape(), weights.row_bytes());
+        // Of each matrix, on average.
+        let inputs = operands.out.geometry().row_count().div_ceil(planes * volumes);
+        if inputs > kernel.max_streamed || rows * row_bytes < MIN_TRIAL_BYTES || weights.strides()[1] != row_bytes {
+            return (Fetch::Streams, None);
+        }
+        let sizes = [row_bytes, rows, inputs, self.plan.threads()];
+        let (fetch, timing) = self.trials.choose(Kind::new(operands.weights.ty(), operands.is_repacked(), sizes));
+        self.counters.add(Counter::Trials, timing.is_some().into());
+        (fetch, timing)
     }
 
     fn weights(&self, operands: &Operands<'g>) -> Result<Strided> {

@@ -3,12 +3,15 @@
 use crate::isa::Isa;
 use crate::kernels::LINE;
 use crate::kernels::elementwise::{binary, glu};
-use crate::kernels::matmul::{INPUTS, Kernel, PANEL_BYTES, Strip};
+use crate::kernels::matmul::{Fetch, INPUTS, Kernel, PANEL_BYTES, Strip};
 use crate::plan::{Slot, Span, Worker};
 use crate::strided::Strided;
+use crate::trials::Timing;
 use ggml_plugin_sdk::Result;
 use ggml_plugin_sdk::op::{BinaryOp, GluOp};
 use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
 
 /// The most inputs that one unpacking of the weights serves.
 pub const MAX_INPUTS: usize = 512;
@@ -58,6 +61,9 @@ pub enum Finish {
 pub struct Product<S> {
     pub isa: S,
     pub kernel: Kernel<S>,
+    pub fetch: Fetch,
+    /// Where a trial reports.
+    pub timing: Option<Arc<Timing>>,
     pub weights: Strided,
     pub input: Input,
     pub finish: Finish,
@@ -111,6 +117,7 @@ impl<S: Isa> Product<S> {
         let sums_stride = strip_rows + 2 * S::LANES;
         let (sums_len, row_bytes) = (inputs.len().next_multiple_of(INPUTS) * sums_stride, self.weights.row_bytes());
         let panel = worker.scratch::<u8>(PANEL_BYTES + 2 * sums_len * size_of::<f32>() + S::LANES * row_bytes)?;
+        let trial = self.timing.as_ref().filter(|_| is_streamed).map(|timing| (timing, Instant::now()));
 
         // SAFETY: the caller's contract, and the scratch memory holds the panel, two sets of sums and one group.
         unsafe {
@@ -127,6 +134,7 @@ impl<S: Isa> Product<S> {
                         row_stride,
                         rows,
                         rows_ahead,
+                        fetch: self.fetch,
                         depth,
                         inputs: &inputs,
                         sums,
@@ -162,6 +170,10 @@ impl<S: Isa> Product<S> {
                     self.finish([sums.add(at), up_sums.add(at)], result, first..first + count);
                 }
             }
+        }
+        if let Some((timing, start)) = trial {
+            let matrices = if matches!(self.finish, Finish::Gate { .. }) { 2 } else { 1 };
+            timing.add(start, matrices * rows.len() * row_bytes);
         }
         Ok(())
     }
