@@ -1,7 +1,7 @@
 //! Finding out, by timing the application's own products, how this machine streams weights fastest.
 //!
-//! The way that one processor reads a quarter faster, another reads at little more than half the speed, and the shape
-//! of a matrix matters too. So products of each kind try the ways in rounds: often at first, and then seldom.
+//! The ways differ by a quarter and more, and which is fastest depends on the processor and on the shape of the
+//! matrix. So products of each kind try the ways in rounds: often at first, and then seldom.
 
 use crate::kernels::matmul::Fetch;
 use ggml_plugin_sdk::Type;
