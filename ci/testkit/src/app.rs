@@ -16,9 +16,13 @@ pub struct App {
 impl App {
     /// Copies a release with the tools of some extras of `ci/stage`, such as `ops` or `llama`.
     pub fn new(release: Release, extras: &[&str]) -> Self {
-        let staged = release.stage(extras);
+        Self::copy_of(&release.stage(extras))
+    }
+
+    /// Copies the `bin` of a folder that one of the staging scripts made.
+    pub fn copy_of(staged: &Path) -> Self {
         // On the same file system, so that hard links work. A symbolic link would lead `$ORIGIN` back.
-        let folder = tempfile::Builder::new().prefix("app-").tempdir_in(&staged).expect("a scratch folder");
+        let folder = tempfile::Builder::new().prefix("app-").tempdir_in(staged).expect("a scratch folder");
         for entry in staged.join("bin").read_dir().expect("a staged folder") {
             let entry = entry.expect("an entry");
             let file = entry.path().canonicalize().expect("a staged file");

@@ -1,4 +1,4 @@
-//! The CPU backend in real ggml releases: against naive arithmetic, the reference, upstream's suite and llama.cpp.
+//! The CPU backend in real ggml releases: against naive arithmetic, the reference, upstream's suite and applications.
 
 // These tests play the C application: every block calls the core with objects that the test keeps alive.
 #![allow(clippy::undocumented_unsafe_blocks)]
@@ -14,3 +14,4 @@ mod products;
 mod repacking;
 mod rig;
 mod suite;
+mod whisper;
