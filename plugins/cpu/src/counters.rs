@@ -26,6 +26,10 @@ counters! {
     SharedInputs = "shared_inputs",
     /// Products that were timed with one way of fetching weights.
     Trials = "fetch_trials",
+    /// Streamed products, by the way that they took.
+    FetchedNear = "fetched_near",
+    FetchedUnaided = "fetched_unaided",
+    FetchedChunks = "fetched_chunks",
     FlashAttention = "flash_attention",
     /// Runs of own nodes on the stock plugin's threads.
     BorrowedRuns = "borrowed_runs",

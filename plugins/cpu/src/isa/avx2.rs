@@ -76,6 +76,25 @@ fn opaque(mut vector: __m256i) -> __m256i {
     vector
 }
 
+/// Broadcasts and blends leave the shuffle unit free. Unpinned, the compiler would turn them into insertions.
+///
+/// # Safety
+/// The instructions exist, and the words are readable.
+#[inline(always)]
+unsafe fn four_words(first: *const u8, stride: usize) -> __m128i {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let mut words = [_mm_setzero_si128(); 4];
+        for (row, word) in words.iter_mut().enumerate() {
+            *word = _mm256_castsi256_si128(opaque(_mm256_set1_epi32(
+                first.add(row * stride).cast::<i32>().read_unaligned(),
+            )));
+        }
+        let [a, b, c, d] = words;
+        _mm_blend_epi32::<0b1100>(_mm_blend_epi32::<0b0010>(a, b), _mm_blend_epi32::<0b1000>(c, d))
+    }
+}
+
 impl Isa for Avx2 {
     type Floats = F32x8;
     type Ints = I32x8;
@@ -126,12 +145,11 @@ impl Isa for Avx2 {
         }
         unsafe fn load_words(self, from: *const u8) -> I32x8 { I32x8(_mm256_loadu_si256(from.cast())) }
 
-        unsafe fn gather_f16(self, first: *const u8, stride: usize) -> F32x8 {
-            let mut halves = [0u16; 8];
-            for (row, half) in halves.iter_mut().enumerate() {
-                *half = first.add(row * stride).cast::<u16>().read_unaligned();
-            }
-            self.load_f16(halves.as_ptr())
+        unsafe fn gather_f16(self, first: *const u8, stride: usize, half: usize) -> F32x8 {
+            let (even, odd) = (four_words(first, 2 * stride), four_words(first.add(stride), 2 * stride));
+            let (even, odd) =
+                if half == 0 { (even, _mm_slli_epi32::<16>(odd)) } else { (_mm_srli_epi32::<16>(even), odd) };
+            F32x8(_mm256_cvtph_ps(_mm_blend_epi16::<0b1010_1010>(even, odd)))
         }
 
         unsafe fn gather_words(self, first: *const u8, stride: usize) -> [I32x8; 4] {
@@ -206,7 +224,6 @@ impl Ints for I32x8 {
         fn shift_left(self, bits: u32) -> Self { Self(_mm256_sllv_epi32(self.0, _mm256_set1_epi32(bits as i32))) }
         fn shift_right(self, bits: u32) -> Self { Self(_mm256_srlv_epi32(self.0, _mm256_set1_epi32(bits as i32))) }
         fn add_words(self, other: Self) -> Self { Self(_mm256_add_epi32(self.0, other.0)) }
-        fn mul_words(self, other: Self) -> Self { Self(_mm256_mullo_epi32(self.0, other.0)) }
         fn to_floats(self) -> F32x8 { F32x8(_mm256_cvtepi32_ps(self.0)) }
         fn as_floats(self) -> F32x8 { F32x8(_mm256_castsi256_ps(self.0)) }
         fn add_halves(self, other: Self) -> Self { Self(_mm256_add_epi16(self.0, other.0)) }
@@ -214,10 +231,20 @@ impl Ints for I32x8 {
         fn dot_halves(self, other: Self) -> Self { Self(_mm256_madd_epi16(self.0, other.0)) }
         fn pin(self) -> Self { Self(opaque(self.0)) }
 
-        fn spread_byte(self, byte: u32) -> Self {
+        fn spread_byte(self, byte: u32) -> Self { Self(_mm256_srai_epi16::<8>(self.repeat_byte(byte))) }
+        fn spread_nibble(self, nibble: u32) -> Self {
+            let in_high_nibbles = self.shift_left(4 - nibble % 2 * 4).repeat_byte(nibble / 2);
+            let one_each = _mm256_and_si256(in_high_nibbles, _mm256_set1_epi32(0x8040_2010_u32 as i32));
+            Self(_mm256_min_epu8(one_each, _mm256_set1_epi8(16)))
+        }
+    }
+}
+
+impl I32x8 {
+    intrinsics! {
+        fn repeat_byte(self, byte: u32) -> __m256i {
             let words = _mm256_broadcastsi128_si256(_mm_setr_epi32(0, 0x0404_0404, 0x0808_0808, 0x0C0C_0C0C));
-            let everywhere = _mm256_shuffle_epi8(self.0, _mm256_add_epi8(words, _mm256_set1_epi8(byte as i8)));
-            Self(_mm256_srai_epi16::<8>(everywhere))
+            _mm256_shuffle_epi8(self.0, _mm256_add_epi8(words, _mm256_set1_epi8(byte as i8)))
         }
     }
 }

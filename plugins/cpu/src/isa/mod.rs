@@ -49,8 +49,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     unsafe fn load_i8(self, from: *const i8) -> Self::Floats;
     unsafe fn load_words(self, from: *const u8) -> Self::Ints;
 
-    /// One F16 from each of `LANES` rows.
-    unsafe fn gather_f16(self, first: *const u8, stride: usize) -> Self::Floats;
+    /// The F16 in half 0 or 1 of a word, from each of `LANES` rows.
+    unsafe fn gather_f16(self, first: *const u8, stride: usize, half: usize) -> Self::Floats;
     /// Four words from each of `LANES` rows: vector `w` holds word `w` of every row.
     unsafe fn gather_words(self, first: *const u8, stride: usize) -> [Self::Ints; 4];
 
@@ -102,7 +102,6 @@ pub trait Ints: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Out
     /// Brings in zeros.
     fn shift_right(self, bits: u32) -> Self;
     fn add_words(self, other: Self) -> Self;
-    fn mul_words(self, other: Self) -> Self;
     fn to_floats(self) -> Self::Floats;
     fn as_floats(self) -> Self::Floats;
 
@@ -110,6 +109,8 @@ pub trait Ints: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Out
     fn add_halves(self, other: Self) -> Self;
     /// One signed byte of each word, as both of its `i16`.
     fn spread_byte(self, byte: u32) -> Self;
+    /// The bits of one of a word's eight nibbles, each as bit 4 of a byte.
+    fn spread_nibble(self, nibble: u32) -> Self;
     /// Unsigned bytes times signed ones, with neighbours added into an `i16`. The sums have to fit.
     fn dot_bytes(self, signed: Self) -> Self;
     /// `i16` times `i16`, with neighbours added into a word.

@@ -44,7 +44,8 @@ pub trait Engine: Send + Sync {
         graph: &Graph<'g>,
         nodes: &[Node<'g>],
         plan: &mut Plan,
-        records: (&Counters, &mut Trials),
+        counters: &Counters,
+        trials: &mut Trials,
     ) -> Result<()>;
 }
 
@@ -93,7 +94,8 @@ impl<S: Isa> Engine for S {
         graph: &Graph<'g>,
         mut nodes: &[Node<'g>],
         plan: &mut Plan,
-        (counters, trials): (&Counters, &mut Trials),
+        counters: &Counters,
+        trials: &mut Trials,
     ) -> Result<()> {
         let mut planner = Planner { isa: *self, graph, plan, counters, trials };
         while let [node, later @ ..] = nodes {

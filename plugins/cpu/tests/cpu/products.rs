@@ -84,21 +84,27 @@ fn every_kernel_agrees_with_a_naive_product_at_the_edges_of_its_tiles() {
 #[test]
 fn every_way_of_fetching_weights_gives_the_same_bits_and_stays_in_the_matrix() {
     with_rig(|rig| {
-        const DEPTH: usize = 768;
-        for (index, kernel @ (ty, repacked)) in kernels().enumerate() {
-            let rows = if repacked { 264 } else { 261 };
-            let bytes = rig.encode(ty, &rig.values(rows * DEPTH));
-            let weights = place(rig, kernel, &[DEPTH, rows], &bytes);
+        let counters = ["fetched_near", "fetched_unaided", "fetched_chunks", "fetch_trials"];
+        let counts = || counters.map(|name| rig.cpu.counter(name));
+        for kernel @ (ty, repacked) in kernels() {
+            let (depth, rows) = (if FLOATS.contains(&ty) { 1033 } else { 1024 }, if repacked { 264 } else { 261 });
+            let bytes = rig.encode(ty, &rig.values(rows * depth));
+            let whole = place(rig, kernel, &[depth, rows], &bytes);
+            let mut cases = vec![(whole, 1, 1), (whole, 2, 7)];
             if !repacked {
-                unsafe { (*weights).data = before_a_guard_page(&bytes) };
+                unsafe { (*whole).data = before_a_guard_page(&bytes) };
+                let stride = 2 * bytes.len() / rows;
+                cases.push((node!(rig.view_2d(whole, depth, 130i64, stride, stride)), 1, 2));
             }
-            for (threads, count) in [(1, 1), (2, 7)] {
+            for (weights, threads, count) in cases {
                 rig.cpu.set_threads(threads);
-                let product = node!(rig.mul_mat(weights, rig.random(Type::F32, &[DEPTH, count])));
-                let first = rig.compute(product);
+                let product = node!(rig.mul_mat(weights, rig.random(Type::F32, &[depth, count])));
+                let (first, before) = (rig.compute(product), counts());
+                // A trial of each way, and a graph that takes in the last one's timing.
                 (0..4).for_each(|_| assert_eq!(rig.compute(product), first, "{kernel:?}"));
+                let [near, unaided, chunks, timed] = std::array::from_fn(|index| counts()[index] - before[index]);
+                assert!(near > 0 && unaided > 0 && chunks > 0 && timed == 3, "{kernel:?}: {before:?}, {:?}", counts());
             }
-            assert_eq!(rig.cpu.counter("fetch_trials"), 2 * 4 * (index as u64 + 1), "{kernel:?}");
         }
     });
 }

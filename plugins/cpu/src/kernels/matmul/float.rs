@@ -1,6 +1,6 @@
 //! Products in F32, of F32, F16 and BF16 weights. Attention uses the same tiles.
 
-use super::lookahead::Lookahead;
+use super::reading::{Group, Reading};
 use super::{Kernel, PANEL_BYTES, Strip};
 use crate::isa::{Floats, Ints, Isa};
 use crate::kernels::convert::{Float, widen};
@@ -16,18 +16,17 @@ pub fn kernel<S: Isa, T: Float>() -> Kernel<S> {
 /// What a stream takes at once. That makes 12 sums.
 const STREAMED_ROWS: usize = 4;
 const STREAMED_INPUTS: usize = 3;
-/// What it asks memory for at once.
-const FETCHED_BYTES: usize = 4 * LINE;
+const READING: Reading = Reading { rows: STREAMED_ROWS, step: STREAMED_ROWS * LINE, is_interleaved: false };
 
 unsafe fn stream<S: Isa, T: Float>(isa: S, strip: &Strip<'_>) {
-    for row in (0..strip.rows).step_by(STREAMED_ROWS) {
+    for group in READING.groups(strip) {
         for input in (0..strip.inputs.len()).step_by(STREAMED_INPUTS) {
             // SAFETY: the caller's contract.
             unsafe {
                 match strip.inputs.len() - input {
-                    1 => stream_rows::<S, T, 1>(isa, strip, row, input),
-                    2 => stream_rows::<S, T, 2>(isa, strip, row, input),
-                    _ => stream_rows::<S, T, STREAMED_INPUTS>(isa, strip, row, input),
+                    1 => stream_rows::<S, T, 1>(isa, strip, group, input),
+                    2 => stream_rows::<S, T, 2>(isa, strip, group, input),
+                    _ => stream_rows::<S, T, STREAMED_INPUTS>(isa, strip, group, input),
                 }
             }
         }
@@ -35,23 +34,18 @@ unsafe fn stream<S: Isa, T: Float>(isa: S, strip: &Strip<'_>) {
 }
 
 #[inline(always)]
-unsafe fn stream_rows<S: Isa, T: Float, const N: usize>(
-    isa: S,
-    strip: &Strip<'_>,
-    first_row: usize,
-    first_input: usize,
-) {
+unsafe fn stream_rows<S: Isa, T: Float, const N: usize>(isa: S, strip: &Strip<'_>, group: Group, first_input: usize) {
     let Strip { row_stride, depth, .. } = *strip;
     let (whole, step_bytes) = (depth - depth % S::LANES, STREAMED_ROWS * S::LANES * size_of::<T::Bits>());
     let inputs: [*const f32; N] = std::array::from_fn(|input| strip.inputs[first_input + input].cast());
     // SAFETY: the caller's contract.
     unsafe {
-        let first = strip.weights.add(first_row * row_stride);
-        let rows: [*const T::Bits; STREAMED_ROWS] = std::array::from_fn(|row| first.add(row * row_stride).cast());
+        let rows: [*const T::Bits; STREAMED_ROWS] =
+            std::array::from_fn(|row| strip.weights.add(group.row(row) * row_stride).cast());
         vectorized!(isa, {
-            let ahead = Lookahead::new(strip, (first_row, STREAMED_ROWS), FETCHED_BYTES);
-            // Each pass over the rows fetches its share of the next ones, so that memory is never idle.
-            let period = strip.inputs.len().div_ceil(STREAMED_INPUTS) * (FETCHED_BYTES / step_bytes);
+            let ahead = READING.lookahead(strip, group);
+            // Each pass over the rows gives its share of the hints.
+            let period = strip.inputs.len().div_ceil(STREAMED_INPUTS) * (READING.step / step_bytes);
             let (mut fetched, mut wait) = (first_input / STREAMED_INPUTS * (depth / S::LANES).div_ceil(period), 0);
             let mut sums = [[isa.splat(0.0); N]; STREAMED_ROWS];
             for vector in 0..depth / S::LANES {
@@ -70,14 +64,14 @@ unsafe fn stream_rows<S: Isa, T: Float, const N: usize>(
             }
             for row in 0..STREAMED_ROWS {
                 for input in 0..N {
-                    *strip.sums.add((first_input + input) * strip.sums_stride + first_row + row) =
+                    *strip.sums.add((first_input + input) * strip.sums_stride + group.row(row)) =
                         sums[row][input].sum();
                 }
             }
             for row in 0..if whole < depth { STREAMED_ROWS } else { 0 } {
                 let weights = T::load_first(isa, rows[row].add(whole), depth - whole);
                 for input in 0..N {
-                    *strip.sums.add((first_input + input) * strip.sums_stride + first_row + row) +=
+                    *strip.sums.add((first_input + input) * strip.sums_stride + group.row(row)) +=
                         (weights * isa.load_first(inputs[input].add(whole), depth - whole)).sum();
                 }
             }

@@ -92,15 +92,12 @@ impl Format for Q5_0 {
 
     #[inline(always)]
     unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Centred<S, 2> {
-        /// Copies a nibble four times, 7 bits apart, so that its bit `i` lands on bit 4 of byte `i`.
-        const SPREAD: u32 = 0x0204_0810;
         // SAFETY: the caller's contract.
         let (scale, [fifth, ..], packed) = unsafe { (block.f16(isa, 0), block.words(isa, 2), block.words(isa, 6)) };
         unrolled!(part in [0, 1] {
             let mut quants = nibbles(isa, packed, part);
             for word in 0..4 {
-                let four = fifth.shift_right((16 * part + 4 * word) as u32) & isa.splat_word(15);
-                quants[word] = quants[word] | bits(isa, four.mul_words(isa.splat_word(SPREAD)), 0, 16);
+                quants[word] = quants[word] | fifth.spread_nibble((4 * part + word) as u32);
             }
             emit([0, part], Narrow { quants, factor: One });
         });

@@ -7,8 +7,8 @@
 pub mod float;
 mod formats;
 pub mod inputs;
-mod lookahead;
 mod quantized;
+mod reading;
 mod scales;
 mod sources;
 mod units;
@@ -18,7 +18,7 @@ use crate::isa::Isa;
 use formats::{Format, Q4_0, Q4K, Q5_0, Q5K, Q6K, Q8_0};
 use ggml_plugin_sdk::Type;
 use inputs::Encoding;
-pub use lookahead::Fetch;
+pub use reading::Fetch;
 use sources::{Interleaved, Plain, Source};
 
 /// Bytes of scratch memory that a kernel needs for its panel.
@@ -37,7 +37,7 @@ pub struct Strip<'a> {
     pub rows: usize,
     /// The rows that this thread goes on to read, these included.
     pub rows_ahead: usize,
-    /// How a stream asks for them.
+    /// How a stream reads them.
     pub fetch: Fetch,
     /// Elements in a row.
     pub depth: usize,

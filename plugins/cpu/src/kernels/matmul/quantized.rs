@@ -3,7 +3,7 @@
 use super::float::Matrix;
 use super::formats::Format;
 use super::inputs::BLOCK_LEN;
-use super::lookahead::Lookahead;
+use super::reading::{Group, Reading};
 use super::scales::Scales;
 use super::sources::Source;
 use super::units::Unit;
@@ -65,16 +65,21 @@ struct Panel<S: Isa, F: Format> {
     scales: [[F::Scales<S>; GROUPS]; PANEL_RUNS],
 }
 
+/// A step is a run: a whole block's hints at once would stall the arithmetic.
+const fn reading<S: Isa, F: Format, L: Source>() -> Reading {
+    Reading { rows: S::LANES, step: S::LANES * F::BYTES / F::RUNS, is_interleaved: L::IS_INTERLEAVED }
+}
+
 pub unsafe fn stream<S: Isa, F: Format, L: Source>(isa: S, strip: &Strip<'_>) {
-    for row in (0..strip.rows).step_by(S::LANES) {
+    for group in reading::<S, F, L>().groups(strip) {
         // Later passes find the group in the cache.
         for input in (0..strip.inputs.len()).step_by(INPUTS) {
             // SAFETY: the caller's contract.
             unsafe {
                 match strip.inputs.len() - input {
-                    1 => stream_group::<S, F, L, 1>(isa, strip, row, input),
-                    2 => stream_group::<S, F, L, 2>(isa, strip, row, input),
-                    _ => stream_group::<S, F, L, INPUTS>(isa, strip, row, input),
+                    1 => stream_group::<S, F, L, 1>(isa, strip, group, input),
+                    2 => stream_group::<S, F, L, 2>(isa, strip, group, input),
+                    _ => stream_group::<S, F, L, INPUTS>(isa, strip, group, input),
                 }
             }
         }
@@ -85,22 +90,22 @@ pub unsafe fn stream<S: Isa, F: Format, L: Source>(isa: S, strip: &Strip<'_>) {
 unsafe fn stream_group<S: Isa, F: Format, L: Source, const N: usize>(
     isa: S,
     strip: &Strip<'_>,
-    row: usize,
+    group: Group,
     first_input: usize,
 ) {
     // SAFETY: the caller's contract.
     unsafe {
         vectorized!(isa, {
-            let (group, row_stride) = (strip.weights.add(row * strip.row_stride), strip.row_stride);
+            let (weights, stride) =
+                (strip.weights.add(group.row(0) * strip.row_stride), group.pitch * strip.row_stride);
             let inputs = first_inputs::<_, N>(&strip.inputs[first_input..]);
             let mut totals = [[isa.splat(0.0)]; N];
-            // A share with each run: a whole block's requests at once would stall the arithmetic.
-            let ahead = Lookahead::new(strip, (row, S::LANES), S::LANES * F::BYTES / F::RUNS);
+            let ahead = reading::<S, F, L>().lookahead(strip, group);
             for block in 0..strip.depth / BLOCK_LEN / F::RUNS {
                 let (offset, mut dots) = (block * F::RUNS * size_of::<F::Input>(), [[F::Unit::zero(isa)]; N]);
                 let scales = F::unpack(
                     isa,
-                    L::new::<S>(group, row_stride, block * F::BYTES),
+                    L::new::<S>(weights, stride, block * F::BYTES),
                     #[inline(always)]
                     |[run, part], unit| {
                         if part == run % parts::<S, F>() {
@@ -113,7 +118,11 @@ unsafe fn stream_group<S: Isa, F: Format, L: Source, const N: usize>(
                 Scales::apply(isa, &[scales], runs_at::<F, N>(inputs, offset), &dots, &mut totals);
             }
             for input in 0..N {
-                totals[input][0].store(strip.sums.add((first_input + input) * strip.sums_stride + row));
+                let (sums, lanes) = (strip.sums.add((first_input + input) * strip.sums_stride), strip.panel.cast());
+                totals[input][0].store(lanes);
+                for lane in 0..S::LANES {
+                    *sums.add(group.row(lane)) = *lanes.add(lane);
+                }
             }
         });
     }

@@ -7,6 +7,9 @@ use crate::kernels::LINE;
 ///
 /// The unsafe methods need all the group's blocks to be readable.
 pub trait Source: Copy {
+    /// Whether a group is one stretch of memory. Otherwise any rows at equal distances make a group.
+    const IS_INTERLEAVED: bool;
+
     /// The blocks at `offset` bytes into each row of the group that starts at `group`.
     fn new<S: Isa>(group: *const u8, row_stride: usize, offset: usize) -> Self;
 
@@ -35,6 +38,8 @@ pub struct Plain {
 }
 
 impl Source for Plain {
+    const IS_INTERLEAVED: bool = false;
+
     #[inline(always)]
     fn new<S: Isa>(group: *const u8, row_stride: usize, offset: usize) -> Self {
         Self { first: group.wrapping_add(offset), stride: row_stride }
@@ -42,8 +47,9 @@ impl Source for Plain {
 
     #[inline(always)]
     unsafe fn f16<S: Isa>(self, isa: S, offset: usize) -> S::Floats {
-        // SAFETY: the caller's contract.
-        unsafe { isa.gather_f16(self.first.add(offset), self.stride) }
+        let half = usize::from(offset > 0);
+        // SAFETY: the caller's contract. The word lies in the block, even if the F16 ends it.
+        unsafe { isa.gather_f16(self.first.add(offset - 2 * half), self.stride, half) }
     }
 
     #[inline(always)]
@@ -67,6 +73,8 @@ impl Source for Plain {
 pub struct Interleaved(*const u8);
 
 impl Source for Interleaved {
+    const IS_INTERLEAVED: bool = true;
+
     #[inline(always)]
     fn new<S: Isa>(group: *const u8, _: usize, offset: usize) -> Self {
         Self(group.wrapping_add(offset * S::LANES))

@@ -12,11 +12,10 @@ use crate::kernels::matmul::inputs::Encoding;
 use crate::kernels::matmul::{Fetch, Kernel};
 use crate::plan::{Key, Slot};
 use crate::strided::{Strided, overlap};
-use crate::trials::{Kind, Timing};
+use crate::trials::Kind;
 use ggml_plugin_sdk::op::{BinaryOp, Glu, GluOp, MulMat, MulMatId};
 use ggml_plugin_sdk::{Error, Node, Op, Result, Tensor};
 use product::{Finish, Input, Product};
-use std::sync::Arc;
 
 /// Quantizing an element costs about as much as this many of a simple operation.
 const ENCODING_WORK: usize = 2;
@@ -72,12 +71,11 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let operands = Operands::of(node).ok_or_else(|| Error::unsupported(node))?;
         let kernel = operands.kernel().ok_or_else(|| Error::unsupported(node))?;
         let ids = operands.ids.map(Strided::of).transpose()?;
-        let (fetch, timing) = self.way_to_fetch(&operands, &kernel);
         let mut product = Product {
             isa: self.isa,
             kernel,
-            fetch,
-            timing,
+            fetch: Fetch::Near,
+            timing: None,
             weights: self.weights(&operands)?,
             input: self.input(Strided::of(operands.input)?, kernel.encoding),
             finish: Finish::Store,
@@ -106,6 +104,7 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
             (product.finish, product.out, fused) = (Finish::Add(addend), out, 1);
         }
 
+        self.choose_fetch(&mut product, &operands);
         match ids {
             Some(ids) => routed::plan(self.plan, product, ids),
             None => batches::plan(self.plan, product),
@@ -113,18 +112,32 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         Ok(fused)
     }
 
-    fn way_to_fetch(&mut self, operands: &Operands<'g>, kernel: &Kernel<S>) -> (Fetch, Option<Arc<Timing>>) {
+    fn choose_fetch(&mut self, product: &mut Product<S>, operands: &Operands<'g>) {
         let weights = operands.weights.geometry();
         let ([_, rows, planes, volumes], row_bytes) = (weights.shape(), weights.row_bytes());
         // Of each matrix, on average.
         let inputs = operands.out.geometry().row_count().div_ceil(planes * volumes);
-        if inputs > kernel.max_streamed || rows * row_bytes < MIN_TRIAL_BYTES || weights.strides()[1] != row_bytes {
-            return (Fetch::Streams, None);
+        if inputs > product.kernel.max_streamed {
+            return;
         }
-        let sizes = [row_bytes, rows, inputs, self.plan.threads()];
-        let (fetch, timing) = self.trials.choose(Kind::new(operands.weights.ty(), operands.is_repacked(), sizes));
-        self.counters.add(Counter::Trials, timing.is_some().into());
-        (fetch, timing)
+        if rows * row_bytes >= MIN_TRIAL_BYTES {
+            (product.fetch, product.timing) = self.trials.choose(Kind {
+                ty: operands.weights.ty(),
+                is_repacked: operands.is_repacked(),
+                is_fused: !matches!(product.finish, Finish::Store),
+                row_bytes: row_bytes.next_power_of_two(),
+                row_stride: weights.strides()[1].next_power_of_two(),
+                rows: rows.next_power_of_two(),
+                inputs: inputs.next_power_of_two(),
+                threads: self.plan.threads().next_power_of_two(),
+            });
+        }
+        let counter = match product.fetch {
+            Fetch::Near => Counter::FetchedNear,
+            Fetch::Unaided => Counter::FetchedUnaided,
+            Fetch::Chunks => Counter::FetchedChunks,
+        };
+        self.counters.add(counter, 1);
     }
 
     fn weights(&self, operands: &Operands<'g>) -> Result<Strided> {
