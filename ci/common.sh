@@ -5,13 +5,13 @@ ci=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 # shellcheck disable=SC2034
 project=$(dirname "$ci")
 # Downloads and upstream's builds live outside the checkout, so that a fresh clone reuses them.
-cache=${GGML_STAGE:-${XDG_CACHE_HOME:-$HOME/.cache}/ggml-releases}
+cache=$(realpath -ms "${GGML_STAGE:-${XDG_CACHE_HOME:-$HOME/.cache}/ggml-releases}")
 
 # CMake's arguments for an application whose CPU backend is a plugin for AVX2, in a folder that can be copied.
 # shellcheck disable=SC2034
 avx2_with_plugins=(
   -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON
-  -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF -DGGML_{SSE42,AVX,AVX2,FMA,F16C,BMI2}=ON
+  -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF -DGGML_{SSE42,AVX,AVX2,FMA,F16C,BMI2}"=ON"
 )
 
 # Tests run in parallel and ask for the same things: one at a time in each folder.
