@@ -87,12 +87,12 @@ pub unsafe fn widen<S: Isa, T: Float>(isa: S, from: *const u8, to: *mut f32, len
     }
 }
 
-/// Writes 32 bytes times the F16 at `scale`, which starts a block.
+/// Writes 32 bytes times the F16 at `scale`.
 #[inline(always)]
 unsafe fn scale_block<S: Isa>(isa: S, scale: *const u8, quants: *const i8, to: *mut f32) {
     // SAFETY: the caller's contract.
     unsafe {
-        let scale = isa.gather_f16(scale, 0, 0);
+        let scale = isa.load_f16([scale.cast::<u16>().read_unaligned(); 32].as_ptr());
         for vector in 0..32 / S::LANES {
             (isa.load_i8(quants.add(vector * S::LANES)) * scale).store(to.add(vector * S::LANES));
         }

@@ -87,14 +87,15 @@ fn every_way_of_fetching_weights_gives_the_same_bits_and_stays_in_the_matrix() {
         let counters = ["fetched_near", "fetched_unaided", "fetched_chunks", "fetch_trials"];
         let counts = || counters.map(|name| rig.cpu.counter(name));
         for kernel @ (ty, repacked) in kernels() {
-            let (depth, rows) = (if FLOATS.contains(&ty) { 1033 } else { 1024 }, if repacked { 264 } else { 261 });
+            // Whole groups, since the rows of a partial one are copied, and no kernel would read up to the guard.
+            let (depth, rows) = (if FLOATS.contains(&ty) { 1033 } else { 1024 }, 272);
             let bytes = rig.encode(ty, &rig.values(rows * depth));
             let whole = place(rig, kernel, &[depth, rows], &bytes);
             let mut cases = vec![(whole, 1, 1), (whole, 2, 7)];
             if !repacked {
                 unsafe { (*whole).data = before_a_guard_page(&bytes) };
-                let stride = 2 * bytes.len() / rows;
-                cases.push((node!(rig.view_2d(whole, depth, 130i64, stride, stride)), 1, 2));
+                let stride = bytes.len() / rows;
+                cases.push((node!(rig.view_2d(whole, depth, 133i64, 2 * stride, stride)), 1, 2));
             }
             for (weights, threads, count) in cases {
                 rig.cpu.set_threads(threads);

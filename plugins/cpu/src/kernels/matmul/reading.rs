@@ -78,7 +78,7 @@ impl Reading {
         let (offset, spacing, advance, swing) = match strip.fetch {
             Fetch::Unaided => (0, 0, 0, 0),
             Fetch::Near if is_interleaved => (start + NEAR_BYTES, share, step, 0),
-            // A lane takes two steps over a line, so the first and the last lanes take turns.
+            // With more lanes than hints, the first and the last take turns. Each then moves about a line.
             Fetch::Near => (start + NEAR_BYTES / rows, stride, step / rows, rows.saturating_sub(hints) * stride),
             Fetch::Chunks => {
                 let chunk_rows = (CHUNK_BYTES >> strip.row_stride.max(1).ilog2()).max(rows);

@@ -74,7 +74,12 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let mut product = Product {
             isa: self.isa,
             kernel,
-            fetch: Fetch::Near,
+            // Hints just past a row would land in the gap.
+            fetch: if operands.weights.strides()[1] == operands.weights.geometry().row_bytes() {
+                Fetch::Near
+            } else {
+                Fetch::Unaided
+            },
             timing: None,
             weights: self.weights(&operands)?,
             input: self.input(Strided::of(operands.input)?, kernel.encoding),
