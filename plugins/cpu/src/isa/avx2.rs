@@ -76,6 +76,15 @@ fn opaque(mut vector: __m256i) -> __m256i {
     vector
 }
 
+/// Left alone, the compiler spills vectors to a stack that is aligned to 16 bytes. Whether they then straddle lines
+/// is chance, and on AMD that slows a kernel by a third.
+#[inline(always)]
+fn align_stack() {
+    let vector = std::mem::MaybeUninit::<__m256>::uninit();
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {0} */", in(reg) &vector, options(readonly, nostack, preserves_flags)) };
+}
+
 /// Broadcasts and blends leave the shuffle unit free. Unpinned, the compiler would turn them into insertions.
 ///
 /// # Safety
@@ -108,6 +117,7 @@ impl Isa for Avx2 {
     fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx2,fma,f16c")]
         fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+            align_stack();
             kernel()
         }
         // SAFETY: `self` proves that the instructions exist.
