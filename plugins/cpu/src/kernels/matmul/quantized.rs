@@ -222,6 +222,10 @@ unsafe fn multiply_panel<S: Isa, F: Format>(
                         offset = opaque(offset + size_of::<F::Input>());
                     }
                     Scales::apply(isa, &(*panel).scales[block], runs_at::<F, INPUTS>(rows, start), &dots, &mut totals);
+                    if F::RUNS == 1 {
+                        // No registers are left for them, and the compiler's own spills store and reload in one breath.
+                        std::hint::black_box(&mut totals);
+                    }
                 }
                 for input in 0..INPUTS {
                     for group in 0..GROUPS {
