@@ -21,7 +21,7 @@ mod tensor;
 mod traits;
 
 pub use error::{Error, Result};
-pub use fallback::{Fallback, ForeignDevice};
+pub use fallback::{Fallback, ForeignDevice, RowDot};
 pub use ggml_plugin_abi::diagnostics::Diagnostics;
 pub use ggml_plugin_abi::{self as abi, BufferUsage, Core, DeviceType, EntryPoints, Type, TypeInfo};
 pub use glue::{BufferSlots, PendingRead, Slots, entry_points, is_stream_of, plugin_init, register};

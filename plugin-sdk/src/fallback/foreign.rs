@@ -1,5 +1,6 @@
 //! A device of another backend, which the application's registry does not know.
 
+use super::row_dot::Table;
 use crate::{BufferTypeRef, Core, EntryPoints, Error, Node, ProcAddress, Result};
 use ggml_plugin_abi::{procs, sys};
 use std::ffi::{CStr, c_void};
@@ -14,6 +15,7 @@ pub struct ForeignDevice {
     pub(super) raw: NonNull<sys::ggml_backend_device>,
     pub(super) set_abort_callback:
         Option<unsafe extern "C" fn(*mut sys::ggml_backend, sys::ggml_abort_callback, *mut c_void)>,
+    pub(super) row_dots: Option<Table>,
     path: Option<PathBuf>,
 }
 
@@ -35,7 +37,7 @@ impl ForeignDevice {
     pub unsafe fn from_raw(core: &'static Core, raw: NonNull<sys::ggml_backend_device>) -> Self {
         // SAFETY: the caller's contract.
         let set_abort_callback = unsafe { procs::SET_ABORT_CALLBACK.lookup(raw.as_ref().reg) };
-        Self { core, raw, set_abort_callback, path: None }
+        Self { core, raw, set_abort_callback, row_dots: None, path: None }
     }
 
     pub(super) fn start(core: &'static Core, backend: EntryPoints, path: Option<PathBuf>) -> Result<Self> {

@@ -2,10 +2,12 @@
 
 mod broadcast;
 mod foreign;
+mod row_dot;
 mod scratch_graph;
 mod variants;
 
 pub use foreign::ForeignDevice;
+pub use row_dot::RowDot;
 
 use crate::graph::AbortCallback;
 use crate::{Error, Graph, Node, Result, ThreadPoolSettings};

@@ -1,6 +1,7 @@
 //! Picking the best C plugin of a family in a folder.
 
 use super::ForeignDevice;
+use super::row_dot::Table;
 use crate::{Core, EntryPoints, Error, Result};
 use ggml_plugin_abi::sys::ggml_backend_score_t;
 use ggml_plugin_abi::{Module, SDK_MARKER};
@@ -56,16 +57,19 @@ impl ForeignDevice {
     /// As for [`load`](Self::load), and each entry has the signature of `ggml_backend_init`.
     unsafe fn start_file(core: &'static Core, path: &Path, entries: &[&CStr]) -> Result<Self> {
         // SAFETY: the caller's contract, and the module is kept loaded.
-        let entry_points = unsafe {
+        let (entry_points, row_dots) = unsafe {
             let module = open(core, path)?;
             let init = entries
                 .iter()
                 .find_map(|entry| module.function(entry))
                 .ok_or_else(|| Error::failed("it exports no ggml_backend_init"))?;
+            let row_dots = Table::of(&module);
             module.keep_loaded();
-            EntryPoints::new(init, None)
+            (EntryPoints::new(init, None), row_dots)
         };
-        Self::start(core, entry_points, Some(path.to_owned()))
+        let mut device = Self::start(core, entry_points, Some(path.to_owned()))?;
+        device.row_dots = row_dots;
+        Ok(device)
     }
 }
 
