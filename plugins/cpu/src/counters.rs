@@ -12,7 +12,7 @@ macro_rules! counters {
 }
 
 counters! {
-    /// Nodes that our kernels computed.
+    /// Nodes that we computed.
     Own = "own_nodes",
     /// Nodes that the fallback computed.
     HandedOver = "handed_over",
@@ -22,6 +22,8 @@ counters! {
     MulMatId = "mul_mat_id",
     /// Products of either kind that read repacked weights.
     Repacked = "repacked_products",
+    /// Products of either kind for which our threads called the stock plugin's kernel.
+    StockKernel = "stock_kernel_products",
     /// Products that found their input quantized already.
     SharedInputs = "shared_inputs",
     /// Products that were timed with one way of fetching weights.

@@ -31,7 +31,7 @@ impl Device for CpuDevice {
         let is_plain = || node.tensors().all(|tensor| buffer::repacked(tensor).is_none());
         // An empty result takes no work. llama.cpp has some in every part of a long prompt but the last.
         node.output().is_empty()
-            || self.0.engine.accepts(node)
+            || self.0.engine.accepts(node, &self.0.fallback)
             || is_plain() && self.0.fallback.supports(node) && !trips_stock_repack(node, &self.0.fallback)
     }
 

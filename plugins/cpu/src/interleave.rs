@@ -9,7 +9,7 @@ use ggml_plugin_sdk::{Geometry, Type};
 
 /// The types that the stock AVX2 plugin copies too. Any other would double the memory that a mapped model takes,
 /// since llama.cpp keeps the file's pages, and it would take far longer to load than to map.
-pub const TYPES: &[Type] = &[Type::Q4_0, Type::Q4_K];
+pub const TYPES: &[Type] = &[Type::Q4_0, Type::Q4_K, Type::IQ4_NL];
 
 #[derive(Clone, Copy)]
 pub struct Interleaving {
@@ -24,7 +24,7 @@ impl Interleaving {
     /// `None` for a tensor that is stored as it is.
     pub fn of(tensor: &Geometry, lanes: usize) -> Option<Self> {
         let scale_bytes = match tensor.ty() {
-            Type::Q4_0 => 2,
+            Type::Q4_0 | Type::IQ4_NL => 2,
             Type::Q4_K => 4,
             _ => return None,
         };

@@ -49,7 +49,7 @@ impl CpuStream {
 
     fn plan<'g>(&mut self, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Result<Plan> {
         let mut plan = Plan::new(self.threads());
-        self.shared.engine.plan(graph, nodes, &mut plan, &self.shared.counters, &mut self.trials)?;
+        self.shared.engine.plan(graph, nodes, &mut plan, &self.shared, &mut self.trials)?;
         self.shared.counters.add(Counter::Own, nodes.len());
         Ok(plan)
     }
@@ -76,7 +76,7 @@ impl Stream for CpuStream {
     fn compute(&mut self, graph: &mut Graph<'_>) -> Result<()> {
         self.shared.counters.add(Counter::Trials, self.trials.begin_graph());
         let nodes: Vec<_> = graph.nodes().collect();
-        let own: Vec<_> = nodes.iter().map(|node| self.shared.engine.accepts(node)).collect();
+        let own: Vec<_> = nodes.iter().map(|node| self.shared.engine.accepts(node, &self.shared.fallback)).collect();
         // Only a stock plugin lends its threads, and only it knows how to place them on NUMA nodes.
         let borrows = self.shared.fallback.path().is_some() && (own.contains(&false) || self.shared.is_numa());
         let mut rest = nodes.as_slice();

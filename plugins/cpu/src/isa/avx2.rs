@@ -241,6 +241,9 @@ impl Ints for I32x8 {
         fn dot_halves(self, other: Self) -> Self { Self(_mm256_madd_epi16(self.0, other.0)) }
         fn pin(self) -> Self { Self(opaque(self.0)) }
 
+        fn look_up(self, table: [u8; 16]) -> Self {
+            Self(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), self.0))
+        }
         fn spread_byte(self, byte: u32) -> Self { Self(_mm256_srai_epi16::<8>(self.repeat_byte(byte))) }
         fn spread_nibble(self, nibble: u32) -> Self {
             let in_high_nibbles = self.shift_left(4 - nibble % 2 * 4).repeat_byte(nibble / 2);

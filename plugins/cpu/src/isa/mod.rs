@@ -111,6 +111,8 @@ pub trait Ints: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Out
     fn spread_byte(self, byte: u32) -> Self;
     /// The bits of one of a word's eight nibbles, each as bit 4 of a byte.
     fn spread_nibble(self, nibble: u32) -> Self;
+    /// The table's entry for each byte, which is below 16.
+    fn look_up(self, table: [u8; 16]) -> Self;
     /// Unsigned bytes times signed ones, with neighbours added into an `i16`. The sums have to fit.
     fn dot_bytes(self, signed: Self) -> Self;
     /// `i16` times `i16`, with neighbours added into a word.

@@ -11,6 +11,7 @@ mod reduce;
 mod rope;
 mod rows;
 
+use crate::Shared;
 use crate::buffer;
 use crate::counters::{Counter, Counters};
 use crate::interleave::Interleaving;
@@ -19,7 +20,7 @@ use crate::kernels;
 use crate::plan::Plan;
 use crate::trials::Trials;
 use ggml_plugin_sdk::op::{BinaryOp, MulMat, MulMatId, ReduceOp};
-use ggml_plugin_sdk::{Error, Graph, Node, Op, Result, Tensor, Type};
+use ggml_plugin_sdk::{Error, ForeignDevice, Graph, Node, Op, Result, Tensor, Type};
 use std::sync::LazyLock;
 
 /// The stock plugin's own switch, for an application that reads results which it has not marked as outputs.
@@ -36,7 +37,7 @@ pub trait Engine: Send + Sync {
     fn pack(&self, layout: Interleaving, plain: &[u8], packed: &mut [u8]);
 
     /// Whether the kernels compute a node, with its tensors where they are.
-    fn accepts(&self, node: &Node<'_>) -> bool;
+    fn accepts(&self, node: &Node<'_>, stock: &ForeignDevice) -> bool;
 
     /// Adds the steps of consecutive nodes that it accepts.
     fn plan<'g>(
@@ -44,7 +45,7 @@ pub trait Engine: Send + Sync {
         graph: &Graph<'g>,
         nodes: &[Node<'g>],
         plan: &mut Plan,
-        counters: &Counters,
+        shared: &Shared,
         trials: &mut Trials,
     ) -> Result<()>;
 }
@@ -66,11 +67,11 @@ impl<S: Isa> Engine for S {
         layout.pack(*self, plain, packed);
     }
 
-    fn accepts(&self, node: &Node<'_>) -> bool {
+    fn accepts(&self, node: &Node<'_>, stock: &ForeignDevice) -> bool {
         let out = *node.output();
         let all_f32 = || node.tensors().all(is_f32);
         let computable = match *node.op() {
-            Op::MulMat(_) | Op::MulMatId(_) => matmul::accepts::<S>(node),
+            Op::MulMat(_) | Op::MulMatId(_) => matmul::accepts::<S>(node, stock),
             Op::FlashAttention(op) => attention::accepts::<S>(&op, out),
             Op::Rope(op) => rope::accepts(&op, out),
             Op::Unary { op, .. } => kernels::elementwise::has_unary(op) && all_f32(),
@@ -94,10 +95,11 @@ impl<S: Isa> Engine for S {
         graph: &Graph<'g>,
         mut nodes: &[Node<'g>],
         plan: &mut Plan,
-        counters: &Counters,
+        shared: &Shared,
         trials: &mut Trials,
     ) -> Result<()> {
-        let mut planner = Planner { isa: *self, graph, plan, counters, trials };
+        let Shared { fallback: stock, counters, .. } = shared;
+        let mut planner = Planner { isa: *self, graph, plan, stock, counters, trials };
         while let [node, later @ ..] = nodes {
             let fused = planner.add(node, if *FUSES { later } else { &[] })?;
             if fused > 0 {
@@ -138,6 +140,7 @@ struct Planner<'a, 'g, S> {
     isa: S,
     graph: &'a Graph<'g>,
     plan: &'a mut Plan,
+    stock: &'a ForeignDevice,
     counters: &'a Counters,
     trials: &'a mut Trials,
 }

@@ -10,13 +10,14 @@ pub enum Slot {
     /// A product's input, in each of the encodings.
     ByteInputs,
     GuardedInputs,
+    StockInputs,
     /// RoPE's cosines and sines.
     Turns,
     /// Attention's results over each range of keys.
     Partials,
 }
 
-const SLOTS: usize = 4;
+const SLOTS: usize = 5;
 
 impl Slot {
     /// It has no memory yet when steps are added, so it goes by an address that no tensor has.

@@ -3,7 +3,6 @@
 use crate::rig::{Backend, NEWEST, Rig, Tensor, relative_error, with_rig};
 use ggml_backend_cpu::CpuBackend;
 use ggml_backend_cpu_ref::ReferenceBackend;
-use ggml_plugin_sdk::abi::Module;
 use ggml_plugin_sdk::{Type, entry_points};
 use ggml_testkit::{App, in_releases};
 
@@ -32,10 +31,8 @@ fn layer(rig: &Rig, tokens: usize, gate: Type) -> Tensor {
 #[track_caller]
 fn check_against_reference(rig: &Rig, layer: Tensor, actual: &[f32]) {
     let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
-    let stock = unsafe { Module::open(&NEWEST.avx2_plugin()) }.unwrap();
-    let init = unsafe { stock.function(c"ggml_backend_init") }.unwrap();
-    stock.keep_loaded();
-    let [expected, stock] = [reference, Backend::start(rig.core, init)].map(|backend| rig.compute_on(&backend, layer));
+    let [expected, stock] =
+        [reference, Backend::stock(rig.core, NEWEST)].map(|backend| rig.compute_on(&backend, layer));
     let (ours, stock) = (relative_error(actual, &expected), relative_error(&stock, &expected));
     assert!(ours < 1.5 * stock && stock < 1e-3, "{ours}, where stock has {stock}");
 }
@@ -101,13 +98,26 @@ fn a_graph_with_a_foreign_node_runs_on_the_stock_plugins_threads_alone() {
 }
 
 #[test]
+fn one_token_of_a_foreign_type_is_fused_and_stays_on_our_threads() {
+    with_rig(|rig| {
+        let layer = layer(rig, 1, Type::Q3_K);
+        let alone = rig.compute(layer);
+        check_against_reference(rig, layer, &alone);
+        let counters = ["stock_kernel_products", "fused_nodes", "handed_over", "borrowed_runs"];
+        assert_eq!(counters.map(|name| rig.cpu.counter(name)), [2, 6, 0, 0]);
+        rig.cpu.set_threads(5);
+        assert!(rig.compute(layer) == alone);
+    });
+}
+
+#[test]
 fn linked_in_and_with_no_stock_plugin_it_hands_over_to_the_reference() {
     in_releases(&[NEWEST], |release| {
         let app = App::new(release, &[]);
         app.keep_cpu_plugins(&[]);
         let rig = &Rig::with_core(&app.path().join("libggml-base.so"));
         let linked = Backend::start(rig.core, entry_points::<CpuBackend>().init());
-        let layer = layer(rig, 3, Type::Q3_K);
+        let layer = layer(rig, 1, Type::Q3_K);
         for backend in [&linked, &rig.cpu] {
             backend.set_threads(2);
             check_against_reference(rig, layer, &rig.compute_on(backend, layer));

@@ -54,7 +54,7 @@ fn repacked_weights_keep_the_perplexity_too_and_read_a_prompt_in_several_batches
 #[test]
 #[ignore = "takes minutes"]
 fn every_type_keeps_the_perplexity_over_the_whole_text() {
-    for weights in ["Q4_0", "Q4_K_M", "Q5_K_M", "Q8_0", "F16", "BF16"] {
+    for weights in ["Q4_0", "Q4_K_M", "Q5_K_M", "Q8_0", "IQ4_XS", "F16", "BF16"] {
         check_perplexity(NEWEST, weights, 9);
     }
 }

@@ -13,5 +13,6 @@ mod loading;
 mod products;
 mod repacking;
 mod rig;
+mod stock_kernels;
 mod suite;
 mod whisper;

@@ -4,9 +4,9 @@ use crate::rig::{Rig, Tensor, relative_error, with_rig};
 use ggml_plugin_sdk::Type;
 use ggml_plugin_sdk::abi::sys::GGML_STATUS_FAILED;
 
-const QUANTIZED: [Type; 6] = [Type::Q4_0, Type::Q5_0, Type::Q8_0, Type::Q4_K, Type::Q5_K, Type::Q6_K];
+const QUANTIZED: [Type; 7] = [Type::Q4_0, Type::Q5_0, Type::Q8_0, Type::IQ4_NL, Type::Q4_K, Type::Q5_K, Type::Q6_K];
 const FLOATS: [Type; 3] = [Type::F32, Type::F16, Type::BF16];
-pub const REPACKED: [Type; 2] = [Type::Q4_0, Type::Q4_K];
+pub const REPACKED: [Type; 3] = [Type::Q4_0, Type::Q4_K, Type::IQ4_NL];
 
 /// Each type, and whether it is repacked.
 fn kernels() -> impl Iterator<Item = (Type, bool)> {
@@ -66,8 +66,10 @@ fn every_kernel_agrees_with_a_naive_product_at_the_edges_of_its_tiles() {
                 32 => [32, 96, 512, 544, 1120],
                 _ => [256, 256, 512, 768, 1280],
             };
-            let few = (1..=18).map(|count| ([1, 7, 8, 9, 17, 24, 41][count % 7], depths[count % 5], count));
-            let many = [(67, depths[4], 33), (280, depths[0], 3), (1030, depths[0], 26), (9, depths[1], 530)];
+            // On both sides of where quantized and floating-point weights go from streams to tiles.
+            let counts = (1..=18).chain(48..=55);
+            let few = counts.map(|count| ([1, 7, 8, 9, 17, 24, 41][count % 7], depths[count % 5], count));
+            let many = [(67, depths[4], 57), (280, depths[0], 3), (1030, depths[0], 50), (9, depths[1], 530)];
             for (rows, depth, count) in few.chain(many) {
                 let rows = if repacked { usize::next_multiple_of(rows, 8) } else { rows };
                 let bytes = rig.encode(ty, &rig.values(rows * depth));
@@ -77,7 +79,7 @@ fn every_kernel_agrees_with_a_naive_product_at_the_edges_of_its_tiles() {
             }
         }
         assert_eq!([rig.cpu.counter("mul_mat"), rig.cpu.counter("handed_over")], [products as u64, 0]);
-        assert_eq!(rig.cpu.counter("repacked_products"), 2 * 22);
+        assert_eq!(rig.cpu.counter("repacked_products"), 3 * 30);
     });
 }
 
@@ -86,7 +88,7 @@ fn every_way_of_fetching_weights_gives_the_same_bits_and_stays_in_the_matrix() {
     with_rig(|rig| {
         let counters = ["fetched_near", "fetched_unaided", "fetched_chunks", "fetch_trials"];
         let counts = || counters.map(|name| rig.cpu.counter(name));
-        for kernel @ (ty, repacked) in kernels() {
+        for kernel @ (ty, repacked) in kernels().chain([(Type::Q5_1, false)]) {
             // Whole groups, since the rows of a partial one are copied, and no kernel would read up to the guard.
             let (depth, rows) = (if FLOATS.contains(&ty) { 1033 } else { 1024 }, 272);
             let bytes = rig.encode(ty, &rig.values(rows * depth));
@@ -98,6 +100,8 @@ fn every_way_of_fetching_weights_gives_the_same_bits_and_stays_in_the_matrix() {
                 cases.push((node!(rig.view_2d(whole, depth, 133i64, 2 * stride, stride)), 1, 2));
             }
             for (weights, threads, count) in cases {
+                // The stock plugin's kernel is called for one token only.
+                let count = if ty == Type::Q5_1 { 1 } else { count };
                 rig.cpu.set_threads(threads);
                 let product = node!(rig.mul_mat(weights, rig.random(Type::F32, &[depth, count])));
                 let (first, before) = (rig.compute(product), counts());
@@ -166,9 +170,9 @@ fn rounding_the_inputs_costs_about_what_8_bits_must() {
                 [rig.tensor(ty, &[1024, 64], &bytes), exact].map(|weights| node!(rig.mul_mat(weights, input)));
             let error = relative_error(&rig.compute(results[0]), &rig.compute(results[1]));
             let ratio = error / relative_error(&rounded, &inputs);
-            // Its guard against overflow costs Q8_0 half a bit, on values with no outlier.
+            // Its guard against overflow costs weights of 8 bits half a bit, on values with no outlier.
             assert!(
-                ratio < if ty == Type::Q8_0 { 2.2 } else { 1.2 },
+                ratio < if matches!(ty, Type::Q8_0 | Type::IQ4_NL) { 2.2 } else { 1.2 },
                 "{ty}: {ratio} times the squared error of plain rounding"
             );
         }
@@ -197,7 +201,7 @@ fn each_token_meets_the_experts_that_its_ids_name() {
         for kernel @ (ty, _) in kernels() {
             let bytes = rig.encode(ty, &rig.values(depth * rows * experts));
             let (weights, placed) = (rig.decode(ty, &bytes), place(rig, kernel, &[depth, rows, experts], &bytes));
-            for (tokens, inputs_each) in [(1, 1), (1, used), (2, 1), (60, 1), (60, used)] {
+            for (tokens, inputs_each) in [(1, 1), (1, used), (2, 1), (60, 1), (130, used)] {
                 let ids: Vec<_> = (0..used * tokens).map(|_| rig.rng.borrow_mut().i32(-1..experts as i32)).collect();
                 let inputs = exact_inputs(rig, depth, inputs_each * tokens);
                 let input = rig.tensor(Type::F32, &[depth, inputs_each, tokens], &inputs);

@@ -18,7 +18,7 @@ fn any_part_reads_back_as_it_was_written_in_each_layout() {
         let (rig, mut rng) = (Rig::new(release), fastrand::Rng::with_seed(2));
         let api = rig.core.api();
         // The last two are stored as they are.
-        for (ty, rows) in [(Type::Q4_0, 16), (Type::Q4_K, 24), (Type::Q4_0, 9), (Type::Q8_0, 8)] {
+        for (ty, rows) in [(Type::Q4_0, 16), (Type::Q4_K, 24), (Type::IQ4_NL, 8), (Type::Q4_0, 9), (Type::Q8_0, 8)] {
             let mut expected = vec![0; rig.info(ty).row_bytes(512 * rows * 2)];
             rng.fill(&mut expected);
             let tensor = rig.repacked(ty, &[512, rows, 2], &expected);
@@ -63,9 +63,9 @@ fn only_products_that_read_whole_groups_of_rows_are_supported_there() {
 #[test]
 fn the_stock_plugin_repacks_other_types_and_gets_only_the_products_that_it_computes_rightly() {
     with_rig(|rig| {
-        let bytes = rig.encode(Type::IQ4_NL, &rig.values(64 * 8));
-        let repacked = rig.in_extra_buffer(1, Type::IQ4_NL, &[64, 8], &bytes);
-        let exact = rig.tensor(Type::F32, &[64, 8], &rig.decode(Type::IQ4_NL, &bytes));
+        let bytes = rig.encode(Type::MXFP4, &rig.values(64 * 8));
+        let repacked = rig.in_extra_buffer(1, Type::MXFP4, &[64, 8], &bytes);
+        let exact = rig.tensor(Type::F32, &[64, 8], &rig.decode(Type::MXFP4, &bytes));
         let with_gaps = |rows: i64| node!(rig.view_2d(rig.random(Type::F32, &[96, 9]), 64i64, rows, 384i64, 0i64));
         for input in [rig.random(Type::F32, &[64, 9, 2]), with_gaps(3)] {
             let [product, expected] = [repacked, exact].map(|weights| node!(rig.mul_mat(weights, input)));

@@ -29,6 +29,13 @@ impl Backend {
         }
     }
 
+    pub fn stock(core: &'static Core, release: Release) -> Self {
+        let module = unsafe { Module::open(&release.avx2_plugin()) }.unwrap();
+        let init = unsafe { module.function(c"ggml_backend_init") }.unwrap();
+        module.keep_loaded();
+        Self::start(core, init)
+    }
+
     pub fn supports(&self, node: Tensor) -> bool {
         unsafe { (self.core.api().ggml_backend_dev_supports_op)(self.device, node) }
     }

@@ -10,7 +10,32 @@ use crate::kernels::{LINE, vectorized};
 const PANEL_DEPTH: usize = 256;
 
 pub fn kernel<S: Isa, T: Float>() -> Kernel<S> {
-    Kernel { encoding: None, max_streamed: 18, stream: stream::<S, T>, tile: tile::<S, T> }
+    Kernel::Own { encoding: None, max_streamed: 48, stream: stream::<S, T>, tile: tile::<S, T> }
+}
+
+/// `sums[i][j] += left(i) * right(j)`, with the shorter side held and the other loaded a vector at a time.
+///
+/// Only in that order do 12 sums fit 16 registers, and a sum that is spilled makes each step wait for the last.
+#[inline(always)]
+fn add_outer_product<V: Floats, const I: usize, const J: usize>(
+    sums: &mut [[V; J]; I],
+    left: impl Fn(usize) -> V,
+    right: impl Fn(usize) -> V,
+) {
+    let holds_left = I < J;
+    let (mut lefts, mut rights) = ([sums[0][0]; I], sums[0]);
+    for outer in 0..I.max(J) {
+        for inner in 0..I.min(J) {
+            let (i, j) = if holds_left { (inner, outer) } else { (outer, inner) };
+            if j == 0 {
+                lefts[i] = left(i).pin();
+            }
+            if i == 0 {
+                rights[j] = right(j).pin();
+            }
+            sums[i][j] = lefts[i].mul_add(rights[j], sums[i][j]).pin();
+        }
+    }
 }
 
 /// What a stream takes at once. That makes 12 sums.
@@ -43,7 +68,7 @@ unsafe fn stream_rows<S: Isa, T: Float, const N: usize>(isa: S, strip: &Strip<'_
         let rows: [*const T::Bits; STREAMED_ROWS] =
             std::array::from_fn(|row| strip.weights.add(group.row(row) * row_stride).cast());
         vectorized!(isa, {
-            let ahead = READING.lookahead(strip, group);
+            let ahead = READING.lookahead(strip, group, 1);
             // Each pass over the rows gives its share of the hints.
             let period = strip.inputs.len().div_ceil(STREAMED_INPUTS) * (READING.step / step_bytes);
             let (mut fetched, mut wait) = (first_input / STREAMED_INPUTS * (depth / S::LANES).div_ceil(period), 0);
@@ -54,13 +79,13 @@ unsafe fn stream_rows<S: Isa, T: Float, const N: usize>(isa: S, strip: &Strip<'_
                     (fetched, wait) = (fetched + 1, period);
                 }
                 wait -= 1;
-                for row in 0..STREAMED_ROWS {
-                    let weights = T::load(isa, rows[row].add(vector * S::LANES));
-                    for input in 0..N {
-                        let values = isa.load(inputs[input].add(vector * S::LANES));
-                        sums[row][input] = weights.mul_add(values, sums[row][input]);
-                    }
-                }
+                add_outer_product(
+                    &mut sums,
+                    #[inline(always)]
+                    |row| T::load(isa, rows[row].add(vector * S::LANES)),
+                    #[inline(always)]
+                    |input| isa.load(inputs[input].add(vector * S::LANES)),
+                );
             }
             for row in 0..STREAMED_ROWS {
                 for input in 0..N {
@@ -196,16 +221,13 @@ impl Product {
                     let column = tile * V * S::LANES;
                     let mut totals = [[isa.splat(0.0); V]; R];
                     for step in 0..depth {
-                        let mut values = [isa.splat(0.0); V];
-                        for vector in 0..V {
-                            values[vector] = isa.load(right.row(step).add(column + vector * S::LANES));
-                        }
-                        for row in 0..R {
-                            let factor = isa.splat(*left[row].add(step));
-                            for vector in 0..V {
-                                totals[row][vector] = factor.mul_add(values[vector], totals[row][vector]);
-                            }
-                        }
+                        add_outer_product(
+                            &mut totals,
+                            #[inline(always)]
+                            |row| isa.splat(*left[row].add(step)),
+                            #[inline(always)]
+                            |vector| isa.load(right.row(step).add(column + vector * S::LANES)),
+                        );
                     }
                     for row in 0..R {
                         for vector in 0..V {

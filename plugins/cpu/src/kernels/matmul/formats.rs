@@ -128,6 +128,36 @@ impl Format for Q8_0 {
     }
 }
 
+/// As [`Q4_0`], but a nibble picks one of 16 uneven steps.
+pub struct Iq4Nl;
+
+impl Iq4Nl {
+    const STEPS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+}
+
+impl Format for Iq4Nl {
+    type Input = GuardedBlock;
+    type Unit<S: Isa> = Full<S>;
+    type Scales<S: Isa> = Signed<S>;
+    const ENCODING: Encoding = Encoding::Guarded;
+    const BYTES: usize = 18;
+    const RUNS: usize = 1;
+
+    #[inline(always)]
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Signed<S> {
+        // SAFETY: the caller's contract.
+        let (scale, packed) = unsafe { (block.f16(isa, 0), block.words(isa, 2)) };
+        let ([a, b, c, d], [e, f, g, h]) = (nibbles(isa, packed, 0), nibbles(isa, packed, 1));
+        let raised = u128::from_ne_bytes(bytemuck::cast(Self::STEPS)) ^ u128::from_ne_bytes([0x80; 16]);
+        let mut quants = [a, b, c, d, e, f, g, h];
+        for word in 0..8 {
+            quants[word] = quants[word].look_up(raised.to_ne_bytes());
+        }
+        emit([0, 0], Full { quants });
+        Signed(scale)
+    }
+}
+
 /// The first 16 bytes of Q4_K and Q5_K: two F16, which multiply eight scales and eight minimums of 6 bits.
 struct Header<S: Isa> {
     /// A byte for each run.

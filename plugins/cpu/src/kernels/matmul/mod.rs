@@ -11,12 +11,13 @@ mod quantized;
 mod reading;
 mod scales;
 mod sources;
+mod stock;
 mod units;
 
 use super::convert::{Bf16, F16, F32};
 use crate::isa::Isa;
-use formats::{Format, Q4_0, Q4K, Q5_0, Q5K, Q6K, Q8_0};
-use ggml_plugin_sdk::Type;
+use formats::{Format, Iq4Nl, Q4_0, Q4K, Q5_0, Q5K, Q6K, Q8_0};
+use ggml_plugin_sdk::{RowDot, Type};
 use inputs::Encoding;
 pub use reading::Fetch;
 use sources::{Interleaved, Plain, Source};
@@ -53,18 +54,42 @@ pub struct Strip<'a> {
 
 /// The products for one type and layout of weights.
 #[derive(Clone, Copy)]
-pub struct Kernel<S> {
-    /// How it wants its inputs. `None` is F32.
-    pub encoding: Option<Encoding>,
-    /// Up to this many inputs, streaming is faster than tiling.
-    pub max_streamed: usize,
-    /// Multiplies the weights as they are read. The strip's pointers have to be valid.
-    pub stream: unsafe fn(S, &Strip<'_>),
-    /// Unpacks a panel of weights into the nearest cache, and runs every input over it. The same holds.
-    pub tile: unsafe fn(S, &Strip<'_>),
+pub enum Kernel<S> {
+    Own {
+        /// How it wants its inputs. `None` is F32.
+        encoding: Option<Encoding>,
+        /// Up to this many inputs, streaming is faster than tiling.
+        max_streamed: usize,
+        /// Multiplies the weights as they are read.
+        stream: unsafe fn(S, &Strip<'_>),
+        /// Unpacks a panel of weights into the nearest cache, and runs every input over it.
+        tile: unsafe fn(S, &Strip<'_>),
+    },
+    /// The stock plugin's, which only streams.
+    Stock(RowDot),
 }
 
 impl<S: Isa> Kernel<S> {
+    pub fn streams(&self, inputs: usize) -> bool {
+        match *self {
+            Self::Own { max_streamed, .. } => inputs <= max_streamed,
+            Self::Stock(_) => true,
+        }
+    }
+
+    /// # Safety
+    /// The strip's pointers are valid.
+    pub unsafe fn multiply(&self, isa: S, strip: &Strip<'_>) {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match self {
+                Self::Own { stream, .. } if self.streams(strip.inputs.len()) => stream(isa, strip),
+                Self::Own { tile, .. } => tile(isa, strip),
+                Self::Stock(kernel) => stock::stream(isa, kernel, strip),
+            }
+        }
+    }
+
     /// For weights in ggml's layout.
     pub fn plain(ty: Type) -> Option<Self> {
         Some(match ty {
@@ -74,6 +99,7 @@ impl<S: Isa> Kernel<S> {
             Type::Q4_0 => Self::quantized::<Q4_0, Plain>(),
             Type::Q5_0 => Self::quantized::<Q5_0, Plain>(),
             Type::Q8_0 => Self::quantized::<Q8_0, Plain>(),
+            Type::IQ4_NL => Self::quantized::<Iq4Nl, Plain>(),
             Type::Q4_K => Self::quantized::<Q4K, Plain>(),
             Type::Q5_K => Self::quantized::<Q5K, Plain>(),
             Type::Q6_K => Self::quantized::<Q6K, Plain>(),
@@ -85,13 +111,14 @@ impl<S: Isa> Kernel<S> {
     pub fn interleaved(ty: Type) -> Option<Self> {
         match ty {
             Type::Q4_0 => Some(Self::quantized::<Q4_0, Interleaved>()),
+            Type::IQ4_NL => Some(Self::quantized::<Iq4Nl, Interleaved>()),
             Type::Q4_K => Some(Self::quantized::<Q4K, Interleaved>()),
             _ => None,
         }
     }
 
     fn quantized<F: Format, L: Source>() -> Self {
-        Self {
+        Self::Own {
             encoding: Some(F::ENCODING),
             max_streamed: 8,
             stream: quantized::stream::<S, F, L>,

@@ -3,10 +3,10 @@
 use super::float::Matrix;
 use super::formats::Format;
 use super::inputs::BLOCK_LEN;
-use super::reading::{Group, Reading};
+use super::reading::{Group, Lookahead, Reading};
 use super::scales::Scales;
 use super::sources::Source;
-use super::units::Unit;
+use super::units::{Tile, Unit};
 use super::{INPUTS, PANEL_BYTES, Strip};
 use crate::isa::{Floats, Isa};
 use crate::kernels::{opaque, unrolled, vectorized};
@@ -71,60 +71,96 @@ const fn reading<S: Isa, F: Format, L: Source>() -> Reading {
 }
 
 pub unsafe fn stream<S: Isa, F: Format, L: Source>(isa: S, strip: &Strip<'_>) {
-    for group in reading::<S, F, L>().groups(strip) {
+    let (reading, mut done) = (reading::<S, F, L>(), 0);
+    // With more inputs the arithmetic takes longer than memory does.
+    if L::IS_INTERLEAVED && strip.inputs.len() == 1 {
+        for pair in reading.pairs(strip) {
+            // SAFETY: the caller's contract.
+            unsafe { stream_groups::<S, F, L, 2, 1>(isa, strip, pair, 0) };
+            done += pair.len();
+        }
+    }
+    for group in reading.groups(strip).skip(done) {
         // Later passes find the group in the cache.
         for input in (0..strip.inputs.len()).step_by(INPUTS) {
             // SAFETY: the caller's contract.
             unsafe {
                 match strip.inputs.len() - input {
-                    1 => stream_group::<S, F, L, 1>(isa, strip, group, input),
-                    2 => stream_group::<S, F, L, 2>(isa, strip, group, input),
-                    _ => stream_group::<S, F, L, INPUTS>(isa, strip, group, input),
+                    1 => stream_groups::<S, F, L, 1, 1>(isa, strip, [group], input),
+                    2 => stream_groups::<S, F, L, 1, 2>(isa, strip, [group], input),
+                    _ => stream_groups::<S, F, L, 1, INPUTS>(isa, strip, [group], input),
                 }
             }
         }
     }
 }
 
+/// Takes a block of each group in turn.
 #[inline(always)]
-unsafe fn stream_group<S: Isa, F: Format, L: Source, const N: usize>(
+unsafe fn stream_groups<S: Isa, F: Format, L: Source, const G: usize, const N: usize>(
     isa: S,
     strip: &Strip<'_>,
-    group: Group,
+    groups: [Group; G],
     first_input: usize,
 ) {
     // SAFETY: the caller's contract.
     unsafe {
         vectorized!(isa, {
-            let (weights, stride) =
-                (strip.weights.add(group.row(0) * strip.row_stride), group.pitch * strip.row_stride);
             let inputs = first_inputs::<_, N>(&strip.inputs[first_input..]);
-            let mut totals = [[isa.splat(0.0)]; N];
-            let ahead = reading::<S, F, L>().lookahead(strip, group);
+            let mut totals = [[[isa.splat(0.0)]; N]; G];
+            let mut ahead = [reading::<S, F, L>().lookahead(strip, groups[0], G); G];
+            ahead[G - 1] = reading::<S, F, L>().lookahead(strip, groups[G - 1], G);
             for block in 0..strip.depth / BLOCK_LEN / F::RUNS {
-                let (offset, mut dots) = (block * F::RUNS * size_of::<F::Input>(), [[F::Unit::zero(isa)]; N]);
-                let scales = F::unpack(
-                    isa,
-                    L::new::<S>(weights, stride, block * F::BYTES),
-                    #[inline(always)]
-                    |[run, part], unit| {
-                        if part == run % parts::<S, F>() {
-                            ahead.fetch(isa, block * F::RUNS + run);
-                        }
-                        let blocks = blocks_at(inputs, offset + run * size_of::<F::Input>());
-                        Unit::multiply(isa, &[unit], (blocks, part), &mut dots);
-                    },
-                );
-                Scales::apply(isa, &[scales], runs_at::<F, N>(inputs, offset), &dots, &mut totals);
+                unrolled!(index in [0, 1] {
+                    if let Some(group) = groups.get(index) {
+                        let weights = strip.weights.add(group.row(0) * strip.row_stride);
+                        let source = L::new::<S>(weights, group.pitch * strip.row_stride, block * F::BYTES);
+                        stream_block::<S, F, N>(isa, (source, block), ahead[index], inputs, &mut totals[index]);
+                    }
+                });
             }
-            for input in 0..N {
-                let (sums, lanes) = (strip.sums.add((first_input + input) * strip.sums_stride), strip.panel.cast());
-                totals[input][0].store(lanes);
-                for lane in 0..S::LANES {
-                    *sums.add(group.row(lane)) = *lanes.add(lane);
+            for index in 0..G {
+                for input in 0..N {
+                    let (sums, lanes) = (strip.sums.add((first_input + input) * strip.sums_stride), strip.panel.cast());
+                    totals[index][input][0].store(lanes);
+                    for lane in 0..S::LANES {
+                        *sums.add(groups[index].row(lane)) = *lanes.add(lane);
+                    }
                 }
             }
         });
+    }
+}
+
+#[inline(always)]
+unsafe fn stream_block<S: Isa, F: Format, const N: usize>(
+    isa: S,
+    (source, block): (impl Source, usize),
+    ahead: Lookahead,
+    inputs: [*const F::Input; N],
+    totals: &mut Tile<S::Floats, 1, N>,
+) {
+    let (offset, mut dots) = (block * F::RUNS * size_of::<F::Input>(), [[F::Unit::zero(isa)]; N]);
+    // For one input, the first branch comes before any weights are loaded, which would have to be kept across it.
+    let early_runs = usize::from(N == 1);
+    if early_runs > 0 {
+        ahead.fetch(isa, block * F::RUNS);
+    }
+    // SAFETY: the caller's contract.
+    unsafe {
+        let scales = F::unpack(
+            isa,
+            source,
+            #[inline(always)]
+            |[run, part], unit| {
+                if run >= early_runs && part == run % parts::<S, F>() {
+                    ahead.fetch(isa, block * F::RUNS + run);
+                }
+                let blocks = blocks_at(inputs, offset + run * size_of::<F::Input>());
+                Unit::multiply(isa, &[unit], (blocks, part), &mut dots);
+            },
+        );
+        Scales::apply(isa, &[scales], runs_at::<F, N>(inputs, offset), &dots, totals);
     }
 }
 

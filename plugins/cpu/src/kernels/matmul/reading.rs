@@ -7,7 +7,7 @@ use crate::kernels::LINE;
 /// The ways to get weights from memory. Which is fastest depends on the processor, and none changes a result.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fetch {
-    /// The rows of a group lie far apart, so that each lane reads one long stretch in order, with hints just ahead.
+    /// What is read together lies far apart, so that each lane reads one long stretch in order, with hints just ahead.
     Near,
     /// The same without hints, which disturb some processors' own prefetchers.
     Unaided,
@@ -69,18 +69,23 @@ impl Reading {
         })
     }
 
+    /// The first interleaved [`groups`](Self::groups), two that lie far apart at a time: AMD's processors read two
+    /// stretches a fifth faster than one.
     #[inline(always)]
-    pub fn lookahead(self, strip: &Strip<'_>, group: Group) -> Lookahead {
+    pub fn pairs(self, strip: &Strip<'_>) -> impl Iterator<Item = [Group; 2]> + use<> {
+        let count = if strip.fetch == Fetch::Chunks { 0 } else { strip.rows / self.rows / 2 };
+        (0..count).map(move |index| [index, count + index].map(|index| Group { first: index * self.rows, pitch: 1 }))
+    }
+
+    /// For one of so many groups that are read `together`.
+    #[inline(always)]
+    pub fn lookahead(self, strip: &Strip<'_>, group: Group, together: usize) -> Lookahead {
         let Self { rows, step, is_interleaved } = self;
         let (start, stride) = (group.first * strip.row_stride, group.pitch * strip.row_stride);
-        let hints = if step > HINTS * LINE { step.div_ceil(LINE) } else { HINTS };
+        let hints = if step > HINTS * LINE || together > 1 { step.div_ceil(LINE) } else { HINTS };
         let share = step.div_ceil(hints);
         let (offset, spacing, advance, swing) = match strip.fetch {
-            Fetch::Unaided => (0, 0, 0, 0),
-            Fetch::Near if is_interleaved => (start + NEAR_BYTES, share, step, 0),
-            // With more lanes than hints, the first and the last take turns. Each then moves about a line.
-            Fetch::Near => (start + NEAR_BYTES / rows, stride, step / rows, rows.saturating_sub(hints) * stride),
-            Fetch::Chunks => {
+            Fetch::Chunks if together == 1 => {
                 let chunk_rows = (CHUNK_BYTES >> strip.row_stride.max(1).ilog2()).max(rows);
                 let within = group.first & (chunk_rows - 1);
                 // The rows past the task's last are another thread's.
@@ -88,6 +93,9 @@ impl Reading {
                 let [chunk, before, next] = [chunk_rows, within, next].map(|rows| rows * strip.row_stride);
                 (next + before / hints, chunk / hints, share, 0)
             }
+            _ if is_interleaved => (start + NEAR_BYTES / together, share, step, 0),
+            // With more lanes than hints, the first and the last take turns. Each then moves about a line.
+            _ => (start + NEAR_BYTES / rows, stride, step / rows, rows.saturating_sub(hints) * stride),
         };
         let is_idle = strip.fetch == Fetch::Unaided;
         Lookahead { is_idle, first: strip.weights.wrapping_add(offset), hints, spacing, advance, swing }

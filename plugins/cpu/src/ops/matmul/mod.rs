@@ -1,6 +1,7 @@
-//! MUL_MAT and MUL_MAT_ID: what is accepted, what is fused, and quantizing the input.
+//! MUL_MAT and MUL_MAT_ID: what is accepted, and what is fused.
 
 mod batches;
+mod input;
 mod product;
 mod routed;
 
@@ -8,17 +9,12 @@ use super::{Planner, is_f32};
 use crate::buffer::{self, RepackBuffer};
 use crate::counters::Counter;
 use crate::isa::Isa;
-use crate::kernels::matmul::inputs::Encoding;
 use crate::kernels::matmul::{Fetch, Kernel};
-use crate::plan::{Key, Slot};
 use crate::strided::{Strided, overlap};
 use crate::trials::Kind;
 use ggml_plugin_sdk::op::{BinaryOp, Glu, GluOp, MulMat, MulMatId};
-use ggml_plugin_sdk::{Error, Node, Op, Result, Tensor};
-use product::{Finish, Input, Product};
-
-/// Quantizing an element costs about as much as this many of a simple operation.
-const ENCODING_WORK: usize = 2;
+use ggml_plugin_sdk::{Error, ForeignDevice, Node, Op, Result, Tensor};
+use product::{Finish, Product};
 
 /// The stock plugin has a shorter way for a Hadamard matrix. It is not worth leaving our threads for one as small as
 /// those with which llama.cpp turns each head of a quantized cache.
@@ -54,14 +50,21 @@ impl<'g> Operands<'g> {
         buffer::repacked(self.weights).is_some()
     }
 
-    fn kernel<S: Isa>(&self) -> Option<Kernel<S>> {
-        if self.is_repacked() { Kernel::interleaved(self.weights.ty()) } else { Kernel::plain(self.weights.ty()) }
+    fn kernel<S: Isa>(&self, stock: &ForeignDevice) -> Option<Kernel<S>> {
+        if self.is_repacked() {
+            return Kernel::interleaved(self.weights.ty());
+        }
+        Kernel::plain(self.weights.ty()).or_else(|| {
+            // For several tokens the stock plugin may have better than a row at a time, so it gets the whole node.
+            let tokens = self.ids.unwrap_or(self.input).shape()[1];
+            stock.row_dot(self.weights.geometry().type_info()).filter(|_| tokens == 1).map(Kernel::Stock)
+        })
     }
 }
 
-pub fn accepts<S: Isa>(node: &Node<'_>) -> bool {
+pub fn accepts<S: Isa>(node: &Node<'_>, stock: &ForeignDevice) -> bool {
     Operands::of(node).is_some_and(|operands @ Operands { weights, input, out, .. }| {
-        operands.kernel::<S>().is_some() && weights.has_contiguous_rows() && is_f32(input) && is_f32(out)
+        operands.kernel::<S>(stock).is_some() && weights.has_contiguous_rows() && is_f32(input) && is_f32(out)
     })
 }
 
@@ -69,7 +72,7 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
     /// Takes along a second product and the gate between the two, or an addition to the result.
     pub(super) fn product(&mut self, node: &Node<'g>, later: &[Node<'g>]) -> Result<usize> {
         let operands = Operands::of(node).ok_or_else(|| Error::unsupported(node))?;
-        let kernel = operands.kernel().ok_or_else(|| Error::unsupported(node))?;
+        let kernel = operands.kernel(self.stock).ok_or_else(|| Error::unsupported(node))?;
         let ids = operands.ids.map(Strided::of).transpose()?;
         let mut product = Product {
             isa: self.isa,
@@ -81,8 +84,8 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
                 Fetch::Unaided
             },
             timing: None,
-            weights: self.weights(&operands)?,
-            input: self.input(Strided::of(operands.input)?, kernel.encoding),
+            weights: self.weights(&operands, &kernel)?,
+            input: self.input(Strided::of(operands.input)?, &kernel),
             finish: Finish::Store,
             out: Strided::of(operands.out)?,
         };
@@ -96,9 +99,9 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
             && let out = Strided::of(*gated.output())?
             && is_free(&out)
         {
-            let other = self.weights(if gate.out == operands.out { &up } else { &gate })?;
+            let other = self.weights(if gate.out == operands.out { &up } else { &gate }, &kernel)?;
             let (gate, up) = if gate.out == operands.out { (product.weights, other) } else { (other, product.weights) };
-            self.counters.add(Counter::SharedInputs, kernel.encoding.is_some().into());
+            self.counters.add(Counter::SharedInputs, product.input.encoded.is_some().into());
             (product.weights, product.finish, product.out, fused) = (gate, Finish::Gate { op, up }, out, 2);
         } else if let [sum, ..] = later
             && let Some(addend) = self.sole_partner(operands.out, sum, BinaryOp::Add)
@@ -122,7 +125,7 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let ([_, rows, planes, volumes], row_bytes) = (weights.shape(), weights.row_bytes());
         // Of each matrix, on average.
         let inputs = operands.out.geometry().row_count().div_ceil(planes * volumes);
-        if inputs > product.kernel.max_streamed {
+        if !product.kernel.streams(inputs) {
             return;
         }
         if rows * row_bytes >= MIN_TRIAL_BYTES {
@@ -145,8 +148,11 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         self.counters.add(counter, 1);
     }
 
-    fn weights(&self, operands: &Operands<'g>) -> Result<Strided> {
+    fn weights(&self, operands: &Operands<'g>, kernel: &Kernel<S>) -> Result<Strided> {
         self.counters.add(if operands.ids.is_some() { Counter::MulMatId } else { Counter::MulMat }, 1);
+        if let Kernel::Stock(_) = kernel {
+            self.counters.add(Counter::StockKernel, 1);
+        }
         if operands.is_repacked() {
             self.counters.add(Counter::Repacked, 1);
             return Ok(Strided::at(RepackBuffer::address_of(operands.weights)?, operands.weights));
@@ -170,33 +176,5 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
             && first.weights.geometry() == second.weights.geometry()
             && pair.iter().all(|operands| self.graph.is_intermediate(operands.out) && is_constant(operands));
         fusable.then_some((op, pair))
-    }
-
-    /// Quantizes an input, unless that was done for an earlier product.
-    fn input(&mut self, floats: Strided, encoding: Option<Encoding>) -> Input {
-        let Some(encoding) = encoding else { return Input { floats, encoded: None } };
-        let slot = match encoding {
-            Encoding::Bytes => Slot::ByteInputs,
-            Encoding::Guarded => Slot::GuardedInputs,
-        };
-        let (isa, [width, rows, planes, volumes]) = (self.isa, floats.shape());
-        let input = Input { floats, encoded: Some((slot, encoding.row_stride(width))) };
-
-        let mut key = Key::default();
-        key[..8].copy_from_slice([floats.shape(), floats.strides()].as_flattened());
-        key[8] = floats.start().addr();
-        if self.plan.holds(slot, &key) {
-            self.counters.add(Counter::SharedInputs, 1);
-            return input;
-        }
-        self.plan.reserve(slot, floats.row_count() * encoding.row_stride(width));
-        let shape = [width * ENCODING_WORK, rows, planes, volumes];
-        self.plan.add_rows(([floats.span()], slot.span()), shape, move |row, worker| {
-            // SAFETY: the input has this row, and the slot has room for it.
-            unsafe { encoding.encode(isa, std::slice::from_raw_parts(floats.row(row), width), input.row(worker, row)) };
-            Ok(())
-        });
-        self.plan.remember(slot, key, [floats.span(), 0..0]);
-        input
     }
 }

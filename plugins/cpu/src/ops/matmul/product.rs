@@ -1,10 +1,11 @@
 //! What a task of either kind of product does: some rows of one matrix, times some inputs.
 
+use super::input::Input;
 use crate::isa::Isa;
 use crate::kernels::LINE;
 use crate::kernels::elementwise::{binary, glu};
 use crate::kernels::matmul::{Fetch, INPUTS, Kernel, PANEL_BYTES, Strip};
-use crate::plan::{Slot, Span, Worker};
+use crate::plan::{Span, Worker};
 use crate::strided::Strided;
 use crate::trials::Timing;
 use ggml_plugin_sdk::Result;
@@ -25,26 +26,6 @@ const RESULTS_AHEAD: usize = 4;
 
 /// A task reads at least this much, which takes a microsecond or two.
 const MIN_TASK_BYTES: usize = 32 << 10;
-
-#[derive(Clone, Copy)]
-pub struct Input {
-    pub floats: Strided,
-    /// Where its quantized rows are, and their stride.
-    pub encoded: Option<(Slot, usize)>,
-}
-
-impl Input {
-    /// What the kernel reads.
-    pub fn span(&self) -> Span {
-        self.encoded.map_or_else(|| self.floats.span(), |(slot, _)| slot.span())
-    }
-
-    pub fn row(&self, worker: &Worker<'_>, row @ [i, j, k]: [usize; 3]) -> *mut u8 {
-        let Some((slot, stride)) = self.encoded else { return self.floats.row(row) };
-        let [_, rows, planes, _] = self.floats.shape();
-        worker.slot::<u8>(slot).wrapping_add(((k * planes + j) * rows + i) * stride)
-    }
-}
 
 /// What becomes of the sums while they are in the cache.
 #[derive(Clone, Copy)]
@@ -88,7 +69,7 @@ impl<S: Isa> Product<S> {
             return vec![0, rows];
         }
         let shares = (2 * threads).div_ceil(batches).max(2);
-        let is_tall = inputs > self.kernel.max_streamed && rows * batches >= 4 * threads * TILED_ROWS;
+        let is_tall = !self.kernel.streams(inputs) && rows * batches >= 4 * threads * TILED_ROWS;
         let granule = if is_tall { TILED_ROWS } else { 2 * S::LANES };
         let least = MIN_TASK_BYTES.div_ceil(self.weights.row_bytes() * inputs);
         let next = |&first: &usize| {
@@ -111,9 +92,8 @@ impl<S: Isa> Product<S> {
         let input =
             |[i, j, k]: [usize; 3]| self.input.row(worker, [self.input.floats.wrapped(i, 1), j, k]).cast_const();
         let inputs: Vec<_> = results.clone().map(input).collect();
-        let is_streamed = inputs.len() <= self.kernel.max_streamed;
-        let (multiply, strip_rows) =
-            if is_streamed { (self.kernel.stream, STREAMED_ROWS) } else { (self.kernel.tile, TILED_ROWS) };
+        let is_streamed = self.kernel.streams(inputs.len());
+        let strip_rows = if is_streamed { STREAMED_ROWS } else { TILED_ROWS };
         let sums_stride = strip_rows + 2 * S::LANES;
         let (sums_len, row_bytes) = (inputs.len().next_multiple_of(INPUTS) * sums_stride, self.weights.row_bytes());
         let panel = worker.scratch::<u8>(PANEL_BYTES + 2 * sums_len * size_of::<f32>() + S::LANES * row_bytes)?;
@@ -142,7 +122,7 @@ impl<S: Isa> Product<S> {
                         panel,
                     };
                     if rows > 0 {
-                        multiply(self.isa, &strip);
+                        self.kernel.multiply(self.isa, &strip);
                     }
                     if rows < count {
                         // Kernels read whole groups, so the last row is repeated to make one.
@@ -151,7 +131,7 @@ impl<S: Isa> Product<S> {
                             last_group.add(lane * row_bytes).copy_from_nonoverlapping(row, row_bytes);
                         }
                         let (weights, row_stride, sums) = (last_group, row_bytes, sums.add(rows));
-                        multiply(
+                        self.kernel.multiply(
                             self.isa,
                             &Strip { weights, row_stride, rows: S::LANES, rows_ahead: 0, sums, ..strip },
                         );

@@ -1,0 +1,44 @@
+//! One token's products with the stock plugin's kernels on our threads, against that plugin's own results.
+
+use crate::rig::{Backend, Rig, Tensor, relative_error};
+use ggml_plugin_sdk::Type;
+use ggml_testkit::{RELEASES, in_releases};
+
+/// Some for each type of input. Upstream's suite has the others, whose encoders are slow.
+const TYPES: [Type; 7] = [Type::Q4_1, Type::Q5_1, Type::MXFP4, Type::Q2_K, Type::Q3_K, Type::IQ4_XS, Type::TQ2_0];
+
+#[test]
+fn they_give_what_the_stock_plugin_does_in_each_release() {
+    in_releases(&RELEASES, |release| {
+        let rig = &Rig::new(release);
+        let stock = Backend::stock(rig.core, release);
+        let mut products = 0;
+        let mut check = |result: Tensor, count: u64, what: &dyn std::fmt::Debug| {
+            products += count;
+            rig.cpu.set_threads(1 + products as i32 % 3);
+            // Only the order of the sums differs.
+            let error = relative_error(&rig.compute(result), &rig.compute_on(&stock, result));
+            assert!(error < 1e-10, "{what:?}: {error}");
+            assert_eq!([rig.cpu.counter("stock_kernel_products"), rig.cpu.counter("handed_over")], [products, 0]);
+        };
+        for ty in TYPES {
+            let block = rig.info(ty).block_len();
+            for (depth, rows) in [(block, 1), (1024, 8), (2048 + block, 13), (6144 - block, 17), (256, 530)] {
+                let product = node!(rig.mul_mat(rig.random(ty, &[depth, rows]), rig.random(Type::F32, &[depth])));
+                check(product, 1, &(ty, depth, rows));
+            }
+            let weights = rig.random(ty, &[1280, 9, 3]);
+            check(node!(rig.mul_mat(weights, rig.random(Type::F32, &[1280, 1, 6, 2]))), 1, &(ty, "shared"));
+            for inputs in [1, 2] {
+                let (input, ids) = (rig.random(Type::F32, &[1280, inputs]), rig.tensor(Type::I32, &[2], &[2, 0]));
+                check(node!(rig.mul_mat_id(weights, input, ids)), 1, &(ty, "experts", inputs));
+            }
+        }
+
+        // One input in three encodings, which take turns in one slot.
+        let (input, shared) = (rig.random(Type::F32, &[512]), rig.cpu.counter("shared_inputs"));
+        let each = TYPES.map(|ty| node!(rig.mul_mat(rig.random(ty, &[512, 16]), input)));
+        check(each.into_iter().reduce(|sum, product| node!(rig.add(sum, product))).unwrap(), 7, &"one input");
+        assert_eq!(rig.cpu.counter("shared_inputs") - shared, 4);
+    });
+}
