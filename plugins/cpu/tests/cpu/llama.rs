@@ -52,6 +52,14 @@ fn repacked_weights_keep_the_perplexity_too_and_read_a_prompt_in_several_batches
 }
 
 #[test]
+fn it_writes_text_with_the_stock_plugins_kernels_for_a_type_that_it_lacks() {
+    let app = avx2_app(NEWEST, &["llama"]);
+    app.add(&plugin("cpu"));
+    let text = on_two_threads(app.completion_command(&smollm2("Q5_1"), "The capital of France is", 6));
+    assert!(text.stdout.contains("is Paris") && text.counter("stock_kernel_products") > 1000, "{text}");
+}
+
+#[test]
 #[ignore = "takes minutes"]
 fn every_type_keeps_the_perplexity_over_the_whole_text() {
     for weights in ["Q4_0", "Q4_K_M", "Q5_K_M", "Q8_0", "IQ4_XS", "F16", "BF16"] {

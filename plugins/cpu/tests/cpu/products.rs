@@ -70,7 +70,9 @@ fn every_kernel_agrees_with_a_naive_product_at_the_edges_of_its_tiles() {
             let counts = (1..=18).chain(48..=55);
             let few = counts.map(|count| ([1, 7, 8, 9, 17, 24, 41][count % 7], depths[count % 5], count));
             let many = [(67, depths[4], 57), (280, depths[0], 3), (1030, depths[0], 50), (9, depths[1], 530)];
-            for (rows, depth, count) in few.chain(many) {
+            // An odd number of groups, which one token reads in pairs where they are repacked.
+            let paired = (56, depths[4], 1);
+            for (rows, depth, count) in few.chain(many).chain([paired]) {
                 let rows = if repacked { usize::next_multiple_of(rows, 8) } else { rows };
                 let bytes = rig.encode(ty, &rig.values(rows * depth));
                 rig.cpu.set_threads(1 + products % 3);
@@ -79,7 +81,7 @@ fn every_kernel_agrees_with_a_naive_product_at_the_edges_of_its_tiles() {
             }
         }
         assert_eq!([rig.cpu.counter("mul_mat"), rig.cpu.counter("handed_over")], [products as u64, 0]);
-        assert_eq!(rig.cpu.counter("repacked_products"), 3 * 30);
+        assert_eq!(rig.cpu.counter("repacked_products"), 3 * 31);
     });
 }
 

@@ -1,11 +1,14 @@
 //! One token's products with the stock plugin's kernels on our threads, against that plugin's own results.
 
-use crate::rig::{Backend, Rig, Tensor, relative_error};
+use crate::rig::{Backend, NEWEST, Rig, Tensor, relative_error};
 use ggml_plugin_sdk::Type;
 use ggml_testkit::{RELEASES, in_releases};
 
-/// Some for each type of input. Upstream's suite has the others, whose encoders are slow.
+/// Some for each quantized type of input. Upstream's suite has the others, whose encoders are slow.
 const TYPES: [Type; 7] = [Type::Q4_1, Type::Q5_1, Type::MXFP4, Type::Q2_K, Type::Q3_K, Type::IQ4_XS, Type::TQ2_0];
+
+/// A block of the first two meets several of the input's, and the last takes floats.
+const NEWER_TYPES: [Type; 3] = [Type::NVFP4, Type::Q1_0, Type::F8_E4M3];
 
 #[test]
 fn they_give_what_the_stock_plugin_does_in_each_release() {
@@ -21,7 +24,7 @@ fn they_give_what_the_stock_plugin_does_in_each_release() {
             assert!(error < 1e-10, "{what:?}: {error}");
             assert_eq!([rig.cpu.counter("stock_kernel_products"), rig.cpu.counter("handed_over")], [products, 0]);
         };
-        for ty in TYPES {
+        for ty in TYPES.into_iter().chain(NEWER_TYPES.into_iter().filter(|_| release == NEWEST)) {
             let block = rig.info(ty).block_len();
             for (depth, rows) in [(block, 1), (1024, 8), (2048 + block, 13), (6144 - block, 17), (256, 530)] {
                 let product = node!(rig.mul_mat(rig.random(ty, &[depth, rows]), rig.random(Type::F32, &[depth])));
