@@ -124,6 +124,18 @@ static inline bool ggml_plugin_calls_(void *module, const char *caller, size_t o
     return call && call(slots, slots) == 1;
 }
 
+// Whether a device's properties have the known size. The core zeroes them before it calls the device.
+static inline bool ggml_plugin_props_fit_(void *module) {
+    size_t (*slots[GGML_PLUGIN_DUMMY_WORDS_])(void *);
+    for (size_t i = 0; i < GGML_PLUGIN_DUMMY_WORDS_; i++) slots[i] = ggml_plugin_other_slot_;
+    size_t props[16 * GGML_PLUGIN_DUMMY_WORDS_], zeroed = 0;
+    memset(props, 0xff, sizeof props);
+    void (*get)(void *, void *) = (void (*)(void *, void *))ggml_plugin_function_(module, "ggml_backend_dev_get_props");
+    if (get) get(slots, props);
+    while (zeroed < GGML_PLUGIN_DUMMY_WORDS_ && !props[zeroed]) zeroed++;
+    return zeroed * sizeof *props == sizeof(ggml_backend_dev_props);
+}
+
 #define GGML_PLUGIN_FITS_(module, stream, buft, buffer)                                                   \
     (ggml_plugin_reads_(module, "ggml_backend_dev_backend_reg", offsetof(ggml_backend_device, reg)) &&    \
      ggml_plugin_reads_(module, "ggml_backend_get_device", offsetof(stream, device)) &&                   \
@@ -154,7 +166,10 @@ static inline const char *ggml_plugin_core_find(ggml_plugin_core *core) {
 
     // The name follows the fields that we know.
     ggml_tensor tensors[2] = {{0}};
-    if (get_name(tensors) != (const char *)&tensors[1]) return "the ggml core's tensors have an unknown layout";
+    if (get_name(tensors) != (const char *)&tensors[1] ||
+        !ggml_plugin_reads_(core->module, "ggml_get_data", offsetof(ggml_tensor, data))) {
+        return "the ggml core's tensors have an unknown layout";
+    }
 
     void *module = core->module;
     if (GGML_PLUGIN_FITS_(module, ggml_backend_a, ggml_backend_buffer_type_a, ggml_backend_buffer_i_a)) {
@@ -167,6 +182,15 @@ static inline const char *ggml_plugin_core_find(ggml_plugin_core *core) {
         core->layout = GGML_PLUGIN_LAYOUT_D;
     } else {
         return "the ggml core's vtables have an unknown layout";
+    }
+    if (!ggml_plugin_calls_(module, "ggml_backend_reg_get_proc_address",
+                            offsetof(ggml_backend_reg, iface.get_proc_address)) ||
+        !ggml_plugin_props_fit_(module)) {
+        return "the ggml core's registry entries or device properties have an unknown layout";
+    }
+    const char *(*version)(void) = GGML_PLUGIN_FUNCTION(core, const char *(*)(void), "ggml_version");
+    if (!version || !version() || !core->ggml_op_name(0)) {
+        return "the ggml core is patched: ggml_version or ggml_op_name gives no text";
     }
     core->api_version = core->layout >= GGML_PLUGIN_LAYOUT_C ? 3 : 2;
     core->selects_nodes = dlsym(module, "ggml_build_forward_select") != NULL;
@@ -253,7 +277,8 @@ static inline ggml_backend_buffer_type *ggml_plugin_buffer_type_of(const ggml_pl
 
 // Whether a node is the operation of that name, such as "MUL_MAT". The numbers differ between releases.
 static inline bool ggml_plugin_op_is(const ggml_plugin_core *core, const ggml_tensor *node, const char *name) {
-    return strcmp(core->ggml_op_name(node->op), name) == 0;
+    const char *its_name = core->ggml_op_name(node->op);
+    return its_name && strcmp(its_name, name) == 0;
 }
 
 // Whether a node has no source and no parameter beyond those that you know. Newer releases add both, and ignoring

@@ -47,6 +47,11 @@ pub fn smollm2(weights: &str) -> PathBuf {
     script("model", &["smollm2", weights])
 }
 
+/// The prefix of an application from conda-forge: `llama.cpp`, `llama-cpp-python` or `ollama`.
+pub fn conda(application: &str) -> PathBuf {
+    script("stage-conda", &[application])
+}
+
 /// Runs a script of `ci/` that prints a path, once for each process.
 pub fn script(name: &str, arguments: &[&str]) -> PathBuf {
     static MADE: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());

@@ -6,7 +6,6 @@ use super::twins::{Side, Twins};
 use super::{FallbackReason, FallbackReport, guarded, lock};
 use ggml_plugin_sdk::{Error, Fallback, Graph, Node, Result, Stream, Tensor, ThreadPoolSettings, Threaded};
 use std::cell::Cell;
-use std::ffi::CStr;
 use std::sync::{Arc, Mutex};
 
 /// What differs between the streams of one pair.
@@ -92,7 +91,9 @@ impl SplitStream {
             return Err(Error::Failed(format!("{tensor:?} has no memory: allocate the graph before computing it")));
         }
         // SAFETY: the node is live, and the name is a literal in the core. It tells `SILU` from other `UNARY`s.
-        let op = unsafe { CStr::from_ptr((self.pair.op_description)(node.output().as_raw())) }.to_str().unwrap_or("?");
+        let op = unsafe { ggml_plugin_abi::c_text((self.pair.op_description)(node.output().as_raw())) }
+            .to_str()
+            .unwrap_or("?");
         let names_it = |name: &String| name == op || name == node.name();
         // SAFETY: steps end with the graph, and the twins are cleared only before the next.
         let twin = unsafe { self.accelerator.twins.node(&node) }?;

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use ggml_host::{Attention, Context, Device, Graph, Host, Rope, RopeMode, SortOrder, Type, Unary, Verdict};
-use ggml_testkit::{RELEASES, Release, in_each_release, plugin, project, run};
+use ggml_testkit::{RELEASES, Release, conda, in_each_release, plugin, project, run};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
@@ -93,4 +93,13 @@ fn a_plugin_of_another_release_is_refused_or_computes_correctly() {
             }
         }
     });
+}
+
+#[test]
+fn ollamas_patched_core_is_refused_with_the_reason_also_without_a_probe() {
+    let folder = conda("ollama").join("lib/ollama");
+    for more in [&[][..], &["--no-probe"]] {
+        let refused = run(command().arg("--list-devices").arg("--core").arg(&folder).args(more));
+        assert!(refused.status.code() == Some(1) && refused.stderr.contains("16 device slots"), "{refused}");
+    }
 }

@@ -1,6 +1,5 @@
-//! The generations of ggml's vtables, and telling them apart by measurement.
+//! The generations of ggml's vtables, and what tells them apart.
 
-use crate::Api;
 use std::ffi::c_int;
 use std::fmt;
 
@@ -90,42 +89,24 @@ pub struct Measurement {
     pub buffer_slots: usize,
 }
 
-/// Several times the largest vtable, so that a future core still reads inside our dummies.
-const DUMMY_WORDS: usize = 64;
-
-extern "C" fn own_index<const INDEX: usize>() -> usize {
-    INDEX
-}
-
-macro_rules! index_functions {
-    ($($row:literal)*) => {
-        [$(
-            own_index::<{ $row * 8 }>, own_index::<{ $row * 8 + 1 }>, own_index::<{ $row * 8 + 2 }>,
-            own_index::<{ $row * 8 + 3 }>, own_index::<{ $row * 8 + 4 }>, own_index::<{ $row * 8 + 5 }>,
-            own_index::<{ $row * 8 + 6 }>, own_index::<{ $row * 8 + 7 }>,
-        )*]
-    };
-}
-
 impl Measurement {
-    /// Hands the core's accessors dummy objects, and sees which word each one reads or calls.
-    pub(crate) fn of(api: &Api) -> Self {
-        let mut words: [usize; DUMMY_WORDS] = std::array::from_fn(|index| index);
-        let mut slots: [extern "C" fn() -> usize; DUMMY_WORDS] = index_functions!(0 1 2 3 4 5 6 7);
-        let (words, slots) = (words.as_mut_ptr(), slots.as_mut_ptr());
-        // SAFETY: the first four return the field that follows a vtable. The other two call one slot, and in every
-        // C calling convention that ggml runs on a callee may ignore its arguments. A stream starts with its GUID.
-        unsafe {
-            Self {
-                device_slots: (api.ggml_backend_dev_backend_reg)(words.cast()).addr(),
-                stream_slots: (api.ggml_backend_get_device)(words.cast()).addr().wrapping_sub(1),
-                buffer_type_slots: (api.ggml_backend_buft_get_device)(words.cast()).addr(),
-                buffer_slots: (api.ggml_backend_buffer_get_type)(words.cast()).addr(),
-                alignment_slot: (api.ggml_backend_buft_get_alignment)(slots.cast()),
-                graph_compute_slot: ((api.ggml_backend_graph_compute_async)(slots.cast(), words.cast()) as usize)
-                    .wrapping_sub(1),
-            }
-        }
+    /// The two slots' places are 0 unless the sizes are a known layout's: no slot is called in an unknown core.
+    pub(crate) fn of_sizes(
+        device_slots: usize,
+        stream_slots: usize,
+        buffer_type_slots: usize,
+        buffer_slots: usize,
+    ) -> Self {
+        let sizes = Self {
+            device_slots,
+            stream_slots,
+            graph_compute_slot: 0,
+            buffer_type_slots,
+            alignment_slot: 0,
+            buffer_slots,
+        };
+        let mut known = Layout::ALL.iter().map(|layout| layout.measurement());
+        known.find(|known| Self { graph_compute_slot: 0, alignment_slot: 0, ..*known } == sizes).unwrap_or(sizes)
     }
 
     /// The layout that measures like this, if we know one.
@@ -138,14 +119,8 @@ impl fmt::Display for Measurement {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             formatter,
-            "{} device slots, {} stream slots with graph_compute at {}, \
-             {} buffer-type slots with get_alignment at {}, {} buffer slots",
-            self.device_slots,
-            self.stream_slots,
-            self.graph_compute_slot,
-            self.buffer_type_slots,
-            self.alignment_slot,
-            self.buffer_slots
+            "{} device slots, {} stream slots, {} buffer-type slots, {} buffer slots",
+            self.device_slots, self.stream_slots, self.buffer_type_slots, self.buffer_slots
         )
     }
 }

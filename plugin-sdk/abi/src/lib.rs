@@ -13,7 +13,7 @@ pub mod procs;
 pub mod sys;
 mod types;
 
-pub use crate::core::{Api, Core, CoreError, Quirks};
+pub use crate::core::{Api, Core, CoreError, Quirks, c_text};
 pub use entry_points::{EntryPoints, SDK_MARKER};
 pub use kinds::{BufferUsage, DeviceType};
 pub use layout::{Layout, Measurement};

@@ -3,7 +3,7 @@
 use super::Op;
 use crate::Tensor;
 use ggml_plugin_abi::Core;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{c_char, c_int};
 
 /// Why a node was not decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -114,6 +114,6 @@ impl<'a> Decoder<'a> {
     /// The name of the function in parameter 0, from the core's `ggml_unary_op_name` or `ggml_glu_op_name`.
     pub fn function_name(&mut self, name_of: unsafe extern "C-unwind" fn(c_int) -> *const c_char) -> &'static [u8] {
         // SAFETY: the core's own builder wrote the number, and the name is a literal in the core.
-        unsafe { CStr::from_ptr(name_of(self.int(0))) }.to_bytes()
+        unsafe { ggml_plugin_abi::c_text(name_of(self.int(0))) }.to_bytes()
     }
 }

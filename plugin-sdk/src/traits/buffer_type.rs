@@ -3,7 +3,6 @@
 use crate::{Buffer, BufferSlots, Core, HostMemory, Result, Tensor, glue};
 use ggml_plugin_abi::sys::ggml_backend_buffer_type;
 use std::borrow::Cow;
-use std::ffi::CStr;
 use std::ptr::NonNull;
 
 /// An allocator of a device's memory. ggml sees fake addresses, which the SDK turns into offsets.
@@ -100,7 +99,7 @@ impl BufferTypeRef {
     /// Its name.
     pub fn name(&self) -> Cow<'_, str> {
         // SAFETY: the type is live, and owns its name.
-        unsafe { CStr::from_ptr((self.core.api().ggml_backend_buft_name)(self.as_raw())) }.to_string_lossy()
+        unsafe { ggml_plugin_abi::c_text((self.core.api().ggml_backend_buft_name)(self.as_raw())) }.to_string_lossy()
     }
 
     /// Whether its tensors lie in system memory, in ggml's plain layout.

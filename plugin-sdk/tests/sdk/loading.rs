@@ -42,6 +42,16 @@ fn without_a_core_the_score_is_zero_and_says_why() {
 }
 
 #[test]
+fn in_ollamas_patched_core_a_plugin_scores_zero_and_says_why() {
+    let script = "
+core, plugin = ctypes.CDLL(files[0]), ctypes.CDLL(plugin)
+print('score', plugin.ggml_backend_score(), 'init', plugin.ggml_backend_init())";
+    let refused = python(script, &[&ggml_testkit::conda("ollama").join("lib/ollama/libggml-base.so")]);
+    assert_eq!(refused.stdout, "score 0 init 0\n");
+    assert!(refused.stderr.contains("16 device slots, 17 stream slots, 7 buffer-type slots"), "{refused}");
+}
+
+#[test]
 fn an_unknown_layout_scores_zero_and_tells_the_applications_log() {
     // A core of the future: a real one, but for buffers that have grown two slots.
     let folder = tempfile::tempdir().unwrap();

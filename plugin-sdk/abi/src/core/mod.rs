@@ -3,12 +3,14 @@
 mod api;
 mod locate;
 mod quirks;
+mod tables;
+mod vtables;
 
 pub use api::Api;
 pub use quirks::Quirks;
 
 use crate::{Layout, Measurement, Module, ModuleError};
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -16,6 +18,15 @@ use std::sync::OnceLock;
 const BUFFER_INIT: &CStr = c"ggml_backend_buffer_init";
 
 static CURRENT: OnceLock<Core> = OnceLock::new();
+
+/// A string that a core or a plugin has returned. NULL gives an empty one, which is the name of nothing.
+///
+/// # Safety
+/// `text` is NULL, or ends with a NUL and stays unchanged for `'a`.
+pub unsafe fn c_text<'a>(text: *const c_char) -> &'a CStr {
+    // SAFETY: it is not NULL, so the caller vouches for it.
+    if text.is_null() { c"" } else { unsafe { CStr::from_ptr(text) } }
+}
 
 /// Why there is no usable core.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -55,6 +66,16 @@ pub enum CoreError {
         path: PathBuf,
         /// What it calls itself.
         version: String,
+    },
+    /// The vtables have a known size, but something else in the core is not as in any release.
+    #[error("ggml {version} at {} is patched or of an unknown release: {difference}", path.display())]
+    Patched {
+        /// The core.
+        path: PathBuf,
+        /// What it calls itself.
+        version: String,
+        /// The first difference that was found.
+        difference: String,
     },
     /// Another core was chosen earlier.
     #[error("cannot use the ggml core {}: this process already uses {}", wanted.display(), current.display())]
@@ -122,12 +143,20 @@ impl Core {
         let buffer_init = module.address(BUFFER_INIT).ok_or_else(|| missing("ggml_backend_buffer_init"))?;
         // SAFETY: these signatures are the same in every release, and `Self` keeps the module open.
         let api = unsafe { Api::load(&module) }.map_err(missing)?;
-        // SAFETY: a string literal in the core.
-        let version = unsafe { CStr::from_ptr((api.ggml_version)()) }.to_string_lossy().into_owned();
-        let measurement = Measurement::of(&api);
+        // SAFETY: it takes no argument, and gives NULL or a string literal in the core.
+        let stated = unsafe { c_text((api.ggml_version)()) }.to_string_lossy();
+        let version = if stated.is_empty() { "(no version)".to_owned() } else { stated.to_string() };
+        // Each step relies on those before it, so that none runs code of the core that could crash on our dummies.
+        let measurement = vtables::sizes(&api);
         let Some(layout) = measurement.layout() else {
             return Err(CoreError::UnknownLayout { path, version, measurement });
         };
+        let patched = |difference| CoreError::Patched { path: path.clone(), version: version.clone(), difference };
+        if stated.is_empty() {
+            return Err(patched("ggml_version returns NULL or nothing".into()));
+        }
+        tables::check(&api).map_err(patched)?;
+        vtables::check(&module, &api, layout).map_err(patched)?;
         let Some(quirks) = Quirks::of(&module, &api, layout) else {
             return Err(CoreError::UnknownTensor { path, version });
         };

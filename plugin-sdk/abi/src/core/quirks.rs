@@ -1,8 +1,10 @@
 //! Differences between releases that are found by building a tiny graph and looking at it.
 
-use super::Api;
-use crate::sys::{GGML_TENSOR_FLAG_COMPUTE, ggml_cgraph, ggml_cgraph_a, ggml_init_params, ggml_tensor};
+use super::{Api, c_text};
+use crate::sys::{GGML_TENSOR_FLAG_COMPUTE, GGML_TENSOR_FLAG_INPUT};
+use crate::sys::{ggml_cgraph, ggml_cgraph_a, ggml_context, ggml_init_params, ggml_tensor};
 use crate::{Layout, Module, Type};
+use std::mem::offset_of;
 use std::ops::Range;
 
 /// What a core does that neither its layout nor its version string tells.
@@ -18,6 +20,8 @@ pub struct Quirks {
 }
 
 const GRAPH_SIZE: usize = 8;
+/// `ggml_op_name` has no bounds check, and every release has more operations than this.
+const FEWEST_OPERATIONS: i32 = 64;
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -26,36 +30,60 @@ struct Line(#[expect(dead_code, reason = "only the core reads it")] [u8; 64]);
 impl Quirks {
     /// `None` when the core's tensors do not look like ours.
     pub(super) fn of(module: &Module, api: &Api, layout: Layout) -> Option<Self> {
-        // SAFETY: the context has room for five tensors and the graph, and one tensor's worth to spare, so reading
-        // `ggml_tensor`'s fields stays inside it even where the core's struct is smaller.
+        if !tensor_ends_as_ours(module, api) {
+            return None;
+        }
+        // SAFETY: the arena has room for twice what is built in it, and the context is freed before the arena.
         unsafe {
-            let bytes = 6 * (api.ggml_tensor_overhead)() + (api.ggml_graph_overhead_custom)(GRAPH_SIZE, false);
+            let bytes = 10 * (api.ggml_tensor_overhead)() + 2 * (api.ggml_graph_overhead_custom)(GRAPH_SIZE, false);
             let mut arena = vec![Line([0; 64]); bytes.div_ceil(64) + 8];
             let memory = arena.as_mut_ptr_range();
             let memory = memory.start.addr()..memory.end.addr();
             let params = ggml_init_params { mem_size: bytes, mem_buffer: arena.as_mut_ptr().cast(), no_alloc: true };
-            let context = (api.ggml_init)(params);
+            let context = non_null((api.ggml_init)(params))?;
+            let quirks = Self::of_tiny_graph(module, api, layout, context, &memory);
+            (api.ggml_free)(context);
+            quirks
+        }
+    }
 
-            let leaf = (api.ggml_new_tensor)(context, Type::F16.0, 2, [5, 3].as_ptr());
-            let view = (api.ggml_view_1d)(context, leaf, 5, 10);
-            let sum = (api.ggml_add)(context, leaf, view);
-            let twice = (api.ggml_add)(context, sum, sum);
-            let graph = (api.ggml_new_graph_custom)(context, GRAPH_SIZE, false);
-            (api.ggml_build_forward_expand)(graph, twice);
-
-            let tensors_match = (*leaf).r#type == Type::F16.0
+    /// # Safety
+    /// `context` is empty, lies in `memory`, and has room for five tensors and a graph of [`GRAPH_SIZE`].
+    unsafe fn of_tiny_graph(
+        module: &Module,
+        api: &Api,
+        layout: Layout,
+        context: *mut ggml_context,
+        memory: &Range<usize>,
+    ) -> Option<Self> {
+        // SAFETY: the context has room, each result is checked before it is passed on, and the core's tensors are at
+        // least as large as ours. `ggml_set_input` has this signature in every release.
+        unsafe {
+            let leaf = non_null((api.ggml_new_tensor)(context, Type::F16.0, 2, [5, 3].as_ptr()))?;
+            module.function::<unsafe extern "C" fn(*mut ggml_tensor)>(c"ggml_set_input")?(leaf);
+            let view = non_null((api.ggml_view_1d)(context, leaf, 5, 10))?;
+            let sum = non_null((api.ggml_add)(context, leaf, view))?;
+            // With these, `buffer` is the only field whose place is not checked, and only its place is left.
+            let fields_match = (*leaf).r#type == Type::F16.0
                 && ((*leaf).ne, (*leaf).nb) == ([5, 3, 1, 1], [2, 10, 30, 30])
+                && ((*leaf).op, (*leaf).flags) == (0, GGML_TENSOR_FLAG_INPUT)
+                && (1..FEWEST_OPERATIONS).contains(&(*sum).op)
+                && c_text((api.ggml_op_name)((*sum).op)) == c"ADD"
                 && (*sum).src.starts_with(&[leaf, view, std::ptr::null_mut()])
                 && ((*view).view_src, (*view).view_offs) == (leaf, 10)
-                && (api.ggml_get_name)(leaf).addr() == leaf.addr() + size_of::<ggml_tensor>();
-            let use_counts = graph_fields_match(api, graph, &memory) && use_count(graph, sum) == Some(2);
-            let quirks = Self {
+                && (&raw const (*view).op_params).cast::<usize>().read_unaligned() == 10;
+            if !fields_match {
+                return None;
+            }
+            let twice = non_null((api.ggml_add)(context, sum, sum))?;
+            let graph = non_null((api.ggml_new_graph_custom)(context, GRAPH_SIZE, false))?;
+            (api.ggml_build_forward_expand)(graph, twice);
+            let use_counts = graph_fields_match(api, graph, memory) && use_count(graph, sum) == Some(2);
+            Some(Self {
                 compute_flag: (*twice).flags & GGML_TENSOR_FLAG_COMPUTE != 0,
                 use_counts,
                 graph_uid: use_counts && (layout >= Layout::C || module.address(c"ggml_graph_next_uid").is_some()),
-            };
-            (api.ggml_free)(context);
-            tensors_match.then_some(quirks)
+            })
         }
     }
 
@@ -66,6 +94,23 @@ impl Quirks {
     pub unsafe fn use_count(&self, graph: *const ggml_cgraph, tensor: *const ggml_tensor) -> Option<u32> {
         // SAFETY: the caller's contract, and the fields were checked.
         self.use_counts.then(|| unsafe { use_count(graph, tensor) })?
+    }
+}
+
+fn non_null<T>(pointer: *mut T) -> Option<*mut T> {
+    (!pointer.is_null()).then_some(pointer)
+}
+
+/// Whether `data` and the name after it are where our `ggml_tensor` ends. This builds no tensor.
+fn tensor_ends_as_ours(module: &Module, api: &Api) -> bool {
+    type GetData = unsafe extern "C" fn(*const ggml_tensor) -> usize;
+    let offsets: [usize; 256] = std::array::from_fn(|word| word * size_of::<usize>());
+    let dummy = offsets.as_ptr().cast::<ggml_tensor>();
+    // SAFETY: the first two give a field's address and a field, and the dummy is several times a tensor's size.
+    unsafe {
+        (api.ggml_get_name)(dummy).addr() == dummy.addr() + size_of::<ggml_tensor>()
+            && module.function::<GetData>(c"ggml_get_data").map(|get| get(dummy)) == Some(offset_of!(ggml_tensor, data))
+            && (size_of::<ggml_tensor>()..1 << 16).contains(&(api.ggml_tensor_overhead)())
     }
 }
 
