@@ -1,7 +1,9 @@
 //! The graph that a stream is asked to compute.
 
+use crate::liveness::Accesses;
 use crate::{Error, Node, Output, Result, Tensor, View, ViewMut};
 use ggml_plugin_abi::{Core, sys};
+use std::cell::OnceCell;
 use std::marker::PhantomData;
 use std::num::NonZeroU64;
 
@@ -13,6 +15,8 @@ pub struct Graph<'g> {
     core: &'static Core,
     raw: *mut sys::ggml_cgraph,
     pub(crate) abort: AbortCallback,
+    /// Built for the first question about fusion.
+    pub(crate) accesses: OnceCell<Accesses>,
     borrow: PhantomData<fn(&'g ()) -> &'g ()>,
 }
 
@@ -33,7 +37,7 @@ impl<'g> Graph<'g> {
     /// The graph and its tensors live for `'g`. While a view exists nothing else writes their memory,
     /// nor reads that of a result.
     pub unsafe fn from_raw(core: &'static Core, raw: *mut sys::ggml_cgraph) -> Self {
-        Self { core, raw, abort: AbortCallback::default(), borrow: PhantomData }
+        Self { core, raw, abort: AbortCallback::default(), accesses: OnceCell::new(), borrow: PhantomData }
     }
 
     /// The core's pointer.
@@ -45,11 +49,14 @@ impl<'g> Graph<'g> {
     ///
     /// Views, empty results and, where the core has the COMPUTE flag, branches that are not selected are left out.
     pub fn nodes(&self) -> impl Iterator<Item = Node<'g>> + use<'g> {
+        self.selected().filter_map(Node::decode)
+    }
+
+    fn selected(&self) -> impl Iterator<Item = Tensor<'g>> + use<'g> {
         let selects = self.core.quirks().compute_flag;
         self.tensors()
             .filter(move |tensor| !selects || tensor.fields().flags & sys::GGML_TENSOR_FLAG_COMPUTE != 0)
             .filter(|tensor| !tensor.is_empty())
-            .filter_map(Node::decode)
     }
 
     /// Every node's tensor, whether or not it needs work.
@@ -77,16 +84,30 @@ impl<'g> Graph<'g> {
     }
 
     /// How many nodes read a tensor directly, those in other splits too. `None` where that cannot be told.
+    ///
+    /// The application is not counted, so fuse by [`is_intermediate`](Self::is_intermediate) instead.
     pub fn use_count(&self, tensor: Tensor<'g>) -> Option<u32> {
         // SAFETY: the graph is live and belongs to this core.
         unsafe { self.core.quirks().use_count(self.raw, tensor.as_raw()) }
     }
 
-    /// Whether a fused kernel may leave `tensor` unwritten: one node reads it, and the application does not.
+    /// How often later nodes read a node's result, if they go on to overwrite all of it. Each source of a node that
+    /// overlaps the result is one read, also through a view.
+    ///
+    /// `None` if any byte may outlast the graph. The result then has to be written, whatever its flags and use count
+    /// say, because applications read tensors that they have not flagged as outputs. With `Some`, a fused kernel that
+    /// performs all of those reads may skip the write. The answer depends only on the nodes'
+    /// [fingerprints](Node::fingerprint), and is `None` before the tensors have memory.
+    pub fn reads_before_overwrite(&self, result: Tensor<'g>) -> Option<usize> {
+        self.accesses.get_or_init(|| Accesses::of(self.selected())).reads_before_overwrite(result)
+    }
+
+    /// Whether a kernel that fuses a node with its reader may leave the node's result unwritten: the result is read
+    /// once and then [overwritten](Self::reads_before_overwrite).
     ///
     /// The allocator may have given the fused kernel's result the memory of one of its inputs: check for overlap.
     pub fn is_intermediate(&self, tensor: Tensor<'g>) -> bool {
-        !tensor.is_output() && tensor.view_of().is_none() && self.use_count(tensor) == Some(1)
+        self.reads_before_overwrite(tensor) == Some(1)
     }
 
     /// A tensor in system memory, to read.

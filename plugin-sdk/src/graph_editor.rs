@@ -30,6 +30,7 @@ impl<'g> GraphEditor<'g> {
                 return Err(Error::Failed(format!("the new order puts {node:?} before its source {source:?}")));
             }
         }
+        self.graph.accesses.take();
         for (index, node) in order.iter().enumerate() {
             // SAFETY: the graph has this many nodes, and `graph_optimize` may rearrange them.
             unsafe { *(node.core().api().ggml_graph_nodes)(self.graph.as_raw()).add(index) = node.as_raw() };

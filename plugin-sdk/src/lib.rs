@@ -16,6 +16,7 @@ mod fallback;
 mod glue;
 mod graph;
 mod graph_editor;
+mod liveness;
 pub mod op;
 mod tensor;
 mod traits;

@@ -22,15 +22,31 @@ impl Job {
         let context = Context::new(device.core());
         let output = build(&context)?;
         context.allocate(&device.buffer_type()?)?;
-        let leaves: Vec<_> = context.tensors().into_iter().filter(|tensor| tensor.op_name() == "NONE").collect();
-        for (seed, leaf) in leaves.iter().enumerate() {
-            match leaf.ty() {
-                Type::I32 => leaf.write(&(0..leaf.elements() as i32).rev().collect::<Vec<_>>())?,
-                Type::I64 => leaf.write(&(0..leaf.elements() as i64).rev().collect::<Vec<_>>())?,
-                _ => leaf.write_f32(&noise(leaf.elements(), seed))?,
-            }
-        }
+        let leaves = leaves_of(&context);
+        fill(&leaves)?;
         Ok(Self { graph: Graph::new(&[&output])?, leaves, output })
+    }
+
+    /// Adds a last node that overwrites every result but the output, as a model's next layer would. Backends fuse only
+    /// such results.
+    #[track_caller]
+    pub fn with_reused_memory(device: &Device, build: impl Fn(&Context) -> Result<Tensor>) -> Self {
+        let make = || -> Result<Self> {
+            let (context, buffer_type) = (Context::new(device.core()), device.buffer_type()?);
+            let output = build(&context)?;
+            let mut results = context.tensors();
+            results.retain(|tensor| tensor.is_computed() && !is_view(tensor) && tensor.as_raw() != output.as_raw());
+            let step = results.iter().map(Tensor::bytes).fold(1, usize::max).next_multiple_of(buffer_type.alignment());
+            let buffer = buffer_type.allocate(step * results.len())?;
+            results.iter().enumerate().try_for_each(|(index, result)| result.place(&buffer, index * step))?;
+            let last = context.scale(&context.tensor(Type::F32, &[buffer.size() / size_of::<f32>()])?, 2.0, 0.0)?;
+            last.place(&buffer, 0)?;
+            context.allocate(&buffer_type)?;
+            let leaves = leaves_of(&context);
+            fill(&leaves)?;
+            Ok(Self { graph: Graph::new(&[&output, &last])?, leaves, output })
+        };
+        make().unwrap()
     }
 
     /// Computes the output.
@@ -44,6 +60,24 @@ impl Job {
         stream.compute(&self.graph)?;
         self.output.read_f32()
     }
+}
+
+/// Whether it lies in another tensor's memory, as the result of an in-place node does.
+pub(crate) fn is_view(tensor: &Tensor) -> bool {
+    // SAFETY: the handle keeps the tensor alive.
+    unsafe { !(*tensor.as_raw()).view_src.is_null() }
+}
+
+pub(crate) fn leaves_of(context: &Context) -> Vec<Tensor> {
+    context.tensors().into_iter().filter(|tensor| tensor.op_name() == "NONE").collect()
+}
+
+pub(crate) fn fill(leaves: &[Tensor]) -> Result<()> {
+    leaves.iter().enumerate().try_for_each(|(seed, leaf)| match leaf.ty() {
+        Type::I32 => leaf.write(&(0..leaf.elements() as i32).rev().collect::<Vec<_>>()),
+        Type::I64 => leaf.write(&(0..leaf.elements() as i64).rev().collect::<Vec<_>>()),
+        _ => leaf.write_f32(&noise(leaf.elements(), seed)),
+    })
 }
 
 /// A stream with one thread.

@@ -31,6 +31,7 @@ pub use hyper_connection::{HyperMerge, HyperMix, HyperSpread};
 pub use image::{Pool, PoolOp, ScaleMode, Upscale};
 pub use layout::{Insert, Pad};
 pub use matrix::{MulMat, MulMatId, Precision};
+pub(crate) use node::Effect;
 pub use node::Node;
 pub use normalize::NormOp;
 pub use pattern::Triangle;

@@ -34,8 +34,39 @@ const NO_WORK: [&str; 5] = ["NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"];
 #[derive(Clone, Copy)]
 enum Kind {
     NoWork,
-    Known(Decode),
+    Known(Decode, Effect),
     Unknown,
+}
+
+/// What an operation does to memory, besides reading its sources.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Effect {
+    Nothing,
+    /// It writes every element of its result.
+    FillsResult,
+    /// It may leave elements of its result as they were.
+    UpdatesResult,
+    /// It runs a function of the application's.
+    CallsApplication,
+}
+
+impl Effect {
+    /// Far cheaper than decoding the node.
+    pub(crate) fn of(result: Tensor<'_>) -> Self {
+        match classify(result).1 {
+            Kind::NoWork => Self::Nothing,
+            Kind::Known(_, effect) => effect,
+            Kind::Unknown => Self::UpdatesResult,
+        }
+    }
+
+    fn of_known(name: &str) -> Self {
+        match name {
+            "CUSTOM" | "MAP_CUSTOM1" | "MAP_CUSTOM2" | "MAP_CUSTOM3" => Self::CallsApplication,
+            "SET_ROWS" | "SLEEP" => Self::UpdatesResult,
+            _ => Self::FillsResult,
+        }
+    }
 }
 
 /// The name and kind of a tensor's operation. `ggml_op_name` has no bounds check, so it is asked only about
@@ -49,7 +80,7 @@ fn classify(tensor: Tensor<'_>) -> (&'static str, Kind) {
         let name = unsafe { CStr::from_ptr((tensor.core().api().ggml_op_name)(number)) }.to_str().unwrap_or("?");
         let decode = FAMILIES.iter().copied().flatten().find(|(known, _)| *known == name);
         let otherwise = if NO_WORK.contains(&name) { Kind::NoWork } else { Kind::Unknown };
-        (name, decode.map_or(otherwise, |&(_, decode)| Kind::Known(decode)))
+        (name, decode.map_or(otherwise, |&(_, decode)| Kind::Known(decode, Effect::of_known(name))))
     })
 }
 
@@ -76,7 +107,7 @@ impl<'a> Node<'a> {
         let (name, kind) = classify(tensor);
         let op = match kind {
             Kind::NoWork => return None,
-            Kind::Known(decode) => Decoder::run(tensor, decode).unwrap_or_else(Op::Unknown),
+            Kind::Known(decode, _) => Decoder::run(tensor, decode).unwrap_or_else(Op::Unknown),
             Kind::Unknown => Op::Unknown(Unknown::Operation),
         };
         Some(Self { name, op, output: Output(tensor) })

@@ -114,7 +114,7 @@ impl<'a> Tensor<'a> {
         self.fields().flags & sys::GGML_TENSOR_FLAG_INPUT != 0
     }
 
-    /// Whether the application reads it after a run.
+    /// Whether the application has flagged it as an output. It may read other tensors after a run too.
     pub fn is_output(&self) -> bool {
         self.fields().flags & sys::GGML_TENSOR_FLAG_OUTPUT != 0
     }

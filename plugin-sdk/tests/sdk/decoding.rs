@@ -65,15 +65,20 @@ fn the_compute_flag_counts_only_where_the_core_has_it() {
 }
 
 #[test]
-fn only_a_result_with_one_reader_is_intermediate() {
+fn only_a_result_that_is_read_once_and_then_overwritten_is_intermediate() {
     in_each_layout(|release| unsafe {
         let app = Application::new(release);
         let x = app.tensor(Type::F32, &[4]);
-        let [once, twice, shown] = [(); 3].map(|()| app.add(x, x));
-        (app.build.ggml_set_output)(shown);
-        let graph = app.sdk_graph(&[app.add(app.add(once, twice), app.add(twice, shown))]);
-        let is_intermediate =
-            |raw| graph.is_intermediate(graph.tensors().find(|tensor| tensor.as_raw() == raw).unwrap());
-        assert_eq!([once, twice, shown].map(is_intermediate), [true, false, false]);
+        let [overwritten, read_twice, kept] = [(); 3].map(|()| app.add(x, x));
+        let in_place = |a, b| (app.build.ggml_add_inplace)(app.context, a, b);
+        let graph = app.graph(&[in_place(overwritten, x), in_place(read_twice, read_twice), app.add(kept, x)]);
+        let answers = || {
+            let graph = ggml_plugin_sdk::Graph::from_raw(app.core, graph);
+            [overwritten, read_twice, kept]
+                .map(|raw| graph.is_intermediate(graph.tensors().find(|tensor| tensor.as_raw() == raw).unwrap()))
+        };
+        assert_eq!(answers(), [false; 3], "they have no memory yet");
+        app.allocate(std::ptr::null_mut());
+        assert_eq!(answers(), [true, false, false]);
     });
 }

@@ -4,7 +4,7 @@ use crate::buffer::GpuBuffer;
 use crate::engine::{self, Plan};
 use crate::gpu::Gpu;
 use ggml_plugin_sdk::{Graph, Result};
-use std::hash::{Hash, Hasher};
+use std::hash::Hasher;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -39,8 +39,6 @@ impl Key {
     fn of(graph: &Graph<'_>) -> Self {
         let mut key = Self::default();
         graph.nodes().for_each(|node| node.fingerprint(&mut key));
-        // These decide which results fusion may leave unwritten.
-        graph.tensors().for_each(|tensor| (tensor.is_output(), graph.use_count(tensor)).hash(&mut key));
         key
     }
 }

@@ -23,7 +23,7 @@ use ggml_plugin_sdk::op::{BinaryOp, MulMat, MulMatId, ReduceOp};
 use ggml_plugin_sdk::{Error, ForeignDevice, Graph, Node, Op, Result, Tensor, Type};
 use std::sync::LazyLock;
 
-/// The stock plugin's own switch, for an application that reads results which it has not marked as outputs.
+/// The stock plugin's own switch, for profiling nodes one by one.
 static FUSES: LazyLock<bool> =
     LazyLock::new(|| !std::env::var("GGML_CPU_DISABLE_FUSION").is_ok_and(|setting| setting.trim() == "1"));
 

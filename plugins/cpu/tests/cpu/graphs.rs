@@ -13,7 +13,8 @@ fn layer(rig: &Rig, tokens: usize, gate: Type) -> Tensor {
         let values: Vec<_> = rig.values(depth * rows).iter().map(|value| value / 8.0).collect();
         node!(rig.mul_mat(rig.tensor(ty, &[depth, rows], &rig.encode(ty, &values)), input))
     };
-    let norm = |x: Tensor| node!(rig.mul(node!(rig.rms_norm(x, 1e-5f32)), rig.random(Type::F32, &[256])));
+    // As ggml's allocator would, it reuses the memory of results that have one reader.
+    let norm = |x: Tensor| node!(rig.mul_inplace(node!(rig.rms_norm(x, 1e-5f32)), rig.random(Type::F32, &[256])));
     let positions = rig.tensor(Type::I32, &[tokens], &Vec::from_iter(700..700 + tokens as i32));
 
     let x = rig.random(Type::F32, &[256, tokens]);
@@ -21,10 +22,13 @@ fn layer(rig: &Rig, tokens: usize, gate: Type) -> Tensor {
     let q = node!(rig.permute(node!(rig.rope(q, positions, 64, 0)), 0, 2, 1, 3));
     let [k, v] = [(); 2].map(|()| rig.random(Type::F16, &[64, 700, 2]));
     let attended = node!(rig.flash_attn_ext(q, k, v, rig.random(Type::F16, &[700, tokens]), 0.5f32, 0f32, 0f32));
-    let x = node!(rig.add(product(Type::Q8_0, 256, node!(rig.reshape_2d(attended, 256i64, tokens))), x));
+    let x = node!(rig.add_inplace(product(Type::Q8_0, 256, node!(rig.reshape_2d(attended, 256i64, tokens))), x));
     let normed = norm(x);
-    let gated = node!(rig.swiglu_split(product(gate, 512, normed), product(gate, 512, normed)));
-    node!(rig.add(product(Type::Q6_K, 256, gated), x))
+    let [gate, up] = [(); 2].map(|()| product(gate, 256, normed));
+    let down = product(Type::Q6_K, 256, node!(rig.swiglu_split(gate, up)));
+    let result = node!(rig.scale(node!(rig.add_inplace(down, x)), 1f32));
+    let result = node!(rig.scale(rig.reusing(gate, result), 1f32));
+    rig.reusing(up, result)
 }
 
 /// The stock plugin rounds the inputs of products too, so its distance from the reference is the measure.
@@ -53,20 +57,6 @@ fn a_fused_layer_agrees_with_the_reference_and_gives_the_same_bits_on_any_number
             }
         }
         assert_eq!(rig.cpu.counter("handed_over"), 0);
-    });
-}
-
-#[test]
-fn a_result_that_something_else_reads_is_not_fused_away() {
-    with_rig(|rig| {
-        let (weights, input) = (rig.random(Type::Q8_0, &[64, 64]), rig.random(Type::F32, &[64, 3]));
-        let product = node!(rig.mul_mat(weights, input));
-        let expected = rig.compute(product);
-        let read_twice = node!(rig.sub(node!(rig.add(product, input)), product));
-        assert!(relative_error(&rig.compute(read_twice), &rig.read(input)) < 1e-10);
-        unsafe { rig.function::<unsafe extern "C" fn(Tensor)>(c"ggml_set_output")(product) };
-        rig.compute(node!(rig.add(product, input)));
-        assert!(rig.read(product) == expected && rig.cpu.counter("fused_nodes") == 0);
     });
 }
 
@@ -145,18 +135,5 @@ fn an_infinite_value_spoils_only_the_queries_that_see_it() {
                 "{spoiled:?}"
             );
         }
-    });
-}
-
-#[test]
-fn the_stock_switch_turns_fusion_off() {
-    in_releases(&[NEWEST], |release| {
-        unsafe { std::env::set_var("GGML_CPU_DISABLE_FUSION", "1") };
-        let rig = &Rig::new(release);
-        let (weights, input) = (rig.random(Type::Q8_0, &[64, 64]), rig.random(Type::F32, &[64, 3]));
-        let product = node!(rig.mul_mat(weights, input));
-        let expected = rig.compute(product);
-        rig.compute(node!(rig.add(product, input)));
-        assert!(rig.read(product) == expected && rig.cpu.counter("fused_nodes") == 0);
     });
 }

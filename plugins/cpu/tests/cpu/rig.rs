@@ -5,6 +5,7 @@ use ggml_plugin_sdk::abi::{Module, procs};
 use ggml_plugin_sdk::{Core, Diagnostics, Type, TypeInfo};
 use ggml_testkit::{Release, in_releases, plugin};
 use std::cell::RefCell;
+use std::path::Path;
 use std::ptr::{null, null_mut};
 
 pub type Tensor = *mut ggml_tensor;
@@ -71,9 +72,13 @@ impl Rig {
         Self::with_core(&release.core())
     }
 
-    pub fn with_core(file: &std::path::Path) -> Self {
-        let core = unsafe { Core::open(file) }.unwrap();
-        let module = unsafe { Module::open(&plugin("cpu")) }.unwrap();
+    pub fn with_core(file: &Path) -> Self {
+        Self::with_files(file, &plugin("cpu"))
+    }
+
+    pub fn with_files(core: &Path, plugin: &Path) -> Self {
+        let core = unsafe { Core::open(core) }.unwrap();
+        let module = unsafe { Module::open(plugin) }.unwrap();
         let cpu = Backend::start(core, unsafe { module.function(c"ggml_backend_init") }.unwrap());
         let params = ggml_init_params { mem_size: 1 << 30, mem_buffer: null_mut(), no_alloc: false };
         let context = unsafe { (core.api().ggml_init)(params) };
@@ -153,6 +158,12 @@ impl Rig {
             (api.ggml_backend_tensor_set)(tensor, bytes.as_ptr().cast(), 0, bytes.len());
             tensor
         }
+    }
+
+    /// Puts a result into the memory of an earlier one that is as large.
+    pub fn reusing(&self, earlier: Tensor, result: Tensor) -> Tensor {
+        unsafe { (*result).data = (*earlier).data };
+        result
     }
 
     pub fn with_bytes<R>(&self, tensor: Tensor, use_them: impl FnOnce(&mut [u8]) -> R) -> R {

@@ -81,8 +81,9 @@ fn generation_gives_the_cpus_text_from_one_plan() {
     assert_eq!(on_gpu.stdout, on_cpu.stdout);
     // The prompt gives the first token, and the second needs a plan of its own.
     assert_eq!((on_gpu.counter("plans_built"), on_gpu.counter("plans_reused")), (2, TOKENS - 2));
-    // Five dispatches for each of 30 layers, and a few for the logits.
-    assert!(on_gpu.counter("dispatches") <= TOKENS * (5 * 30 + 5), "{on_gpu}");
+    // Five dispatches for each of 30 layers, a few for the logits, and a few for the last layer's results that nothing
+    // overwrites, which therefore cannot be fused away.
+    assert!(on_gpu.counter("dispatches") <= TOKENS * (5 * 30 + 5 + 5), "{on_gpu}");
 }
 
 #[test]

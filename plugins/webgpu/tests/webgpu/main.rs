@@ -2,6 +2,7 @@
 
 mod applications;
 mod devices;
+mod fusion;
 mod graphs;
 mod memory;
 mod rig;

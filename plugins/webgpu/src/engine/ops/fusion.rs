@@ -14,17 +14,10 @@ pub fn lower_fused<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes
         .or_else(|| mixture(lowering, graph, nodes))
 }
 
-/// Whether `source` is all of `result`, at most reshaped, and nothing else reads that.
-pub fn feeds<'g>(graph: &Graph<'g>, result: Tensor<'g>, mut source: Tensor<'g>) -> bool {
-    while source != result {
-        let whole = source.view_of() == Some((result, 0)) && source.len() == result.len() && source.is_contiguous();
-        let private = !source.is_output() && graph.use_count(source) == Some(1);
-        match source.sources().next() {
-            Some(next) if whole && private => source = next,
-            _ => return false,
-        }
-    }
-    graph.is_intermediate(result)
+/// Whether `source` is all of `result`, at most reshaped, and a kernel that fuses this read may skip writing it.
+pub fn feeds<'g>(graph: &Graph<'g>, result: Tensor<'g>, source: Tensor<'g>) -> bool {
+    let place = |tensor: Tensor<'g>| (tensor.view_of().unwrap_or((tensor, 0)), tensor.len());
+    place(source) == place(result) && source.is_contiguous() && graph.is_intermediate(result)
 }
 
 /// The other operand, if the node is this commutative operation on F32 and `result` feeds it in its own shape.
@@ -85,14 +78,11 @@ fn mixture<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &[Node
     let Op::Binary { op: BinaryOp::Mul, a: results, b: factors } = *nodes[0].op() else { return None };
     let weighted = *nodes[0].output();
     let ([width, experts, tokens, volumes], [element, expert, token, _]) = (weighted.shape(), weighted.strides());
-    let is_private = |tensor: Tensor<'g>, uses| !tensor.is_output() && graph.use_count(tensor) == Some(uses);
     let fits = experts > 1 && volumes == 1 && factors.shape() == [1, experts, tokens, 1] && weighted.ty() == Type::F32;
-    (fits && is_private(weighted, experts as u32)).then_some(())?;
+    (fits && graph.reads_before_overwrite(weighted) == Some(experts)).then_some(())?;
     let is_share = |view: Tensor<'g>, index: usize| {
         view.view_of() == Some((weighted, index * expert))
-            && view.sources().eq([weighted])
             && (view.shape(), &view.strides()[..2]) == ([width, tokens, 1, 1], &[element, token])
-            && is_private(view, 1)
     };
     for (index, node) in nodes.get(..experts)?.iter().enumerate().skip(1) {
         let Op::Binary { op: BinaryOp::Add, a, b } = *node.op() else { return None };

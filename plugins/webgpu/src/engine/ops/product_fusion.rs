@@ -14,18 +14,25 @@ pub fn products<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &
     let mut group = Group::start(lowering, nodes.get(first)?)?;
     let mut readers = None;
     if let Some((x, gain, eps)) = norm {
-        if group.input != *nodes[1].output() || group.input.is_output() || group.input.view_of().is_some() {
+        if group.input != *nodes[1].output() {
             return None;
         }
         group.products.x = lowering.operand(x)?.floats()?;
         group.products.norm = Some((lowering.operand(gain)?, eps));
-        readers = Some(graph.use_count(group.input)? as usize);
+        readers = Some(graph.reads_before_overwrite(group.input)?);
     }
     let mut candidates = vec![(first + 1, group.products.clone())];
     for (index, node) in nodes.iter().enumerate().skip(first + 1) {
         let Some(side_inputs) = group.absorb(lowering, graph, node) else { break };
         // One dispatch cannot read what it is still computing.
         if side_inputs.iter().flatten().any(|input| nodes[..index].iter().any(|node| node.output().overlaps(input))) {
+            break;
+        }
+        // All matmuls of the group read its input as it was before the first.
+        let changes_input = |earlier: &Node<'g>| {
+            [Some(group.input), group.ids].iter().flatten().any(|input| earlier.output().overlaps(input))
+        };
+        if as_product(node).is_some() && nodes[first..index].iter().any(changes_input) {
             break;
         }
         candidates.push((index + 1, group.products.clone()));

@@ -1,0 +1,136 @@
+//! What is fused into one dispatch, and that nobody can tell.
+
+use crate::rig::{Rig, SOFTWARE, TIERS, with_plugin};
+use ggml_device_testkit::{Job, assert_close, assert_fusion_is_invisible, stream_on};
+use ggml_host::{Context, Glu, Result, Rope, RopeMode, Tensor, Type};
+use ggml_testkit::{App, RELEASES, plugin, run, smollm2};
+use std::process::Command;
+
+const WIDTH: usize = 256;
+/// The suite's bound for products, in which the CPU rounds its input to bytes.
+const PRODUCT: f64 = 5e-4;
+
+fn normalized(c: &Context, x: &Tensor) -> Result<Tensor> {
+    c.mul(&c.rms_norm(x, 1e-5)?, &c.tensor(Type::F32, &[WIDTH])?)
+}
+
+fn project(c: &Context, ty: Type, x: &Tensor) -> Result<Tensor> {
+    c.mul_mat(&c.tensor(ty, &[WIDTH, WIDTH])?, x)
+}
+
+/// Checks the result against the CPU, and counts the dispatches that it takes where its intermediates' memory is reused.
+#[track_caller]
+fn dispatches_for(rig: &Rig, tolerance: f64, build: impl Fn(&Context) -> Result<Tensor>) -> u64 {
+    // The device counts from its first stream on.
+    drop(stream_on(&rig.gpu()));
+    let before = rig.counter("dispatches");
+    let [actual, expected] =
+        [&rig.gpu(), &rig.cpu].map(|device| Job::with_reused_memory(device, &build).run(&stream_on(device)));
+    assert_close(&actual, &expected, tolerance);
+    // The node that reuses the memory is not counted.
+    rig.counter("dispatches") - before - 1
+}
+
+#[test]
+fn a_feed_forward_layer_is_two_dispatches() {
+    with_plugin(&TIERS, |rig| {
+        let dispatches = dispatches_for(rig, PRODUCT, |c| {
+            let x = c.tensor(Type::F32, &[WIDTH])?;
+            let input = normalized(c, &x)?;
+            let gated = c.glu(Glu::Swiglu, &project(c, Type::Q4_K, &input)?, &project(c, Type::Q4_K, &input)?)?;
+            c.add(&project(c, Type::Q6_K, &gated)?, &x)
+        });
+        assert_eq!((dispatches, rig.counter("fused_nodes")), (2, 5));
+    });
+}
+
+#[test]
+fn keys_reach_their_cache_in_one_dispatch() {
+    with_plugin(&TIERS, |rig| {
+        for (mode, tokens) in [(RopeMode::Normal, 1), (RopeMode::Neox, 3)] {
+            let dispatches = dispatches_for(rig, PRODUCT, |c| {
+                let keys = project(c, Type::Q8_0, &normalized(c, &c.tensor(Type::F32, &[WIDTH, tokens])?)?)?;
+                let biased = c.reshape(&c.add(&keys, &c.tensor(Type::F32, &[WIDTH])?)?, &[64, 4, tokens])?;
+                let turned = c.rope(&biased, &c.tensor(Type::I32, &[tokens])?, Rope::new(mode, 64))?;
+                let (cache, slots) = (c.tensor(Type::F16, &[WIDTH, 4])?, c.tensor(Type::I64, &[tokens])?);
+                c.set_rows(&cache, &c.reshape(&turned, &[WIDTH, tokens])?, &slots)
+            });
+            assert_eq!(dispatches, 1);
+        }
+    });
+}
+
+#[test]
+fn heads_are_normalized_turned_and_cached_in_one_dispatch() {
+    with_plugin(&[""], |rig| {
+        let dispatches = dispatches_for(rig, 1e-7, |c| {
+            let heads = normalized(c, &c.tensor(Type::F32, &[WIDTH, 2, 11])?)?;
+            let turned = c.rope(&heads, &c.tensor(Type::I32, &[11])?, Rope::new(RopeMode::Neox, 96))?;
+            let (cache, slots) = (c.tensor(Type::F16, &[2 * WIDTH, 12])?, c.tensor(Type::I64, &[11])?);
+            c.set_rows(&cache, &c.reshape(&turned, &[2 * WIDTH, 11])?, &slots)
+        });
+        assert_eq!(dispatches, 1);
+    });
+}
+
+#[test]
+fn the_experts_of_a_mixture_are_weighted_and_added_in_one_dispatch() {
+    with_plugin(&[""], |rig| {
+        let mixture = |c: &Context, order: [usize; 3]| {
+            let weighted = c.mul(&c.tensor(Type::F32, &[100, 3, 5])?, &c.tensor(Type::F32, &[1, 3, 5])?)?;
+            let [_, expert, token, _] = weighted.strides();
+            let [first, second, third] = order.map(|index| c.view(&weighted, &[100, 5], &[token], index * expert));
+            c.add(&c.add(&c.add(&first?, &second?)?, &third?)?, &c.tensor(Type::F32, &[100, 5])?)
+        };
+        assert_eq!(dispatches_for(rig, 1e-12, |c| mixture(c, [0, 1, 2])), 1);
+        assert_eq!(dispatches_for(rig, 1e-12, |c| mixture(c, [0, 1, 1])), 4);
+    });
+}
+
+#[test]
+fn random_graphs_leave_the_same_memory_fused_as_node_by_node() {
+    with_plugin(&[""], |rig| {
+        assert_fusion_is_invisible(&rig.gpu(), 0..40);
+        assert!(rig.counter("fused_nodes") > 150, "{}", rig.counter("fused_nodes"));
+    });
+}
+
+#[test]
+fn a_result_that_is_not_flagged_as_an_output_is_written_all_the_same() {
+    with_plugin(&[""], |rig| {
+        let [actual, expected] = [&rig.gpu(), &rig.cpu].map(|device| {
+            let job = Job::new(device, |c| {
+                c.add(
+                    &project(c, Type::F32, &normalized(c, &c.tensor(Type::F32, &[WIDTH])?)?)?,
+                    &c.tensor(Type::F32, &[WIDTH])?,
+                )
+            });
+            // The stock CPU fuses the norm away unless it is asked for.
+            let results: Vec<_> = job.graph.nodes().collect();
+            let graph = if device == &rig.cpu { ggml_host::Graph::new(&results).unwrap() } else { job.graph.clone() };
+            stream_on(device).compute(&graph).unwrap();
+            Vec::from_iter(results.iter().map(|result| result.read_f32().unwrap()))
+        });
+        actual.iter().zip(&expected).for_each(|(actual, expected)| assert_close(actual, expected, 1e-9));
+    });
+}
+
+/// That release reads the last norm's result without flagging it as an output.
+#[test]
+fn the_oldest_llama_cpp_gets_the_cpus_embedding() {
+    let (release, model) = (RELEASES[0], smollm2("Q8_0"));
+    let (app, source) = (App::new(release, &[]).with_env(SOFTWARE, "1"), release.source());
+    let mut compiler = Command::new("cc");
+    compiler.current_dir(app.path()).arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/webgpu/embedding.c"));
+    compiler.arg("-I").arg(source.join("include")).arg("-I").arg(source.join("ggml/include"));
+    let files = app.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    compiler.args(files.filter(|name| name.starts_with("libllama.") || name.starts_with("libggml.")));
+    run(compiler.args(["-o", "embedding", "-Wl,-rpath,$ORIGIN"])).success();
+
+    let on_cpu = run(app.command("embedding").arg(&model)).success();
+    let on_gpu = run(app.command("embedding").arg(&model).env("GGML_BACKEND_PATH", plugin("webgpu"))).success();
+    assert!(on_gpu.counter("fused_nodes") > 300, "{on_gpu}");
+    let [actual, expected] =
+        [on_gpu, on_cpu].map(|it| Vec::from_iter(it.stdout.lines().map(|line| line.parse().unwrap())));
+    assert_close(&actual, &expected, 0.01);
+}
