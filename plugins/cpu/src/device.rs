@@ -3,7 +3,9 @@
 use crate::buffer::{self, RepackBufferType};
 use crate::{CpuStream, Shared, system};
 use ggml_plugin_sdk::op::MulMat;
-use ggml_plugin_sdk::{AnyBufferType, Device, DeviceInfo, DeviceType, ForeignDevice, Memory, Node, Op, Result, Slots};
+use ggml_plugin_sdk::{
+    AnyBufferType, Device, DeviceInfo, DeviceType, ForeignDevice, Memory, Node, Op, Result, Slots, Type,
+};
 use std::sync::Arc;
 
 /// The processor, as the device of [`CpuBackend`](crate::CpuBackend).
@@ -50,10 +52,12 @@ impl Device for CpuDevice {
 }
 
 /// Products that the stock plugin accepts for the weights that it repacked, and then gets wrong: it aborts on a fourth
-/// dimension, and reads each four rows of the input as if there were no gap between them.
+/// dimension, reads each four rows of the input as if there were no gap between them, and for Q4_1 and Q5_1 overflows
+/// on large activations.
 fn trips_stock_repack(node: &Node<'_>, stock: &ForeignDevice) -> bool {
     let Op::MulMat(MulMat { weights, input, .. }) = *node.op() else { return false };
     let [_, rows, _, volumes] = input.shape();
-    (volumes > 1 || rows >= 4 && input.strides()[1] != input.geometry().row_bytes())
+    let may_overflow = matches!(weights.ty(), Type::Q4_1 | Type::Q5_1);
+    (may_overflow || volumes > 1 || rows >= 4 && input.strides()[1] != input.geometry().row_bytes())
         && weights.buffer_type().is_some_and(|buffer_type| stock.extra_buffer_types().contains(&buffer_type))
 }

@@ -4,7 +4,8 @@ use crate::rig::{Rig, Tensor, relative_error, with_rig};
 use ggml_plugin_sdk::Type;
 use ggml_plugin_sdk::abi::sys::GGML_STATUS_FAILED;
 
-const QUANTIZED: [Type; 7] = [Type::Q4_0, Type::Q5_0, Type::Q8_0, Type::IQ4_NL, Type::Q4_K, Type::Q5_K, Type::Q6_K];
+const QUANTIZED: [Type; 9] =
+    [Type::Q4_0, Type::Q4_1, Type::Q5_0, Type::Q5_1, Type::Q8_0, Type::IQ4_NL, Type::Q4_K, Type::Q5_K, Type::Q6_K];
 const FLOATS: [Type; 3] = [Type::F32, Type::F16, Type::BF16];
 pub const REPACKED: [Type; 3] = [Type::Q4_0, Type::Q4_K, Type::IQ4_NL];
 
@@ -90,7 +91,7 @@ fn every_way_of_fetching_weights_gives_the_same_bits_and_stays_in_the_matrix() {
     with_rig(|rig| {
         let counters = ["fetched_near", "fetched_unaided", "fetched_chunks", "fetch_trials"];
         let counts = || counters.map(|name| rig.cpu.counter(name));
-        for kernel @ (ty, repacked) in kernels().chain([(Type::Q5_1, false)]) {
+        for kernel @ (ty, repacked) in kernels().chain([(Type::IQ4_XS, false)]) {
             // Whole groups, since the rows of a partial one are copied, and no kernel would read up to the guard.
             let (depth, rows) = (if FLOATS.contains(&ty) { 1033 } else { 1024 }, 272);
             let bytes = rig.encode(ty, &rig.values(rows * depth));
@@ -103,7 +104,7 @@ fn every_way_of_fetching_weights_gives_the_same_bits_and_stays_in_the_matrix() {
             }
             for (weights, threads, count) in cases {
                 // The stock plugin's kernel is called for one token only.
-                let count = if ty == Type::Q5_1 { 1 } else { count };
+                let count = if ty == Type::IQ4_XS { 1 } else { count };
                 rig.cpu.set_threads(threads);
                 let product = node!(rig.mul_mat(weights, rig.random(Type::F32, &[depth, count])));
                 let (first, before) = (rig.compute(product), counts());
@@ -132,7 +133,7 @@ fn the_largest_weights_times_the_largest_inputs_do_not_overflow() {
         for kernel @ (ty, _) in kernels().filter(|(ty, _)| QUANTIZED.contains(ty)) {
             let block_bytes = rig.info(ty).block_bytes();
             let scales = match ty {
-                Type::Q4_K | Type::Q5_K => 0..4,
+                Type::Q4_1 | Type::Q5_1 | Type::Q4_K | Type::Q5_K => 0..4,
                 Type::Q6_K => 208..210,
                 _ => 0..2,
             };
@@ -149,6 +150,26 @@ fn the_largest_weights_times_the_largest_inputs_do_not_overflow() {
             let inputs: Vec<_> = inputs.collect();
             for batch in [1, 3, 81].into_iter().flat_map(|count| inputs.chunks(256 * count)) {
                 check_product(rig, kernel, &bytes, 256, batch, 0.01);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_block_of_large_activations_gives_finite_and_right_results_in_every_type() {
+    with_rig(|rig| {
+        let handed_over = [Type::Q2_K, Type::Q3_K, Type::IQ4_XS, Type::MXFP4, Type::NVFP4, Type::TQ2_0, Type::Q1_0];
+        for kernel @ (ty, _) in kernels().chain(handed_over.map(|ty| (ty, false))) {
+            let bytes = rig.encode(ty, &rig.values(512 * 32));
+            // Streamed and tiled.
+            for tokens in [1, 3, 20] {
+                let mut inputs = rig.values(512 * tokens);
+                // Their sum is past F16's 65504.
+                inputs
+                    .chunks_mut(512)
+                    .flat_map(|row| &mut row[..32])
+                    .for_each(|value| *value = 3000.0 + 1500.0 * *value);
+                check_product(rig, kernel, &bytes, 512, &inputs, 0.01);
             }
         }
     });

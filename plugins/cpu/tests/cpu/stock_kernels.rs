@@ -5,7 +5,7 @@ use ggml_plugin_sdk::Type;
 use ggml_testkit::{RELEASES, in_releases};
 
 /// Some for each quantized type of input. Upstream's suite has the others, whose encoders are slow.
-const TYPES: [Type; 7] = [Type::Q4_1, Type::Q5_1, Type::MXFP4, Type::Q2_K, Type::Q3_K, Type::IQ4_XS, Type::TQ2_0];
+const TYPES: [Type; 5] = [Type::MXFP4, Type::Q2_K, Type::Q3_K, Type::IQ4_XS, Type::TQ2_0];
 
 /// A block of the first two meets several of the input's, and the last takes floats.
 const NEWER_TYPES: [Type; 3] = [Type::NVFP4, Type::Q1_0, Type::F8_E4M3];
@@ -38,10 +38,10 @@ fn they_give_what_the_stock_plugin_does_in_each_release() {
             }
         }
 
-        // One input in three encodings, which take turns in one slot.
+        // One input in two encodings, which take turns in one slot.
         let (input, shared) = (rig.random(Type::F32, &[512]), rig.cpu.counter("shared_inputs"));
         let each = TYPES.map(|ty| node!(rig.mul_mat(rig.random(ty, &[512, 16]), input)));
-        check(each.into_iter().reduce(|sum, product| node!(rig.add(sum, product))).unwrap(), 7, &"one input");
-        assert_eq!(rig.cpu.counter("shared_inputs") - shared, 4);
+        check(each.into_iter().reduce(|sum, product| node!(rig.add(sum, product))).unwrap(), 5, &"one input");
+        assert_eq!(rig.cpu.counter("shared_inputs") - shared, 3);
     });
 }

@@ -7,7 +7,7 @@ const SPOKEN: &str =
 
 #[test]
 #[ignore = "builds whisper.cpp"]
-fn it_transcribes_speech_with_own_repacked_and_handed_over_weights() {
+fn it_transcribes_speech_with_plain_and_repacked_weights() {
     let staged = script("stage-whisper", &[]);
     let app = App::copy_of(&staged).with_env("OMP_WAIT_POLICY", "passive");
     app.add(&plugin("cpu"));
@@ -16,7 +16,7 @@ fn it_transcribes_speech_with_own_repacked_and_handed_over_weights() {
         ("q8_0", "mul_mat"),
         ("q5_0", "mul_mat"),
         ("q4_0", "repacked_products"),
-        ("q5_1", "handed_over"),
+        ("q5_1", "mul_mat"),
     ] {
         let mut command = app.command("whisper-cli");
         command.args(["-t", "2", "--no-timestamps", "-m"]).arg(staged.join(format!("tiny-{weights}.bin")));

@@ -1,7 +1,7 @@
 //! ggml's block formats, unpacked a group of rows at a time.
 
 use super::inputs::{ByteBlock, Encoding, GuardedBlock};
-use super::scales::{Affine, Centred, Linear, Scales, Signed};
+use super::scales::{Affine, Centred, Linear, Scales, Shifted, Signed};
 use super::sources::Source;
 use super::units::{Full, Halved, Narrow, One, PerRow, Unit};
 use crate::isa::{Ints, Isa};
@@ -58,6 +58,25 @@ fn top_up<S: Isa>(isa: S, mut low: [S::Ints; 4], high: &[S::Ints; 4], from: u32,
     low
 }
 
+/// 32 weights: the low nibbles, then the high ones.
+#[inline(always)]
+fn four_bit_run<S: Isa>(isa: S, packed: [S::Ints; 4]) -> Narrow<S, 8, One> {
+    let ([a, b, c, d], [e, f, g, h]) = (nibbles(isa, packed, 0), nibbles(isa, packed, 1));
+    Narrow { quants: [a, b, c, d, e, f, g, h], factor: One }
+}
+
+/// The same in two parts, with a word that holds each weight's fifth bit.
+#[inline(always)]
+fn emit_five_bit_run<S: Isa>(isa: S, packed: [S::Ints; 4], fifth: S::Ints, mut emit: impl Emit<Narrow<S, 4, One>>) {
+    unrolled!(part in [0, 1] {
+        let mut quants = nibbles(isa, packed, part);
+        for word in 0..4 {
+            quants[word] = quants[word] | fifth.spread_nibble((4 * part + word) as u32);
+        }
+        emit([0, part], Narrow { quants, factor: One });
+    });
+}
+
 /// An F16 scale and 16 bytes of nibbles.
 pub struct Q4_0;
 
@@ -73,8 +92,7 @@ impl Format for Q4_0 {
     unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Centred<S, 1> {
         // SAFETY: the caller's contract.
         let (scale, packed) = unsafe { (block.f16(isa, 0), block.words(isa, 2)) };
-        let ([a, b, c, d], [e, f, g, h]) = (nibbles(isa, packed, 0), nibbles(isa, packed, 1));
-        emit([0, 0], Narrow { quants: [a, b, c, d, e, f, g, h], factor: One });
+        emit([0, 0], four_bit_run(isa, packed));
         Centred(scale)
     }
 }
@@ -91,17 +109,52 @@ impl Format for Q5_0 {
     const RUNS: usize = 1;
 
     #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Centred<S, 2> {
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, emit: impl Emit<Self::Unit<S>>) -> Centred<S, 2> {
         // SAFETY: the caller's contract.
         let (scale, [fifth, ..], packed) = unsafe { (block.f16(isa, 0), block.words(isa, 2), block.words(isa, 6)) };
-        unrolled!(part in [0, 1] {
-            let mut quants = nibbles(isa, packed, part);
-            for word in 0..4 {
-                quants[word] = quants[word] | fifth.spread_nibble((4 * part + word) as u32);
-            }
-            emit([0, part], Narrow { quants, factor: One });
-        });
+        emit_five_bit_run(isa, packed, fifth, emit);
         Centred(scale)
+    }
+}
+
+/// As [`Q4_0`], with an F16 minimum after the scale.
+pub struct Q4_1;
+
+impl Format for Q4_1 {
+    type Input = ByteBlock;
+    type Unit<S: Isa> = Narrow<S, 8, One>;
+    type Scales<S: Isa> = Shifted<S>;
+    const ENCODING: Encoding = Encoding::Bytes;
+    const BYTES: usize = 20;
+    const RUNS: usize = 1;
+
+    #[inline(always)]
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Shifted<S> {
+        // SAFETY: the caller makes the block readable, and these offsets lie within its 20 bytes.
+        let (scale, min, packed) = unsafe { (block.f16(isa, 0), block.f16(isa, 2), block.words(isa, 4)) };
+        emit([0, 0], four_bit_run(isa, packed));
+        Shifted::new(isa, scale, min)
+    }
+}
+
+/// As [`Q5_0`], with an F16 minimum after the scale.
+pub struct Q5_1;
+
+impl Format for Q5_1 {
+    type Input = ByteBlock;
+    type Unit<S: Isa> = Narrow<S, 4, One>;
+    type Scales<S: Isa> = Shifted<S>;
+    const ENCODING: Encoding = Encoding::Bytes;
+    const BYTES: usize = 24;
+    const RUNS: usize = 1;
+
+    #[inline(always)]
+    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, emit: impl Emit<Self::Unit<S>>) -> Shifted<S> {
+        // SAFETY: the caller makes the block readable, and these offsets lie within its 24 bytes.
+        let (scale, min, [fifth, ..], packed) =
+            unsafe { (block.f16(isa, 0), block.f16(isa, 2), block.words(isa, 4), block.words(isa, 8)) };
+        emit_five_bit_run(isa, packed, fifth, emit);
+        Shifted::new(isa, scale, min)
     }
 }
 

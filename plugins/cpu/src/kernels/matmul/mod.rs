@@ -16,7 +16,7 @@ mod units;
 
 use super::convert::{Bf16, F16, F32};
 use crate::isa::Isa;
-use formats::{Format, Iq4Nl, Q4_0, Q4K, Q5_0, Q5K, Q6K, Q8_0};
+use formats::{Format, Iq4Nl, Q4_0, Q4_1, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0};
 use ggml_plugin_sdk::{RowDot, Type};
 use inputs::Encoding;
 pub use reading::Fetch;
@@ -98,6 +98,8 @@ impl<S: Isa> Kernel<S> {
             Type::BF16 => float::kernel::<S, Bf16>(),
             Type::Q4_0 => Self::quantized::<Q4_0, Plain>(),
             Type::Q5_0 => Self::quantized::<Q5_0, Plain>(),
+            Type::Q4_1 => Self::quantized::<Q4_1, Plain>(),
+            Type::Q5_1 => Self::quantized::<Q5_1, Plain>(),
             Type::Q8_0 => Self::quantized::<Q8_0, Plain>(),
             Type::IQ4_NL => Self::quantized::<Iq4Nl, Plain>(),
             Type::Q4_K => Self::quantized::<Q4K, Plain>(),

@@ -68,6 +68,44 @@ impl<S: Isa, const EIGHTS: u8> Scales<S, ByteBlock> for Centred<S, EIGHTS> {
     }
 }
 
+/// `scale * q + min`, for a block of one run. The activations' sum stays in F32: ggml's Q8_1 keeps it in F16, which
+/// overflows once 32 activations average 2048.
+#[derive(Clone, Copy)]
+pub struct Shifted<S: Isa> {
+    scale: S::Floats,
+    /// The factor of [`ByteBlock::offset`].
+    minus_eighth_of_min: S::Floats,
+}
+
+impl<S: Isa> Shifted<S> {
+    #[inline(always)]
+    pub fn new(isa: S, scale: S::Floats, min: S::Floats) -> Self {
+        Self { scale, minus_eighth_of_min: min * isa.splat(-0.125) }
+    }
+}
+
+impl<S: Isa> Scales<S, ByteBlock> for Shifted<S> {
+    type Dot = S::Ints;
+
+    #[inline(always)]
+    fn apply<const G: usize, const N: usize>(
+        isa: S,
+        scales: &[Self; G],
+        inputs: [&[ByteBlock]; N],
+        dots: &Tile<S::Ints, G, N>,
+        sums: &mut Tile<S::Floats, G, N>,
+    ) {
+        for input in 0..N {
+            let (step, offset) = (isa.splat(inputs[input][0].scale), isa.splat(inputs[input][0].offset));
+            for group in 0..G {
+                let Self { scale, minus_eighth_of_min } = scales[group];
+                let shifted = minus_eighth_of_min.mul_add(offset, sums[input][group]);
+                sums[input][group] = dots[input][group].to_floats().mul_add(scale * step, shifted);
+            }
+        }
+    }
+}
+
 /// `scale * q`, for a block of several runs, whose sums have met the inputs' steps already.
 #[derive(Clone, Copy)]
 pub struct Linear<S: Isa>(pub S::Floats);
