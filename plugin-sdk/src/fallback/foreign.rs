@@ -1,6 +1,7 @@
 //! A device of another backend, which the application's registry does not know.
 
 use super::row_dot::Table;
+use super::threads::OpenMp;
 use crate::{BufferTypeRef, Core, EntryPoints, Error, Node, ProcAddress, Result};
 use ggml_plugin_abi::{procs, sys};
 use std::ffi::{CStr, c_void};
@@ -16,6 +17,7 @@ pub struct ForeignDevice {
     pub(super) set_abort_callback:
         Option<unsafe extern "C" fn(*mut sys::ggml_backend, sys::ggml_abort_callback, *mut c_void)>,
     pub(super) row_dots: Option<Table>,
+    pub(super) open_mp: Option<OpenMp>,
     path: Option<PathBuf>,
 }
 
@@ -37,7 +39,7 @@ impl ForeignDevice {
     pub unsafe fn from_raw(core: &'static Core, raw: NonNull<sys::ggml_backend_device>) -> Self {
         // SAFETY: the caller's contract.
         let set_abort_callback = unsafe { procs::SET_ABORT_CALLBACK.lookup(raw.as_ref().reg) };
-        Self { core, raw, set_abort_callback, row_dots: None, path: None }
+        Self { core, raw, set_abort_callback, row_dots: None, open_mp: None, path: None }
     }
 
     pub(super) fn start(core: &'static Core, backend: EntryPoints, path: Option<PathBuf>) -> Result<Self> {
@@ -52,6 +54,9 @@ impl ForeignDevice {
             let count = entry.iface.get_device_count.map_or(0, |count| count(reg));
             let raw = entry.iface.get_device.filter(|_| count > 0).and_then(|device| NonNull::new(device(reg, 0)));
             let raw = raw.ok_or_else(|| Error::failed("it has no device"))?;
+            if raw.as_ref().reg != reg {
+                return Err(Error::failed("it is from another ggml release: its devices have another layout"));
+            }
             Ok(Self { path, ..Self::from_raw(core, raw) })
         }
     }

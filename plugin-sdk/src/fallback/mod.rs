@@ -1,9 +1,11 @@
 //! Handing the nodes that a backend does not compute to another backend.
 
 mod broadcast;
+mod fit;
 mod foreign;
 mod row_dot;
 mod scratch_graph;
+mod threads;
 mod variants;
 
 pub use foreign::ForeignDevice;
@@ -16,6 +18,7 @@ use ggml_plugin_abi::{procs, sys};
 use scratch_graph::ScratchGraph;
 use std::cell::Cell;
 use std::ptr::{NonNull, null_mut};
+use threads::OpenMp;
 
 /// A stream of another backend that works on the same memory, as two CPU backends do. Nothing is copied.
 pub struct Fallback {
@@ -23,11 +26,20 @@ pub struct Fallback {
     stream: NonNull<sys::ggml_backend>,
     scratch: Option<ScratchGraph>,
     broadcast: Option<Broadcast>,
-    pool: *mut sys::ggml_threadpool,
-    /// The most threads that the pool serves. There is no limit on one with the application's settings.
-    pool_limit: usize,
+    /// What the application asked for.
     thread_count: usize,
+    settings: Option<ThreadPoolSettings>,
+    /// Made for the first graph that needs it.
+    pool: *mut sys::ggml_threadpool,
+    /// The most threads that the pool serves, or 0 if there is none for the current settings.
+    pool_size: usize,
+    /// The process in which the pool's threads run.
+    process: u32,
 }
+
+/// How long a pool that the application did not ask for spins after a run: a few milliseconds, which covers the gap
+/// between two runs of one graph. ggml's default spins fifty times as long, also after the last graph.
+const BRIEF_POLL: u32 = 1;
 
 // SAFETY: ggml lets a stream move between threads, and every use of it takes `&mut self`.
 unsafe impl Send for Fallback {}
@@ -35,11 +47,17 @@ unsafe impl Send for Fallback {}
 impl Fallback {
     /// Opens a stream on the device.
     pub fn new(device: &ForeignDevice) -> Result<Self> {
-        // SAFETY: the device is live.
-        let stream = unsafe { (device.core.api().ggml_backend_dev_init)(device.raw.as_ptr(), std::ptr::null()) };
-        let stream = NonNull::new(stream).ok_or_else(|| Error::Failed(format!("{device} cannot open a stream")))?;
-        let device = device.clone();
-        Ok(Self { device, stream, scratch: None, broadcast: None, pool: null_mut(), pool_limit: 1, thread_count: 1 })
+        Ok(Self {
+            device: device.clone(),
+            stream: open_stream(device)?,
+            scratch: None,
+            broadcast: None,
+            thread_count: 1,
+            settings: None,
+            pool: null_mut(),
+            pool_size: 0,
+            process: std::process::id(),
+        })
     }
 
     /// Computes a graph in runs: those nodes that `is_own` accepts through `compute_own`, and the others here.
@@ -107,18 +125,12 @@ impl Fallback {
     /// # Safety
     /// The device can compute the graph, and nothing else uses its memory.
     unsafe fn execute(&mut self, graph: *mut sys::ggml_cgraph, abort: AbortCallback) -> Result<()> {
-        // Without a pool, a stock CPU plugin built without OpenMP would start new threads for every run.
-        if self.thread_count > self.pool_limit {
-            self.replace_pool(Some(&ThreadPoolSettings::for_threads(self.thread_count)));
-            self.pool_limit = self.thread_count;
-        }
-        // SAFETY: the stream is live, and the caller's contract.
-        let status = unsafe {
-            if let Some(set_abort_callback) = self.device.set_abort_callback {
-                set_abort_callback(self.stream.as_ptr(), abort.function, abort.data);
-            }
-            (self.device.core.api().ggml_backend_graph_compute)(self.stream.as_ptr(), graph)
-        };
+        let threads = self.prepare_threads()?;
+        let inherited_team = threads > 1 && self.device.open_mp.is_some_and(OpenMp::has_inherited_team);
+        let call = Computation { device: &self.device, stream: self.stream, graph, abort };
+        // SAFETY: the stream is live, and the caller vouches for the graph.
+        let run = move || unsafe { call.run() };
+        let status = if inherited_team { on_new_thread(run)? } else { run() };
         match status {
             sys::GGML_STATUS_SUCCESS => Ok(()),
             sys::GGML_STATUS_ABORTED => Err(Error::Aborted),
@@ -127,23 +139,44 @@ impl Fallback {
         }
     }
 
-    /// Passes a thread count on, where the other backend takes one.
+    /// Passes a thread count on, where the other backend takes one. It never gets more threads than processors.
     pub fn set_thread_count(&mut self, count: usize) {
         self.thread_count = count.clamp(1, sys::GGML_MAX_N_THREADS);
-        // SAFETY: the entry and the stream are live and belong together.
-        unsafe {
-            if let Some(set) = procs::SET_N_THREADS.lookup(self.device.reg()) {
-                set(self.stream.as_ptr(), self.thread_count as i32);
-            }
-        }
     }
 
     /// Gives the other backend a pool of its own kind with these settings, where it has pools.
     ///
-    /// Without settings it gets one with ggml's defaults when it first computes on several threads.
+    /// Without settings it gets a plain one when it first computes on several threads.
     pub fn set_thread_pool(&mut self, settings: Option<&ThreadPoolSettings>) {
-        self.replace_pool(settings);
-        self.pool_limit = if settings.is_some() { usize::MAX } else { 1 };
+        (self.settings, self.pool_size) = (settings.cloned(), 0);
+    }
+
+    /// Gives the stream its pool and its thread count, and returns that count.
+    fn prepare_threads(&mut self) -> Result<usize> {
+        if self.process != std::process::id() {
+            // Even taking the pool from the stream would wake threads that are gone, so both are leaked.
+            (self.stream, self.pool, self.pool_size) = (open_stream(&self.device)?, null_mut(), 0);
+            self.process = std::process::id();
+        }
+        let most = self.settings.as_ref().map_or(usize::MAX, |settings| settings.max_threads);
+        let processors = threads::processors(self.device.open_mp, self.settings.as_ref());
+        let threads = self.thread_count.min(most).min(processors);
+        if threads > self.pool_size {
+            // Without a pool, a stock CPU plugin built without OpenMP would start new threads for every run.
+            let plain = || ThreadPoolSettings { poll: BRIEF_POLL, ..ThreadPoolSettings::for_threads(threads) };
+            let settings = self.settings.clone().or_else(|| (threads > 1).then(plain));
+            self.replace_pool(
+                settings.map(|settings| ThreadPoolSettings { max_threads: threads, ..settings }).as_ref(),
+            );
+            self.pool_size = threads;
+        }
+        // SAFETY: the entry and the stream are live and belong together.
+        unsafe {
+            if let Some(set) = procs::SET_N_THREADS.lookup(self.device.reg()) {
+                set(self.stream.as_ptr(), threads as i32);
+            }
+        }
+        Ok(threads)
     }
 
     fn replace_pool(&mut self, settings: Option<&ThreadPoolSettings>) {
@@ -169,8 +202,49 @@ impl Fallback {
 
 impl Drop for Fallback {
     fn drop(&mut self) {
-        self.set_thread_pool(None);
+        // A pool from before a fork would wait for its threads.
+        if self.process != std::process::id() {
+            return;
+        }
+        self.replace_pool(None);
         // SAFETY: the stream is ours, and not used again.
         unsafe { (self.device.core.api().ggml_backend_free)(self.stream.as_ptr()) };
     }
+}
+
+fn open_stream(device: &ForeignDevice) -> Result<NonNull<sys::ggml_backend>> {
+    // SAFETY: the device is live.
+    let stream = unsafe { (device.core.api().ggml_backend_dev_init)(device.raw.as_ptr(), std::ptr::null()) };
+    NonNull::new(stream).ok_or_else(|| Error::Failed(format!("{device} cannot open a stream")))
+}
+
+struct Computation<'a> {
+    device: &'a ForeignDevice,
+    stream: NonNull<sys::ggml_backend>,
+    graph: *mut sys::ggml_cgraph,
+    abort: AbortCallback,
+}
+
+// SAFETY: ggml lets any thread compute on a stream, and the thread that made this waits for the one that runs it.
+unsafe impl Send for Computation<'_> {}
+
+impl Computation<'_> {
+    /// # Safety
+    /// The stream is the device's and can compute the graph, and nothing else uses either.
+    unsafe fn run(self) -> sys::ggml_status {
+        // SAFETY: the caller vouches for both, and the application keeps its callback valid during a graph.
+        unsafe {
+            if let Some(set_abort_callback) = self.device.set_abort_callback {
+                set_abort_callback(self.stream.as_ptr(), self.abort.function, self.abort.data);
+            }
+            (self.device.core.api().ggml_backend_graph_compute)(self.stream.as_ptr(), self.graph)
+        }
+    }
+}
+
+fn on_new_thread<R: Send>(work: impl FnOnce() -> R + Send) -> Result<R> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, work).map_err(Error::failed)?;
+        Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
 }

@@ -1,85 +1,169 @@
-//! Picking the best C plugin of a family in a folder.
+//! Finding the best C plugin of a family that fits this core and this machine.
 
-use super::ForeignDevice;
 use super::row_dot::Table;
+use super::threads::OpenMp;
+use super::{ForeignDevice, fit};
 use crate::{Core, EntryPoints, Error, Result};
 use ggml_plugin_abi::sys::ggml_backend_score_t;
-use ggml_plugin_abi::{Module, SDK_MARKER};
+use ggml_plugin_abi::{Module, SDK_MARKER, pass_over};
+use std::collections::BTreeSet;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::{CStr, CString};
 use std::path::{Path, PathBuf};
 
 const INIT: &CStr = c"ggml_backend_init";
 
-impl ForeignDevice {
-    /// Starts the C plugin that a stock loader would pick from `folder` for a family such as `cpu`, or the next best
-    /// if that one fails. Plugins made with this SDK are passed over, so a backend never falls back on itself.
-    ///
-    /// # Safety
-    /// The family's files in the folder run in this process, and have to belong to this core's release.
-    pub unsafe fn best_variant(core: &'static Core, folder: &Path, family: &str) -> Option<Self> {
-        let plain = format!("{DLL_PREFIX}ggml-{family}");
-        let mut ranked: Vec<(i32, PathBuf)> = Vec::new();
-        for path in folder.read_dir().ok()?.flatten().map(|entry| entry.path()) {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let name = name.trim_end_matches(|character: char| character == '.' || character.is_ascii_digit());
-            let Some(variant) = name.strip_suffix(DLL_SUFFIX).and_then(|stem| stem.strip_prefix(&plain)) else {
-                continue;
-            };
-            if variant.is_empty() || variant.starts_with('-') {
-                // SAFETY: the caller's contract.
-                match unsafe { rank(core, &path, variant.is_empty()) } {
-                    Ok(rank) => ranked.push((rank, path)),
-                    Err(why) => log::debug!("{} is no fallback: {why}", path.display()),
-                }
-            }
+/// The forms of a plugin's file name.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// `libggml-cpu-haswell.so`
+    Variant,
+    /// `libggml-cpu.so`
+    Plain,
+    /// Either of those with a version after it, which a stock loader ignores.
+    Versioned,
+}
+
+impl Form {
+    fn of(file: &Path, family: &str) -> Option<Self> {
+        let name = file.file_name()?.to_string_lossy();
+        let unversioned = name.trim_end_matches(|character: char| character == '.' || character.is_ascii_digit());
+        let variant = unversioned.strip_suffix(DLL_SUFFIX)?.strip_prefix(&format!("{DLL_PREFIX}ggml-{family}"))?;
+        match variant {
+            _ if !variant.is_empty() && !variant.starts_with('-') => None,
+            _ if unversioned != name => Some(Self::Versioned),
+            "" => Some(Self::Plain),
+            _ => Some(Self::Variant),
         }
-        // A build without GGML_BACKEND_DL links its backends, and their files have only this entry.
-        let linked_init = CString::new(format!("ggml_backend_{family}_reg")).ok()?;
-        ranked.sort_by(|a, b| b.0.cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
-        ranked.into_iter().find_map(|(_, path)| {
-            // SAFETY: the caller's contract.
-            let started = unsafe { Self::start_file(core, &path, &[INIT, &linked_init]) };
-            started.inspect_err(|why| log::warn!("{} is no fallback: {why}", path.display())).ok()
-        })
-    }
-
-    /// Starts one plugin file.
-    ///
-    /// # Safety
-    /// The file runs in this process, and has to belong to this core's release.
-    pub unsafe fn load(core: &'static Core, path: &Path) -> Result<Self> {
-        // SAFETY: the caller's contract.
-        unsafe { Self::start_file(core, path, &[INIT]) }
-    }
-
-    /// # Safety
-    /// As for [`load`](Self::load), and each entry has the signature of `ggml_backend_init`.
-    unsafe fn start_file(core: &'static Core, path: &Path, entries: &[&CStr]) -> Result<Self> {
-        // SAFETY: the caller's contract, and the module is kept loaded.
-        let (entry_points, row_dots) = unsafe {
-            let module = open(core, path)?;
-            let init = entries
-                .iter()
-                .find_map(|entry| module.function(entry))
-                .ok_or_else(|| Error::failed("it exports no ggml_backend_init"))?;
-            let row_dots = Table::of(&module);
-            module.keep_loaded();
-            (EntryPoints::new(init, None), row_dots)
-        };
-        let mut device = Self::start(core, entry_points, Some(path.to_owned()))?;
-        device.row_dots = row_dots;
-        Ok(device)
     }
 }
 
+impl ForeignDevice {
+    /// Starts the best C backend of a family such as `cpu` that fits this core and this machine.
+    ///
+    /// It takes what a stock loader would pick from each folder in turn, then a backend that the process has loaded
+    /// already, whatever its name, and last a file with a versioned name. So it opens a file that a stock loader would
+    /// not only when the application has no such backend at all. A file that is damaged or from another release is
+    /// skipped with a warning. Plugins made with this SDK are skipped too, so a backend never falls back on itself.
+    ///
+    /// # Safety
+    /// The constructors and entry points of the family's files in the folders run in this process.
+    pub unsafe fn find(core: &'static Core, folders: &[&Path], family: &str) -> Option<Self> {
+        let mut search = Search::new(core, family)?;
+        // SAFETY: the caller allows the folders' files to run, and the loaded backends have run already.
+        unsafe {
+            (folders.iter().find_map(|folder| search.in_folder(folder, &[Form::Variant, Form::Plain])))
+                .or_else(|| search.in_process())
+                .or_else(|| folders.iter().find_map(|folder| search.in_folder(folder, &[Form::Versioned])))
+        }
+    }
+
+    /// As [`find`](Self::find), but only in one folder.
+    ///
+    /// # Safety
+    /// As for [`find`](Self::find).
+    pub unsafe fn best_variant(core: &'static Core, folder: &Path, family: &str) -> Option<Self> {
+        // SAFETY: the caller allows the folder's files to run.
+        unsafe { Search::new(core, family)?.in_folder(folder, &[Form::Variant, Form::Plain, Form::Versioned]) }
+    }
+
+    /// Starts one plugin file, if it fits this core and this machine.
+    ///
+    /// # Safety
+    /// The file's constructors and entry points run in this process.
+    pub unsafe fn load(core: &'static Core, path: &Path) -> Result<Self> {
+        // SAFETY: the caller allows the file to run, and `INIT` is ggml's entry point.
+        unsafe { start(core, open(core, path)?, &[INIT]) }
+    }
+}
+
+struct Search<'a> {
+    core: &'static Core,
+    family: &'a str,
+    /// The only entry point of a backend that was built to be linked, without GGML_BACKEND_DL.
+    linked_init: CString,
+    /// No file is tried or reported twice, under any of its links.
+    tried: BTreeSet<Vec<u8>>,
+}
+
+impl<'a> Search<'a> {
+    fn new(core: &'static Core, family: &'a str) -> Option<Self> {
+        let linked_init = CString::new(format!("ggml_backend_{family}_reg")).ok()?;
+        Some(Self { core, family, linked_init, tried: BTreeSet::new() })
+    }
+
+    /// Files of one form are opened only when those of the earlier forms gave nothing.
+    ///
+    /// # Safety
+    /// The family's files in the folder may run.
+    unsafe fn in_folder(&mut self, folder: &Path, forms: &[Form]) -> Option<ForeignDevice> {
+        let mut files: Vec<_> = folder.read_dir().ok()?.flatten().map(|entry| entry.path()).collect();
+        files.sort();
+        let family = self.family;
+        forms.iter().find_map(|&form| {
+            let files = files.iter().filter(|file| Form::of(file, family) == Some(form));
+            // SAFETY: the caller allows these files to run.
+            let modules = files.filter_map(|file| unsafe { self.open(file) }).collect();
+            // SAFETY: as above.
+            unsafe { self.start_best(modules) }
+        })
+    }
+
+    /// Wheels rename their libraries, and some applications link the backend into one of their own.
+    ///
+    /// # Safety
+    /// The entry points of the family's loaded backends may run.
+    unsafe fn in_process(&mut self) -> Option<ForeignDevice> {
+        let entries: BTreeSet<_> = Module::loaded().iter().filter_map(|it| it.address(&self.linked_init)).collect();
+        let owners = entries.into_iter().filter_map(|entry| Module::containing(entry));
+        let usable = |module: &Module| {
+            self.core.is_linked_by(module) != Some(false)
+                && !pass_over::contains(module.path())
+                && self.tried.insert(pass_over::key(module.path()))
+        };
+        let modules = owners.filter(usable).collect();
+        // SAFETY: the caller allows these entry points to run.
+        unsafe { self.start_best(modules) }
+    }
+
+    /// # Safety
+    /// The file's constructors may run.
+    unsafe fn open(&mut self, file: &Path) -> Option<Module> {
+        // A host reports the files that it has refused.
+        if pass_over::contains(file) || !self.tried.insert(pass_over::key(file)) {
+            return None;
+        }
+        // SAFETY: the caller allows it.
+        unsafe { open(self.core, file) }.inspect_err(|why| report(file, why)).ok()
+    }
+
+    /// # Safety
+    /// The modules' entry points may run.
+    unsafe fn start_best(&self, modules: Vec<Module>) -> Option<ForeignDevice> {
+        // SAFETY: the caller allows the score to run.
+        let mut ranked: Vec<_> = modules.into_iter().filter_map(|it| Some((unsafe { rank(&it) }?, it))).collect();
+        ranked.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
+        ranked.into_iter().find_map(|(_, module)| {
+            let file: PathBuf = module.path().into();
+            // SAFETY: the caller allows it to run, and both entry points have the signature of `ggml_backend_init`.
+            unsafe { start(self.core, module, &[INIT, &self.linked_init]) }.inspect_err(|why| report(&file, why)).ok()
+        })
+    }
+}
+
+fn report(file: &Path, why: &Error) {
+    log::warn!("{} is no fallback: {why}", file.display());
+}
+
 /// # Safety
-/// The file's constructors run.
+/// The file's constructors may run.
 unsafe fn open(core: &Core, path: &Path) -> Result<Module> {
-    if ggml_plugin_abi::pass_over::contains(path) {
+    if pass_over::contains(path) {
         return Err(Error::failed("the host has refused it"));
     }
-    // SAFETY: the caller's contract.
+    #[cfg(target_os = "linux")]
+    fit::check_complete(path)?;
+    // SAFETY: the caller allows it.
     let module = unsafe { Module::open(path) }.map_err(Error::failed)?;
     if core.is_linked_by(&module) == Some(false) {
         return Err(Error::failed("it belongs to another ggml core"));
@@ -87,21 +171,33 @@ unsafe fn open(core: &Core, path: &Path) -> Result<Module> {
     Ok(module)
 }
 
-/// A variant's score. The family's plain file is the last resort, and needs none.
+/// Its score, or 0 if it has none. `None` for one of the SDK's plugins, and for one that declines this machine.
 ///
 /// # Safety
-/// The file's constructors and its score run.
-unsafe fn rank(core: &Core, path: &Path, is_plain: bool) -> Result<i32> {
-    // SAFETY: the caller's contract.
-    let module = unsafe { open(core, path) }?;
+/// The module's score may run.
+unsafe fn rank(module: &Module) -> Option<i32> {
     if module.address(SDK_MARKER).is_some() {
-        return Err(Error::failed("it is not a C plugin"));
+        return None;
     }
-    // SAFETY: the export has this signature, and the module is open.
-    match unsafe { module.function::<ggml_backend_score_t>(c"ggml_backend_score").map(|score| score()) } {
-        Some(..=0) => Err(Error::failed("it does not support this machine")),
-        _ if is_plain => Ok(0),
-        Some(score) => Ok(score),
-        None => Err(Error::failed("it has no score")),
+    // SAFETY: the export has this signature in every release, and the module is open.
+    let score = unsafe { module.function::<ggml_backend_score_t>(c"ggml_backend_score").map(|score| score()) };
+    score.map_or(Some(0), |score| (score > 0).then_some(score))
+}
+
+/// Each check makes the next one safe to run.
+///
+/// # Safety
+/// The module's entry points may run, and each of `entries` has the signature of `ggml_backend_init`.
+unsafe fn start(core: &'static Core, module: Module, entries: &[&CStr]) -> Result<ForeignDevice> {
+    // SAFETY: the caller vouches for the entry points, and the module stays loaded once one of them may have run.
+    unsafe {
+        fit::check_instructions(&module)?;
+        let init = entries.iter().find_map(|entry| module.function(entry));
+        let init = init.ok_or_else(|| Error::failed("it exports no ggml_backend_init"))?;
+        let module = std::mem::ManuallyDrop::new(module);
+        let mut device = ForeignDevice::start(core, EntryPoints::new(init, None), Some(module.path().into()))?;
+        fit::check_release(&device, &module)?;
+        (device.row_dots, device.open_mp) = (Table::of(&module), OpenMp::of(&module));
+        Ok(device)
     }
 }

@@ -3,14 +3,11 @@
 use super::lock;
 use super::registry::Procs;
 use super::stream::{RawStream, StreamState};
-use crate::{Device, ThreadPoolSettings, Threaded};
+use crate::{Device, ThreadPoolSettings, Threaded, default_thread_count};
 use ggml_plugin_abi::{procs, sys};
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Mutex;
-
-/// What a stock stream makes of a count below 1, unless it has a pool.
-const DEFAULT_THREADS: usize = 4;
 
 /// By address, so that another backend's pool is recognised and never read.
 static POOLS: Mutex<BTreeMap<usize, Box<ThreadPoolSettings>>> = Mutex::new(BTreeMap::new());
@@ -44,7 +41,7 @@ extern "C" fn free_pool(pool: *mut sys::ggml_threadpool) {
 pub unsafe extern "C" fn set_thread_count<D: Device<Stream: Threaded>>(stream: RawStream, count: c_int) {
     // SAFETY: the application passes a live stream.
     let Some(state) = (unsafe { StreamState::of::<D>(stream) }) else { return };
-    let unstated = || lock(&state.threads).pool.as_ref().map_or(DEFAULT_THREADS, |pool| pool.max_threads);
+    let unstated = || lock(&state.threads).pool.as_ref().map_or_else(default_thread_count, |pool| pool.max_threads);
     let count = if count > 0 { count as usize } else { unstated() }.clamp(1, sys::GGML_MAX_N_THREADS);
     if lock(&state.threads).count.replace(count) != Some(count) {
         state.device.guard.call_or_poison("set_n_threads", || state.stream::<D>().set_thread_count(count));

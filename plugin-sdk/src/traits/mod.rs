@@ -10,4 +10,6 @@ pub use backend::{Backend, ProcAddress};
 pub use buffer::{Buffer, CopyTensor, HostMemory, InitTensor, Region};
 pub use buffer_type::{AllocSize, AnyBufferType, BufferType, BufferTypeRef, HostBufferType};
 pub use device::{Device, DeviceInfo, Events, ImportHostMemory, Memory, Offload};
-pub use stream::{AsyncCopy, AsyncTransfers, Optimize, Plans, Stream, Synchronize, ThreadPoolSettings, Threaded};
+pub use stream::{
+    AsyncCopy, AsyncTransfers, Optimize, Plans, Stream, Synchronize, ThreadPoolSettings, Threaded, default_thread_count,
+};

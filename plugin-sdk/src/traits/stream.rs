@@ -68,6 +68,12 @@ pub trait Threaded: Stream {
     }
 }
 
+/// The threads for a stream whose application has not said how many: ggml's four, or fewer where the processor
+/// affinity or a cgroup's CPU quota allows fewer.
+pub fn default_thread_count() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(4)
+}
+
 /// What the application asked of `ggml_threadpool_new`. The threads themselves are the stream's to keep.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -1,7 +1,7 @@
 //! A fast CPU backend for ggml.
 //!
 //! It computes the operations of a llama-style graph with its own kernels and threads, and hands every other node to
-//! the best stock CPU plugin beside it, or to the reference backend where there is none.
+//! the best stock CPU backend that fits, or to the reference backend where there is none.
 //!
 //! Link it with [`ggml_plugin_sdk::entry_points`], or load `libggml-cpu-rs.so`.
 
@@ -113,10 +113,10 @@ fn engine() -> Result<Arc<dyn Engine>> {
     isa::detect().ok_or_else(|| Error::failed("it needs AVX2, FMA and F16C, enabled by the operating system"))
 }
 
-/// The best stock variant beside this plugin, else beside the core.
+/// The best stock variant beside this plugin, else beside the core, else the one that the process has loaded.
 fn stock_plugin(core: &'static Core) -> Option<ForeignDevice> {
     let this = Module::this();
-    let files = this.iter().map(Module::path).chain([core.path()]);
-    // SAFETY: these are the files that the application's own loader runs, and one of another core is refused.
-    files.filter_map(Path::parent).find_map(|folder| unsafe { ForeignDevice::best_variant(core, folder, "cpu") })
+    let folders: Vec<_> = this.iter().map(Module::path).chain([core.path()]).filter_map(Path::parent).collect();
+    // SAFETY: these are the folders whose files the application's own loader runs.
+    unsafe { ForeignDevice::find(core, &folders, "cpu") }
 }

@@ -5,11 +5,8 @@ use crate::counters::Counter;
 use crate::plan::{Plan, Workspace};
 use crate::pool::Pool;
 use crate::trials::Trials;
-use ggml_plugin_sdk::{Fallback, Graph, Node, Result, Stream, ThreadPoolSettings, Threaded};
+use ggml_plugin_sdk::{Fallback, Graph, Node, Result, Stream, ThreadPoolSettings, Threaded, default_thread_count};
 use std::sync::Arc;
-
-/// What a stock stream starts with.
-const DEFAULT_THREADS: usize = 4;
 
 /// A stream of [`CpuDevice`](crate::CpuDevice), with its threads and scratch memory.
 pub struct CpuStream {
@@ -26,7 +23,7 @@ pub struct CpuStream {
 impl CpuStream {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
         let (pool, workspace, trials) = Default::default();
-        Self { shared, thread_count: DEFAULT_THREADS, settings: None, pool, workspace, trials, fallback: None }
+        Self { shared, thread_count: default_thread_count(), settings: None, pool, workspace, trials, fallback: None }
     }
 
     fn threads(&self) -> usize {

@@ -1,9 +1,10 @@
-//! What an application may do to a stream besides computing: abort it, and fork.
+//! What an application may do to a stream besides computing: abort it, fork, and take its processors away.
 
-use crate::rig::with_rig;
+use crate::rig::{NEWEST, Rig, Tensor, with_rig};
 use ggml_plugin_sdk::Type;
 use ggml_plugin_sdk::abi::procs;
 use ggml_plugin_sdk::abi::sys::GGML_STATUS_ABORTED;
+use ggml_testkit::{Release, in_releases};
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -40,30 +41,84 @@ fn the_abort_callback_is_asked_at_each_node_on_borrowed_threads_too() {
     });
 }
 
+/// Whether `work` returns true in a child process. A hang ends as a failure.
+fn succeeds_after_fork(work: impl FnOnce() -> bool) -> bool {
+    let mut status = -1;
+    unsafe {
+        match libc::fork() {
+            0 => {
+                libc::alarm(60);
+                libc::_exit(i32::from(!catch_unwind(AssertUnwindSafe(work)).unwrap_or(false)))
+            }
+            child => libc::waitpid(child, &mut status, 0),
+        };
+    }
+    status == 0
+}
+
+fn thread_count() -> usize {
+    std::fs::read_dir("/proc/self/task").unwrap().count()
+}
+
 #[test]
 fn a_forked_child_computes_on_threads_of_its_own_and_frees_the_stream() {
     with_rig(|rig| {
         let product = node!(rig.mul_mat(rig.random(Type::F32, &[256, 512]), rig.random(Type::F32, &[256, 64])));
         rig.cpu.set_threads(2);
         let expected = rig.compute(product);
-        let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
         for computes_first in [true, false] {
             let in_child = || {
-                let is_right = !computes_first || rig.compute(product) == expected && threads() == 2;
+                let is_right = !computes_first || rig.compute(product) == expected && thread_count() == 2;
                 unsafe { (rig.core.api().ggml_backend_free)(rig.cpu.stream) };
                 is_right && rig.cpu.diagnostics().last_error.is_none()
             };
-            let mut status = -1;
-            unsafe {
-                match libc::fork() {
-                    0 => {
-                        libc::alarm(60);
-                        libc::_exit(i32::from(!catch_unwind(AssertUnwindSafe(in_child)).unwrap_or(false)))
-                    }
-                    child => libc::waitpid(child, &mut status, 0),
-                };
-            }
-            assert_eq!(status, 0, "computes first: {computes_first}");
+            assert!(succeeds_after_fork(in_child), "computes first: {computes_first}");
         }
+    });
+}
+
+/// The stock plugin of the first has a thread pool of its own, and that of the second uses OpenMP.
+const THREAD_MODELS: [Release; 2] = [Release("0.29.0"), NEWEST];
+
+/// One of our nodes, large enough for several threads, and then a matmul for the stock plugin.
+fn mixed_graph(rig: &Rig) -> Tensor {
+    let input = node!(rig.scale(rig.random(Type::F32, &[1024, 64]), 2f32));
+    node!(rig.mul_mat(rig.random(Type::Q3_K, &[1024, 32]), input))
+}
+
+#[test]
+fn a_forked_child_and_its_own_child_hand_nodes_over_and_free_the_stream() {
+    in_releases(&THREAD_MODELS, |release| {
+        let rig = &Rig::new(release);
+        let result = mixed_graph(rig);
+        rig.cpu.set_threads(2);
+        let expected = rig.compute(result);
+        assert_eq!([rig.cpu.counter("handed_over"), rig.cpu.counter("borrowed_runs")], [1, 1]);
+        let computes = || (0..3).all(|_| rig.compute(result) == expected);
+        let frees = || {
+            unsafe { (rig.core.api().ggml_backend_free)(rig.cpu.stream) };
+            true
+        };
+        assert!(succeeds_after_fork(frees));
+        assert!(succeeds_after_fork(|| computes() && succeeds_after_fork(computes) && frees()));
+        assert!(computes());
+    });
+}
+
+#[test]
+fn the_stock_plugin_gets_no_more_threads_than_processors() {
+    in_releases(&THREAD_MODELS, |release| {
+        let rig = &Rig::new(release);
+        let result = mixed_graph(rig);
+        let (expected, threads) = (rig.compute(result), thread_count());
+        unsafe {
+            let mut only_this = std::mem::zeroed();
+            libc::CPU_SET(libc::sched_getcpu() as usize, &mut only_this);
+            assert_eq!(libc::sched_setaffinity(0, size_of_val(&only_this), &only_this), 0);
+        }
+        rig.cpu.set_threads(4);
+        assert!(rig.compute(result) == expected);
+        assert_eq!((thread_count(), rig.cpu.counter("handed_over")), (threads, 2));
+        assert_eq!(ggml_plugin_sdk::default_thread_count(), 1);
     });
 }

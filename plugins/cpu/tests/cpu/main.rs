@@ -6,10 +6,12 @@
 #[macro_use]
 extern crate ggml_testkit;
 
+mod fusion;
 mod graphs;
 mod interruptions;
 mod llama;
 mod loading;
+mod neighbours;
 mod products;
 mod repacking;
 mod rig;
