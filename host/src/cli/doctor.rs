@@ -101,14 +101,16 @@ fn plugins(plugins: &[PluginReport]) -> String {
 
 fn summary(report: &Report) -> String {
     let faults = report.plugins.iter().filter(|plugin| plugin.verdict.is_fault()).count();
-    let style = if faults > 0 || report.devices.is_empty() { BAD } else { GOOD };
+    let dropped: usize = report.plugins.iter().map(|plugin| plugin.dropped_devices.len()).sum();
+    let style = if faults + dropped > 0 || report.devices.is_empty() { BAD } else { GOOD };
     let (devices, faults) = (counted(report.devices.len(), "device"), counted(faults, "faulty plugin"));
     let hint = if report.plugins.is_empty() {
         " Give --path the folder that holds the libggml-* files, often bin or lib."
     } else {
         ""
     };
-    format!("{style}{devices}, {faults}.{style:#}{hint}")
+    let dropped = if dropped > 0 { format!(", {}", counted(dropped, "faulty device")) } else { String::new() };
+    format!("{style}{devices}, {faults}{dropped}.{style:#}{hint}")
 }
 
 fn counted(count: usize, noun: &str) -> String {

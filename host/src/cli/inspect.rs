@@ -87,7 +87,8 @@ pub fn run(args: &Args) -> Outcome {
         warnings: report.warnings,
     };
     output.line(if args.json { to_json(&inspection) } else { inspection.describe() })?;
-    Ok(if inspection.plugin.verdict == Verdict::Loaded { Status::Fine } else { Status::Failed })
+    let is_sound = inspection.plugin.verdict == Verdict::Loaded && inspection.plugin.dropped_devices.is_empty();
+    Ok(if is_sound { Status::Fine } else { Status::Failed })
 }
 
 impl From<&Dependency> for Needed {

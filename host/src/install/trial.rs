@@ -35,6 +35,8 @@ struct Judged {
     dependencies: Vec<Dependency>,
     #[serde(default)]
     devices: Vec<Value>,
+    #[serde(default)]
+    dropped_devices: Vec<Value>,
 }
 
 #[derive(Deserialize)]
@@ -69,8 +71,13 @@ impl Trial {
 
     /// Gives the score of a plugin whose copy loads and computes correctly.
     pub fn prove(&self, source: &Path, copy: &Path, core: &Path) -> Result<Option<i32>> {
-        let Judged { score, verdict, reason, dependencies, devices, .. } =
+        let Judged { score, verdict, reason, dependencies, devices, dropped_devices, .. } =
             self.ask(&["inspect".as_ref(), copy.as_ref()], Some(core))?;
+        if let Some(device) = dropped_devices.first() {
+            let [name, reason] = ["name", "reason"].map(|field| device[field].as_str().unwrap_or_default());
+            let fault = format!("ggml's own loader would use its faulty device {name}: {reason}");
+            return Err(Error::Refused(format!("{} is not installed, since {fault}", source.display())));
+        }
         if verdict == Verdict::Loaded {
             // In another family it would load beside the application's own, and go first whatever its score.
             if devices.iter().any(|device| device["type"] == "cpu")

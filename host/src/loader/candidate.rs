@@ -1,14 +1,15 @@
 //! One file on its way to a verdict.
 
 use super::discover::{Found, file_name};
-use super::examine::{Findings, Opening};
+use super::examine::{DroppedDevice, Findings, Opening, Stage};
 use super::file_name::PluginName;
 use super::library::{Dependency, Library, Resolver};
 use super::os::FileId;
 use super::rank::{Globs, Rank};
 use super::refusal::Refusal;
 use super::report::Details;
-use super::{Origin, PluginReport, Verdict};
+use super::text::escape;
+use super::{DroppedDeviceReport, Origin, PluginReport, Verdict};
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
@@ -142,6 +143,16 @@ impl Candidate {
         self.refusal = Some(refusal);
     }
 
+    /// Keeps it, and each of its devices, where only a known answer failed.
+    pub fn admit_wrong_answers(&mut self) {
+        let is_a_proof = |stage: &Stage| matches!(stage, Stage::Proof { .. });
+        let own = self.refusal.take_if(|_| is_a_proof(&self.findings.stage));
+        let devices = self.findings.dropped.extract_if(.., |device| is_a_proof(&device.stage));
+        for Refusal { reason, .. } in own.into_iter().chain(devices.map(|device| device.refusal)) {
+            log::warn!("{}", escape(format_args!("{} is tested, but would not load: {reason}", self.path.display())));
+        }
+    }
+
     pub fn rank(&self) -> Rank {
         Rank::new(self.preference, self.findings.score, &self.name, self.found)
     }
@@ -157,7 +168,9 @@ impl Candidate {
     }
 
     pub fn into_report(self) -> PluginReport {
-        let Findings { score, api_version, survey, proved, probed, printed, .. } = self.findings;
+        let Findings { score, api_version, survey, proved, probed, printed, dropped, .. } = self.findings;
+        let dropped = dropped.into_iter().filter(|_| self.refusal.is_none());
+        let dropped_devices = dropped.map(dropped_device_report).collect();
         let printed = Some(printed.trim().to_owned()).filter(|printed| !printed.is_empty());
         let reason = self.refusal.as_ref().map(|refusal| match &printed {
             Some(printed) if refusal.verdict != Verdict::Outranked => {
@@ -184,8 +197,17 @@ impl Candidate {
             reason,
             probed,
             printed,
+            dropped_devices,
         }
     }
+}
+
+fn dropped_device_report(DroppedDevice { name, refusal, printed, .. }: DroppedDevice) -> DroppedDeviceReport {
+    let reason = match printed.trim() {
+        "" => refusal.reason,
+        printed => format!("{}; it printed: {}", refusal.reason, last_words(printed)),
+    };
+    DroppedDeviceReport { name, reason }
 }
 
 fn last_words(printed: &str) -> String {

@@ -72,7 +72,7 @@ impl Host {
     pub unsafe fn register_raw(&self, raw: *mut ggml_backend_reg) -> Result<Backend> {
         crate::error::require!("register", !raw.is_null(), "the registry entry is NULL");
         // SAFETY: the caller's contract.
-        let backend = unsafe { examine::check_registry(self.core()?, raw) }.map_err(unregistered)?;
+        let backend = unsafe { examine::check_registry(self.core()?, raw, &[], &mut drop) }.map_err(unregistered)?;
         self.registry.add_backend(&backend, None)?;
         Ok(backend)
     }

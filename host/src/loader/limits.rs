@@ -4,6 +4,10 @@
 pub const CANDIDATES: usize = 4096;
 /// Devices of one plugin.
 pub const DEVICES: usize = 1024;
+/// Faulty devices of a plugin whose others still load. Each costs another probe.
+pub const DROPPED_DEVICES: usize = 16;
+/// Those of them that hang. Each costs a whole timeout.
+pub const HUNG_DEVICES: usize = 2;
 /// Bytes in a name, description, id or feature from a plugin.
 pub const NAME_BYTES: usize = 4096;
 /// Features of one plugin.

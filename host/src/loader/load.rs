@@ -84,6 +84,7 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
     };
     warnings
         .extend(options.prefer.iter().filter(unmatched).map(|glob| format!("no plugin matches the preference {glob}")));
+    warnings.extend(reports.iter().flat_map(dropped_device_warnings));
     log_outcome(&reports, &warnings);
     registry.record(&reports, places, warnings);
     Ok(reports)
@@ -159,12 +160,8 @@ impl Load<'_> {
             if let Some(prober) = &self.prober {
                 candidate.refusal = prober.prove(&candidate.opening, &mut candidate.findings).err();
             }
-            let is_only_wrong = matches!(candidate.findings.stage, Stage::Proof { .. });
-            if let Some(refusal) =
-                candidate.refusal.take_if(|_| self.options.admit_wrong && candidate.is_named && is_only_wrong)
-            {
-                let path = candidate.path.display();
-                log::warn!("{}", escape(format_args!("{path} is tested, but would not load: {}", refusal.reason)));
+            if self.options.admit_wrong && candidate.is_named {
+                candidate.admit_wrong_answers();
             }
         }
         family[index].is_running()
@@ -228,6 +225,7 @@ impl Load<'_> {
             preference: candidate.preference,
             label_variant: self.options.all_variants && candidate.name.family == "cpu",
         };
+        candidate.opening.dropped = candidate.findings.dropped.iter().map(|device| device.index).collect();
         let findings = &mut candidate.findings;
         let mut start = || {
             let _one_at_a_time = registry::exclusive();
@@ -267,6 +265,11 @@ impl Load<'_> {
             }
         }
     }
+}
+
+fn dropped_device_warnings(report: &PluginReport) -> impl Iterator<Item = String> {
+    let dropped = report.dropped_devices.iter();
+    dropped.map(|device| format!("{}: its device {} is dropped: {}", report.path.display(), device.name, device.reason))
 }
 
 /// No plugin is lost without a word: a fault is a warning, and so is a family of which nothing can run.

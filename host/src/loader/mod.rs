@@ -31,4 +31,4 @@ pub use host::Host;
 #[cfg(feature = "cli")]
 pub(crate) use library::{Dependency, Location, exports};
 pub use options::{LoadOptions, Probe};
-pub use report::{CoreReport, DeviceReport, Origin, PlaceReport, PluginReport, Report, Verdict};
+pub use report::{CoreReport, DeviceReport, DroppedDeviceReport, Origin, PlaceReport, PluginReport, Report, Verdict};

@@ -102,9 +102,21 @@ pub struct PluginReport {
     pub probed: bool,
     /// The end of what it printed there.
     pub printed: Option<String>,
+    /// The devices of a loaded plugin that failed the probe, and are not registered.
+    pub dropped_devices: Vec<DroppedDeviceReport>,
     #[serde(skip)]
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `inspect` shows it"))]
     pub(crate) details: Details,
+}
+
+/// A faulty device of a plugin whose other devices work.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DroppedDeviceReport {
+    /// What its backend calls it, or `number` and its index if it failed before that was known.
+    pub name: String,
+    /// How it failed.
+    pub reason: String,
 }
 
 /// What only `inspect` and `check` need.

@@ -31,6 +31,8 @@ struct Inner {
     raw: Entry,
     functions: Functions,
     name: String,
+    /// The indices of the devices that failed their probe.
+    dropped: Vec<usize>,
 }
 
 // SAFETY: ggml lets any thread query a registry entry, and it is never freed.
@@ -44,6 +46,15 @@ impl Backend {
     /// # Safety
     /// `raw` is NULL or a registry entry that fits `core`, and its library is never unmapped.
     pub unsafe fn from_raw(core: &'static Core, raw: *mut ggml_backend_reg) -> Result<Self> {
+        // SAFETY: the caller's contract.
+        unsafe { Self::without_devices(core, raw, &[]) }
+    }
+
+    /// A backend that neither lists nor touches the devices at some indices.
+    ///
+    /// # Safety
+    /// As for [`from_raw`](Self::from_raw).
+    pub(crate) unsafe fn without_devices(core: &'static Core, raw: Entry, dropped: &[usize]) -> Result<Self> {
         if raw.is_null() {
             return Err(Error::backend("a backend", "its registry entry is NULL"));
         }
@@ -53,7 +64,7 @@ impl Backend {
         // SAFETY: the caller's contract.
         let name = call("naming itself", || unsafe { text((functions.ggml_backend_reg_name)(raw)) })?
             .ok_or_else(|| Error::backend("a backend", "its name is NULL"))?;
-        Ok(Self(Arc::new(Inner { core, raw, functions, name })))
+        Ok(Self(Arc::new(Inner { core, raw, functions, name, dropped: dropped.to_vec() })))
     }
 
     /// The entry, for ggml's C functions.
@@ -78,15 +89,26 @@ impl Backend {
         Some(ggml_plugin_abi::Module::containing(get_name as *const c_void)?.path().to_owned())
     }
 
-    /// Its devices, in its own order.
+    /// Its devices, in its own order. A [`Host`](crate::Host)'s backend leaves out those that failed their probe.
     pub fn devices(&self) -> Result<Vec<Device>> {
-        let Inner { core, raw, functions, .. } = &*self.0;
+        Ok(self.indexed_devices()?.into_iter().map(|(_, device)| device).collect())
+    }
+
+    /// [`devices`](Self::devices), each with its index in the registry entry.
+    pub(crate) fn indexed_devices(&self) -> Result<Vec<(usize, Device)>> {
+        let Inner { core, raw, functions, dropped, .. } = &*self.0;
         // SAFETY: a live entry, asked only for devices that it counts.
         unsafe {
             let count = call("counting its devices", || (functions.ggml_backend_reg_dev_count)(*raw))?;
             let device = |index| call("listing its devices", || (functions.ggml_backend_reg_dev_get)(*raw, index));
-            (0..count).map(|index| Device::from_raw(core, device(index)?)).collect()
+            let kept = (0..count).filter(|index| !dropped.contains(index));
+            kept.map(|index| Ok((index, Device::from_raw(core, device(index)?)?))).collect()
         }
+    }
+
+    /// How many devices its registry entry has that [`devices`](Self::devices) leaves out.
+    pub(crate) fn dropped_count(&self) -> usize {
+        self.0.dropped.len()
     }
 
     /// What it was built with or has detected, each as a name and a value.

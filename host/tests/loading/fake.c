@@ -5,6 +5,7 @@
 //   at=STAGE do=DEED   misbehaves there              print=TEXT         prints it there, or else when loaded
 //   mark=FILE          adds a line to FILE when loaded
 //   wrong=OPERATION    computes it wrongly           claims=nothing     supports no operation
+//   only=INDEX         misbehaves or computes wrongly only on that device
 //   layout=A           makes streams as ggml 0.9 did
 
 #include <ggml-plugin.h>
@@ -97,14 +98,17 @@ static bool supports(ggml_backend_device *device, const ggml_tensor *node) {
     return ggml_plugin_op_is(&core, node, "ADD") || ggml_plugin_op_is(&core, node, "MUL");
 }
 
+static bool is_faulty(ggml_backend_device *device) { return number("only", device - devices) == device - devices; }
+
 static ggml_status compute(ggml_backend *stream, ggml_cgraph *graph) {
-    reach("compute");
+    const bool faulty = is_faulty(GGML_PLUGIN_FUNCTION(&core, void *(*)(void *), "ggml_backend_get_device")(stream));
+    if (faulty) reach("compute");
     for (int i = 0; i < core.ggml_graph_n_nodes(graph); i++) {
         const ggml_tensor *node = core.ggml_graph_node(graph, i);
         const float *a = node->src[0]->data, *b = node->src[1]->data;
         for (int64_t j = 0; j < node->ne[0] * node->ne[1]; j++) {
             float result = ggml_plugin_op_is(&core, node, "ADD") ? a[j] + b[j] : a[j] * b[j];
-            ((float *)node->data)[j] = result + (j == 5 && is("wrong", core.ggml_op_name(node->op)));
+            ((float *)node->data)[j] = result + (j == 5 && faulty && is("wrong", core.ggml_op_name(node->op)));
         }
     }
     return is("none", "stream.graph_compute") ? GGML_STATUS_FAILED : GGML_STATUS_SUCCESS;
@@ -115,13 +119,13 @@ static void stream_free(ggml_backend *stream) { free(stream); }
 
 static ggml_backend *open_stream(ggml_backend_device *device, const char *params) {
     static const ggml_guid guid = "fake";
-    reach("stream");
+    if (is_faulty(device)) reach("stream");
     ggml_plugin_core assumed = core;
     if (is("layout", "A")) assumed.layout = GGML_PLUGIN_LAYOUT_A;
     const ggml_backend_i_b slots = {.get_name = stream_name, .free = SLOT("stream.free", stream_free),
                                     .graph_compute = SLOT("stream.graph_compute", compute)};
     const ggml_backend_b stream = {.guid = &guid, .iface = slots, .device = device};
-    return RESULT("device.init_backend", ggml_plugin_stream_new(&assumed, stream));
+    return is_faulty(device) && is("none", "device.init_backend") ? NULL : ggml_plugin_stream_new(&assumed, stream);
 }
 
 static void *buffer_base(ggml_backend_buffer *buffer) { return ggml_plugin_buffer_context(&core, buffer); }
@@ -165,7 +169,7 @@ static void memory(ggml_backend_device *device, size_t *available, size_t *total
 }
 
 static void props(ggml_backend_device *device, ggml_backend_dev_props *props) {
-    reach("devices");
+    if (is_faulty(device)) reach("devices");
     *props = (ggml_backend_dev_props){.name = name(device), .type = kind(device), .device_id = setting("id", NULL)};
 }
 

@@ -5,6 +5,7 @@ mod dependencies;
 mod faults;
 mod files;
 mod library;
+mod proof;
 mod ranking;
 mod releases;
 mod search;

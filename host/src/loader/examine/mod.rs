@@ -2,6 +2,7 @@
 
 mod cases;
 mod proof;
+mod quantized;
 mod release;
 mod slots;
 mod survey;
@@ -14,7 +15,7 @@ pub use survey::{check_device, check_registry};
 use super::os;
 use super::refusal::{Refusal, Remedy};
 use crate::boundary::catch;
-use crate::{Backend, Error, Verdict};
+use crate::{Backend, Device, Error, Verdict};
 use ggml_plugin_abi::sys::ggml_backend_reg;
 use ggml_plugin_abi::{Core, EntryPoints, Module, SDK_MARKER, pass_over};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,8 @@ pub struct Opening {
     pub missing: Option<String>,
     /// Refused files, which a plugin that falls back on others must leave alone.
     pub pass_over: Vec<Vec<u8>>,
+    /// The indices of its faulty devices, which are left alone.
+    pub dropped: Vec<usize>,
 }
 
 /// What a plugin is doing, for the verdict if it never returns.
@@ -66,10 +69,30 @@ impl fmt::Display for Stage {
     }
 }
 
+/// The device that is being examined, which takes the blame for a failure.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CurrentDevice {
+    pub index: usize,
+    /// How many the plugin has, dropped ones included.
+    pub count: usize,
+    pub name: Option<String>,
+}
+
+/// A device that failed, of a plugin whose others passed.
+#[derive(Clone, Debug)]
+pub struct DroppedDevice {
+    pub index: usize,
+    pub name: String,
+    pub stage: Stage,
+    pub refusal: Refusal,
+    pub printed: String,
+}
+
 /// Progress, told as it happens so that a crash loses none of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
     Stage(Stage),
+    Device(Option<CurrentDevice>),
     Score(Option<i32>),
     ApiVersion(i32),
     Survey(Box<Survey>),
@@ -82,6 +105,8 @@ pub type Tell<'a> = &'a mut dyn FnMut(Event);
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
     pub stage: Stage,
+    pub device: Option<CurrentDevice>,
+    pub dropped: Vec<DroppedDevice>,
     pub score: Option<i32>,
     pub api_version: Option<i32>,
     pub survey: Option<Survey>,
@@ -94,9 +119,11 @@ impl Findings {
     pub fn note(&mut self, event: Event) {
         match event {
             Event::Stage(stage) => self.stage = stage,
+            Event::Device(device) => self.device = device,
             Event::Score(score) => self.score = score,
             Event::ApiVersion(version) => self.api_version = Some(version),
             Event::Survey(survey) => self.survey = Some(*survey),
+            Event::Proved(operation) if self.proved.contains(&operation) => {}
             Event::Proved(operation) => self.proved.push(operation),
         }
     }
@@ -109,6 +136,7 @@ pub struct Plugin {
     module: Option<Module>,
     /// It was built with the Rust SDK, and so fits any core that it accepts.
     adapts: bool,
+    dropped: Vec<usize>,
 }
 
 /// Opens a core.
@@ -134,7 +162,7 @@ unsafe fn preload(opening: &Opening) {
 
 impl Plugin {
     pub fn linked(core: &'static Core, entry_points: EntryPoints) -> Self {
-        Self { core, entry_points, module: None, adapts: false }
+        Self { core, entry_points, module: None, adapts: false, dropped: Vec::new() }
     }
 
     /// # Safety
@@ -171,7 +199,8 @@ impl Plugin {
             // SAFETY: each key has that many bytes.
             opening.pass_over.iter().for_each(|key| unsafe { tell(key.as_ptr(), key.len()) });
         }
-        Ok(Self { core, entry_points, adapts: module.address(SDK_MARKER).is_some(), module: Some(module) })
+        let adapts = module.address(SDK_MARKER).is_some();
+        Ok(Self { core, entry_points, adapts, module: Some(module), dropped: opening.dropped.clone() })
     }
 
     /// Refuses a plugin whose score is 0 or less.
@@ -212,14 +241,14 @@ impl Plugin {
         unsafe {
             tell(Event::ApiVersion((*raw).api_version));
             tell(Event::Stage(Stage::Devices));
-            check_registry(self.core, raw)
+            check_registry(self.core, raw, &self.dropped, tell)
         }
     }
 
     /// Everything that the probe asks of a plugin that may be loaded.
     pub fn prove(&mut self, tell: Tell) -> Result<(), Refusal> {
         let backend = self.start(tell)?;
-        let mut survey = Survey::of(&backend, self.adapts)?;
+        let mut survey = Survey::of(&backend, self.adapts, tell)?;
         tell(Event::Survey(Box::new(survey.clone())));
         proof::run(&backend, &mut survey, tell)?;
         tell(Event::Survey(Box::new(survey)));
@@ -228,12 +257,28 @@ impl Plugin {
 
     /// What can be learned of a started backend without computing.
     pub fn survey(&self, backend: &Backend) -> Result<Survey, Refusal> {
-        Survey::of(backend, self.adapts)
+        Survey::of(backend, self.adapts, &mut drop)
     }
 }
 
 type ScoreFn = ggml_plugin_abi::sys::ggml_backend_score_t;
 type InitFn = ggml_plugin_abi::sys::ggml_backend_init_t;
+
+/// Examines a backend's devices in turn, and tells which one is current.
+fn for_each_device(
+    backend: &Backend,
+    tell: Tell,
+    mut examine: impl FnMut(&Device, Tell) -> Result<(), Refusal>,
+) -> Result<(), Refusal> {
+    let devices = backend.indexed_devices().map_err(|error| failed(&Stage::Devices, error))?;
+    let count = devices.len() + backend.dropped_count();
+    for (index, device) in devices {
+        tell(Event::Device(Some(CurrentDevice { index, count, name: Some(device.name().into()) })));
+        examine(&device, tell)?;
+    }
+    tell(Event::Device(None));
+    Ok(())
+}
 
 /// Makes a call into a plugin, and turns what it throws into a verdict.
 fn guard<T>(stage: Stage, call: impl FnOnce() -> T) -> Result<T, Refusal> {

@@ -1,8 +1,10 @@
-//! Proving that a plugin fits the core: its streams and buffers have the core's layout, and it computes known answers.
+//! Proving each device of a plugin: its streams and buffers have the core's layout, and it computes known answers.
 
 use super::cases::{self, Built, CASES, Case};
+use super::quantized::{Coverage, Weights};
 use super::release::{self, Numbering};
-use super::{Event, Stage, Survey, Tell, failed, guard, slots};
+use super::slots::{self, OptionalSlots};
+use super::{Event, Stage, Survey, Tell, failed, for_each_device, guard};
 use crate::loader::refusal::{Refusal, Remedy};
 use crate::{Backend, Context, Device, Error, Graph, Result, Stream, Verdict};
 use ggml_plugin_abi::DeviceType;
@@ -10,35 +12,47 @@ use ggml_plugin_abi::DeviceType;
 /// Devices may multiply in half precision. A wrong operation or parameter is off by far more.
 const TOLERANCE: f32 = 0.02;
 
-/// Fit is a property of the plugin, so the first device that opens stands for all.
+const OR_A_BUG: &str = ", or has a bug: ";
+
 pub fn run(backend: &Backend, survey: &mut Survey, tell: Tell) -> Result<(), Refusal> {
+    for_each_device(backend, tell, |device, tell| prove_device(device, survey, tell))
+}
+
+fn prove_device(device: &Device, survey: &mut Survey, tell: Tell) -> Result<(), Refusal> {
     tell(Event::Stage(Stage::Stream));
     let failed = |error| failed(&Stage::Stream, error);
-    let devices = backend.devices().map_err(failed)?;
-    for device in &devices {
-        if !check_stream(device, survey)? {
-            continue;
-        }
-        check_buffer(device, survey)?;
-        // The SDK's plugins adapt to the core. But one for the CPU hands work to a C plugin beside it.
-        if !survey.rust_sdk || device.device_type() == DeviceType::Cpu {
-            let stream = device.stream().map_err(failed)?;
-            stream.set_threads(1).map_err(failed)?;
-            compute_cases(&stream, tell)?;
-            tell(Event::Stage(Stage::CleanUp));
-        }
-        return Ok(());
+    if !check_stream(device, survey)? {
+        // A device that claims nothing is never asked to compute, so it has nothing to prove.
+        return match claims_a_case(device).map_err(failed)? {
+            true => Err(Refusal::broken("it cannot open a stream: init_backend returned NULL", Remedy::CheckDriver)),
+            false => Ok(()),
+        };
     }
-    // A plugin that claims nothing is never asked to compute, so it has nothing to prove.
-    for device in &devices {
-        for case in &CASES {
-            if build(device, case).map_err(failed)?.is_some() {
-                let reason = "none of its devices can open a stream: init_backend returned NULL";
-                return Err(Refusal::broken(reason, Remedy::CheckDriver));
-            }
-        }
-    }
+    check_buffer(device, survey)?;
+    let stream = device.stream().map_err(failed)?;
+    stream.set_threads(1).map_err(failed)?;
+    // The SDK's plugins adapt to the core, so it is enough to see the device work. But one for the CPU hands work to
+    // a C plugin beside it.
+    let (cases, coverage) = match device.device_type() {
+        DeviceType::Cpu => (&CASES[..], Coverage::Full),
+        _ if survey.rust_sdk => (&CASES[..1], Coverage::OneKernel),
+        _ => (&CASES[..], Coverage::Common),
+    };
+    compute_cases(&stream, cases, tell)?;
+    compute_quantized(&stream, coverage, tell)?;
+    tell(Event::Stage(Stage::CleanUp));
     Ok(())
+}
+
+fn claims_a_case(device: &Device) -> Result<bool> {
+    CASES.iter().try_fold(false, |claims, case| Ok(claims || build(device, case)?.is_some()))
+}
+
+/// The survey shows the vtables of the first device that has them.
+fn note_slots(survey: &mut Survey, slots: OptionalSlots) {
+    if survey.optional_slots.iter().all(|known| known.level != slots.level) {
+        survey.optional_slots.push(slots);
+    }
 }
 
 /// Whether the device opens a stream.
@@ -48,7 +62,7 @@ fn check_stream(device: &Device, survey: &mut Survey) -> Result<bool, Refusal> {
     guard(Stage::Stream, || unsafe {
         let stream = (api.ggml_backend_dev_init)(device.as_raw(), std::ptr::null());
         if !stream.is_null() {
-            survey.optional_slots.push(slots::stream(core.layout(), stream, device.as_raw())?);
+            note_slots(survey, slots::stream(core.layout(), stream, device.as_raw())?);
             (api.ggml_backend_free)(stream);
         }
         Ok(!stream.is_null())
@@ -61,43 +75,60 @@ fn check_buffer(device: &Device, survey: &mut Survey) -> Result<(), Refusal> {
     guard(Stage::Stream, || unsafe {
         let buffer = (api.ggml_backend_buft_alloc_buffer)((api.ggml_backend_dev_buffer_type)(device.as_raw()), 1024);
         if !buffer.is_null() {
-            survey.optional_slots.push(slots::buffer(core.layout(), buffer)?);
+            note_slots(survey, slots::buffer(core.layout(), buffer)?);
             (api.ggml_backend_buffer_free)(buffer);
         }
         Ok(())
     })?
 }
 
-fn compute_cases(stream: &Stream, tell: Tell) -> Result<(), Refusal> {
+fn compute_cases(stream: &Stream, cases: &[Case], tell: Tell) -> Result<(), Refusal> {
     let core = stream.device().core();
     let numbering: Numbering = cases::numbering(&Context::new(core)).map_err(|error| failed(&Stage::Stream, error))?;
     let mut has_passed = false;
-    for case in &CASES {
+    for case in cases {
         // A plugin that fails its very first operation shows no sign of being sound in another release.
         let suspect = release::by_failure(core.layout(), numbering, case.drift).filter(|_| has_passed);
         let stage = Stage::Proof { operation: case.name.into(), suspect };
         tell(Event::Stage(stage.clone()));
-        match compute(stream, case) {
-            Ok(Outcome::NotClaimed) => {}
-            Ok(Outcome::Right) => {
-                has_passed = true;
-                tell(Event::Proved(case.name.into()));
-            }
-            Ok(Outcome::Wrong { index, got, expected }) => {
-                let name = case.name;
-                let reason = format!("it computes {name} wrongly: element {index} is {got}, not {expected}");
-                return Err(Refusal::malformed(reason).at(&stage));
-            }
-            Err(error) => return Err(failed(&stage, error).at(&stage)),
+        if let Some((got, expected)) = compute(stream, case).map_err(|error| failed(&stage, error).at(&stage))? {
+            compare(case.name, &got, &expected).map_err(|refusal| refusal.at(&stage))?;
+            has_passed = true;
+            tell(Event::Proved(case.name.into()));
         }
     }
     Ok(())
 }
 
-enum Outcome {
-    NotClaimed,
-    Right,
-    Wrong { index: usize, got: f32, expected: f32 },
+/// With the weights in the device's own buffer type, and in each that repacks them.
+fn compute_quantized(stream: &Stream, coverage: Coverage, tell: Tell) -> Result<(), Refusal> {
+    let device = stream.device();
+    let unprepared = |error| failed(&Stage::Stream, error);
+    tell(Event::Stage(Stage::Stream));
+    let mut buffer_types = vec![device.buffer_type().map_err(unprepared)?];
+    buffer_types.extend(device.extra_buffer_types().map_err(unprepared)?);
+    for ty in coverage.types() {
+        let weights = Weights::new(device, ty).map_err(unprepared)?;
+        for matmul in buffer_types.iter().flat_map(|buffer_type| weights.matmuls(coverage, buffer_type)) {
+            let stage = Stage::Proof { operation: matmul.to_string(), suspect: None };
+            tell(Event::Stage(stage.clone()));
+            if let Some(got) = matmul.compute(stream).map_err(|error| failed(&stage, error))? {
+                compare(&matmul.to_string(), &got, &matmul.expected())?;
+                tell(Event::Proved(matmul.kind()));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn compare(operation: &str, got: &[f32], expected: &[f32]) -> Result<(), Refusal> {
+    let is_close = |got: f32, expected: f32| (got - expected).abs() <= TOLERANCE * expected.abs().max(1.0);
+    match got.iter().zip(expected).enumerate().find(|&(_, (&got, &expected))| !is_close(got, expected)) {
+        Some((index, (got, expected))) => Err(Refusal::malformed(format!(
+            "it computes {operation} wrongly: element {index} is {got}, not {expected}"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// `None` when the core lacks the operation, or the device does not claim it.
@@ -110,18 +141,13 @@ fn build(device: &Device, case: &Case) -> Result<Option<(Context, Built)>> {
     }
 }
 
-fn compute(stream: &Stream, case: &Case) -> Result<Outcome> {
-    let Some((context, built)) = build(stream.device(), case)? else { return Ok(Outcome::NotClaimed) };
+/// The result and the known answer, unless the case is not claimed.
+fn compute(stream: &Stream, case: &Case) -> Result<Option<(Vec<f32>, Vec<f32>)>> {
+    let Some((context, built)) = build(stream.device(), case)? else { return Ok(None) };
     let _buffers = context.allocate(&stream.device().buffer_type()?)?;
     built.write_inputs()?;
     stream.compute(&Graph::new(&[&built.result])?)?;
-    let got = built.result.read_f32()?;
-    let is_close = |got: f32, expected: f32| (got - expected).abs() <= TOLERANCE * expected.abs().max(1.0);
-    let mut pairs = got.into_iter().zip(built.expected).enumerate();
-    Ok(match pairs.find(|&(_, (got, expected))| !is_close(got, expected)) {
-        Some((index, (got, expected))) => Outcome::Wrong { index, got, expected },
-        None => Outcome::Right,
-    })
+    Ok(Some((built.result.read_f32()?, built.expected)))
 }
 
 impl Refusal {
@@ -129,9 +155,17 @@ impl Refusal {
     pub(in crate::loader) fn at(self, stage: &Stage) -> Self {
         match stage {
             Stage::Proof { suspect: Some(release), .. } if self.verdict != Verdict::TimedOut => {
-                Self::foreign(format!("it is likely from another release, {release}, or has a bug: {}", self.reason))
+                Self::foreign(format!("it is likely from another release, {release}{OR_A_BUG}{}", self.reason))
             }
             _ => self,
+        }
+    }
+
+    /// Takes back what [`at`](Self::at) added to the reason, once another device has shown that the plugin fits.
+    pub(in crate::loader) fn without_suspected_release(self) -> Self {
+        match self.reason.split_once(OR_A_BUG) {
+            Some((_, reason)) => Self::broken(reason, Remedy::CheckDriver),
+            None => self,
         }
     }
 }

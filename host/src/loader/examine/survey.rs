@@ -1,7 +1,7 @@
 //! Checking and describing what a plugin registers, before anything relies on it.
 
 use super::slots::{self, OptionalSlots};
-use super::{Stage, failed, guard, release};
+use super::{CurrentDevice, Event, Stage, Tell, failed, for_each_device, guard, release};
 use crate::loader::limits;
 use crate::loader::refusal::Refusal;
 use crate::loader::report::named_caps;
@@ -59,11 +59,11 @@ ggml_plugin_abi::function_table! {
     }
 }
 
-/// Checks a registry entry and its devices as far as wrapping them in safe handles takes.
+/// Checks a registry entry and its devices, but for the `dropped` ones, as far as wrapping them in safe handles takes.
 ///
 /// # Safety
 /// `raw` points to a registry entry of any release, whose library stays loaded.
-pub unsafe fn check_registry(core: &'static Core, raw: Entry) -> Result<Backend, Refusal> {
+pub unsafe fn check_registry(core: &'static Core, raw: Entry, dropped: &[usize], tell: Tell) -> Result<Backend, Refusal> {
     // SAFETY: the caller's contract. Each slot is called only after it was seen to be filled.
     unsafe {
         let (theirs, ours) = ((*raw).api_version, core.api_version());
@@ -84,14 +84,18 @@ pub unsafe fn check_registry(core: &'static Core, raw: Entry) -> Result<Backend,
                     limits::DEVICES
                 )));
             }
-            (0..count).try_for_each(|index| match (functions.ggml_backend_reg_dev_get)(raw, index) {
-                device if device.is_null() => {
-                    Err(Refusal::malformed(format!("its device {index} is NULL (get_device)")))
+            for index in (0..count).filter(|index| !dropped.contains(index)) {
+                tell(Event::Device(Some(CurrentDevice { index, count, name: None })));
+                let device = (functions.ggml_backend_reg_dev_get)(raw, index);
+                if device.is_null() {
+                    return Err(Refusal::malformed(format!("its device {index} is NULL (get_device)")));
                 }
-                device => check_device(core, device),
-            })
+                check_device(core, device)?;
+            }
+            tell(Event::Device(None));
+            Ok(())
         })??;
-        Backend::from_raw(core, raw).map_err(|error| failed(&Stage::Devices, error))
+        Backend::without_devices(core, raw, dropped).map_err(|error| failed(&Stage::Devices, error))
     }
 }
 
@@ -118,14 +122,12 @@ pub unsafe fn check_device(core: &'static Core, raw: *mut ggml_backend_device) -
 }
 
 impl Survey {
-    pub(super) fn of(backend: &Backend, rust_sdk: bool) -> Result<Self, Refusal> {
+    pub(super) fn of(backend: &Backend, rust_sdk: bool, tell: Tell) -> Result<Self, Refusal> {
         let failed = |error| failed(&Stage::Devices, error);
         let mut survey = Self { backend: backend.name().into(), rust_sdk, ..Self::default() };
         // SAFETY: a live entry.
         survey.optional_slots.push(slots::registry(unsafe { &*backend.as_raw() })?);
-        for device in backend.devices().map_err(failed)? {
-            survey.add_device(&device)?;
-        }
+        for_each_device(backend, tell, |device, _| survey.add_device(device))?;
         for name in EXTENSIONS {
             let Some(address) = backend.proc_address(name).map_err(failed)? else { continue };
             survey.extensions.push(name.to_string_lossy().into_owned());

@@ -147,7 +147,7 @@ impl Dependencies {
             preload: self.list.iter().filter_map(preload).collect(),
             links_core: self.list.iter().any(|dependency| matches!(dependency.location, Location::Core(_))),
             missing: self.missing(),
-            pass_over: Vec::new(),
+            ..Opening::default()
         })
     }
 

@@ -3,7 +3,7 @@
 use super::message::{self, Garbled, Inbox, PROTOCOL, Reply, Request};
 use super::process::{self, Ending, Process};
 use crate::Verdict;
-use crate::loader::examine::{Findings, Opening, Stage};
+use crate::loader::examine::{Event, Findings, Opening, Stage};
 use crate::loader::refusal::{Refusal, Remedy};
 use std::path::Path;
 use std::process::Command;
@@ -81,11 +81,17 @@ impl Child {
     }
 
     fn converse(&mut self, request: &Request, findings: &mut Findings) -> Result<Result<(), Refusal>, Silence> {
-        let deadline = Instant::now().checked_add(self.timeout);
+        let mut deadline = Instant::now().checked_add(self.timeout);
         self.send(request).map_err(Silence::Garbled)?;
         loop {
             match self.receive(deadline)? {
-                Reply::Event(event) => findings.note(event),
+                Reply::Event(event) => {
+                    // Each device has the whole time, so that many slow ones are no hang.
+                    if matches!(event, Event::Device(Some(_))) {
+                        deadline = Instant::now().checked_add(self.timeout);
+                    }
+                    findings.note(event);
+                }
                 Reply::Done(outcome) => return Ok(outcome),
                 Reply::Hello { .. } | Reply::Core(_) => return Err(Silence::Garbled(Garbled::Malformed)),
             }

@@ -1,6 +1,7 @@
 //! Running plugins in a child process first. It contains crashes and hangs. It is no sandbox.
 
 mod child;
+mod devices;
 pub(crate) mod helper;
 pub(crate) mod message;
 pub(crate) mod process;
@@ -87,12 +88,14 @@ impl Prober {
         Scorer { prober: self, child: None }
     }
 
-    /// Scores, starts and proves a plugin in a child that has seen no other.
+    /// Scores, starts and proves a plugin in a child that has seen no other. Faulty devices go into the findings.
     pub fn prove(&self, opening: &Opening, findings: &mut Findings) -> Result<(), Refusal> {
-        let mut child = self.fresh_child()?;
-        let outcome = child.ask(&Request::Prove(opening.clone()), findings);
-        self.retire(child);
-        outcome
+        devices::prove_each(opening, findings, |opening, findings| {
+            let mut child = self.fresh_child()?;
+            let outcome = child.ask(&Request::Prove(opening.clone()), findings);
+            self.retire(child);
+            outcome
+        })
     }
 
     fn fresh_child(&self) -> Result<Child, Refusal> {

@@ -1,0 +1,142 @@
+//! Known answers for quantized matmuls, which take most of a model's time and have kernels of their own.
+
+use crate::{BufferType, Context, Device, Graph, Result, Stream, Tensor, type_info};
+use ggml_plugin_abi::Type;
+use std::fmt;
+
+/// One block of the K-quants.
+const LENGTH: usize = 256;
+/// The fewest rows that every repacked layout takes, AMX's included.
+const ROWS: usize = 32;
+/// The rows repeat, since quantizing them is the slowest step. No repacked layout interleaves rows by this period.
+const DISTINCT_ROWS: usize = 3;
+/// More than any backend gives to its matrix-vector kernels, and no whole number of tiles.
+const BATCH: usize = 9;
+
+/// The types of Q4_0, Q8_0 and Q4_K_M files.
+const COMMON_TYPES: [Type; 4] = [Type::Q8_0, Type::Q4_0, Type::Q4_K, Type::Q6_K];
+const OTHER_TYPES: [Type; 9] =
+    [Type::Q4_1, Type::Q5_0, Type::Q5_1, Type::Q2_K, Type::Q3_K, Type::Q5_K, Type::IQ4_NL, Type::IQ4_XS, Type::MXFP4];
+
+/// Quantized weights of one type.
+pub struct Weights {
+    ty: Type,
+    /// Words, since blocks hold aligned fields.
+    words: Vec<u32>,
+    /// The values that the distinct rows decode to.
+    decoded: Vec<f32>,
+}
+
+/// One way to multiply by them.
+pub struct Matmul<'a> {
+    weights: &'a Weights,
+    buffer_type: &'a BufferType,
+    tokens: usize,
+    /// It is a MUL_MAT_ID, which uses the second of two experts.
+    is_moe: bool,
+}
+
+/// Which matmuls a device has to compute. A GPU compiles a kernel for each, which takes far longer than running it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Coverage {
+    /// Generation in one type.
+    OneKernel,
+    /// Generation and a prompt, in the common types.
+    Common,
+    /// Those and a MoE layer, in every type but the rare ones that are slow to quantize.
+    Full,
+}
+
+impl Coverage {
+    pub fn types(self) -> Vec<Type> {
+        match self {
+            Self::OneKernel => vec![Type::Q8_0],
+            Self::Common => COMMON_TYPES.into(),
+            Self::Full => [&COMMON_TYPES[..], &OTHER_TYPES].concat(),
+        }
+    }
+}
+
+/// Each row has a mean of its own, so that the products are far from zero and from each other.
+fn weight(column: usize, row: usize) -> f32 {
+    ((column * 7 + row * 5) % 23) as f32 / 16.0 - 0.6875 + [0.25, -0.5, 0.75][row]
+}
+
+fn activation(column: usize, token: usize) -> f32 {
+    ((column * 3 + token * 2) % 13 + token + 4) as f32 / 16.0
+}
+
+fn table(rows: usize, value: fn(usize, usize) -> f32) -> Vec<f32> {
+    (0..rows * LENGTH).map(|index| value(index % LENGTH, index / LENGTH)).collect()
+}
+
+impl Weights {
+    pub fn new(device: &Device, ty: Type) -> Result<Self> {
+        let info = type_info(device.core(), ty)?;
+        let row_bytes = info.row_bytes(LENGTH);
+        let mut words = vec![0_u32; ROWS * row_bytes / size_of::<u32>()];
+        let (distinct, rest) = bytemuck::cast_slice_mut(&mut words).split_at_mut(DISTINCT_ROWS * row_bytes);
+        let mut decoded = table(DISTINCT_ROWS, weight);
+        info.encode(&decoded, distinct);
+        info.decode(distinct, &mut decoded);
+        rest.chunks_mut(distinct.len()).for_each(|rows| rows.copy_from_slice(&distinct[..rows.len()]));
+        Ok(Self { ty, words, decoded })
+    }
+
+    /// The matmuls with these weights in one buffer type.
+    pub fn matmuls<'a>(&'a self, coverage: Coverage, buffer_type: &'a BufferType) -> impl Iterator<Item = Matmul<'a>> {
+        let shapes = [(Coverage::OneKernel, 1, false), (Coverage::Common, BATCH, false), (Coverage::Full, 1, true)];
+        let covered = shapes.into_iter().filter(move |(least, ..)| coverage >= *least);
+        covered.map(move |(_, tokens, is_moe)| Matmul { weights: self, buffer_type, tokens, is_moe })
+    }
+}
+
+impl Matmul<'_> {
+    /// The result, or `None` when the device does not claim the node.
+    pub fn compute(&self, stream: &Stream) -> Result<Option<Vec<f32>>> {
+        let device = stream.device();
+        let (model, context) = (Context::new(device.core()), Context::new(device.core()));
+        let weights = model.tensor(self.weights.ty, &[LENGTH, ROWS, 1 + usize::from(self.is_moe)])?;
+        let (input, experts) = (context.tensor(Type::F32, &[LENGTH, self.tokens])?, context.tensor(Type::I32, &[1])?);
+        let result = self.node(&context, &weights, &input, &experts)?;
+        if !device.supports_with(&result, &weights, self.buffer_type)? {
+            return Ok(None);
+        }
+        let _buffers = (model.allocate_weights(self.buffer_type)?, context.allocate(&device.buffer_type()?)?);
+        weights.write_bytes(0, bytemuck::cast_slice(&self.weights.words.repeat(weights.shape()[2])))?;
+        input.write(&table(self.tokens, activation))?;
+        experts.write(&[1_i32])?;
+        // A plugin that computes nothing must not pass on what an earlier case left in memory.
+        result.write(&vec![f32::NAN; result.elements()])?;
+        stream.compute(&Graph::new(&[&result])?)?;
+        result.read_f32().map(Some)
+    }
+
+    fn node(&self, context: &Context, weights: &Tensor, input: &Tensor, experts: &Tensor) -> Result<Tensor> {
+        if self.is_moe { context.mul_mat_id(weights, input, experts) } else { context.mul_mat(weights, input) }
+    }
+
+    pub fn expected(&self) -> Vec<f32> {
+        let dot = |row: &[f32], input: &[f32]| row.iter().zip(input).map(|(weight, x)| weight * x).sum::<f32>();
+        let of_token = |input: &[f32]| {
+            let distinct = Vec::from_iter(self.weights.decoded.chunks(LENGTH).map(|row| dot(row, input)));
+            distinct.into_iter().cycle().take(ROWS)
+        };
+        table(self.tokens, activation).chunks(LENGTH).flat_map(of_token).collect()
+    }
+
+    /// What it proves, whatever the number of tokens: `MUL_MAT Q4_0 in CPU_REPACK`.
+    pub fn kind(&self) -> String {
+        let (operation, ty) = (if self.is_moe { "MUL_MAT_ID" } else { "MUL_MAT" }, self.weights.ty);
+        match self.buffer_type.is_extra() {
+            true => format!("{operation} {ty} in {}", self.buffer_type.name()),
+            false => format!("{operation} {ty}"),
+        }
+    }
+}
+
+impl fmt::Display for Matmul<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} for {} token{}", self.kind(), self.tokens, if self.tokens == 1 { "" } else { "s" })
+    }
+}

@@ -1,0 +1,38 @@
+//! Proving a plugin of which some devices are faulty: each of those is dropped, and the proof starts again without it.
+
+use crate::Verdict;
+use crate::loader::examine::{DroppedDevice, Findings, Opening};
+use crate::loader::limits;
+use crate::loader::refusal::Refusal;
+
+/// `attempt` proves the plugin in a fresh child. If no device is left, the first failure is the plugin's verdict.
+pub fn prove_each(
+    opening: &Opening,
+    findings: &mut Findings,
+    mut attempt: impl FnMut(&Opening, &mut Findings) -> Result<(), Refusal>,
+) -> Result<(), Refusal> {
+    let mut opening = Opening { dropped: Vec::new(), ..opening.clone() };
+    let mut dropped: Vec<DroppedDevice> = Vec::new();
+    let mut first_failure = None;
+    while let Err(refusal) = attempt(&opening, findings) {
+        let (first_refusal, first_findings) = first_failure.get_or_insert_with(|| (refusal.clone(), findings.clone()));
+        let hangs = dropped.iter().filter(|device| device.refusal.verdict == Verdict::TimedOut).count();
+        let is_past_limit = dropped.len() == limits::DROPPED_DEVICES
+            || hangs == limits::HUNG_DEVICES && refusal.verdict == Verdict::TimedOut;
+        let Some(device) = findings.device.take().filter(|device| dropped.len() + 1 < device.count && !is_past_limit)
+        else {
+            *findings = first_findings.clone();
+            return Err(first_refusal.clone());
+        };
+        opening.dropped.push(device.index);
+        dropped.push(DroppedDevice {
+            index: device.index,
+            name: device.name.unwrap_or_else(|| format!("number {}", device.index)),
+            stage: findings.stage.clone(),
+            refusal: refusal.without_suspected_release(),
+            printed: std::mem::take(&mut findings.printed),
+        });
+    }
+    findings.dropped = dropped;
+    Ok(())
+}
