@@ -46,7 +46,7 @@ use_python_tools() {
 }
 
 # Installs a pinned conda-forge package into the cache once, and prints its prefix.
-conda_prefix() ( # name=version
+conda_prefix() ( # name=version, then any that it needs and does not declare
   root=$cache/conda-${1//=/-}
   lock_folder "$root"
   if [[ ! -f $root/complete ]]; then
@@ -55,7 +55,7 @@ conda_prefix() ( # name=version
       exit 1
     fi
     rm -rf "$root/prefix"
-    "$installer" create --yes --quiet --prefix "$root/prefix" --override-channels --channel conda-forge "$1" >&2 || exit
+    "$installer" create --yes --quiet --prefix "$root/prefix" --override-channels --channel conda-forge "$@" >&2 || exit
     touch "$root/complete"
   fi
   echo "$root/prefix"

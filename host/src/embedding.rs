@@ -1,12 +1,21 @@
 //! What the C library in `host/c-library` needs beyond the public API. No part of that API.
 
+use crate::loader::library::{Library, Resolver};
 use crate::loader::os::FileId;
 use crate::{Backend, Core, Error, FallbackReport, Host, Ladder, LoadOptions, Probe, Result};
 use ggml_plugin_abi::sys::{ggml_backend, ggml_cgraph};
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+#[cfg(unix)]
+pub use crate::loader::application::{Obstacle, files_that_stock_opens, modules_loaded_so_far};
 pub use crate::loader::text::escape;
+
+/// Nothing is preloaded on Windows, so ggml's own registry library is there from the start or never.
+#[cfg(windows)]
+pub fn modules_loaded_so_far() -> u64 {
+    0
+}
 
 /// A variable's value, unless it is empty or the process is privileged.
 pub fn variable(name: &str) -> Option<OsString> {
@@ -44,6 +53,16 @@ pub fn backend_in(host: &Host, file: &Path) -> Option<Backend> {
     host.backend_of(&std::path::absolute(file).ok()?).or_else(|| host.backends().into_iter().find(holds_it))
 }
 
+/// Whether some of a backend's devices failed their probe.
+pub fn has_dropped_devices(backend: &Backend) -> bool {
+    backend.dropped_count() > 0
+}
+
+/// The file that the library at `caller` would get if it opened another by its bare name.
+pub fn find_library(caller: &Path, name: &Path) -> Option<PathBuf> {
+    Resolver::new(None).find_for(&Library::read(caller).ok()?, name.as_os_str())
+}
+
 /// The options, with the environment's in place of each that is not given, as the command treats its flags.
 pub fn or_environment(mut options: LoadOptions) -> Result<LoadOptions> {
     fn fill<T>(given: &mut Vec<T>, environment: Vec<T>) {
@@ -69,23 +88,44 @@ pub fn or_environment(mut options: LoadOptions) -> Result<LoadOptions> {
 
 /// Only the options that say how to load, not what.
 pub fn manner_of(options: &LoadOptions) -> LoadOptions {
-    let LoadOptions { core, exclude, prefer, timeout, probe, .. } = options.clone();
-    LoadOptions { core, exclude, prefer, timeout, probe, ..LoadOptions::new() }.default_places(false)
+    let LoadOptions { core, exclude, prefer, timeout, probe, replaces_stock_loader, .. } = options.clone();
+    LoadOptions { core, exclude, prefer, timeout, probe, replaces_stock_loader, ..LoadOptions::new() }
+        .default_places(false)
 }
 
-/// The options without the plugins that were installed with the C library, and the requirements apart.
-pub fn for_application(mut options: LoadOptions) -> (LoadOptions, Vec<String>) {
-    options.library_plugins = false;
-    let requirements = std::mem::take(&mut options.require);
-    (options, requirements)
+/// The options for a load that stands in for an application's own loader, which would try `stock_files`.
+pub fn for_application(options: LoadOptions, stock_files: Vec<PathBuf>) -> LoadOptions {
+    LoadOptions { library_plugins: false, replaces_stock_loader: true, stock_files, ..options }
+}
+
+/// Takes out the requirements, for a caller that checks them after further loads.
+pub fn take_requirements(options: &mut LoadOptions) -> Vec<String> {
+    std::mem::take(&mut options.require)
+}
+
+/// Takes out the entries of `GGML_BACKEND_PATH` that ggml would have the dynamic linker look for.
+pub fn take_bare_names(options: &mut LoadOptions) -> Vec<PathBuf> {
+    options.backend_path.extract_if(.., |path| path.file_name() == Some(path.as_os_str()) && !path.is_dir()).collect()
+}
+
+/// Fails if the user insists on a device, which an application that keeps its own loader cannot be held to.
+pub fn refuse_requirements(options: &LoadOptions) -> Result<()> {
+    let demands = [("--require", &options.require), ("--rpc", &options.rpc)];
+    let Some((flag, values)) = demands.into_iter().find(|(_, values)| !values.is_empty()) else { return Ok(()) };
+    let reason = format!("{} cannot be ensured, since the application keeps its own loader", values.join(", "));
+    Err(Error::Setting { name: flag.into(), reason })
+}
+
+/// Whether this process is the probe helper, which inherits the variables and the preloaded library.
+pub fn is_probe() -> bool {
+    std::env::args_os().nth(1).is_some_and(|argument| argument == crate::loader::probe::ARGUMENT)
 }
 
 /// Whether the user asks for something that an application would not load or check by itself. Never in a probe, which
-/// inherits the variables and must not start probes of its own.
+/// must not start probes of its own.
 pub fn asks_for_more(options: &LoadOptions) -> bool {
     let LoadOptions { paths, plugins, rpc, require, .. } = options;
-    let is_probe = std::env::args_os().nth(1).is_some_and(|argument| argument == crate::loader::probe::ARGUMENT);
-    !is_probe && paths.len() + plugins.len() + rpc.len() + require.len() > 0
+    !is_probe() && paths.len() + plugins.len() + rpc.len() + require.len() > 0
 }
 
 /// Whether the options name folders to search in place of the default places.

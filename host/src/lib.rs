@@ -37,7 +37,8 @@ pub use graph::{
 };
 pub use ladder::{Ladder, Ready};
 pub use loader::{
-    CoreReport, DeviceReport, DroppedDeviceReport, Host, LoadOptions, Origin, PlaceReport, PluginReport, Probe, Report, Verdict,
+    CoreReport, DeviceReport, DroppedDeviceReport, Host, LoadOptions, Origin, PlaceReport, PluginReport, Probe, Report,
+    Verdict,
 };
 pub use runtime::{Backend, Buffer, BufferType, Caps, Device, Event, Memory, PendingRead, Stream};
 

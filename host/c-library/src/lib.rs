@@ -17,7 +17,12 @@ mod helpers;
 mod logger;
 mod marshal;
 /// cbindgen:ignore
+#[cfg(unix)]
+mod preloaded;
+/// cbindgen:ignore
 mod registry;
+/// cbindgen:ignore
+mod standard_error;
 /// cbindgen:ignore
 #[cfg(windows)]
 mod windows;

@@ -5,7 +5,6 @@ use ggml_host::embedding::variable;
 use ggml_plugin_abi::{Core, sys};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use std::ffi::c_char;
-use std::io::Write;
 use std::sync::Once;
 
 const LEVEL_VARIABLE: &str = "GGML_HOST_LOG";
@@ -47,7 +46,7 @@ impl Log for Logger {
         unsafe {
             match Core::current().ok().and_then(|core| core.module().function::<LogInternal>(c"ggml_log_internal")) {
                 Some(sink) => sink(level, c"%s".as_ptr(), c_string(line).as_ptr()),
-                None => drop(std::io::stderr().write_all(line.as_bytes())),
+                None => crate::standard_error::write(&line),
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use super::discover::{Found, file_name};
 use super::examine::{DroppedDevice, Findings, Opening, Stage};
-use super::file_name::PluginName;
+use super::file_name::{PluginName, is_core};
 use super::library::{Dependency, Library, Resolver};
 use super::os::FileId;
 use super::rank::{Globs, Rank};
@@ -30,6 +30,7 @@ pub struct Candidate {
     pub opening: Opening,
     pub findings: Findings,
     pub is_proved: bool,
+    pub has_lost_appeal: bool,
     /// `None` while it is in the running, and once it is loaded.
     pub refusal: Option<Refusal>,
 }
@@ -47,6 +48,7 @@ impl Candidate {
             opening: Opening::default(),
             findings: Findings::default(),
             is_proved: false,
+            has_lost_appeal: false,
             path,
             name,
             origin,
@@ -133,6 +135,13 @@ impl Candidate {
             Ok(opening) => self.opening = opening,
             Err(refusal) => self.refuse(refusal),
         }
+    }
+
+    /// How ggml's own loader would open it: with no library loaded beforehand. `None` unless it is a sound file.
+    pub fn unaided_opening(&self) -> Option<Opening> {
+        let needed = self.library.as_ref()?.needed();
+        let links_core = self.opening.links_core || needed.iter().any(|name| is_core(&name.to_string_lossy()));
+        Some(Opening { path: self.path.clone().into(), preload: Vec::new(), links_core, ..self.opening.clone() })
     }
 
     pub fn is_running(&self) -> bool {

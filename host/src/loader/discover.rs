@@ -49,7 +49,28 @@ impl Search {
                 search.folder(&folder, source)?;
             }
         }
+        search.stock_files(&options.stock_files)?;
         Ok(search)
+    }
+
+    /// Adds the files that only the application's own loader knows of. Other files in their folders are left alone.
+    fn stock_files(&mut self, files: &[PathBuf]) -> Result<()> {
+        for file in files {
+            let Some(folder) = file.parent() else { continue };
+            if folder.canonicalize().is_ok_and(|folder| self.listed.contains(&folder)) {
+                continue;
+            }
+            let known = self.places.iter().position(|place| place.path == folder);
+            let source = "the application's own loader searches it".into();
+            let place = match known {
+                Some(index) => &mut self.places[index],
+                None => self.places.push_mut(PlaceReport { path: folder.into(), source, candidates: 0, problem: None }),
+            };
+            place.candidates += 1;
+            let name = PluginName::of_any(&file_name(file));
+            self.push(Found { path: file.clone(), name, origin: Origin::Searched })?;
+        }
+        Ok(())
     }
 
     fn asked(&mut self, path: &Path, source: &str) -> Result<()> {

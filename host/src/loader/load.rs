@@ -1,19 +1,19 @@
 //! One load, from the options to the verdicts.
 
+use super::announce::{dropped_device_warnings, log_outcome};
 use super::candidate::Candidate;
 use super::choose_core::{self, Chooser};
 use super::discover::{Found, Search};
-use super::examine::{self, Plugin, Stage};
+use super::examine::{self, Opening, Plugin, Stage, Tell};
 use super::file_name::PluginName;
 use super::library::Resolver;
 use super::neighbours::Neighbours;
 use super::os::FileId;
-use super::probe::Prober;
+use super::probe::{Prober, Trial};
 use super::rank::{Globs, family_order};
 use super::refusal::Refusal;
 use super::registry::{self, Registry, Source};
-use super::text::escape;
-use super::{CoreReport, LoadOptions, Origin, PluginReport, Verdict, linked};
+use super::{CoreReport, LoadOptions, Origin, PluginReport, Verdict, appeal, linked};
 use crate::Result;
 use ggml_plugin_abi::{Core, EntryPoints, pass_over};
 use std::collections::HashMap;
@@ -115,13 +115,17 @@ impl Load<'_> {
         let mut scorer = self.prober.as_ref().map(Prober::scorer);
         for family in families {
             // An only candidate is scored when it is proved.
-            if family.iter().filter(|candidate| candidate.is_running()).count() > 1 {
+            let may_appeal = |candidate| self.options.replaces_stock_loader && appeal::may_succeed(candidate);
+            if family.iter().filter(|candidate| candidate.is_running() || may_appeal(candidate)).count() > 1 {
                 for candidate in family.iter_mut().filter(|candidate| candidate.is_running()) {
                     let scored = match &mut scorer {
                         Some(scorer) => scorer.score(&candidate.opening, &mut candidate.findings),
                         None => self.score_here(candidate),
                     };
                     candidate.refusal = scored.err();
+                }
+                for candidate in family.iter_mut() {
+                    self.appeal(candidate, Trial::Score);
                 }
             }
             family.sort_by_cached_key(|candidate| (!candidate.is_running(), candidate.rank()));
@@ -130,9 +134,24 @@ impl Load<'_> {
 
     fn score_here(&self, candidate: &mut Candidate) -> Result<(), Refusal> {
         let _one_at_a_time = registry::exclusive();
+        let unaided = candidate.unaided_opening();
         let tell = &mut |event| candidate.findings.note(event);
+        self.open_here(unaided, &candidate.opening, tell)?.score(tell)
+    }
+
+    /// In an application the dynamic linker chooses first, so that a plugin gets the libraries that it gets without us.
+    fn open_here(&self, unaided: Option<Opening>, aided: &Opening, tell: Tell) -> Result<Plugin, Refusal> {
         // SAFETY: running the plugins is what the caller asked for.
-        unsafe { Plugin::open(self.core, &candidate.opening, tell) }?.score(tell)
+        let mut open = |opening: &Opening| unsafe { Plugin::open(self.core, opening, tell) };
+        match unaided.filter(|unaided| self.options.replaces_stock_loader && unaided != aided) {
+            Some(unaided) => open(&unaided).or_else(|_| open(aided)),
+            None => open(aided),
+        }
+    }
+
+    /// Whether a refused candidate is back in the running.
+    fn appeal(&self, candidate: &mut Candidate, trial: Trial) -> bool {
+        self.options.replaces_stock_loader && appeal::appeal(candidate, trial, self.prober.as_ref())
     }
 
     /// Probes each family down to its first sound variant, several families at once.
@@ -181,7 +200,8 @@ impl Load<'_> {
                 let reason = format!("{} {}", winner.named_beside(loser), winner.rank().why_before(&loser.rank()));
                 family[index].refuse(Refusal::passed_over(Verdict::Outranked, reason));
             }
-            if !self.prove(family, index) {
+            let may_win = winner.is_none() || family[index].is_named || self.options.all_variants;
+            if !(self.prove(family, index) || may_win && self.appeal(&mut family[index], Trial::Prove)) {
                 continue;
             }
             let candidate = &mut family[index];
@@ -226,8 +246,9 @@ impl Load<'_> {
             label_variant: self.options.all_variants && candidate.name.family == "cpu",
         };
         candidate.opening.dropped = candidate.findings.dropped.iter().map(|device| device.index).collect();
+        let unaided = candidate.unaided_opening();
         let findings = &mut candidate.findings;
-        let mut start = || {
+        let start = || {
             let _one_at_a_time = registry::exclusive();
             if self.registry.holds(&source)? {
                 return Ok(());
@@ -235,8 +256,7 @@ impl Load<'_> {
             let tell = &mut |event| findings.note(event);
             let mut plugin = match linked {
                 Some(entry_points) => Plugin::linked(self.core, entry_points),
-                // SAFETY: running the plugins is what the caller asked for.
-                None => unsafe { Plugin::open(self.core, &candidate.opening, tell) }?,
+                None => self.open_here(unaided, &candidate.opening, tell)?,
             };
             plugin.score(tell)?;
             let backend = plugin.start(tell)?;
@@ -264,32 +284,5 @@ impl Load<'_> {
                 refusal.reason += &format!("; its own core is ggml {version}, at {}", own.display());
             }
         }
-    }
-}
-
-fn dropped_device_warnings(report: &PluginReport) -> impl Iterator<Item = String> {
-    let dropped = report.dropped_devices.iter();
-    dropped.map(|device| format!("{}: its device {} is dropped: {}", report.path.display(), device.name, device.reason))
-}
-
-/// No plugin is lost without a word: a fault is a warning, and so is a family of which nothing can run.
-fn log_outcome(reports: &[PluginReport], warnings: &[String]) {
-    warnings.iter().for_each(|warning| log::warn!("{}", escape(warning)));
-    for report in reports {
-        let is_served =
-            || reports.iter().any(|other| other.family == report.family && other.verdict == Verdict::Loaded);
-        let level = match report.verdict {
-            verdict if verdict.is_fault() => log::Level::Warn,
-            Verdict::Unsupported if report.details.is_named => log::Level::Warn,
-            // We ship plugins for hardware that most machines lack.
-            Verdict::Unsupported if report.path.parent().is_some_and(|it| it.ends_with("ggml-host")) => {
-                log::Level::Info
-            }
-            Verdict::Unsupported if !is_served() => log::Level::Warn,
-            Verdict::Loaded => log::Level::Info,
-            _ => log::Level::Debug,
-        };
-        let reason = report.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        log::log!(level, "{}", escape(format_args!("{}: {}{reason}", report.path.display(), report.verdict)));
     }
 }

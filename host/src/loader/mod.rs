@@ -1,5 +1,9 @@
 //! From folders to devices: discover, read, probe, rank, load, select.
 
+mod announce;
+mod appeal;
+#[cfg(unix)]
+pub(crate) mod application;
 mod bundled;
 mod candidate;
 mod choose_core;

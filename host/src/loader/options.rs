@@ -31,6 +31,10 @@ pub struct LoadOptions {
     pub(crate) default_places: bool,
     /// Whether the default places include the C library's own plugin folder.
     pub(crate) library_plugins: bool,
+    /// The load stands in for an application's own loader, and must lose nothing that would work there.
+    pub(crate) replaces_stock_loader: bool,
+    /// The files that this loader would try. They are ranked with those that a search finds.
+    pub(crate) stock_files: Vec<PathBuf>,
     pub(crate) plugins: Vec<PathBuf>,
     /// The entries of `GGML_BACKEND_PATH`: files to load, and folders to search besides the others.
     pub(crate) backend_path: Vec<PathBuf>,
@@ -58,6 +62,8 @@ impl Default for LoadOptions {
             paths: Vec::new(),
             default_places: true,
             library_plugins: true,
+            replaces_stock_loader: false,
+            stock_files: Vec::new(),
             plugins: Vec::new(),
             backend_path: Vec::new(),
             core: None,

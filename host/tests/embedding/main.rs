@@ -8,6 +8,7 @@ mod fallback;
 mod helpers;
 mod install;
 mod ladder;
+mod only_adds;
 mod product;
 mod rpc;
 #[path = "../loading/support.rs"]

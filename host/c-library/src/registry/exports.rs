@@ -2,82 +2,108 @@
 //!
 //! None calls another by its exported name, which the dynamic linker may have bound to the stock library's.
 
-use super::{search, shared, stock};
+use super::{mirror, search, shared, stock};
 use crate::error::{invalid, logged};
 use crate::marshal::{path, text};
 use crate::{ggml_backend_dev_t, ggml_backend_reg_t, ggml_backend_t};
 use ggml_host::embedding::{call, escape};
 use ggml_host::{Backend, Device, DeviceType, Result};
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
+
+/// Returns what the caller's own registry answers, if we cannot stand in for that. Its exceptions pass through.
+macro_rules! leave_to_stock_if_unserved {
+    ($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?) => {
+        let name = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()).unwrap_or_default();
+        if let Some(stock) = logged(|| Ok(stock::unserved()))
+            // SAFETY: the function of this name, which the application was built to call.
+            && let Some(own) = unsafe { stock.module.function::<unsafe extern "C-unwind" fn($($type),*) $(-> $result)?>(name) }
+        {
+            // SAFETY: the caller's own arguments.
+            return unsafe { own($($argument),*) };
+        }
+    };
+}
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_backend_register(reg: ggml_backend_reg_t) {
+unsafe extern "C-unwind" fn ggml_backend_register(reg: ggml_backend_reg_t) {
+    leave_to_stock_if_unserved!(ggml_backend_register(reg: ggml_backend_reg_t));
     if !reg.is_null() {
         // SAFETY: ggml's contract.
-        logged(|| unsafe { shared().host.register_raw(reg) }.map(drop))
+        logged(|| unsafe { shared().host.register_raw(reg) }.map(|_| mirror::publish(&shared().host)))
     }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_backend_device_register(device: ggml_backend_dev_t) {
+unsafe extern "C-unwind" fn ggml_backend_device_register(device: ggml_backend_dev_t) {
+    leave_to_stock_if_unserved!(ggml_backend_device_register(device: ggml_backend_dev_t));
     // SAFETY: ggml's contract.
-    logged(|| unsafe { shared().host.register_device(device) }.map(drop))
+    logged(|| unsafe { shared().host.register_device(device) }.map(|_| mirror::publish(&shared().host)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ggml_backend_reg_count() -> usize {
-    logged(|| Ok(stock::counts_while_read().map_or_else(|| shared().host.backends().len(), |counts| counts.backends)))
+extern "C-unwind" fn ggml_backend_reg_count() -> usize {
+    leave_to_stock_if_unserved!(ggml_backend_reg_count() -> usize);
+    logged(|| Ok(mirror::counts_while_read().map_or_else(|| shared().host.backends().len(), |counts| counts.backends)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ggml_backend_reg_get(index: usize) -> ggml_backend_reg_t {
+extern "C-unwind" fn ggml_backend_reg_get(index: usize) -> ggml_backend_reg_t {
+    leave_to_stock_if_unserved!(ggml_backend_reg_get(index: usize) -> ggml_backend_reg_t);
     logged(|| at("ggml_backend_reg_get", &shared().host.backends(), index).map(Backend::as_raw))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_backend_reg_by_name(name: *const c_char) -> ggml_backend_reg_t {
+unsafe extern "C-unwind" fn ggml_backend_reg_by_name(name: *const c_char) -> ggml_backend_reg_t {
+    leave_to_stock_if_unserved!(ggml_backend_reg_by_name(name: *const c_char) -> ggml_backend_reg_t);
     // SAFETY: ggml's contract.
     let name = unsafe { text(name) };
     logged(|| Ok(name.and_then(|name| Some(shared().host.backend_by_name(&name)?.as_raw())).unwrap_or_default()))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ggml_backend_dev_count() -> usize {
+extern "C-unwind" fn ggml_backend_dev_count() -> usize {
+    leave_to_stock_if_unserved!(ggml_backend_dev_count() -> usize);
     let ours = || shared().host.registered_devices().len();
-    logged(|| Ok(stock::counts_while_read().map_or_else(ours, |counts| counts.devices)))
+    logged(|| Ok(mirror::counts_while_read().map_or_else(ours, |counts| counts.devices)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ggml_backend_dev_get(index: usize) -> ggml_backend_dev_t {
+extern "C-unwind" fn ggml_backend_dev_get(index: usize) -> ggml_backend_dev_t {
+    leave_to_stock_if_unserved!(ggml_backend_dev_get(index: usize) -> ggml_backend_dev_t);
     logged(|| at("ggml_backend_dev_get", &shared().host.registered_devices(), index).map(Device::as_raw))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_backend_dev_by_name(name: *const c_char) -> ggml_backend_dev_t {
+unsafe extern "C-unwind" fn ggml_backend_dev_by_name(name: *const c_char) -> ggml_backend_dev_t {
+    leave_to_stock_if_unserved!(ggml_backend_dev_by_name(name: *const c_char) -> ggml_backend_dev_t);
     // SAFETY: ggml's contract.
     logged(|| Ok(unsafe { by_name(name) }.map(|device| device.as_raw()).unwrap_or_default()))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ggml_backend_dev_by_type(device_type: c_int) -> ggml_backend_dev_t {
+extern "C-unwind" fn ggml_backend_dev_by_type(device_type: c_int) -> ggml_backend_dev_t {
+    leave_to_stock_if_unserved!(ggml_backend_dev_by_type(device_type: c_int) -> ggml_backend_dev_t);
     logged(|| Ok(by_type(device_type).map(|device| device.as_raw()).unwrap_or_default()))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_backend_init_by_name(name: *const c_char, params: *const c_char) -> ggml_backend_t {
+unsafe extern "C-unwind" fn ggml_backend_init_by_name(name: *const c_char, params: *const c_char) -> ggml_backend_t {
+    leave_to_stock_if_unserved!(ggml_backend_init_by_name(name: *const c_char, params: *const c_char) -> ggml_backend_t);
     // SAFETY: ggml's contract.
     logged(|| unsafe { open(by_name(name), params) })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_backend_init_by_type(device_type: c_int, params: *const c_char) -> ggml_backend_t {
+unsafe extern "C-unwind" fn ggml_backend_init_by_type(device_type: c_int, params: *const c_char) -> ggml_backend_t {
+    leave_to_stock_if_unserved!(ggml_backend_init_by_type(device_type: c_int, params: *const c_char) -> ggml_backend_t);
     // SAFETY: ggml's contract.
     logged(|| unsafe { open(by_type(device_type), params) })
 }
 
 /// Where the best device does not start, the next one does.
 #[unsafe(no_mangle)]
-extern "C" fn ggml_backend_init_best() -> ggml_backend_t {
+extern "C-unwind" fn ggml_backend_init_best() -> ggml_backend_t {
+    leave_to_stock_if_unserved!(ggml_backend_init_best() -> ggml_backend_t);
     use DeviceType::{Cpu, Gpu, IntegratedGpu};
     logged(|| {
         let devices = shared().host.devices();
@@ -89,26 +115,31 @@ extern "C" fn ggml_backend_init_best() -> ggml_backend_t {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_backend_load(file: *const c_char) -> ggml_backend_reg_t {
+unsafe extern "C-unwind" fn ggml_backend_load(file: *const c_char) -> ggml_backend_reg_t {
+    leave_to_stock_if_unserved!(ggml_backend_load(file: *const c_char) -> ggml_backend_reg_t);
     // SAFETY: ggml's contract.
     let file = unsafe { path(file) }.ok_or_else(|| invalid("ggml_backend_load", "the path is empty"));
     logged(|| Ok(search::load_file(shared(), &file?)?.map(|backend| backend.as_raw()).unwrap_or_default()))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ggml_backend_unload(reg: ggml_backend_reg_t) {
+extern "C-unwind" fn ggml_backend_unload(reg: ggml_backend_reg_t) {
+    leave_to_stock_if_unserved!(ggml_backend_unload(reg: ggml_backend_reg_t));
     if logged(|| Ok(shared().unload(reg))) {
         search::forget_searches();
+        mirror::withdraw(reg);
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ggml_backend_load_all() {
+extern "C-unwind" fn ggml_backend_load_all() {
+    leave_to_stock_if_unserved!(ggml_backend_load_all());
     load_all(None);
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ggml_backend_load_all_from_path(folder: *const c_char) {
+unsafe extern "C-unwind" fn ggml_backend_load_all_from_path(folder: *const c_char) {
+    leave_to_stock_if_unserved!(ggml_backend_load_all_from_path(folder: *const c_char));
     // SAFETY: ggml's contract.
     load_all(unsafe { path(folder) }.as_deref());
 }

@@ -1,10 +1,13 @@
 //! The process's own host, behind the 16 functions of ggml's registry library.
 
 mod exports;
+mod mirror;
 mod search;
 mod stock;
 
 pub use search::forget_searches;
+#[cfg(unix)]
+pub use search::give_up_on_requirements;
 
 use crate::host::HostHandle;
 use std::cell::Cell;
@@ -16,12 +19,9 @@ thread_local! {
     static IS_LOADING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The host, with the backends that are linked into the application's own registry library.
+/// The host, with the backends of the application's own registry library.
 pub fn shared() -> &'static HostHandle {
-    if IS_LOADING.get() {
-        // A plugin is asking as it starts. Another thread that is adopting would be waiting for that plugin.
-        stock::adopt_unless_busy(&SHARED.host);
-    } else if stock::adopt_once(&SHARED.host) {
+    if mirror::adopt_changes(&SHARED.host) && !IS_LOADING.get() {
         // An application whose backends are linked in may never ask for plugins, so the user's are loaded here.
         search::load_for_the_user(&SHARED);
     }
@@ -30,10 +30,7 @@ pub fn shared() -> &'static HostHandle {
 
 /// [`shared`] for a caller that is about to load with options of its own.
 pub fn shared_for_loading() -> &'static HostHandle {
-    if IS_LOADING.get() {
-        return shared();
-    }
-    stock::adopt_once(&SHARED.host);
+    mirror::adopt_changes(&SHARED.host);
     &SHARED
 }
 

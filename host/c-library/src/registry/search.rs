@@ -1,11 +1,10 @@
 //! What the registry's loading functions load.
 
-use super::IS_LOADING;
+use super::{IS_LOADING, mirror, stock};
 use crate::host::HostHandle;
 use ggml_host::embedding::{self, escape};
 use ggml_host::{Backend, DeviceType, Error, Host, LoadOptions, Result};
 use ggml_plugin_abi::Module;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
@@ -21,21 +20,43 @@ pub fn forget_searches() {
 
 pub fn load_for_the_user(handle: &HostHandle) {
     if LoadOptions::from_env().is_ok_and(|options| embedding::asks_for_more(&options)) {
-        load_all(handle, None);
+        search(handle, None, Vec::new());
     }
 }
 
-/// Searches a folder, or the application's default places. The user's options count in both.
+/// Searches a folder, or the application's default places, and wherever its own loader would look.
 pub fn load_all(handle: &HostHandle, folder: Option<&Path>) {
     // A plugin's own start-up code is asking, in the middle of a search.
     if IS_LOADING.get() {
         return;
     }
-    let (options, requirements) = embedding::for_application(users_options());
+    let is_replaced = folder.is_none() && embedding::has_paths(&users_options());
+    let stock_files = if is_replaced { Vec::new() } else { super::while_loading(|| files_that_stock_opens(folder)) };
+    mirror::adopt_changes(&handle.host);
+    search(handle, folder, stock_files);
+}
+
+#[cfg(unix)]
+fn files_that_stock_opens(folder: Option<&Path>) -> Vec<PathBuf> {
+    // SAFETY: the registry library of the core in use.
+    stock::served().map(|stock| unsafe { embedding::files_that_stock_opens(&stock.module, folder) }).unwrap_or_default()
+}
+
+/// On Windows this library replaces the file of ggml's own.
+#[cfg(windows)]
+fn files_that_stock_opens(_folder: Option<&Path>) -> Vec<PathBuf> {
+    Vec::new()
+}
+
+/// The user's options count in every search.
+fn search(handle: &HostHandle, folder: Option<&Path>, stock_files: Vec<PathBuf>) {
+    let mut options = embedding::for_application(users_options(), stock_files);
+    let requirements = embedding::take_requirements(&mut options);
+    let bare_names = embedding::take_bare_names(&mut options);
     let options = folder.into_iter().fold(options, LoadOptions::path);
     let home = || Some(std::env::current_exe().ok()?.parent()?.to_owned());
     let changed = folder.map(PathBuf::from).or_else(home).and_then(|folder| folder.metadata().ok()?.modified().ok());
-    let search = format!("{options:?} {requirements:?} {changed:?}");
+    let search = format!("{options:?} {requirements:?} {bare_names:?} {changed:?}");
 
     let mut searches = SEARCHES.lock().unwrap_or_else(PoisonError::into_inner);
     if ARE_STALE.swap(false, Ordering::AcqRel) {
@@ -52,6 +73,10 @@ pub fn load_all(handle: &HostHandle, folder: Option<&Path>) {
         Err(error) => log::error!("{}", escape(error)),
         Ok(()) => {}
     }
+    for error in bare_names.iter().filter_map(|name| load_file(handle, name).err()) {
+        log::error!("{}", escape(error));
+    }
+    mirror::publish(&handle.host);
     if let Some(unmet) = requirements.iter().find_map(|wanted| handle.host.select(wanted).err()) {
         give_up(&unmet);
     }
@@ -59,13 +84,39 @@ pub fn load_all(handle: &HostHandle, folder: Option<&Path>) {
 
 /// Loads one file. `None` after its verdict has been logged.
 pub fn load_file(handle: &HostHandle, file: &Path) -> Result<Option<Backend>> {
-    let file = on_library_path(&handle.host, file).unwrap_or_else(|| file.to_owned());
+    let is_bare = file.file_name() == Some(file.as_os_str());
+    let found = is_bare.then(|| on_library_path(&handle.host, file)).flatten();
+    if is_bare
+        && found.is_none()
+        && !file.exists()
+        && let Some(backend) = load_with_stock(&handle.host, file)
+    {
+        return Ok(Some(backend));
+    }
+    let file = found.unwrap_or_else(|| file.to_owned());
     if let Some(backend) = embedding::backend_in(&handle.host, &file) {
         return Ok(Some(backend));
     }
+    let options = embedding::manner_of(&embedding::for_application(users_options(), Vec::new())).plugin(&file);
     // One file is no search, so the ladder still makes its own.
-    super::while_loading(|| handle.host.load_more(&embedding::manner_of(&users_options()).plugin(&file)))?;
+    super::while_loading(|| handle.host.load_more(&options))?;
+    mirror::publish(&handle.host);
     Ok(embedding::backend_in(&handle.host, &file))
+}
+
+/// The dynamic linker may know a place that we do not.
+fn load_with_stock(host: &Host, name: &Path) -> Option<Backend> {
+    type Load = unsafe extern "C-unwind" fn(*const std::ffi::c_char) -> crate::ggml_backend_reg_t;
+    let text = std::ffi::CString::new(name.as_os_str().as_encoded_bytes()).ok()?;
+    // SAFETY: the signature in every release. Running the plugin is what the caller asked for.
+    let raw = unsafe {
+        let load = stock::served()?.module.function::<Load>(c"ggml_backend_load")?;
+        super::while_loading(|| embedding::call("loading a plugin", || load(text.as_ptr()))).ok()?
+    };
+    mirror::adopt_changes(host);
+    let backend = host.backends().into_iter().find(|backend| backend.as_raw() == raw)?;
+    log::warn!("{} was found only by the application's own loader, so it is not probed", escape(name.display()));
+    Some(backend)
 }
 
 fn users_options() -> LoadOptions {
@@ -85,7 +136,9 @@ fn lend_a_cpu(host: &Host, options: &LoadOptions) -> Result<()> {
 
 /// ggml hands a bare name to the dynamic linker, which looks on the library path and beside ggml's libraries.
 fn on_library_path(host: &Host, file: &Path) -> Option<PathBuf> {
-    file.parent().filter(|folder| folder.as_os_str().is_empty())?;
+    if let Some(found) = stock::served().and_then(|stock| embedding::find_library(stock.module.path(), file)) {
+        return Some(found);
+    }
     let library_path = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
     let listed = Vec::from_iter(embedding::variable(library_path).iter().flat_map(std::env::split_paths));
     let neighbours = host.core().ok().map(|core| core.path().to_owned()).into_iter().chain(std::env::current_exe());
@@ -93,8 +146,15 @@ fn on_library_path(host: &Host, file: &Path) -> Option<PathBuf> {
     folders.map(|folder| folder.join(file)).find(|file| file.is_file())
 }
 
+/// For an application that keeps its own loader.
+pub fn give_up_on_requirements() {
+    if let Err(error) = LoadOptions::from_env().map_or(Ok(()), |options| embedding::refuse_requirements(&options)) {
+        give_up(&error);
+    }
+}
+
 /// What the user has set cannot be honoured, and ggml's loading functions cannot return one.
 fn give_up(error: &Error) -> ! {
-    let _ = writeln!(std::io::stderr(), "ggml-host: error: {}", escape(error));
+    crate::standard_error::write(&format!("ggml-host: error: {}\n", escape(error)));
     std::process::exit(1)
 }

@@ -1,106 +1,110 @@
-//! ggml's own registry library, into which a distribution may have linked backends.
+//! ggml's own registry libraries in this process, and whether we can stand in for each.
 
-use crate::{ggml_backend_dev_t, ggml_backend_reg_t};
-use ggml_host::embedding::{call, escape};
-use ggml_host::{Host, Result};
-use ggml_plugin_abi::{Core, Module};
-use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use super::search;
+use ggml_host::embedding::{escape, modules_loaded_so_far};
+use ggml_plugin_abi::{Core, CoreError, Module};
+use std::ffi::CStr;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
-ggml_plugin_abi::function_table! {
-    struct Functions {
-        fn ggml_backend_reg_count() -> usize;
-        fn ggml_backend_reg_get(usize) -> ggml_backend_reg_t;
-        fn ggml_backend_dev_count() -> usize;
-        fn ggml_backend_dev_get(usize) -> ggml_backend_dev_t;
+/// Every registry library defines this.
+const BACKEND_COUNT: &CStr = c"ggml_backend_reg_count";
+
+/// A module that defines the registry's functions. It stays loaded.
+pub struct Stock {
+    pub module: Module,
+    is_served: OnceLock<bool>,
+}
+
+/// The one that belongs to the core in use.
+pub fn served() -> Option<&'static Stock> {
+    let all = all();
+    let core = all.first().and_then(|_| Core::current().ok())?;
+    all.into_iter().find(|stock| stock.is_served.get().copied().unwrap_or_else(|| stock.belongs_to(core)))
+}
+
+/// The caller's own registry, if we cannot stand in for it.
+pub fn unserved() -> Option<&'static Stock> {
+    of_caller(&all()).filter(|stock| !stock.is_served())
+}
+
+/// In load order.
+fn all() -> Vec<&'static Stock> {
+    static KNOWN: Mutex<(Option<u64>, Vec<&'static Stock>)> = Mutex::new((None, Vec::new()));
+    let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+
+    let now = Some(modules_loaded_so_far());
+    if known().0 != now {
+        // Not under the lock: this waits for the dynamic linker, which may be running a constructor that calls us.
+        let found = Vec::from_iter(Module::loaded().into_iter().filter(is_registry));
+        let (seen_at, stocks) = &mut *known();
+        let mut repeats = Vec::new();
+        for module in found {
+            match stocks.iter().any(|stock| stock.module.path() == module.path()) {
+                true => repeats.push(module),
+                false => stocks.push(Box::leak(Box::new(Stock { module, is_served: OnceLock::new() }))),
+            }
+        }
+        // Closing them would wait for the linker too.
+        repeats.into_iter().for_each(Module::keep_loaded);
+        *seen_at = now;
     }
+    known().1.clone()
 }
 
-#[derive(Clone, Copy)]
-pub struct Counts {
-    pub backends: usize,
-    pub devices: usize,
-}
-
-static IS_DONE: AtomicBool = AtomicBool::new(false);
-static TURN: Mutex<()> = Mutex::new(());
-
-thread_local! {
-    static IS_ADOPTING: Cell<bool> = const { Cell::new(false) };
-    static BEING_READ: Cell<Option<Counts>> = const { Cell::new(None) };
-}
-
-/// The stock registry's counts while this thread reads it. It checks an index by calling the count, and gets ours.
-pub fn counts_while_read() -> Option<Counts> {
-    BEING_READ.get()
-}
-
-/// Registers what the stock registry holds, at the first call after the process has a core. Whether this call did so,
-/// and found any.
-pub fn adopt_once(host: &Host) -> bool {
-    is_due() && adopt_in_turn(host, TURN.lock().unwrap_or_else(PoisonError::into_inner))
-}
-
-/// [`adopt_once`] for a thread that must not wait.
-pub fn adopt_unless_busy(host: &Host) -> bool {
-    is_due() && TURN.try_lock().is_ok_and(|turn| adopt_in_turn(host, turn))
-}
-
-fn is_due() -> bool {
-    !IS_DONE.load(Ordering::Acquire) && !IS_ADOPTING.get()
-}
-
-fn adopt_in_turn(host: &Host, _turn: MutexGuard<'_, ()>) -> bool {
-    let Ok(core) = Core::current() else { return false };
-    if IS_DONE.load(Ordering::Acquire) {
-        return false;
-    }
-    IS_ADOPTING.set(true);
-    if let Some(Err(error)) = find(core).map(|stock| adopt(&stock, host)) {
-        log::warn!("the backends that are linked into the application are lost: {}", escape(error));
-    }
-    IS_ADOPTING.set(false);
-    IS_DONE.store(true, Ordering::Release);
-    !host.backends().is_empty()
-}
-
-/// Another module that defines the registry's functions for this core. A second copy of this library is none.
-fn find(core: &Core) -> Option<Functions> {
-    let defines = |module: &Module, symbol| {
-        module
-            .address(symbol)
-            .and_then(|address| Module::containing(address))
-            .is_some_and(|m| m.path() == module.path())
+/// This library, or a second copy of it, is none.
+fn is_registry(module: &Module) -> bool {
+    let defines = |symbol| {
+        let definer = module.address(symbol).and_then(|address| Module::containing(address));
+        definer.is_some_and(|definer| definer.path() == module.path())
     };
-    let own = Module::this()?;
-    let stock = Module::loaded().into_iter().find(|module| {
-        module.path() != own.path()
-            && defines(module, c"ggml_backend_reg_count")
-            && !defines(module, c"ggml_host_version")
-            && core.is_linked_by(module) != Some(false)
-    })?;
-    // SAFETY: the signatures are the same in every release, and the module is kept loaded.
-    let functions = unsafe { Functions::load(&stock) }.ok();
-    stock.keep_loaded();
-    functions
+    defines(BACKEND_COUNT)
+        && !defines(c"ggml_host_version")
+        && Module::this().is_some_and(|own| own.path() != module.path())
 }
 
-fn adopt(stock: &Functions, host: &Host) -> Result<()> {
-    // SAFETY: each index is below the registry's own count.
-    let read = call("starting the linked backends", || unsafe {
-        let counts = Counts { backends: (stock.ggml_backend_reg_count)(), devices: (stock.ggml_backend_dev_count)() };
-        BEING_READ.set(Some(counts));
-        let backends = Vec::from_iter((0..counts.backends).map(|index| (stock.ggml_backend_reg_get)(index)));
-        (backends, Vec::from_iter((0..counts.devices).map(|index| (stock.ggml_backend_dev_get)(index))))
-    });
-    BEING_READ.set(None);
-    let (backends, devices) = read?;
-    // SAFETY: they belong to this core, and their libraries are kept with the registry's.
-    let failures = unsafe {
-        let backends = backends.into_iter().filter_map(|backend| host.register_raw(backend).err());
-        Vec::from_iter(backends.chain(devices.into_iter().filter_map(|device| host.register_device(device).err())))
+/// The one that the dynamic linker would have bound the caller to. Two Python wheels each bring their own.
+fn of_caller(all: &[&'static Stock]) -> Option<&'static Stock> {
+    let first = *all.first()?;
+    let core_of = |module: &Module| Core::linked_by(module).map(|core| core.path().to_owned());
+    // The executable sees the global scope, which comes before any library's own.
+    let is_global = || Module::loaded().first().is_some_and(|program| core_of(program) == core_of(&first.module));
+    if all.len() == 1 || is_global() {
+        return Some(first);
+    }
+    let linked_by = |caller: &Module| {
+        let address = caller.address(BACKEND_COUNT);
+        all.iter().copied().find(|stock| stock.module.address(BACKEND_COUNT) == address)
     };
-    failures.into_iter().for_each(|error| log::warn!("{}", escape(error)));
-    Ok(())
+    Module::callers().iter().find_map(linked_by).or(Some(first))
+}
+
+impl Stock {
+    fn belongs_to(&self, core: &Core) -> bool {
+        core.is_linked_by(&self.module) != Some(false)
+    }
+
+    /// Decided once, with a warning if the answer is no.
+    fn is_served(&self) -> bool {
+        if let Some(&is_served) = self.is_served.get() {
+            return is_served;
+        }
+        let core = Core::current();
+        let obstacle = match &core {
+            Ok(core) if self.belongs_to(core) => None,
+            Ok(core) => Some(format!("this process has a second ggml, and only {core:?} is served")),
+            Err(CoreError::NotLoaded) => Some("it does not export its core".to_owned()),
+            Err(error) => Some(error.to_string()),
+        };
+        let is_served = obstacle.is_none();
+        if self.is_served.set(is_served).is_ok()
+            && let Some(obstacle) = obstacle
+        {
+            let registry = self.module.path().display();
+            log::warn!("{}", escape(format_args!("the application keeps its own loader, {registry}: {obstacle}")));
+            if core.is_err() {
+                search::give_up_on_requirements();
+            }
+        }
+        is_served
+    }
 }

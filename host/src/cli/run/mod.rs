@@ -29,8 +29,10 @@ pub fn run(args: &Args) -> Outcome {
     crate::loader::rank::Globs::new("exclude", &options.exclude)?;
     crate::loader::rank::Globs::new("prefer", &options.prefer)?;
     crate::rpc::parse_all(&options.rpc)?;
-    if options.probe == crate::Probe::Auto {
-        options.probe = crate::Probe::Helper(std::env::current_exe()?);
+    // The library finds this command under its own name, and goes on without a helper that it was not told to use.
+    let command = std::env::current_exe()?;
+    if options.probe == crate::Probe::Auto && !command.ends_with("ggml-host") {
+        options.probe = crate::Probe::Helper(command);
     }
     preload::become_application(&args.command, &options)
 }

@@ -3,16 +3,15 @@
 use crate::LoadOptions;
 use crate::cli::{Outcome, output};
 use crate::install::shipped;
+use crate::loader::application::Obstacle;
 use crate::loader::environment::variable;
 use crate::loader::os;
 use crate::loader::text::escape;
-use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
 use sha2::{Digest, Sha256};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::IntoRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -59,17 +58,25 @@ pub fn become_application(command: &[OsString], options: &LoadOptions) -> Outcom
         preload = earlier;
     }
     let (program, arguments) = command.split_first().ok_or("there is no application to run")?;
-    if let Some(why) = on_path(program).and_then(|file| why_out_of_reach(&file)) {
-        log::warn!("{} {why}, so it keeps its own loader; see `ggml-host install`", program.display());
+    // The library reports every other obstacle by itself, from inside the program.
+    if let Some(obstacle) = on_path(program).and_then(|file| Obstacle::of(&file)).filter(|it| it.prevents_preloading) {
+        log::warn!("{} {obstacle}", escape(program.display()));
+        if obstacle.loses_options
+            && let Err(unmet) = crate::embedding::refuse_requirements(options)
+        {
+            output::error(escape(unmet));
+            os::exit_now(1)
+        }
     }
     let mut application = Command::new(program);
     for (name, value) in options.to_env()? {
         // ggml's own loader, in a program that this one starts, takes an empty variable for a file's name.
         if value.is_empty() {
-            application.env_remove(name)
-        } else {
-            application.env(name, value)
-        };
+            application.env_remove(name);
+        // That one is the application's own, and may be a bare name for the dynamic linker to find.
+        } else if name != "GGML_BACKEND_PATH" {
+            application.env(name, value);
+        }
     }
     if CALLER_IGNORES_SIGPIPE.load(Ordering::Relaxed) {
         // SAFETY: `signal` may be called at any time.
@@ -113,21 +120,4 @@ fn on_path(program: &OsStr) -> Option<PathBuf> {
         return Some(program.into());
     }
     std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(|file| file.is_file())
-}
-
-/// What keeps a preloaded library from replacing a program's registry.
-fn why_out_of_reach(program: &Path) -> Option<&'static str> {
-    let metadata = program.metadata().ok().filter(|metadata| metadata.is_file())?;
-    // SAFETY: it cannot fail.
-    if metadata.mode() & libc::S_ISUID != 0 && metadata.uid() != unsafe { libc::getuid() } {
-        return Some("is set-user-ID");
-    }
-    let content = ReadCache::new(File::open(program).ok()?);
-    let elf = object::File::parse(&content).ok()?;
-    let mut symbols = elf.dynamic_symbols().chain(elf.symbols());
-    if symbols.any(|symbol| symbol.is_definition() && symbol.name() == Ok("ggml_backend_dev_count")) {
-        return Some("has ggml's registry linked in");
-    }
-    let has_linker = elf.sections().any(|section| section.name() == Ok(".interp"));
-    (!has_linker && elf.sections().next().is_some()).then_some("is linked statically")
 }

@@ -63,7 +63,12 @@ ggml_plugin_abi::function_table! {
 ///
 /// # Safety
 /// `raw` points to a registry entry of any release, whose library stays loaded.
-pub unsafe fn check_registry(core: &'static Core, raw: Entry, dropped: &[usize], tell: Tell) -> Result<Backend, Refusal> {
+pub unsafe fn check_registry(
+    core: &'static Core,
+    raw: Entry,
+    dropped: &[usize],
+    tell: Tell,
+) -> Result<Backend, Refusal> {
     // SAFETY: the caller's contract. Each slot is called only after it was seen to be filled.
     unsafe {
         let (theirs, ours) = ((*raw).api_version, core.api_version());

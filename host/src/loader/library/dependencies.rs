@@ -73,6 +73,11 @@ impl Resolver {
         near.or_else(|| Some(self.search.find(name, &[plugin])?.0))
     }
 
+    /// The file that `caller` would get if it opened a library by its bare name.
+    pub fn find_for(&self, caller: &Library, name: &OsStr) -> Option<PathBuf> {
+        self.loaded.get(&search::key(name)).cloned().or_else(|| Some(self.search.find(name, &[caller])?.0))
+    }
+
     pub fn resolve(&self, library: &Library) -> Result<Dependencies, Refusal> {
         let mut dependencies = Dependencies::default();
         self.walk(&[library], &mut dependencies)?;

@@ -43,6 +43,12 @@ pub fn read_file(file: File, _path: &Path) -> Result<Links, Refusal> {
     read(&ReadCache::new(file))
 }
 
+/// The dynamic section of this process's executable.
+pub fn own_program() -> Option<Links> {
+    let data = &ReadCache::new(File::open("/proc/self/exe").ok()?);
+    links(Header::parse(data).ok()?.program_headers(NativeEndian::default(), data).ok()?, data)
+}
+
 pub fn read<'data>(data: impl ReadRef<'data>) -> Result<Links, Refusal> {
     let length = data.len().map_err(|()| damaged("its length"))?;
     let start = data.read_bytes_at(0, length.min(256)).map_err(|()| damaged("its first bytes"))?;

@@ -44,6 +44,20 @@ impl Child {
         Ok(child)
     }
 
+    /// A forked copy of this process, [`ready`](Self::ready) with the core that it has inherited.
+    #[cfg(unix)]
+    pub fn copy(timeout: Duration) -> Option<Self> {
+        let process = Process::fork(super::serve::serve_in_copy).ok()?;
+        let mut child = Self { process, inbox: Inbox::default(), timeout, core_version: None, uses: 0 };
+        child.ready().ok().map(|_| child)
+    }
+
+    /// Windows cannot fork.
+    #[cfg(windows)]
+    pub fn copy(_timeout: Duration) -> Option<Self> {
+        None
+    }
+
     /// Waits for the handshake and the core, and gives the core's version.
     pub fn ready(&mut self) -> Result<String, Unready> {
         if let Some(version) = &self.core_version {

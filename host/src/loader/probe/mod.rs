@@ -5,7 +5,7 @@ mod devices;
 pub(crate) mod helper;
 pub(crate) mod message;
 pub(crate) mod process;
-#[cfg(feature = "cli")]
+#[cfg(any(unix, feature = "cli"))]
 mod serve;
 
 pub(super) use child::Unready;
@@ -26,6 +26,13 @@ pub const ARGUMENT: &str = "--serve-probe";
 
 /// A child keeps what it has scored mapped, so it is replaced after this many.
 const FILES_PER_CHILD: usize = 64;
+
+/// How far a probe takes a plugin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Trial {
+    Score,
+    Prove,
+}
 
 /// Probes for one core.
 pub(super) struct Prober {
@@ -95,6 +102,25 @@ impl Prober {
             let outcome = child.ask(&Request::Prove(opening.clone()), findings);
             self.retire(child);
             outcome
+        })
+    }
+
+    /// Tries a plugin in a forked copy of this process. `None` if there can be none.
+    pub fn in_copy(&self, trial: Trial, opening: &Opening, findings: &mut Findings) -> Option<Result<(), Refusal>> {
+        let mut child = Child::copy(self.timeout);
+        child.as_ref()?;
+        let mut ask = |request, findings: &mut Findings| {
+            let unavailable = || Refusal::broken("its probe failed to start again", Remedy::TryAgain);
+            let mut child = child.take().or_else(|| Child::copy(self.timeout)).ok_or_else(unavailable)?;
+            let outcome = child.ask(&request, findings);
+            self.retire(child);
+            outcome
+        };
+        Some(match trial {
+            Trial::Score => ask(Request::Score(opening.clone()), findings),
+            Trial::Prove => devices::prove_each(opening, findings, |opening, findings| {
+                ask(Request::Prove(opening.clone()), findings)
+            }),
         })
     }
 

@@ -1,4 +1,4 @@
-//! The probe's side: the `ggml-host` command, started with [`ARGUMENT`](super::ARGUMENT).
+//! The probe's side: the `ggml-host` command, started with [`ARGUMENT`](super::ARGUMENT), or a forked application.
 
 use super::message::{self, Inbox, PROTOCOL, Reply, Request};
 use super::process;
@@ -11,14 +11,27 @@ use std::io::{self, Read, Write};
 /// Answers requests until the host hangs up.
 pub fn serve() -> ! {
     match process::become_child() {
-        Ok(channel) => drop(answer(channel)),
+        Ok(channel) => drop(answer(channel, None)),
         Err(error) => eprintln!("ggml-host: the probe is for the host to start: {error}"),
     }
     os::exit_now(2)
 }
 
-fn answer(mut channel: impl Read + Write) -> io::Result<()> {
+/// [`serve`] in a forked copy of a process that has its core.
+#[cfg(unix)]
+pub fn serve_in_copy() {
+    type SetLog = unsafe extern "C" fn(*const (), *const ());
+    let (Ok(core), Ok(channel)) = (Core::current(), process::become_child()) else { return };
+    // SAFETY: the signature in every release. The application's callback may wait for a thread that the copy lacks.
+    unsafe { core.module().function::<SetLog>(c"ggml_log_set").map(|set| set(std::ptr::null(), std::ptr::null())) };
+    let _ = answer(channel, Some(core));
+}
+
+fn answer(mut channel: impl Read + Write, inherited: Option<&Core>) -> io::Result<()> {
     send(&mut channel, &Reply::Hello { protocol: PROTOCOL })?;
+    if let Some(core) = inherited {
+        send(&mut channel, &Reply::Core(Ok(core.version().into())))?;
+    }
     let mut inbox = Inbox::default();
     loop {
         let reply = match receive(&mut channel, &mut inbox)? {

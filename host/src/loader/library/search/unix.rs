@@ -1,7 +1,7 @@
 //! Where glibc's dynamic linker looks for a library.
 
 use super::dependencies::Location;
-use super::{Hit, Library, system_cache};
+use super::{Hit, Library, elf, system_cache};
 use crate::Verdict;
 use crate::loader::environment::variable;
 use std::cell::OnceCell;
@@ -14,6 +14,8 @@ const SYSTEM_FOLDERS: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 
 pub struct Search {
     library_path: Vec<PathBuf>,
+    /// The executable's `RPATH`, which serves every library that has no `RUNPATH`.
+    program_rpath: OnceCell<Vec<PathBuf>>,
     beside_libc: Option<PathBuf>,
     system_cache: OnceCell<Vec<u8>>,
 }
@@ -24,6 +26,7 @@ impl Search {
         Self {
             library_path: variable("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths).collect(),
             beside_libc: loaded.get(OsStr::new("libc.so.6")).and_then(|libc| libc.parent()).map(Into::into),
+            program_rpath: OnceCell::new(),
             system_cache: OnceCell::new(),
         }
     }
@@ -37,11 +40,14 @@ impl Search {
     pub fn locate(&self, name: &OsStr, chain: &[&Library]) -> (Location, Option<Library>) {
         let (hit, skipped) = self.search(name, chain);
         let is_on_path = hit.is_some();
+        // The probe helper is another program, and has to be handed what this one's RPATH finds.
+        let is_programs = |path: &Path| self.program_rpath().iter().any(|folder| path.parent() == Some(folder));
+        let needs_no_help = hit.as_ref().is_some_and(|hit| skipped.is_empty() && !is_programs(&hit.0));
         let is_shadowed = skipped.iter().any(|folder| folder.join(name).exists());
         let folders = || chain.iter().rev().flat_map(|library| library.folders()).chain(chain[0].parent_folders());
         match hit.or_else(|| folders().find_map(|folder| candidate(folder.join(name)))) {
             Some((path, Err(refusal))) => (Location::Faulty(path, refusal), None),
-            Some((path, Ok(found))) if is_on_path && skipped.is_empty() => (Location::OnPath(path), Some(found)),
+            Some((path, Ok(found))) if needs_no_help => (Location::OnPath(path), Some(found)),
             Some((path, Ok(found))) if found.links.soname.as_deref() == Some(name) => {
                 (Location::Preloaded(path), Some(found))
             }
@@ -57,10 +63,10 @@ impl Search {
         let library = chain[chain.len() - 1];
         let mut skipped = Vec::new();
         if name.as_bytes().contains(&b'/') {
-            return (expand(Some(name), library).pop().and_then(candidate), skipped);
+            return (expand(Some(name), &library.path).pop().and_then(candidate), skipped);
         }
         let mut in_own_list = |list: &Option<OsString>, owner: &Library| {
-            expand(list.as_deref(), owner).into_iter().find_map(|folder| {
+            expand(list.as_deref(), &owner.path).into_iter().find_map(|folder| {
                 if folder.is_relative() {
                     skipped.push(folder);
                     return None;
@@ -72,10 +78,22 @@ impl Search {
         let owners =
             chain.iter().rev().filter(|owner| library.links.runpath.is_none() && owner.links.runpath.is_none());
         let hit = (owners.into_iter().find_map(|owner| in_own_list(&owner.links.rpath, owner)))
+            .or_else(|| {
+                let mut folders = self.program_rpath().iter().filter(|_| library.links.runpath.is_none());
+                folders.find_map(|folder| candidate(folder.join(name)))
+            })
             .or_else(|| self.library_path.iter().find_map(|folder| candidate(folder.join(name))))
             .or_else(|| in_own_list(&library.links.runpath, library))
             .or_else(|| self.in_system(name));
         (hit, skipped)
+    }
+
+    fn program_rpath(&self) -> &[PathBuf] {
+        self.program_rpath.get_or_init(|| {
+            let rpath = elf::own_program().filter(|links| links.runpath.is_none()).and_then(|links| links.rpath);
+            let folders = expand(rpath.as_deref(), &std::env::current_exe().unwrap_or_default());
+            folders.into_iter().filter(|folder| folder.is_absolute()).collect()
+        })
     }
 
     fn in_system(&self, name: &OsStr) -> Option<Hit> {
@@ -93,7 +111,7 @@ pub fn key(name: &OsStr) -> OsString {
 
 /// The folders that a library names for its own needs.
 pub fn own_folders(library: &Library) -> Vec<PathBuf> {
-    [&library.links.rpath, &library.links.runpath].map(|list| expand(list.as_deref(), library)).concat()
+    [&library.links.rpath, &library.links.runpath].map(|list| expand(list.as_deref(), &library.path)).concat()
 }
 
 /// Whether the core has all that is imported is left to the dynamic linker, which names what it misses.
@@ -110,8 +128,8 @@ fn candidate(path: PathBuf) -> Option<Hit> {
 }
 
 /// The folders of an `RPATH` or `RUNPATH`.
-fn expand(list: Option<&OsStr>, owner: &Library) -> Vec<PathBuf> {
-    let origin = owner.path.parent().unwrap_or(Path::new("/"));
+fn expand(list: Option<&OsStr>, owner: &Path) -> Vec<PathBuf> {
+    let origin = owner.parent().unwrap_or(Path::new("/"));
     let folder = |entry: PathBuf| {
         let bytes = entry.as_os_str().as_bytes();
         match bytes.strip_prefix(b"$ORIGIN").or_else(|| bytes.strip_prefix(b"${ORIGIN}")) {

@@ -1,10 +1,12 @@
 //! A child process with a private channel and a deadline, which never outlives the host.
 
+#[cfg(unix)]
+mod copy;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
-#[cfg(feature = "check")]
+#[cfg(any(unix, feature = "check"))]
 pub use os::become_child;
 pub use os::{Process, describe, is_illegal_instruction};
 

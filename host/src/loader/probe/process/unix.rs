@@ -5,7 +5,7 @@ use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 /// How often to look for the child's end, which a process that it started can hide by holding the socket.
@@ -13,7 +13,9 @@ const PULSE: Duration = Duration::from_millis(50);
 
 /// A running probe. Dropping it ends it, with all that it started.
 pub struct Process {
-    child: Child,
+    id: libc::pid_t,
+    /// Once it has ended: its status, if that is known.
+    ended: Option<Option<ExitStatus>>,
     channel: Option<UnixStream>,
     output: Option<PipeReader>,
     printed: Printed,
@@ -25,7 +27,47 @@ impl Process {
         let (output, printing) = io::pipe()?;
         // As standard input the socket needs no code between fork and exec, so a large application is not copied.
         command.stdin(OwnedFd::from(theirs)).stdout(printing.try_clone()?).stderr(printing).process_group(0);
-        Ok(Self { child: command.spawn()?, channel: Some(channel), output: Some(output), printed: Printed::default() })
+        Ok(Self::new(command.spawn()?.id() as libc::pid_t, channel, output))
+    }
+
+    /// Runs `body` in a forked copy of this process, with the standard streams that [`spawn`](Self::spawn) gives.
+    ///
+    /// The copy has only this thread. If it waits for a lock that another one held, its deadline ends it.
+    pub fn fork(body: fn()) -> io::Result<Self> {
+        let (channel, theirs) = UnixStream::pair()?;
+        let (output, printing) = io::pipe()?;
+        // A duplicate is never one of the standard streams, even where the application has closed those.
+        let (theirs, printing) = (theirs.try_clone()?, printing.try_clone()?);
+        // SAFETY: the copy ends here, without returning or unwinding into the application.
+        unsafe {
+            match libc::fork() {
+                -1 => Err(io::Error::last_os_error()),
+                0 => {
+                    let _ = std::panic::catch_unwind(|| {
+                        super::copy::detach(theirs.as_raw_fd(), printing.as_raw_fd());
+                        body()
+                    });
+                    libc::_exit(2)
+                }
+                id => Ok(Self::new(id, channel, output)),
+            }
+        }
+    }
+
+    fn new(id: libc::pid_t, channel: UnixStream, output: PipeReader) -> Self {
+        Self { id, ended: None, channel: Some(channel), output: Some(output), printed: Printed::default() }
+    }
+
+    /// Reaps it if it has ended.
+    fn ending(&mut self) -> Option<Option<ExitStatus>> {
+        let mut status = 0;
+        // SAFETY: it only writes the status.
+        self.ended = self.ended.or_else(|| match unsafe { libc::waitpid(self.id, &mut status, libc::WNOHANG) } {
+            0 => None,
+            -1 => Some(None),
+            _ => Some(Some(ExitStatus::from_raw(status))),
+        });
+        self.ended
     }
 
     /// A child that cannot be written to has ended or hung, which [`receive`](Self::receive) then reports.
@@ -58,7 +100,7 @@ impl Process {
             if let Some(status) = ended {
                 return Err(Ending::Ended(status));
             }
-            ended = self.child.try_wait().map_or(Some(None), |status| status.map(Some));
+            ended = self.ending();
             if ended.is_none() && left.is_zero() {
                 return Err(Ending::Overdue);
             }
@@ -85,12 +127,12 @@ impl Process {
     /// Starts its end without waiting for it.
     pub fn kill(&mut self) {
         // Once it is reaped, its id may be another's.
-        if matches!(self.child.try_wait(), Ok(None)) {
-            kill_descendants(self.child.id());
+        if self.ending().is_none() {
+            kill_descendants(self.id as u32);
+            // In case it has left its group.
+            kill(self.id);
         }
-        kill(-(self.child.id() as libc::pid_t));
-        // In case it has left its group.
-        let _ = self.child.kill();
+        kill(-self.id);
     }
 }
 
@@ -99,7 +141,7 @@ impl Drop for Process {
         self.kill();
         // A process that is stuck in a driver cannot be killed, and must not hold up the host.
         let give_up = Instant::now() + Duration::from_secs(2);
-        while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < give_up {
+        while self.ending().is_none() && Instant::now() < give_up {
             std::thread::sleep(Duration::from_micros(100));
         }
     }
@@ -154,7 +196,6 @@ pub fn is_illegal_instruction(status: Option<ExitStatus>) -> bool {
 }
 
 /// In the probe: moves the channel out of a plugin's way, and ties this process's life to the host's.
-#[cfg(feature = "check")]
 pub fn become_child() -> io::Result<UnixStream> {
     use std::os::fd::AsFd;
 

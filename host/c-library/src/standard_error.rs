@@ -1,0 +1,54 @@
+//! Messages that have no log callback to go to.
+
+use std::io::Write;
+
+/// Writes to the standard error that the user gave the process.
+pub fn write(text: &str) {
+    #[cfg(unix)]
+    if let Some(mut original) = unix::set_aside() {
+        let _ = original.write_all(text.as_bytes());
+        return;
+    }
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+#[cfg(unix)]
+pub use unix::remember;
+
+/// llama-cpp-python points standard error at `/dev/null` while ggml starts, and keeps the original under another number.
+/// We hold no duplicate ourselves, since that would keep a pipe open after a daemon has closed it.
+#[cfg(unix)]
+mod unix {
+    use std::fs::File;
+    use std::os::fd::BorrowedFd;
+    use std::os::unix::fs::MetadataExt;
+    use std::path::Path;
+    use std::sync::OnceLock;
+
+    const CURRENT: &str = "/proc/self/fd/2";
+
+    static AT_START: OnceLock<Option<(u64, u64)>> = OnceLock::new();
+
+    fn identity(file: impl AsRef<Path>) -> Option<(u64, u64)> {
+        file.as_ref().metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+    }
+
+    /// Notes which file standard error is, before the application runs.
+    pub fn remember() {
+        AT_START.get_or_init(|| identity(CURRENT));
+    }
+
+    /// The original, if the application has silenced standard error and still holds that file.
+    pub fn set_aside() -> Option<File> {
+        let (original, null) = ((*AT_START.get()?)?, identity("/dev/null")?);
+        if original == null || identity(CURRENT) != Some(null) {
+            return None;
+        }
+        let open = std::fs::read_dir("/proc/self/fd").ok()?.flatten();
+        let holder = open.filter(|entry| identity(entry.path()) == Some(original)).last()?;
+        // SAFETY: the descriptor was just seen open, and is only duplicated. The duplicate is checked again.
+        let borrowed = unsafe { BorrowedFd::borrow_raw(holder.file_name().to_str()?.parse().ok()?) };
+        let file = File::from(borrowed.try_clone_to_owned().ok()?);
+        file.metadata().is_ok_and(|metadata| (metadata.dev(), metadata.ino()) == original).then_some(file)
+    }
+}

@@ -1,0 +1,31 @@
+//! Telling the user what a load has lost.
+
+use super::text::escape;
+use super::{PluginReport, Verdict};
+
+pub fn dropped_device_warnings(report: &PluginReport) -> impl Iterator<Item = String> {
+    let dropped = report.dropped_devices.iter();
+    dropped.map(|device| format!("{}: its device {} is dropped: {}", report.path.display(), device.name, device.reason))
+}
+
+/// No plugin is lost without a word: a fault is a warning, and so is a family of which nothing can run.
+pub fn log_outcome(reports: &[PluginReport], warnings: &[String]) {
+    warnings.iter().for_each(|warning| log::warn!("{}", escape(warning)));
+    for report in reports {
+        let is_served =
+            || reports.iter().any(|other| other.family == report.family && other.verdict == Verdict::Loaded);
+        let level = match report.verdict {
+            verdict if verdict.is_fault() => log::Level::Warn,
+            Verdict::Unsupported if report.details.is_named => log::Level::Warn,
+            // We ship plugins for hardware that most machines lack.
+            Verdict::Unsupported if report.path.parent().is_some_and(|it| it.ends_with("ggml-host")) => {
+                log::Level::Info
+            }
+            Verdict::Unsupported if !is_served() => log::Level::Warn,
+            Verdict::Loaded => log::Level::Info,
+            _ => log::Level::Debug,
+        };
+        let reason = report.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        log::log!(level, "{}", escape(format_args!("{}: {}{reason}", report.path.display(), report.verdict)));
+    }
+}

@@ -1,0 +1,71 @@
+//! What keeps a preloaded library from taking the place of a program's registry.
+
+use memchr::memmem;
+use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
+use std::fmt;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// Any program that uses ggml's registry has this function or imports it.
+const DEVICE_COUNT: &str = "ggml_backend_dev_count";
+/// The registry's assertions name its source file, also in a stripped program.
+const REGISTRY_SOURCE: &str = "ggml-backend-reg.cpp";
+/// A program that holds this has our loader linked in, which reads the variables.
+const OUR_VARIABLE: &str = "GGML_HOST_REQUIRE";
+
+/// Why a program keeps its own loader.
+#[derive(Clone, Copy, Debug)]
+pub struct Obstacle {
+    why: &'static str,
+    /// The dynamic linker preloads nothing into it.
+    pub prevents_preloading: bool,
+    /// The load options are surely lost on it. A static program without ggml may start another that takes them.
+    pub loses_options: bool,
+}
+
+impl Obstacle {
+    /// `None` too for what is no readable ELF file, such as a script.
+    pub fn of(program: &Path) -> Option<Self> {
+        let metadata = program.metadata().ok().filter(|metadata| metadata.is_file())?;
+        // SAFETY: these cannot fail.
+        let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
+        let has = |bit| metadata.mode() & bit != 0;
+        if has(libc::S_ISUID) && metadata.uid() != user || has(libc::S_ISGID) && metadata.gid() != group {
+            return Some(Self {
+                why: "is set-user-ID or set-group-ID",
+                prevents_preloading: true,
+                loses_options: true,
+            });
+        }
+        let content = ReadCache::new(File::open(program).ok()?);
+        let elf = object::File::parse(&content).ok()?;
+        let holds = |section, text: &str| {
+            let data = elf.section_by_name(section).and_then(|section| section.data().ok());
+            data.is_some_and(|data| memmem::find(data, text.as_bytes()).is_some())
+        };
+        // Searching the names first spares most programs a walk over all of their symbols.
+        let is_named = holds(".dynstr", DEVICE_COUNT) || holds(".strtab", DEVICE_COUNT);
+        let mut symbols = elf.dynamic_symbols().chain(elf.symbols());
+        let symbol = is_named.then(|| symbols.find(|symbol| symbol.name() == Ok(DEVICE_COUNT))).flatten();
+        let is_ours = || holds(".rodata", OUR_VARIABLE);
+        let has_registry = match symbol {
+            Some(symbol) => symbol.is_definition(),
+            None => holds(".rodata", REGISTRY_SOURCE) && !is_ours(),
+        };
+        let is_static = elf.section_by_name(".interp").is_none() && elf.sections().next().is_some();
+        let why = if has_registry { "has ggml's registry linked in" } else { "is linked statically" };
+        (has_registry || is_static).then(|| Self {
+            why,
+            prevents_preloading: is_static,
+            loses_options: has_registry && !is_ours(),
+        })
+    }
+}
+
+/// The rest of a sentence that starts with the program.
+impl fmt::Display for Obstacle {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}, so it keeps its own loader; see `ggml-host install`", self.why)
+    }
+}
