@@ -9,6 +9,7 @@ mod slots;
 mod survey;
 
 pub use progress::{CurrentDevice, DroppedDevice, Event, Findings, Stage, Tell};
+pub use proof::prepare as prepare_proof;
 #[cfg(windows)]
 pub use release::by_import as release_by_import;
 pub use survey::Survey;

@@ -1,13 +1,16 @@
 //! Proving each device of a plugin: its streams and buffers have the core's layout, and it computes known answers.
 
 use super::cases::{self, Built, CASES, Case};
-use super::quantized::{Coverage, Weights};
+use super::quantized::Coverage;
 use super::release::{self, Numbering};
 use super::slots::{self, OptionalSlots};
 use super::{Event, Stage, Survey, Tell, failed, for_each_device, guard};
 use crate::loader::refusal::{Refusal, Remedy};
 use crate::{Backend, Context, Device, Error, Graph, Result, Stream, Verdict};
-use ggml_plugin_abi::DeviceType;
+use ggml_plugin_abi::sys::{GGML_LOG_LEVEL_DEBUG, ggml_log_level};
+use ggml_plugin_abi::{Core, DeviceType, c_text};
+use std::ffi::{c_char, c_void};
+use std::io::Write;
 
 /// Devices may multiply in half precision. A wrong operation or parameter is off by far more.
 const TOLERANCE: f32 = 0.02;
@@ -16,6 +19,12 @@ const OR_A_BUG: &str = ", or has a bug: ";
 
 pub fn run(backend: &Backend, survey: &mut Survey, tell: Tell) -> Result<(), Refusal> {
     for_each_device(backend, tell, |device, tell| prove_device(device, survey, tell))
+}
+
+/// Does ahead of time what needs no plugin.
+pub fn prepare(core: &'static Core) {
+    // A failure shows again in the proof.
+    let _ = Coverage::Full.weights(core);
 }
 
 fn prove_device(device: &Device, survey: &mut Survey, tell: Tell) -> Result<(), Refusal> {
@@ -107,18 +116,35 @@ fn compute_quantized(stream: &Stream, coverage: Coverage, tell: Tell) -> Result<
     tell(Event::Stage(Stage::Stream));
     let mut buffer_types = vec![device.buffer_type().map_err(unprepared)?];
     buffer_types.extend(device.extra_buffer_types().map_err(unprepared)?);
-    for ty in coverage.types() {
-        let weights = Weights::new(device, ty).map_err(unprepared)?;
+    silence_debug_log(device.core());
+    for weights in coverage.weights(device.core()).map_err(unprepared)? {
         for matmul in buffer_types.iter().flat_map(|buffer_type| weights.matmuls(coverage, buffer_type)) {
             let stage = Stage::Proof { operation: matmul.to_string(), suspect: None };
             tell(Event::Stage(stage.clone()));
             if let Some(got) = matmul.compute(stream).map_err(|error| failed(&stage, error))? {
-                compare(&matmul.to_string(), &got, &matmul.expected())?;
+                compare(&matmul.to_string(), &got, matmul.expected())?;
                 tell(Event::Proved(matmul.kind()));
             }
         }
     }
     Ok(())
+}
+
+/// Repacking logs each tensor, which would bury what a plugin says about a fault.
+fn silence_debug_log(core: &Core) {
+    type Callback = unsafe extern "C" fn(ggml_log_level, *const c_char, *mut c_void);
+    unsafe extern "C" fn print(level: ggml_log_level, text: *const c_char, _: *mut c_void) {
+        if level != GGML_LOG_LEVEL_DEBUG {
+            // SAFETY: the core passes NULL or a C string.
+            let _ = std::io::stderr().write_all(unsafe { c_text(text) }.to_bytes());
+        }
+    }
+
+    // SAFETY: the signature in every release. Only a probe computes proofs, so no application's callback is lost.
+    unsafe {
+        let set = core.module().function::<unsafe extern "C" fn(Callback, *mut c_void)>(c"ggml_log_set");
+        set.into_iter().for_each(|set| set(print, std::ptr::null_mut()));
+    }
 }
 
 fn compare(operation: &str, got: &[f32], expected: &[f32]) -> Result<(), Refusal> {

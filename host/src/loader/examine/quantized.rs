@@ -1,8 +1,9 @@
 //! Known answers for quantized matmuls, which take most of a model's time and have kernels of their own.
 
-use crate::{BufferType, Context, Device, Graph, Result, Stream, Tensor, type_info};
-use ggml_plugin_abi::Type;
+use crate::{BufferType, Context, Graph, Result, Stream, Tensor, type_info};
+use ggml_plugin_abi::{Core, Type, TypeInfo};
 use std::fmt;
+use std::sync::{LazyLock, OnceLock};
 
 /// One block of the K-quants.
 const LENGTH: usize = 256;
@@ -13,18 +14,33 @@ const DISTINCT_ROWS: usize = 3;
 /// More than any backend gives to its matrix-vector kernels, and no whole number of tiles.
 const BATCH: usize = 9;
 
-/// The types of Q4_0, Q8_0 and Q4_K_M files.
-const COMMON_TYPES: [Type; 4] = [Type::Q8_0, Type::Q4_0, Type::Q4_K, Type::Q6_K];
-const OTHER_TYPES: [Type; 9] =
-    [Type::Q4_1, Type::Q5_0, Type::Q5_1, Type::Q2_K, Type::Q3_K, Type::Q5_K, Type::IQ4_NL, Type::IQ4_XS, Type::MXFP4];
+/// The first [`COMMON_TYPES`] are those of Q8_0, Q4_0 and Q4_K_M files.
+const TYPES: [Type; 13] = [
+    Type::Q8_0,
+    Type::Q4_0,
+    Type::Q4_K,
+    Type::Q6_K,
+    Type::Q4_1,
+    Type::Q5_0,
+    Type::Q5_1,
+    Type::Q2_K,
+    Type::Q3_K,
+    Type::Q5_K,
+    Type::IQ4_NL,
+    Type::IQ4_XS,
+    Type::MXFP4,
+];
+const COMMON_TYPES: usize = 4;
+
+static ACTIVATIONS: LazyLock<Vec<f32>> = LazyLock::new(|| table(BATCH, activation));
 
 /// Quantized weights of one type.
 pub struct Weights {
     ty: Type,
     /// Words, since blocks hold aligned fields.
     words: Vec<u32>,
-    /// The values that the distinct rows decode to.
-    decoded: Vec<f32>,
+    /// Their product with [`ACTIVATIONS`].
+    product: Vec<f32>,
 }
 
 /// One way to multiply by them.
@@ -48,12 +64,18 @@ pub enum Coverage {
 }
 
 impl Coverage {
-    pub fn types(self) -> Vec<Type> {
-        match self {
-            Self::OneKernel => vec![Type::Q8_0],
-            Self::Common => COMMON_TYPES.into(),
-            Self::Full => [&COMMON_TYPES[..], &OTHER_TYPES].concat(),
-        }
+    /// The weights of each type. They are made once, since a process has one core.
+    pub fn weights(self, core: &'static Core) -> Result<Vec<&'static Weights>> {
+        static MADE: [OnceLock<Weights>; TYPES.len()] = [const { OnceLock::new() }; TYPES.len()];
+        let count = match self {
+            Self::OneKernel => 1,
+            Self::Common => COMMON_TYPES,
+            Self::Full => TYPES.len(),
+        };
+        let weights = |(ty, made): (Type, &'static OnceLock<Weights>)| {
+            type_info(core, ty).map(|info| made.get_or_init(|| Weights::new(info)))
+        };
+        TYPES.into_iter().zip(&MADE).take(count).map(weights).collect()
     }
 }
 
@@ -71,8 +93,7 @@ fn table(rows: usize, value: fn(usize, usize) -> f32) -> Vec<f32> {
 }
 
 impl Weights {
-    pub fn new(device: &Device, ty: Type) -> Result<Self> {
-        let info = type_info(device.core(), ty)?;
+    fn new(info: TypeInfo) -> Self {
         let row_bytes = info.row_bytes(LENGTH);
         let mut words = vec![0_u32; ROWS * row_bytes / size_of::<u32>()];
         let (distinct, rest) = bytemuck::cast_slice_mut(&mut words).split_at_mut(DISTINCT_ROWS * row_bytes);
@@ -80,7 +101,10 @@ impl Weights {
         info.encode(&decoded, distinct);
         info.decode(distinct, &mut decoded);
         rest.chunks_mut(distinct.len()).for_each(|rows| rows.copy_from_slice(&distinct[..rows.len()]));
-        Ok(Self { ty, words, decoded })
+        let dot = |row: &[f32], token: &[f32]| row.iter().zip(token).map(|(weight, x)| weight * x).sum::<f32>();
+        let of_token =
+            |token| Vec::from_iter(decoded.chunks(LENGTH).map(|row| dot(row, token))).into_iter().cycle().take(ROWS);
+        Self { ty: info.ty(), words, product: ACTIVATIONS.chunks(LENGTH).flat_map(of_token).collect() }
     }
 
     /// The matmuls with these weights in one buffer type.
@@ -104,7 +128,7 @@ impl Matmul<'_> {
         }
         let _buffers = (model.allocate_weights(self.buffer_type)?, context.allocate(&device.buffer_type()?)?);
         weights.write_bytes(0, bytemuck::cast_slice(&self.weights.words.repeat(weights.shape()[2])))?;
-        input.write(&table(self.tokens, activation))?;
+        input.write(&ACTIVATIONS[..self.tokens * LENGTH])?;
         experts.write(&[1_i32])?;
         // A plugin that computes nothing must not pass on what an earlier case left in memory.
         result.write(&vec![f32::NAN; result.elements()])?;
@@ -116,13 +140,8 @@ impl Matmul<'_> {
         if self.is_moe { context.mul_mat_id(weights, input, experts) } else { context.mul_mat(weights, input) }
     }
 
-    pub fn expected(&self) -> Vec<f32> {
-        let dot = |row: &[f32], input: &[f32]| row.iter().zip(input).map(|(weight, x)| weight * x).sum::<f32>();
-        let of_token = |input: &[f32]| {
-            let distinct = Vec::from_iter(self.weights.decoded.chunks(LENGTH).map(|row| dot(row, input)));
-            distinct.into_iter().cycle().take(ROWS)
-        };
-        table(self.tokens, activation).chunks(LENGTH).flat_map(of_token).collect()
+    pub fn expected(&self) -> &[f32] {
+        &self.weights.product[..self.tokens * ROWS]
     }
 
     /// What it proves, whatever the number of tokens: `MUL_MAT Q4_0 in CPU_REPACK`.

@@ -90,6 +90,12 @@ impl Child {
         outcome.unwrap_or_else(|silence| Err(silence.verdict(&findings.stage, self.timeout)))
     }
 
+    /// Lets it use the time until it is asked for a proof.
+    pub fn prepare(mut self) -> Self {
+        let _ = self.send(&Request::Prepare);
+        self
+    }
+
     pub fn kill(&mut self) {
         self.process.kill();
     }

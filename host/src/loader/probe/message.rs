@@ -14,6 +14,8 @@ pub enum Request {
     /// Always the first.
     Core(Opening),
     Score(Opening),
+    /// Has a child that would otherwise wait get ready for a proof. It has no answer.
+    Prepare,
     /// Scores, starts and proves a plugin. Always the last.
     Prove(Opening),
 }

@@ -65,7 +65,7 @@ impl Prober {
     fn with_helper(helper: &Path, core: &Opening, timeout: Duration, proofs: bool) -> Result<Self, Unready> {
         let start = || {
             let mut first = Child::spawn(helper, core, timeout)?;
-            let second = proofs.then(|| Child::spawn(helper, core, timeout)).transpose()?;
+            let second = proofs.then(|| Child::spawn(helper, core, timeout)).transpose()?.map(Child::prepare);
             let core_version = first.ready()?;
             let fresh = Mutex::new(second.into_iter().chain([first]).collect());
             Ok(Self {

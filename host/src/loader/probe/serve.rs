@@ -2,7 +2,7 @@
 
 use super::message::{self, Inbox, PROTOCOL, Reply, Request};
 use super::process;
-use crate::loader::examine::{self, Opening, Plugin};
+use crate::loader::examine::{self, Event, Opening, Plugin};
 use crate::loader::os;
 use crate::loader::refusal::Refusal;
 use ggml_plugin_abi::Core;
@@ -40,6 +40,10 @@ fn answer(mut channel: impl Read + Write, inherited: Option<&Core>) -> io::Resul
                 let core = unsafe { examine::open_core(&opening) };
                 Reply::Core(core.map(|core| core.version().into()).map_err(|error| error.to_string()))
             }
+            Request::Prepare => {
+                Core::current().into_iter().for_each(examine::prepare_proof);
+                continue;
+            }
             Request::Score(opening) => Reply::Done(run(&mut channel, &opening, false)),
             Request::Prove(opening) => Reply::Done(run(&mut channel, &opening, true)),
         };
@@ -49,10 +53,15 @@ fn answer(mut channel: impl Read + Write, inherited: Option<&Core>) -> io::Resul
 
 fn run(channel: &mut impl Write, opening: &Opening, prove: bool) -> Result<(), Refusal> {
     let core = Core::current().map_err(|error| Refusal::foreign(error.to_string()))?;
-    let mut unsent = Ok(());
+    let (mut unsent, mut waiting) = (Ok(()), Vec::new());
     let mut tell = |event| {
+        // Each write wakes the host. A passed case is always followed by a stage, and travels with that.
+        let can_wait = matches!(event, Event::Proved(_));
         if unsent.is_ok() {
-            unsent = send(channel, &Reply::Event(event));
+            unsent = message::encode(&Reply::Event(event)).map(|bytes| waiting.extend(bytes)).map_err(io::Error::other);
+        }
+        if unsent.is_ok() && !can_wait {
+            unsent = write(channel, &std::mem::take(&mut waiting));
         }
     };
     // SAFETY: running unknown code is what this process is for.
@@ -66,8 +75,11 @@ fn run(channel: &mut impl Write, opening: &Opening, prove: bool) -> Result<(), R
 }
 
 fn send(channel: &mut impl Write, reply: &Reply) -> io::Result<()> {
-    let sent = channel.write_all(&message::encode(reply).map_err(io::Error::other)?);
-    sent.inspect_err(|error| eprintln!("the probe's channel was closed: {error}"))
+    write(channel, &message::encode(reply).map_err(io::Error::other)?)
+}
+
+fn write(channel: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+    channel.write_all(bytes).inspect_err(|error| eprintln!("the probe's channel was closed: {error}"))
 }
 
 fn receive(channel: &mut impl Read, inbox: &mut Inbox) -> io::Result<Request> {

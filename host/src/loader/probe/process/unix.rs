@@ -213,6 +213,9 @@ pub fn become_child() -> io::Result<UnixStream> {
         libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IONBF, 0);
         libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
         libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
+        // Each case of the proof frees what the next needs again, and giving it back would cost page faults.
+        #[cfg(target_env = "gnu")]
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
         // Rust's own handlers would swallow a signal that a plugin raises.
         libc::signal(libc::SIGSEGV, libc::SIG_DFL);
         libc::signal(libc::SIGBUS, libc::SIG_DFL);
