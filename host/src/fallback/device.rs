@@ -88,8 +88,8 @@ impl sdk::Device for Pair {
         let own = &self.memory.accelerator;
         // SAFETY: a buffer type of a device that stays loaded.
         match unsafe { BufferTypeRef::from_raw(own.core(), own.as_raw()) } {
-            // Both sides can compute on it as it is.
-            Some(shared) if own.is_host() => AnyBufferType::foreign(shared),
+            // Both sides can compute on it as it is. SAFETY: a device's default buffer type holds any tensor.
+            Some(shared) if own.is_host() => unsafe { AnyBufferType::foreign(shared) },
             _ => AnyBufferType::device(self.memory.clone()),
         }
     }

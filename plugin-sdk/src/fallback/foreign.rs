@@ -97,9 +97,12 @@ impl ForeignDevice {
     }
 
     /// One of its backend's functions, to pass on from [`Backend::proc_address`](crate::Backend::proc_address).
-    /// That is right only for functions that take no stream or device, such as `ggml_backend_cpu_numa_init`.
-    pub fn proc_address(&self, name: &CStr) -> Option<ProcAddress> {
-        // SAFETY: the entry is live, and its library stays loaded.
+    ///
+    /// # Safety
+    /// It is passed on only under this name, and only if it takes no stream, device or other object of a backend,
+    /// since it would be given yours. `ggml_backend_cpu_numa_init` is such a function.
+    pub unsafe fn proc_address(&self, name: &CStr) -> Option<ProcAddress> {
+        // SAFETY: the entry is live, its library stays loaded, and the caller's contract.
         unsafe { ProcAddress::from_raw((*self.reg()).iface.get_proc_address?(self.reg(), name.as_ptr())) }
     }
 }

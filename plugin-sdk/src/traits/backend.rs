@@ -44,17 +44,55 @@ pub trait Backend: Sized + Send + Sync + 'static {
     }
 }
 
-/// A C function. Its name stands for its signature, by agreement with whoever asks for it.
+/// A C function for [`Backend::proc_address`]. It runs outside the SDK's guard: a panic in it aborts the process.
 ///
-/// It runs outside the SDK's guard: a panic in it aborts the process.
+/// Whoever asks for a name calls the answer with the signature that goes with that name, and nothing can check it.
+/// So making one is `unsafe`:
+///
+/// ```
+/// # use ggml_plugin_sdk::ProcAddress;
+/// extern "C" fn is_numa() -> bool {
+///     false
+/// }
+///
+/// fn proc_address(name: &std::ffi::CStr) -> Option<ProcAddress> {
+///     // SAFETY: ggml declares this name as `bool (void)`.
+///     (name == c"ggml_backend_cpu_is_numa").then(|| unsafe { ProcAddress::new(is_numa as *const _) })
+/// }
+/// ```
+///
+/// Safe code can get one neither from a function of its own nor from another backend:
+///
+/// ```compile_fail,E0277
+/// extern "C" fn anything() {}
+/// let _: ggml_plugin_sdk::ProcAddress = (anything as extern "C" fn()).into();
+/// ```
+///
+/// ```compile_fail,E0133
+/// fn under_any_name(other: &ggml_plugin_sdk::ForeignDevice) -> Option<ggml_plugin_sdk::ProcAddress> {
+///     other.proc_address(c"ggml_backend_set_n_threads")
+/// }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct ProcAddress(NonNull<c_void>);
 
 impl ProcAddress {
+    /// Wraps a function, given as `function as *const _`.
+    ///
+    /// # Safety
+    /// As for [`from_raw`](Self::from_raw).
+    ///
+    /// # Panics
+    /// For NULL.
+    pub unsafe fn new(function: *const c_void) -> Self {
+        Self(NonNull::new(function.cast_mut()).expect("a function is never NULL"))
+    }
+
     /// `None` for NULL.
     ///
     /// # Safety
-    /// The address is that of a C function that stays loaded.
+    /// The address is that of a C function that stays loaded. [`Backend::proc_address`] returns it only for names
+    /// whose callers expect its signature, and it is sound for every argument that those callers may pass.
     pub unsafe fn from_raw(address: *mut c_void) -> Option<Self> {
         NonNull::new(address).map(Self)
     }
@@ -64,14 +102,3 @@ impl ProcAddress {
         self.0.as_ptr()
     }
 }
-
-macro_rules! from_functions {
-    ($(($($argument:ident),*))*) => {$(
-        impl<R, $($argument),*> From<extern "C" fn($($argument),*) -> R> for ProcAddress {
-            fn from(function: extern "C" fn($($argument),*) -> R) -> Self {
-                Self(NonNull::new(function as *mut c_void).expect("a function is never NULL"))
-            }
-        }
-    )*};
-}
-from_functions!(()(A)(A, B)(A, B, C)(A, B, C, D)(A, B, C, D, E)(A, B, C, D, E, F));

@@ -65,7 +65,19 @@ impl AnyBufferType {
     }
 
     /// Another backend's type, such as the repack buffers of a [`ForeignDevice`](crate::ForeignDevice).
-    pub fn foreign(buffer_type: BufferTypeRef) -> Self {
+    ///
+    /// # Safety
+    /// A C backend's extra buffer type crashes on a tensor that it does not expect. Such a type is offered only through
+    /// [`Slots::extra_buffer_type`](crate::Slots::extra_buffer_type), and the device supports a node with weights in it
+    /// only if its owner does. An ordinary buffer type, which holds any tensor, may be offered anywhere.
+    ///
+    /// ```compile_fail,E0133
+    /// # use ggml_plugin_sdk::{AnyBufferType, BufferTypeRef};
+    /// fn for_any_tensor(repack: BufferTypeRef) -> AnyBufferType {
+    ///     AnyBufferType::foreign(repack)
+    /// }
+    /// ```
+    pub unsafe fn foreign(buffer_type: BufferTypeRef) -> Self {
         Self(glue::BufferTypeSource::Foreign(buffer_type))
     }
 }

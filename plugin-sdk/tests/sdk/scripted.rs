@@ -65,7 +65,8 @@ impl Backend for Scripted {
 
     fn proc_address(&self, name: &CStr) -> Option<ProcAddress> {
         self.enter("get_proc_address");
-        (name == c"answer").then(|| (answer as extern "C" fn() -> i32).into())
+        // SAFETY: only these tests know the name, and they call it with this signature.
+        (name == c"answer").then(|| unsafe { ProcAddress::new(answer as *const _) })
     }
 
     fn diagnose(&self, diagnostics: &mut Diagnostics) {

@@ -46,7 +46,8 @@ impl Device for CpuDevice {
         slots.extra_buffer_type(AnyBufferType::device(RepackBufferType { engine: self.0.engine.clone() }));
         // For the types that we hand over and the stock plugin repacks.
         for buffer_type in self.0.fallback.extra_buffer_types() {
-            slots.extra_buffer_type(AnyBufferType::foreign(buffer_type));
+            // SAFETY: it is an extra buffer type here too, and `supports` leaves nodes that read it to its owner.
+            slots.extra_buffer_type(unsafe { AnyBufferType::foreign(buffer_type) });
         }
     }
 }

@@ -85,11 +85,12 @@ impl Backend for CpuBackend {
             false
         }
         let otherwise = match name {
-            _ if name == NUMA_INIT => ProcAddress::from(ignore_numa as extern "C" fn(_)),
-            _ if name == IS_NUMA => ProcAddress::from(never_numa as extern "C" fn() -> _),
+            _ if name == NUMA_INIT => ignore_numa as *const _,
+            _ if name == IS_NUMA => never_numa as *const _,
             _ => return None,
         };
-        Some(self.0.fallback.proc_address(name).unwrap_or(otherwise))
+        // SAFETY: each has the signature that ggml gives its name, and neither takes an object of a backend.
+        Some(unsafe { self.0.fallback.proc_address(name).unwrap_or(ProcAddress::new(otherwise)) })
     }
 
     fn diagnose(&self, diagnostics: &mut Diagnostics) {
@@ -103,9 +104,11 @@ impl Shared {
     /// Whether the application turned NUMA placement on, and the machine has several nodes.
     fn is_numa(&self) -> bool {
         // SAFETY: the stock function has had this signature in every release.
-        self.fallback.proc_address(IS_NUMA).is_some_and(|function| unsafe {
-            std::mem::transmute::<*mut std::ffi::c_void, extern "C" fn() -> bool>(function.as_raw())()
-        })
+        unsafe {
+            self.fallback.proc_address(IS_NUMA).is_some_and(|function| {
+                std::mem::transmute::<*mut std::ffi::c_void, extern "C" fn() -> bool>(function.as_raw())()
+            })
+        }
     }
 }
 
