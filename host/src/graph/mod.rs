@@ -1,13 +1,18 @@
 //! Tensors, the builder of operations, graphs, and the ways to give them memory and run them.
 //!
-//! Two rules make it sound. A tensor gets memory once, and its context keeps that memory alive. And every builder
-//! checks its arguments before the core, which would abort, sees them.
+//! Three rules make it sound. A tensor gets memory once, and its context keeps that memory alive. Every builder
+//! checks its arguments before the core, which would abort, sees them. And no backend gets an unchecked row or expert
+//! index, whether the program wrote it or the graph computed it.
 
 mod allocate;
 mod arena;
 mod context;
+mod index_watch;
+mod lookup;
 mod ops;
 mod scheduler;
+mod span;
+mod stages;
 mod tensor;
 mod transfer;
 mod types;

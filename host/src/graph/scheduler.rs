@@ -1,8 +1,9 @@
 //! The core's scheduler, which splits one graph over several devices.
 
+use super::index_watch::{Callback, IndexWatch};
 use super::{Graph, Tensor};
 use crate::error::require;
-use crate::runtime::{Owned, call};
+use crate::runtime::{Owned, busy, call};
 use crate::{Device, Error, Result, Stream};
 use ggml_plugin_abi::DeviceType;
 use ggml_plugin_abi::sys::{ggml_backend, ggml_backend_buffer_type, ggml_cgraph, ggml_status, ggml_tensor};
@@ -25,6 +26,7 @@ ggml_plugin_abi::function_table! {
         fn ggml_backend_sched_get_tensor_backend(Raw, *mut ggml_tensor) -> *mut ggml_backend;
         fn ggml_backend_sched_alloc_graph(Raw, *mut ggml_cgraph) -> bool;
         fn ggml_backend_sched_graph_compute(Raw, *mut ggml_cgraph) -> ggml_status;
+        fn ggml_backend_sched_set_eval_callback(Raw, Option<Callback>, *mut c_void);
         fn ggml_backend_sched_get_n_splits(Raw) -> c_int;
     }
 }
@@ -35,6 +37,7 @@ ggml_plugin_abi::function_table! {
 pub struct Scheduler {
     shared: Rc<Shared>,
     graph: Graph,
+    indices: IndexWatch,
 }
 
 /// What the graph's tensors keep alive: it owns their memory, and the copies that replaced some of their sources.
@@ -56,6 +59,8 @@ pub struct Split {
 
 impl Scheduler {
     /// Splits a graph. Earlier streams are preferred, and the last must be a CPU's.
+    ///
+    /// A node that overwrites row or expert indices must be one of their sources, or depend on the node that uses them.
     pub fn new(streams: &[Stream], graph: &Graph) -> Result<Self> {
         Self::with_placement(streams, graph, &[])
     }
@@ -67,6 +72,7 @@ impl Scheduler {
         for tensor in graph.tensors() {
             check_has_home(tensor, streams)?;
         }
+        let indices = IndexWatch::new(graph)?;
         let shared = Rc::new(Shared::new(streams, graph)?);
         let (raw, functions) = (shared.raw.get(), &shared.functions);
         for &(tensor, device) in pinned {
@@ -89,7 +95,7 @@ impl Scheduler {
             (functions.ggml_backend_sched_alloc_graph)(raw, graph.as_raw()).then_some(())
         })?;
 
-        let scheduler = Self { shared, graph: graph.clone() };
+        let scheduler = Self { shared, graph: graph.clone(), indices };
         // An operation in place follows its source, even to a device that cannot run it.
         for Split { device, nodes } in scheduler.splits() {
             for node in nodes {
@@ -101,16 +107,21 @@ impl Scheduler {
         Ok(scheduler)
     }
 
-    /// Computes the graph and waits for it.
+    /// Computes the graph and waits for it. A bad row or expert index is an error.
     pub fn compute(&self) -> Result<()> {
         let Shared { raw, functions, streams } = &*self.shared;
         streams.iter().try_for_each(Stream::synchronize)?;
-        self.graph.check_indices()?;
+        if self.graph.takes_indices() { busy::wait_for_all() } else { busy::wait_for_index_readers() }?;
+        self.indices.check_inputs()?;
         let errors_before: Vec<_> = streams.iter().map(last_error).collect();
-        // SAFETY: the graph that it allocated.
-        let compute = || unsafe { (functions.ggml_backend_sched_graph_compute)(raw.get(), self.graph.as_raw()) };
-        let status = call("computing a graph", compute);
-        streams.iter().try_for_each(Stream::synchronize)?;
+        // SAFETY: the graph that it allocated. The callback runs only during this call, and gets the watch.
+        let status = call("computing a graph", || unsafe {
+            let watch = std::ptr::from_ref(&self.indices).cast_mut().cast();
+            (functions.ggml_backend_sched_set_eval_callback)(raw.get(), self.indices.callback(), watch);
+            (functions.ggml_backend_sched_graph_compute)(raw.get(), self.graph.as_raw())
+        });
+        let waited = streams.iter().try_for_each(Stream::synchronize);
+        self.indices.finish().and(waited)?;
         let status = status?;
         match streams.iter().zip(errors_before).find(|(stream, before)| last_error(stream) != *before) {
             Some((stream, _)) => stream.device().outcome(status),

@@ -2,7 +2,7 @@
 
 use super::Tensor;
 use crate::error::require;
-use crate::runtime::call;
+use crate::runtime::{busy, call};
 use crate::{Error, Result};
 use ggml_plugin_abi::Type;
 use ggml_plugin_abi::sys::ggml_backend_buffer_i_a;
@@ -50,6 +50,8 @@ impl Tensor {
         }
         self.check_elements("write_f32", self.ty(), values.len())?;
         require!("write_f32", info.can_encode(), "the core cannot convert values to {}", self.ty());
+        let refused = info.first_unencodable(values);
+        require!("write_f32", refused.is_none(), "{} cannot hold {}", self.ty(), refused.unwrap_or_default());
         let mut words = vec![0_u32; self.bytes().div_ceil(4)];
         let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..self.bytes()];
         info.encode(values, bytes);
@@ -127,6 +129,7 @@ impl Tensor {
         Ok(())
     }
 
+    /// Before a write it also waits for any queued graph that has yet to read its indices.
     pub(crate) fn check_access(&self, access: Access, offset: usize, size: usize) -> Result<()> {
         let operation = if access == Access::Read { "read" } else { "write" };
         let buffer_type = self.buffer_type()?;
@@ -139,7 +142,7 @@ impl Tensor {
         if access == Access::Write && buffer_type.is_extra() && (self.is_view() || size != total) {
             return Err(Error::unsupported(buffer_type.name(), "writing part of a tensor"));
         }
-        Ok(())
+        if access == Access::Write { busy::wait_for_index_readers() } else { Ok(()) }
     }
 
     /// The slots up to `get_tensor`, which lie alike in every layout. The tensor has memory.

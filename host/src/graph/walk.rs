@@ -2,10 +2,10 @@
 
 use super::Tensor;
 use super::arena::raw_context;
+use super::lookup::Lookup;
 use crate::error::require;
 use crate::runtime::Owned;
 use crate::{Device, Error, Result};
-use ggml_plugin_abi::Type;
 use ggml_plugin_abi::sys::{ggml_cgraph, ggml_context};
 use std::collections::HashSet;
 use std::fmt;
@@ -21,14 +21,6 @@ struct Inner {
     /// Each after its sources.
     tensors: Vec<Tensor>,
     lookups: Vec<Lookup>,
-}
-
-/// Indices that an operation trusts to be in range.
-struct Lookup {
-    indices: Tensor,
-    limit: usize,
-    /// From ggml 0.29 on, the expert -1 stands for none.
-    may_skip: bool,
 }
 
 impl Graph {
@@ -90,9 +82,8 @@ impl Graph {
         !self.0.lookups.is_empty()
     }
 
-    /// Backends abort or read out of bounds on a bad index.
-    pub(crate) fn check_indices(&self) -> Result<()> {
-        self.0.lookups.iter().try_for_each(Lookup::check)
+    pub(super) fn lookups(&self) -> &[Lookup] {
+        &self.0.lookups
     }
 }
 
@@ -111,7 +102,7 @@ fn sources_of(tensor: &Tensor) -> Result<Vec<Tensor>> {
 }
 
 /// Everything that the outputs depend on, each after its sources.
-fn in_order(outputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+pub(super) fn in_order(outputs: &[&Tensor]) -> Result<Vec<Tensor>> {
     let (mut order, mut seen) = (Vec::new(), HashSet::new());
     let mut stack: Vec<_> = outputs.iter().rev().map(|&output| (output.clone(), false)).collect();
     while let Some((tensor, sources_done)) = stack.pop() {
@@ -124,37 +115,6 @@ fn in_order(outputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         }
     }
     Ok(order)
-}
-
-impl Lookup {
-    /// `None` also where the graph computes the indices itself, so that they cannot be seen beforehand.
-    fn of(node: &Tensor) -> Option<Self> {
-        let sources = node.sources()?;
-        let (indices, limit, of_experts) = match node.op_name().as_str() {
-            "GET_ROWS" => (&sources[1], sources[0].shape()[1], false),
-            "SET_ROWS" => (&sources[1], node.shape()[1], false),
-            "MUL_MAT_ID" => (&sources[2], sources[0].shape()[2], true),
-            "ADD_ID" => (&sources[2], sources[1].shape()[1], true),
-            _ => return None,
-        };
-        let may_skip = of_experts && node.core().layout() >= ggml_plugin_abi::Layout::D;
-        (!indices.root().is_computed()).then(|| Self { indices: indices.clone(), limit, may_skip })
-    }
-
-    fn check(&self) -> Result<()> {
-        let Self { indices, limit, may_skip } = self;
-        let mut bytes = vec![0; indices.bytes()];
-        indices.read_bytes(0, &mut bytes)?;
-        for offset in indices.block_offsets() {
-            let index = match indices.ty() {
-                Type::I64 => bytemuck::pod_read_unaligned(&bytes[offset..offset + 8]),
-                _ => i64::from(bytemuck::pod_read_unaligned::<i32>(&bytes[offset..offset + 4])),
-            };
-            let valid = (0..*limit as i64).contains(&index) || (*may_skip && index == -1);
-            require!("compute", valid, "{indices} holds the index {index}, but there are {limit} to choose from");
-        }
-        Ok(())
-    }
 }
 
 impl Tensor {

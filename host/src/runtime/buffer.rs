@@ -1,6 +1,6 @@
 //! Buffers: blocks of a device's memory.
 
-use super::{BufferType, Owned, call};
+use super::{BufferType, Owned, busy, call};
 use crate::Result;
 use ggml_plugin_abi::BufferUsage;
 use ggml_plugin_abi::sys::ggml_backend_buffer;
@@ -67,6 +67,7 @@ impl Buffer {
 
     /// Sets every byte.
     pub fn clear(&self, value: u8) -> Result<()> {
+        busy::wait_for_index_readers()?;
         let clear = self.buffer_type().core().api().ggml_backend_buffer_clear;
         // SAFETY: a live buffer.
         call("clearing a buffer", || unsafe { clear(self.as_raw(), value) })

@@ -6,6 +6,7 @@
 mod backend;
 mod buffer;
 mod buffer_type;
+pub(crate) mod busy;
 mod device;
 mod event;
 mod owned;

@@ -1,10 +1,10 @@
 //! Streams: queues of work on a device.
 
-use super::{Device, Event, Owned, call};
+use super::{Device, Event, Owned, busy, call};
 use crate::error::require;
 use crate::graph::Access;
 use crate::{Error, Graph, Result, Tensor};
-use ggml_plugin_abi::sys::{GGML_MAX_N_THREADS, ggml_backend, ggml_backend_a, ggml_backend_b};
+use ggml_plugin_abi::sys::{GGML_MAX_N_THREADS, ggml_backend, ggml_backend_a, ggml_backend_b, ggml_cgraph};
 use ggml_plugin_abi::{Api, Layout, procs};
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -18,10 +18,12 @@ use std::rc::Rc;
 #[derive(Clone)]
 pub struct Stream(Rc<Inner>);
 
-struct Inner {
+pub(super) struct Inner {
     raw: Owned<ggml_backend>,
     device: Device,
     in_use: RefCell<Vec<Box<dyn Any>>>,
+    /// A queued graph takes indices, which were checked when it was queued.
+    reads_indices: Cell<bool>,
 }
 
 /// Bytes that a stream is still reading from a tensor.
@@ -48,7 +50,10 @@ impl Stream {
             Owned::new(raw, api.ggml_backend_free)
         };
         let raw = raw.ok_or_else(|| device.failure("it could not open a stream"))?;
-        Ok(Self(Rc::new(Inner { raw, device: device.clone(), in_use: RefCell::default() })))
+        let (device, in_use, reads_indices) = (device.clone(), RefCell::default(), Cell::new(false));
+        let stream = Rc::new(Inner { raw, device, in_use, reads_indices });
+        busy::register(&stream);
+        Ok(Self(stream))
     }
 
     /// The stream, for ggml's C functions.
@@ -89,26 +94,46 @@ impl Stream {
         self.compute_async(graph).and(self.synchronize())
     }
 
-    /// Queues a graph. One that takes row or expert indices first waits for the stream, to check them.
+    /// Queues a graph. A bad row or expert index is an error.
+    ///
+    /// A graph that takes indices first waits for this thread's streams, and the next write to any tensor waits for it.
+    /// Where it computes indices other than by sorting, it also stops there to check them.
     pub fn compute_async(&self, graph: &Graph) -> Result<()> {
         graph.check_runs_on(self.device())?;
-        if graph.takes_indices() {
-            self.synchronize()?;
-            graph.check_indices()?;
+        if !graph.takes_indices() {
+            busy::wait_for_index_readers()?;
+            // SAFETY: just checked, and it has no indices.
+            return unsafe { self.compute_unchecked(graph) };
         }
-        // SAFETY: just checked.
-        unsafe { self.compute_unchecked(graph) }
+        for stage in graph.stages()? {
+            self.synchronize()?;
+            busy::wait_for_all()?;
+            stage.check_indices()?;
+            let raw = stage.as_raw();
+            self.keep(stage);
+            self.0.reads_indices.set(true);
+            // SAFETY: the device can run the stage, its indices were just checked, and it is kept.
+            unsafe { self.queue(raw) }?;
+        }
+        Ok(())
     }
 
     /// Queues a graph without looking at it.
     ///
     /// # Safety
-    /// [`compute_async`](Self::compute_async) has accepted it, and its indices have not changed since.
+    /// The device supports its nodes and their buffers, and each index is valid when its node runs.
     pub(crate) unsafe fn compute_unchecked(&self, graph: &Graph) -> Result<()> {
         self.keep(graph.clone());
-        let compute = self.api().ggml_backend_graph_compute_async;
         // SAFETY: the caller's contract, and the graph is kept.
-        self.device().outcome(call("computing a graph", || unsafe { compute(self.as_raw(), graph.as_raw()) })?)
+        unsafe { self.queue(graph.as_raw()) }
+    }
+
+    /// # Safety
+    /// As for [`compute_unchecked`](Self::compute_unchecked), and the graph lives until the stream is synchronized.
+    unsafe fn queue(&self, graph: *mut ggml_cgraph) -> Result<()> {
+        let compute = self.api().ggml_backend_graph_compute_async;
+        // SAFETY: the caller's contract.
+        self.device().outcome(call("computing a graph", || unsafe { compute(self.as_raw(), graph) })?)
     }
 
     /// Queues a write of `bytes` at a byte offset in a tensor of the device's default buffer type.
@@ -211,10 +236,19 @@ impl Stream {
 }
 
 impl Inner {
-    fn synchronize(&self) -> Result<()> {
+    pub(super) fn is_busy(&self) -> bool {
+        !self.in_use.borrow().is_empty()
+    }
+
+    pub(super) fn reads_indices(&self) -> bool {
+        self.reads_indices.get()
+    }
+
+    pub(super) fn synchronize(&self) -> Result<()> {
         let synchronize = self.device.core().api().ggml_backend_synchronize;
         // SAFETY: a live stream.
         call("synchronizing", || unsafe { synchronize(self.raw.get()) })?;
+        self.reads_indices.set(false);
         drop(self.in_use.take());
         Ok(())
     }

@@ -4,14 +4,14 @@ use crate::{device_of, stock_cpu};
 use ggml_host::{Context, Device, Error, Graph, Result, Scheduler, SoftMax, Stream, Tensor, Type, Unary};
 use ggml_testkit::{in_each_release, plugin};
 
-fn one_thread(device: &Device) -> Stream {
+pub fn one_thread(device: &Device) -> Stream {
     let stream = device.stream().unwrap();
     stream.set_threads(1).unwrap();
     stream
 }
 
 #[track_caller]
-fn assert_refused<T: std::fmt::Debug>(result: Result<T>, words: &str) {
+pub fn assert_refused<T: std::fmt::Debug>(result: Result<T>, words: &str) {
     let error = result.unwrap_err().to_string();
     assert!(error.contains(words), "{error}");
 }

@@ -1,6 +1,7 @@
 //! Computing through the host: the safe handles and graphs.
 
 mod graphs;
+mod indices;
 mod mixed;
 
 use ggml_host::{Backend, Core, Device};

@@ -130,16 +130,30 @@ impl TypeInfo {
         unsafe { to_float(blocks.as_ptr().cast(), values.as_mut_ptr(), values.len() as i64) }
     }
 
+    /// The first value that [`encode`](Self::encode) refuses. The quantizers of the lattice types abort the process on
+    /// NaN, and on a magnitude whose squared error overflows. No block of theirs can hold one above 10⁸.
+    pub fn first_unencodable(&self, values: &[f32]) -> Option<f32> {
+        self.is_lattice().then(|| values.iter().copied().find(|value| !(-1e8..=1e8).contains(value)))?
+    }
+
+    fn is_lattice(&self) -> bool {
+        matches!(self.ty, Type::IQ2_S | Type::IQ3_XXS | Type::IQ3_S)
+    }
+
     /// Encodes whole blocks with the core's reference quantizer.
     ///
     /// # Panics
-    /// Without [`can_encode`](Self::can_encode), or when the lengths disagree or `blocks` is misaligned.
+    /// Without [`can_encode`](Self::can_encode), on [a value that the type refuses](Self::first_unencodable), or when
+    /// the lengths disagree or `blocks` is misaligned.
     pub fn encode(&self, values: &[f32], blocks: &mut [u8]) {
         let from_float = self.traits.from_float_ref.unwrap_or_else(|| panic!("the core cannot encode {}", self.ty));
         self.check_blocks(blocks, values.len());
+        if let Some(value) = self.first_unencodable(values) {
+            panic!("{} cannot hold {value}", self.ty);
+        }
         // SAFETY: both slices hold exactly this many elements, and the lattice tables are built first.
         unsafe {
-            if matches!(self.ty, Type::IQ2_S | Type::IQ3_XXS | Type::IQ3_S) {
+            if self.is_lattice() {
                 (self.core.api().ggml_quantize_init)(self.ty.0);
             }
             from_float(values.as_ptr(), blocks.as_mut_ptr().cast(), values.len() as i64);
