@@ -1,10 +1,10 @@
 //! `ggml-host install` and `ggml-host uninstall`
 
 use super::load_args::ProbeArgs;
-use super::output::Output;
+use super::output::{self, Output};
 use super::{Outcome, Status};
 use crate::embedding::manner_of;
-use crate::install::{self, Change, Trial, shipped};
+use crate::install::{self, Change, Trial, interrupt, shipped};
 use crate::loader::text::escape;
 use crate::{LoadOptions, Result};
 use std::path::PathBuf;
@@ -35,19 +35,35 @@ pub fn install(args: &InstallArgs) -> Outcome {
     let sources = args.plugins.iter().map(|plugin| shipped::plugin(plugin)).collect::<Result<Vec<_>>>()?;
     let options = LoadOptions { exclude: Vec::new(), prefer: Vec::new(), ..manner_of(&args.probe.options()?) };
     let trial = Trial { variables: options.to_env()?, core: options.core };
-    reporting(|tell| install::install(&sources, &args.into, &trial, tell))
+    reporting("installed", || install::install(&sources, &args.into, &trial))
 }
 
 pub fn uninstall(args: &UninstallArgs) -> Outcome {
-    reporting(|tell| install::uninstall(&args.plugins, &args.into, tell))
+    reporting("removed", || install::uninstall(&args.plugins, &args.into))
 }
 
-fn reporting(work: impl FnOnce(&mut dyn FnMut(Change)) -> Result<(), install::Error>) -> Outcome {
+/// The status says what became of the folder, whether or not that can be printed.
+fn reporting(verb: &str, work: impl FnOnce() -> Result<Vec<Change>, install::Error>) -> Outcome {
     let mut output = Output::claim()?;
-    let mut changes = Vec::new();
-    let outcome = work(&mut |change| changes.push(change));
-    let mut status = Status::Fine;
-    if changes.is_empty() && outcome.is_ok() {
+    let changes = match work() {
+        Ok(changes) => changes,
+        Err(error @ install::Error::HalfDone { .. }) => return Err(error.into()),
+        Err(error) => {
+            output::error(escape(format_args!("nothing was {verb}: {error}")));
+            interrupt::resume();
+            return Ok(Status::Failed);
+        }
+    };
+    let status =
+        if changes.iter().any(|change| matches!(change, Change::Kept(_))) { Status::Failed } else { Status::Fine };
+    if let Err(error) = print(changes, &mut output) {
+        log::warn!("the plugins were {verb}, but ggml-host {error}");
+    }
+    Ok(status)
+}
+
+fn print(changes: Vec<Change>, output: &mut Output) -> std::io::Result<()> {
+    if changes.is_empty() {
         output.line("nothing is installed there")?;
     }
     for change in changes {
@@ -72,9 +88,8 @@ fn reporting(work: impl FnOnce(&mut dyn FnMut(Change)) -> Result<(), install::Er
             Change::AlreadyGone(file) => output.line(escape(format_args!("{} was gone already", file.display())))?,
             Change::Kept(file) => {
                 log::error!("{} has changed since it was installed, so it is left alone", file.display());
-                status = Status::Failed;
             }
         }
     }
-    Ok(outcome.map(|()| status)?)
+    Ok(())
 }

@@ -1,12 +1,12 @@
 //! The application's folder, locked.
 
 use super::record::Record;
-use super::{Error, Result, failed_to};
+use super::{Error, Result, failed_to, interrupt};
 use sha2::{Digest, Sha256};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::TempPath;
 
 /// How a file's name starts while it is written. No loader reads such a file.
 const PARTIAL: &str = ".ggml-host-partial-";
@@ -27,13 +27,16 @@ pub enum State {
 
 impl Folder {
     /// Waits for any other installation, and clears away what one that was killed has left.
+    /// From here on, signals are [put off](interrupt).
     pub fn lock(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path).map_err(failed_to("use the folder", path))?;
         let lock = path.read_dir().and_then(|_| lock(&path)).map_err(failed_to("use the folder", &path))?;
         let folder = Self { path, _lock: lock };
+        interrupt::defer();
         for name in folder.names()?.iter().filter(|name| name.starts_with(PARTIAL)) {
             let file = folder.path.join(name);
-            fs::remove_file(&file).map_err(failed_to("remove", &file))?;
+            // Windows keeps a plugin that was set aside for as long as an application has it loaded.
+            let _ = fs::remove_file(&file).inspect_err(|error| log::warn!("cannot remove {}: {error}", file.display()));
         }
         Ok(folder)
     }
@@ -72,9 +75,8 @@ impl Folder {
     /// Writes a partial file through to the disk. It is removed again unless it is renamed.
     pub fn write_partial(&self, content: impl Read, mode: u32) -> Result<(TempPath, String)> {
         let write = || {
-            let mut partial: NamedTempFile =
-                tempfile::Builder::new().prefix(PARTIAL).suffix(".tmp").tempfile_in(&self.path)?;
-            let digest = copy_and_digest(content, &mut partial)?;
+            let mut partial = partial_names().tempfile_in(&self.path)?;
+            let digest = copy_and_digest(content, partial.as_file_mut())?;
             // The application may run as another user.
             #[cfg(unix)]
             partial.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
@@ -85,6 +87,29 @@ impl Folder {
         };
         write().map_err(failed_to("write to", &self.path))
     }
+
+    /// Keeps a file's content as a partial file: a second link, or a copy where the file system has no links.
+    pub fn back_up(&self, file: &Path) -> Result<TempPath> {
+        let make = |partial: &Path| match fs::hard_link(file, partial) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                fs::copy(file, partial).map(drop).inspect_err(|_| drop(fs::remove_file(partial)))
+            }
+            linked => linked,
+        };
+        Ok(partial_names().make_in(&self.path, make).map_err(failed_to("back up", file))?.into_temp_path())
+    }
+
+    /// Turns a file into a partial one.
+    pub fn set_aside(&self, file: &Path) -> Result<TempPath> {
+        let partial = partial_names().make_in(&self.path, |partial| fs::rename(file, partial));
+        Ok(partial.map_err(failed_to("remove", file))?.into_temp_path())
+    }
+}
+
+fn partial_names() -> tempfile::Builder<'static, 'static> {
+    let mut names = tempfile::Builder::new();
+    names.prefix(PARTIAL).suffix(".tmp");
+    names
 }
 
 pub fn names_in(folder: &Path) -> io::Result<Vec<String>> {

@@ -1,9 +1,11 @@
 //! Putting plugins into an application's folder, where ggml's own loader finds them, and taking them out again.
 
 mod folder;
+pub mod interrupt;
 mod naming;
 mod record;
 pub mod shipped;
+mod transaction;
 mod trial;
 
 use crate::loader::discover::file_name;
@@ -11,18 +13,24 @@ use crate::loader::file_name::PluginName;
 use crate::loader::linked;
 use folder::{Folder, State};
 use record::Record;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 use tempfile::TempPath;
+use transaction::Transaction;
 pub use trial::Trial;
 
-/// Why nothing, or not everything, was installed or removed.
+/// Why nothing was installed or removed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {doing} {}: {source}", path.display())]
     Io { doing: &'static str, path: PathBuf, source: io::Error },
     #[error("{0}")]
     Refused(String),
+    #[error("interrupted")]
+    Interrupted,
+    /// The one error after which the folder is not as it was.
+    #[error("{cause}; and cannot restore {}: {source}; run the command again to finish it", path.display())]
+    HalfDone { cause: Box<Error>, path: PathBuf, source: io::Error },
 }
 
 type Result<T> = std::result::Result<T, Error>;
@@ -52,73 +60,105 @@ pub enum Change {
     Kept(PathBuf),
 }
 
-/// A copy in the folder under a name that no loader reads, which has passed its trial.
-struct Staged {
+/// A plugin that has passed its trial, and where it is to go.
+struct Accepted {
     source: PathBuf,
     plugin: PluginName,
-    copy: TempPath,
     digest: String,
     name: naming::Name,
     score: Option<i32>,
+    replaces: bool,
 }
 
-/// Installs all of the plugins, or none if one of them does not fit or its name is taken.
-pub fn install(sources: &[PathBuf], folder: &Path, trial: &Trial, tell: &mut dyn FnMut(Change)) -> Result<()> {
+/// Installs all of the plugins, or none.
+pub fn install(sources: &[PathBuf], folder: &Path, trial: &Trial) -> Result<Vec<Change>> {
     let folder = Folder::lock(folder)?;
     let mut record = Record::read(&folder)?;
     let core = trial.core_for(folder.path())?;
+    let (accepted, copies) = stage(sources, &folder, &record, trial, &core)?;
+    Transaction::run(&folder, |transaction| {
+        // The record goes first and holds both contents, so that each file is known as ours even after a power cut.
+        accepted.iter().for_each(|it| record.expect(&it.plugin, &it.name.file, &it.digest));
+        record.write(&folder, transaction)?;
+        for (Accepted { name, digest, replaces, .. }, copy) in accepted.iter().zip(copies) {
+            let file = folder.path().join(&name.file);
+            if *replaces { transaction.replace(copy, &file) } else { transaction.create(copy, &file) }?;
+            record.confirm(&name.file, digest);
+        }
+        record.write(&folder, transaction)
+    })?;
+    Ok(accepted.into_iter().flat_map(|installed| describe(installed, &folder, trial, &core)).collect())
+}
+
+/// Copies each plugin into the folder under a name that no loader reads, and tries it there.
+fn stage(
+    sources: &[PathBuf],
+    folder: &Folder,
+    record: &Record,
+    trial: &Trial,
+    core: &Path,
+) -> Result<(Vec<Accepted>, Vec<TempPath>)> {
     let mut names = folder.names()?;
     names.extend(core.parent().and_then(|home| folder::names_in(home).ok()).unwrap_or_default());
-    let links_cpu = core.parent().into_iter().flat_map(linked::backends_in).any(|(_, name)| name.family == "cpu");
-
-    let mut staged: Vec<Staged> = Vec::new();
+    let (mut accepted, mut copies) = (Vec::<Accepted>::new(), Vec::new());
     for source in sources {
         let plugin = PluginName::of_any(&file_name(source));
-        if staged.iter().any(|earlier| earlier.plugin == plugin) {
+        if accepted.iter().any(|earlier| earlier.plugin == plugin) {
             return Err(Error::Refused(format!("the plugin {plugin} is given twice")));
         }
         let (copy, digest) = folder.stage(source)?;
-        let score = trial.prove(source, &copy, &core)?;
+        let score = trial.prove(source, &copy, core)?;
         let name = naming::choose(&plugin, score.is_some(), record.name_of(&plugin), &names).map_err(Error::Refused)?;
-        let file = folder.path().join(&name.file);
-        if folder.state_of(&name.file, &record)? == State::Foreign {
+        let state = folder.state_of(&name.file, record)?;
+        if state == State::Foreign {
+            let file = folder.path().join(&name.file);
             let file = file.display();
             return Err(Error::Refused(format!("{file} exists and is not what ggml-host wrote, so it is left alone")));
         }
         names.push(name.file.clone());
-        staged.push(Staged { source: source.clone(), plugin, copy, digest, name, score });
+        accepted.push(Accepted { source: source.clone(), plugin, digest, name, score, replaces: state == State::Ours });
+        copies.push(copy);
     }
-
-    for Staged { source, plugin, copy, digest, name, score } in staged {
-        let file = folder.path().join(&name.file);
-        let replaced = folder.state_of(&name.file, &record)? == State::Ours;
-        // The record goes first and holds both contents, so that the file is known as ours wherever this is cut short.
-        record.expect(&plugin, &name.file, &digest);
-        record.write(&folder)?;
-        let renamed = if replaced { copy.persist(&file) } else { copy.persist_noclobber(&file) };
-        match &renamed {
-            Ok(()) => record.confirm(&name.file, &digest),
-            Err(_) if replaced => {}
-            Err(_) => record.forget(&name.file),
-        }
-        record.write(&folder)?;
-        renamed.map_err(|error| failed_to("write", &file)(error.error))?;
-
-        let rivals = naming::rivals(&name.file, &folder.names()?);
-        let winner = trial.winner_over(&name.file, score, &rivals, folder.path(), &core);
-        tell(Change::Installed { file: file.clone(), source, replaced, borrowed_family: name.borrowed_family });
-        winner.into_iter().for_each(|by| tell(Change::Outscored { file: file.clone(), by }));
-        if plugin.family == "cpu" && links_cpu {
-            tell(Change::BehindLinkedCpu(file));
-        }
-    }
-    Ok(())
+    Ok((accepted, copies))
 }
 
-/// Removes the plugins named, or all that were installed, and the record with the last of them.
-pub fn uninstall(wanted: &[PathBuf], folder: &Path, tell: &mut dyn FnMut(Change)) -> Result<()> {
+/// What to tell of an installed plugin. Nothing here can fail the installation any more.
+fn describe(installed: Accepted, folder: &Folder, trial: &Trial, core: &Path) -> Vec<Change> {
+    let Accepted { source, plugin, name, score, replaces, .. } = installed;
+    let (file, borrowed_family) = (folder.path().join(&name.file), name.borrowed_family);
+    let mut changes = vec![Change::Installed { file: file.clone(), source, replaced: replaces, borrowed_family }];
+    let rivals = naming::rivals(&name.file, &folder.names().unwrap_or_default());
+    let winner = trial.winner_over(&name.file, score, &rivals, folder.path(), core);
+    changes.extend(winner.map(|by| Change::Outscored { file: file.clone(), by }));
+    let links_cpu = || core.parent().into_iter().flat_map(linked::backends_in).any(|(_, name)| name.family == "cpu");
+    if plugin.family == "cpu" && links_cpu() {
+        changes.push(Change::BehindLinkedCpu(file));
+    }
+    changes
+}
+
+/// Removes the plugins named, or all that were installed, and the record with the last of them. After an error none
+/// is removed.
+pub fn uninstall(wanted: &[PathBuf], folder: &Path) -> Result<Vec<Change>> {
     let folder = Folder::lock(folder)?;
     let mut record = Record::read(&folder)?;
+    let (names, mut changes) = (names_to_remove(wanted, &folder, &record)?, Vec::new());
+    Transaction::run(&folder, |transaction| {
+        for name in &names {
+            let file = folder.path().join(name);
+            changes.push(match folder.state_of(name, &record)? {
+                State::Ours => transaction.remove(&file).map(|()| Change::Removed(file))?,
+                State::Absent => Change::AlreadyGone(file),
+                State::Foreign => Change::Kept(file),
+            });
+            record.forget(name);
+        }
+        record.write(&folder, transaction)
+    })?;
+    Ok(changes)
+}
+
+fn names_to_remove(wanted: &[PathBuf], folder: &Folder, record: &Record) -> Result<Vec<String>> {
     let mut names = if wanted.is_empty() { record.names() } else { Vec::new() };
     for plugin in wanted {
         let given = file_name(plugin);
@@ -131,19 +171,5 @@ pub fn uninstall(wanted: &[PathBuf], folder: &Path, tell: &mut dyn FnMut(Change)
             names.push(name);
         }
     }
-    for name in names {
-        let file = folder.path().join(&name);
-        let change = match folder.state_of(&name, &record)? {
-            State::Ours => {
-                fs::remove_file(&file).map_err(failed_to("remove", &file))?;
-                Change::Removed
-            }
-            State::Absent => Change::AlreadyGone,
-            State::Foreign => Change::Kept,
-        };
-        record.forget(&name);
-        record.write(&folder)?;
-        tell(change(file));
-    }
-    Ok(())
+    Ok(names)
 }

@@ -1,6 +1,7 @@
 //! The file in which a folder remembers what was installed there.
 
 use super::folder::Folder;
+use super::transaction::Transaction;
 use super::{Error, Result, failed_to};
 use crate::loader::file_name::PluginName;
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,8 @@ const FILE: &str = ".ggml-host-install.json";
 const FORMAT_VERSION: u32 = 1;
 /// Far more than a record of every family takes.
 const LARGEST: u64 = 1 << 20;
+const REMEDY: &str =
+    "Repair it, or delete it and the plugins that ggml-host installed in that folder, and install again";
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
@@ -41,34 +44,42 @@ impl Record {
                 return Ok(Self { format_version: FORMAT_VERSION, files: Vec::new() });
             }
             Ok(metadata) if !metadata.is_file() || metadata.len() > LARGEST => {
-                return Err(unusable(format!("it is not a plain file of at most {LARGEST} bytes")));
+                return Err(unusable(format!("it is not a plain file of at most {LARGEST} bytes. {REMEDY}")));
             }
             _ => {}
         }
         let text = fs::read(&file).map_err(failed_to("read", &file))?;
-        let damaged = |error: serde_json::Error| unusable(format!("it is damaged: {error}"));
-        let Version { format_version } = serde_json::from_slice(&text).map_err(damaged)?;
-        if format_version != FORMAT_VERSION {
-            return Err(unusable(format!("its format is {format_version}, and this ggml-host reads {FORMAT_VERSION}")));
+        // Windows editors put a byte order mark first.
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        if text.iter().take(4).any(|&byte| byte == 0) && text.iter().any(|&byte| byte != 0) {
+            return Err(unusable("it was saved as UTF-16 or UTF-32; save it as UTF-8".into()));
         }
-        let record: Self = serde_json::from_slice(&text).map_err(damaged)?;
+        let damaged = |why: String| unusable(format!("it is damaged: {why}. {REMEDY}"));
+        let malformed = |error: serde_json::Error| damaged(error.to_string());
+        let Version { format_version } = serde_json::from_slice(text).map_err(malformed)?;
+        if format_version != FORMAT_VERSION {
+            let versions = format!("its format is {format_version}, and this ggml-host reads {FORMAT_VERSION}");
+            return Err(unusable(format!("{versions}; use the ggml-host that wrote it")));
+        }
+        let record: Self = serde_json::from_slice(text).map_err(malformed)?;
         let is_plugin =
             |name: &str| Path::new(name).file_name() == Some(name.as_ref()) && PluginName::parse(name).is_some();
         match record.files.iter().find(|entry| !is_plugin(&entry.name)) {
-            Some(entry) => Err(unusable(format!("{:?} is not the name of a plugin in its folder", entry.name))),
+            Some(entry) => Err(damaged(format!("{:?} is not the name of a plugin in its folder", entry.name))),
             None => Ok(record),
         }
     }
 
     /// Replaces the file atomically. An empty record is no file.
-    pub fn write(&self, folder: &Folder) -> Result<()> {
+    pub fn write(&self, folder: &Folder, transaction: &mut Transaction<'_>) -> Result<()> {
         let file = folder.path().join(FILE);
+        let exists = file.symlink_metadata().is_ok();
         if self.files.is_empty() {
-            return fs::remove_file(&file).map_err(failed_to("remove", &file));
+            return if exists { transaction.remove(&file) } else { Ok(()) };
         }
         let text = serde_json::to_string_pretty(self).expect("a record has only string keys") + "\n";
         let (partial, _) = folder.write_partial(text.as_bytes(), 0o644)?;
-        partial.persist(&file).map_err(|error| failed_to("write", &file)(error.error))
+        if exists { transaction.replace(partial, &file) } else { transaction.create(partial, &file) }
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -82,7 +93,9 @@ impl Record {
     }
 
     pub fn knows(&self, name: &str, digest: &str) -> bool {
-        self.files.iter().any(|entry| entry.name == name && entry.sha256.iter().any(|known| known == digest))
+        self.files
+            .iter()
+            .any(|entry| entry.name == name && entry.sha256.iter().any(|known| known.eq_ignore_ascii_case(digest)))
     }
 
     /// Notes content that is about to be written.

@@ -2,17 +2,20 @@
 
 use super::folder::names_in;
 use super::naming::file_of;
-use super::{Error, Result, failed_to};
+use super::{Error, Result, failed_to, interrupt};
 use crate::Verdict;
 use crate::loader::discover::file_name;
 use crate::loader::file_name::{PluginName, is_core};
 use crate::loader::os::FileId;
+use crate::loader::probe::process::describe;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::ffi::{OsStr, OsString};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 /// Where an application's core lies, from the folder of its plugins.
 const CORE_FOLDERS: [&str; 5] = ["", "../lib", "../lib64", "lib", ".."];
@@ -132,11 +135,42 @@ impl Trial {
         let mut command = Command::new(&program);
         command.args(arguments).arg("--json").envs(self.variables.iter().cloned()).env("GGML_NO_BACKTRACE", "1");
         command.args(core.into_iter().flat_map(|core| ["--core".as_ref(), core]));
-        let output = command.output().map_err(failed_to("run", &program))?;
-        serde_json::from_slice(&output.stdout).map_err(|_| {
-            let printed = String::from_utf8_lossy(&output.stderr);
+        let output = output_of(&mut command).map_err(failed_to("run", &program));
+        interrupt::check()?;
+        let Output { stdout, stderr, status } = output?;
+        serde_json::from_slice(&stdout).map_err(|_| {
+            let printed = String::from_utf8_lossy(&stderr);
             let words = printed.trim().lines().last().map(|line| line.trim_start_matches("error: ").to_owned());
-            Error::Refused(format!("the check failed: {}", words.unwrap_or_else(|| output.status.to_string())))
+            Error::Refused(format!("the check failed: {}", words.unwrap_or_else(|| format!("it {}", describe(status)))))
         })
     }
+}
+
+struct Output {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+    /// Unknown when this process ignores `SIGCHLD`.
+    status: Option<ExitStatus>,
+}
+
+/// Unlike [`Command::output`], it needs no exit status, and it ends the child when the user interrupts.
+fn output_of(command: &mut Command) -> io::Result<Output> {
+    fn read_all(pipe: Option<impl Read>) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let _ = pipe.map(|mut pipe| pipe.read_to_end(&mut bytes));
+        bytes
+    }
+
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let readers = [std::thread::spawn(|| read_all(stdout)), std::thread::spawn(|| read_all(stderr))];
+    while matches!(child.try_wait(), Ok(None)) {
+        if interrupt::check().is_err() {
+            let _ = child.kill().and_then(|()| child.wait());
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let [stdout, stderr] = readers.map(|reader| reader.join().unwrap_or_default());
+    Ok(Output { stdout, stderr, status: child.wait().ok() })
 }

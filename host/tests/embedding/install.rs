@@ -9,7 +9,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-const RECORD: &str = ".ggml-host-install.json";
+pub const RECORD: &str = ".ggml-host-install.json";
 
 fn install(folder: &Path, plugins: &[&str]) -> Finished {
     run(shipped_command().arg("install").args(plugins).arg("--into").arg(folder))

@@ -7,6 +7,7 @@ mod example_c;
 mod fallback;
 mod helpers;
 mod install;
+mod install_trouble;
 mod ladder;
 mod only_adds;
 mod product;

@@ -1,0 +1,37 @@
+// Preloaded into `ggml-host install`. The call number $STEP among those that change the disk meets $TROUBLE:
+//   full     it fails with ENOSPC, and so does every later call that needs space
+//   NUMBER   the process gets that signal, as from Ctrl-C
+// Standard error gets the word "trouble" when the step is reached.
+
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NEXT(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+
+static int steps;
+
+// The command's children run as they are.
+__attribute__((constructor)) static void start(void) { unsetenv("LD_PRELOAD"); }
+
+static bool fails(bool needs_space) {
+    const int step = atoi(getenv("STEP")), signal = atoi(getenv("TROUBLE"));
+    if (++steps == step) fputs("trouble\n", stderr);
+    if (steps == step && signal) raise(signal);
+    if (signal || steps < step || (steps > step && !needs_space)) return false;
+    errno = ENOSPC;
+    return true;
+}
+
+int fsync(int file) { return fails(true) ? -1 : NEXT(fsync)(file); }
+
+int rename(const char *from, const char *to) { return fails(false) ? -1 : NEXT(rename)(from, to); }
+
+int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags) {
+    return fails(true) ? -1 : NEXT(linkat)(from_folder, from, to_folder, to, flags);
+}
