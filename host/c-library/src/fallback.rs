@@ -51,7 +51,8 @@ struct OwnedReport {
 ///
 /// It is for graphs that ggml_gallocr places, with no scheduler: allocate every tensor from its
 /// ggml_backend_get_default_buffer_type. The operations in `deny`, such as "SOFT_MAX", always go to the CPU. With
-/// `n_threads` 0 the CPU keeps its own default. Free it with ggml_backend_free. NULL on failure.
+/// `n_threads` 0 the CPU has four threads, or as many as the process may run at once if that is fewer. Free it with
+/// ggml_backend_free. NULL on failure.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_init_fallback(
     accelerator: ggml_backend_dev_t,

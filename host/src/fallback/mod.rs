@@ -16,6 +16,9 @@ use crate::{Device, Result, Stream};
 use ggml_plugin_abi::sys::ggml_backend;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+/// `GGML_DEFAULT_N_THREADS`.
+const DEFAULT_THREADS: usize = 4;
+
 /// The reports of open streams, by the stream's address. A stream holds the only strong reference to its own.
 static REPORTS: Mutex<Vec<(usize, Weak<Mutex<FallbackReport>>)>> = Mutex::new(Vec::new());
 
@@ -24,7 +27,8 @@ impl Stream {
     ///
     /// It is for graphs that an allocator places in one buffer type, with no scheduler. Allocate every tensor from
     /// the buffer type of this stream's own [device](Self::device). The operations named in `deny`, such as
-    /// `SOFT_MAX` or `gelu`, always go to the CPU.
+    /// `SOFT_MAX` or `gelu`, always go to the CPU. That has four threads at first, or as many as the process may run
+    /// at once if that is fewer.
     pub fn with_fallback(accelerator: &Device, cpu: &Device, deny: &[impl AsRef<str>]) -> Result<Self> {
         let names = deny.iter().map(|name| name.as_ref().trim().to_uppercase());
         // As the C headers spell them: GGML_OP_ADD, GGML_UNARY_OP_GELU.
@@ -36,6 +40,8 @@ impl Stream {
         let watcher = Arc::downgrade(&report);
         let device = device::pair(accelerator, cpu)?;
         let stream = stream::Settings { deny, report }.apply_to(|| device.stream())?;
+        // A stock CPU stream would start four threads, also under a cgroup's quota of one processor.
+        stream.set_threads(std::thread::available_parallelism().map_or(1, usize::from).min(DEFAULT_THREADS))?;
         let mut reports = lock(&REPORTS);
         reports.retain(|(_, report)| report.strong_count() > 0);
         reports.push((stream.as_raw().addr(), watcher));

@@ -5,6 +5,7 @@ mod docs;
 mod drop_in;
 mod example_c;
 mod fallback;
+mod fallback_threads;
 mod helpers;
 mod install;
 mod install_trouble;
