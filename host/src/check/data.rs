@@ -19,6 +19,8 @@ pub enum Fill {
     Gaps,
     /// Exactly this size and mostly of one sign: the worst case for narrow integer sums.
     Saturated(f32),
+    /// Near 1, but near 3000 in the first run of each row. The sum of that run does not fit in F16.
+    Outliers,
     /// No two alike in a row, so that there is one right order.
     Distinct,
     /// Integers below this, distinct in a row where there are enough.
@@ -71,6 +73,10 @@ fn values(fill: Fill, count: usize, row: usize, rng: &mut Rng) -> Vec<f32> {
         Fill::Saturated(size) => values.chunks_mut(row).for_each(|row| {
             let size = if rng.bool() { size } else { -size };
             row.fill_with(|| if rng.usize(..RUN) == 0 { -size } else { size });
+        }),
+        Fill::Outliers => values.chunks_mut(row).for_each(|row| {
+            row.fill_with(|| 0.5 + rng.f32());
+            row.iter_mut().take(RUN).for_each(|value| *value *= 3000.0);
         }),
         Fill::Distinct => values.chunks_mut(row).for_each(|values| {
             (0..).zip(&mut *values).for_each(|(rank, value)| *value = 4.0 * rank as f32 / row as f32 - 2.0);

@@ -44,6 +44,22 @@ fn upstreams_abort_on_a_fourth_dimension_with_repacked_weights_is_found() {
     );
 }
 
+/// docs/check.md lists it.
+#[test]
+fn outliers_overflow_upstreams_q8_1_activations_and_no_other_type() {
+    let filter = ["-o", "MUL_MAT,MUL_MAT_ID", "-p", "values=Outliers"];
+    let (report, finished) = json(command("check").args(["--device", "CPU-haswell"]).args(filter));
+    let cases = &report["devices"][0]["cases"];
+    assert!(items(cases).count() > 100, "{finished}");
+    for case in items(cases) {
+        let overflows = ["type=Q4_1,", "type=Q5_1,"].iter().any(|ty| text(&case["parameters"]).starts_with(ty));
+        assert_eq!(case["outcome"], if overflows { "failed" } else { "passed" }, "{case}");
+        // JSON has a string in place of a number that is not finite.
+        let difference = &case["difference"];
+        assert!(!overflows || difference["expected"].is_number() && difference["actual"].is_string(), "{case}");
+    }
+}
+
 #[test]
 fn the_contract_and_whole_blocks_hold_on_the_stock_plugin_of_each_release() {
     for release in RELEASES {

@@ -1,6 +1,6 @@
 //! Matrix products, plain and in mixtures of experts.
 
-use super::{COMMON_WEIGHTS, Cases, Dims, Form};
+use super::{COMMON_WEIGHTS, Cases, Dims, Form, SIGNED};
 use crate::check::case::{Case, Setup};
 use crate::check::compare::Tolerance;
 use crate::check::data::Fill;
@@ -15,11 +15,17 @@ pub enum Values {
     Extreme,
     /// Blocks of zeros in the input, whose scale cannot be inverted.
     Gaps,
+    /// One block of very large activations, as some models have in a few channels.
+    Outliers,
 }
 
 impl Values {
     fn weights(self, s: &Setup, ty: Type, shape: &[usize]) -> Result<Tensor> {
-        if self == Self::Extreme { s.weights_filled(ty, shape, Fill::Saturated(0.125)) } else { s.weights(ty, shape) }
+        match self {
+            Self::Extreme => s.weights_filled(ty, shape, Fill::Saturated(0.125)),
+            Self::Outliers => s.weights_filled(ty, shape, SIGNED),
+            Self::Usual | Self::Gaps => s.weights(ty, shape),
+        }
     }
 
     fn input(self) -> Fill {
@@ -27,6 +33,7 @@ impl Values {
             Self::Usual => Fill::Blocks(1.0),
             Self::Extreme => Fill::Saturated(100.0),
             Self::Gaps => Fill::Gaps,
+            Self::Outliers => Fill::Outliers,
         }
     }
 }
@@ -149,7 +156,7 @@ fn every_type(cases: &mut Cases, ty: Type) {
     }
     for n in cases.pick(&[1, 9], &[4, 33]) {
         let usual = Product::new(ty, 512, 32, n);
-        for values in [Values::Usual, Values::Extreme, Values::Gaps] {
+        for values in [Values::Usual, Values::Extreme, Values::Gaps, Values::Outliers] {
             let product = Product { values, ..usual };
             product.add_to(cases);
             Experts { product, experts: 4, used: 2, shared: n > 1 }.add_to(cases);
@@ -160,6 +167,7 @@ fn every_type(cases: &mut Cases, ty: Type) {
             Product { batches, form: Form::Heads, ..usual }.add_to(cases);
         }
     }
+    Product { values: Values::Outliers, ..Product::new(ty, 512, 32, 64) }.add_to(cases);
     Product::new(ty, 256, 16, 0).add_to(cases);
 }
 
