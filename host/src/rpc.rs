@@ -26,6 +26,12 @@ pub fn parse_all(servers: &[String]) -> Result<Vec<Server>> {
     servers.iter().filter(|text| !text.trim().is_empty()).map(|text| Server::parse(text)).collect()
 }
 
+/// The server that a device belongs to. `None` for a local device.
+#[cfg(feature = "check")]
+pub fn server_of(device: &crate::DeviceReport) -> Option<&str> {
+    device.backend.strip_prefix("RPC[")?.strip_suffix(']').filter(|_| device.plugin.is_none())
+}
+
 /// Registers the devices of every server that answers. The error is the first of the others'.
 pub fn add_all(host: &Host, servers: &[Server], timeout: Duration) -> Result<()> {
     let mut failures = servers.iter().filter_map(|server| {

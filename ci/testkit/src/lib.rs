@@ -7,6 +7,7 @@ mod child;
 mod node;
 mod process;
 mod release;
+mod rpc_server;
 mod slice;
 mod suite;
 
@@ -14,6 +15,7 @@ pub use app::App;
 pub use child::{in_child, in_each_layout, in_each_release, in_releases};
 pub use process::{Finished, run};
 pub use release::{LAYOUT_C, RELEASES, Release};
+pub use rpc_server::RpcServer;
 pub use slice::SuiteCase;
 pub use suite::SuiteRun;
 

@@ -6,7 +6,8 @@ pub use workloads::{Workload, workloads};
 
 use crate::check::data::{bytes_for, generator};
 use crate::check::trial::Stop;
-use crate::{BufferType, Device, Error, Result, Stream};
+use crate::rpc::server_of;
+use crate::{BufferType, Device, DeviceReport, Error, Result, Stream};
 use serde::Serialize;
 use std::time::{Duration, Instant};
 
@@ -44,10 +45,10 @@ impl Workload {
 
 impl Prepared<'_> {
     /// One timing for each buffer type in which the device can run it.
-    pub fn time(&self, label: &str, stream: &Stream) -> Result<Vec<Timing>> {
-        let (device, mut timings) = (stream.device(), Vec::new());
+    pub fn time(&self, listed: &DeviceReport, stream: &Stream) -> Result<Vec<Timing>> {
+        let (device, label, mut timings) = (stream.device(), &listed.label, Vec::new());
         for buffer_type in [device.buffer_type()?].into_iter().chain(device.extra_buffer_types()?) {
-            match self.sample(stream, &buffer_type) {
+            match self.sample(stream, &buffer_type, server_of(listed).is_some()) {
                 Ok(samples) => timings.push(self.summarize(label, &buffer_type, samples)),
                 Err(Stop::Failed(failure)) => return Err(Error::backend(label, failure.message)),
                 Err(Stop::NotApplicable | Stop::Unsupported(_)) => {}
@@ -56,18 +57,22 @@ impl Prepared<'_> {
         Ok(timings)
     }
 
-    fn sample(&self, stream: &Stream, buffer_type: &BufferType) -> Result<Vec<f64>, Stop> {
+    fn sample(&self, stream: &Stream, buffer_type: &BufferType, is_remote: bool) -> Result<Vec<f64>, Stop> {
         let built = self.workload.case.build(buffer_type.core())?;
         let repacked = built.plan(stream.device(), buffer_type)?;
         built.allocate(stream.device(), buffer_type, &repacked)?;
         built.write(&self.inputs)?;
+        // ggml's RPC client synchronizes once a graph is sent. Only a read waits for the server to compute it.
+        let await_result = || if is_remote { built.outputs[0].read_bytes(0, &mut [0; 4]) } else { Ok(()) };
         // Not timed: it checks the graph, starts threads and compiles shaders.
         stream.compute(&built.graph)?;
+        await_result()?;
         let (began, mut samples) = (Instant::now(), Vec::new());
         while samples.len() < FEWEST_SAMPLES || (samples.len() < MOST_SAMPLES && began.elapsed() < SAMPLING) {
             let start = Instant::now();
             // SAFETY: it was just computed, and nothing has been written since.
             unsafe { stream.compute_unchecked(&built.graph) }.and(stream.synchronize())?;
+            await_result()?;
             samples.push(start.elapsed().as_secs_f64());
         }
         Ok(samples)

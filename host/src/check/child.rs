@@ -56,8 +56,7 @@ impl Child {
             self.plan()?;
         }
         let process = self.process.as_mut().expect("`plan` starts one");
-        let ran = ask(process, &line(&index), self.timeout)
-            .unwrap_or_else(|failure| Some(Ran { outcome: Outcome::Failed(failure), repacked: Default::default() }));
+        let ran = ask(process, &line(&index), self.timeout).unwrap_or_else(|failure| Some(Ran::failed(failure)));
         // A wrong number harms no later case. A poisoned device or a spoiled heap does.
         if let Some(Ran { outcome: Outcome::Failed(failure), .. }) = &ran
             && !matches!(failure.kind, FailureKind::WrongResult | FailureKind::WrongBytes)

@@ -39,7 +39,7 @@ fn case(device: &str, case: &CaseResult) -> String {
     format!("    <testcase classname=\"{device}.{op}\" name=\"{name}\" time=\"{time:.3}\">{body}</testcase>\n")
 }
 
-/// XML cannot hold control characters at all, so they are spelled out.
+/// XML cannot hold control characters, U+FFFE and U+FFFF at all, so they are spelled out.
 fn xml(text: &str) -> String {
     quick_xml::escape::escape(escape(text)).into_owned()
 }

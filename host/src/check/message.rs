@@ -1,11 +1,13 @@
 //! What a check and its child say to each other, as lines of JSON. Both are the same program.
 
-use super::report::Outcome;
-use super::subjects::plugin_of;
-use crate::{DeviceReport, Report, Result};
+use super::Check;
+use super::report::{Failure, Outcome};
+use crate::rpc::server_of;
+use crate::{DeviceReport, Host, Report, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::time::Duration;
 
 /// The first message to a child. Its answer is the plan, and each later message an index into that.
 #[derive(Serialize, Deserialize)]
@@ -13,7 +15,11 @@ pub struct Job {
     pub core: OsString,
     /// A file, or `built-in:` and a name.
     pub plugin: OsString,
-    /// Among its backend's devices.
+    /// For a remote device. The plugin is then ggml's RPC client.
+    pub server: Option<String>,
+    /// How long the server may take to answer.
+    pub server_timeout: Duration,
+    /// Among its backend's devices, or its server's.
     pub device: usize,
     /// The files that it must not fall back on.
     pub pass_over: Vec<Vec<u8>>,
@@ -22,15 +28,26 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(subject: &DeviceReport, loaded: &Report, full: bool, seed: u64) -> Result<Self> {
-        let siblings = subject.device.backend().devices()?;
+    pub fn new(check: &Check, subject: &DeviceReport, host: &Host, loaded: &Report) -> Result<Self> {
+        let (backend, server) = (subject.device.backend(), server_of(subject));
+        let plugin = loaded.plugins.iter().find(|plugin| match server {
+            Some(_) => host.backend_of(&plugin.path).as_ref() == Some(backend),
+            None => subject.plugin.as_ref() == Some(&plugin.path),
+        });
+        let is_on_server = |listed: &&DeviceReport| listed.backend == subject.backend;
+        let siblings = match server {
+            Some(_) => loaded.devices.iter().filter(is_on_server).map(|listed| listed.device.clone()).collect(),
+            None => backend.devices()?,
+        };
         Ok(Self {
             core: subject.device.core().path().into(),
-            plugin: subject.plugin.clone().unwrap_or_default().into(),
+            plugin: plugin.map(|plugin| plugin.path.clone()).unwrap_or_default().into(),
+            server: server.map(Into::into),
+            server_timeout: check.load.timeout,
             device: siblings.iter().position(|device| *device == subject.device).unwrap_or(0),
-            pass_over: plugin_of(loaded, subject).map(|plugin| plugin.details.pass_over.clone()).unwrap_or_default(),
-            full,
-            seed,
+            pass_over: plugin.map(|plugin| plugin.details.pass_over.clone()).unwrap_or_default(),
+            full: check.full,
+            seed: check.seed,
         })
     }
 }
@@ -48,6 +65,12 @@ pub struct Planned {
 pub struct Ran {
     pub outcome: Outcome,
     pub repacked: BTreeSet<String>,
+}
+
+impl Ran {
+    pub fn failed(failure: Failure) -> Self {
+        Self { outcome: Outcome::Failed(failure), repacked: BTreeSet::new() }
+    }
 }
 
 pub fn line(message: &impl Serialize) -> Vec<u8> {

@@ -22,6 +22,8 @@ pub(crate) mod filter;
 mod guarded;
 mod junit;
 mod message;
+mod quote;
+pub(crate) mod remote;
 mod repeat;
 mod report;
 pub(crate) mod subjects;
@@ -32,10 +34,11 @@ pub use report::{
     BufferTypeResult, CaseResult, Counts, DeviceResult, Difference, Failure, FailureKind, Outcome, Report,
 };
 
-use crate::{DeviceReport, Host, LoadOptions, Result};
+use crate::{DeviceReport, LoadOptions, Result};
 use child::Child;
 use filter::Filter;
-use message::{Job, Planned};
+use message::{Job, Planned, Ran};
+use repeat::Repeat;
 use std::time::{Duration, Instant};
 use subjects::Choice;
 
@@ -63,7 +66,8 @@ impl Check {
     pub(crate) const DEFAULT_SEED: u64 = 1;
     pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
-    /// The default set of cases, on the devices of the [named plugins](LoadOptions::plugin), or else the best device.
+    /// The default set of cases, on the devices of the named [plugins](LoadOptions::plugin) and
+    /// [servers](LoadOptions::rpc), or else the best device.
     ///
     /// A backend that is linked in is offered with [`LoadOptions::built_in`].
     pub fn new(load: LoadOptions) -> Self {
@@ -71,7 +75,8 @@ impl Check {
         Self { load, choice: Choice::Usual, filter: Filter::default(), full: false, seed, timeout }
     }
 
-    /// Tests this device: anything that [`Host::select`] takes, or a variant such as `CPU-haswell`. Repeatable.
+    /// Tests this device: anything that [`Host::select`](crate::Host::select) takes, or a variant such as `CPU-haswell`.
+    /// The devices of named plugins and servers come first. Repeatable.
     pub fn device(mut self, device: impl Into<String>) -> Self {
         match &mut self.choice {
             Choice::Devices(devices) => devices.push(device.into()),
@@ -133,42 +138,53 @@ impl Check {
 
     pub(crate) fn run_with(&self, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Report> {
         let matcher = self.filter.matcher()?;
-        let host = Host::load(&LoadOptions { admit_wrong: true, ..self.load.clone().all_variants(true) })?;
-        let (loaded, mut results) = (host.report(), Vec::new());
-        let subjects = self.choice.among(&host, &loaded)?;
-        for subject in subjects {
-            let mut child = Child::new(Job::new(subject, &loaded, self.full, self.seed)?, self.timeout);
+        let (host, loaded) = remote::load(&LoadOptions { admit_wrong: true, ..self.load.clone().all_variants(true) })?;
+        let mut results = Vec::new();
+        let chosen = self.choice.among(&self.load, &host, &loaded)?;
+        for &subject in &chosen {
+            let mut child = Child::new(Job::new(self, subject, &host, &loaded)?, self.timeout);
             let mut plan: Vec<_> = child.plan()?.into_iter().enumerate().collect();
             matcher.check_ops(plan.iter().map(|(_, planned)| planned.op.as_str()))?;
             plan.retain(|(_, planned)| matcher.keeps(&planned.op, &planned.parameters) && repeat::is_wanted(planned));
             progress(Progress::Starting { device: &subject.label, cases: plan.len() });
-            let result = self.run_plan(subject, &mut child, plan, progress)?;
+            let repeat = Repeat::new(self, subject, &chosen, &host, &loaded);
+            let result = run_plan(subject, &repeat, &mut child, plan, progress);
             progress(Progress::Finished(&result));
             results.push(result);
         }
         Ok(Report::new(loaded.core, self.seed, results))
     }
+}
 
-    fn run_plan(
-        &self,
-        subject: &DeviceReport,
-        child: &mut Child,
-        plan: Vec<(usize, Planned)>,
-        progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<DeviceResult> {
-        let (mut cases, mut failed) = (Vec::new(), 0);
-        for (index, planned) in plan {
-            progress(Progress::Running { op: &planned.op, failed });
-            let start = Instant::now();
-            let Some(message::Ran { mut outcome, repacked }) = child.run(index)? else { continue };
-            if let Outcome::Failed(failure) = &mut outcome {
-                failure.repeat = repeat::command(self, subject, &planned, failure.kind);
-                failed += 1;
-            }
-            let (Planned { op, parameters, buffer_type }, seconds) = (planned, start.elapsed().as_secs_f64());
-            cases.push(CaseResult { op, parameters, buffer_type, repacked, outcome, seconds });
+fn run_plan(
+    subject: &DeviceReport,
+    repeat: &Repeat<'_>,
+    child: &mut Child,
+    plan: Vec<(usize, Planned)>,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> DeviceResult {
+    let (mut cases, mut failed, count) = (Vec::new(), 0, plan.len());
+    for (done, (index, planned)) in plan.into_iter().enumerate() {
+        progress(Progress::Running { op: &planned.op, failed });
+        let start = Instant::now();
+        let ran = child.run(index);
+        // A server that has died or stalled does not come back, but the failure before this one says why.
+        let is_lost = ran.is_err();
+        let ran = ran.unwrap_or_else(|error| {
+            let message = format!("the device does not start again, so {} cases were not run: {error}", count - done);
+            Some(Ran::failed(Failure::new(FailureKind::Error, message)))
+        });
+        let Some(Ran { mut outcome, repacked }) = ran else { continue };
+        if let Outcome::Failed(failure) = &mut outcome {
+            failure.repeat = repeat.command(&planned, failure.kind);
+            failed += 1;
         }
-        let plugin = subject.plugin.as_ref().map(|plugin| plugin.display().to_string()).unwrap_or_default();
-        Ok(DeviceResult::new(subject.label.clone(), plugin, cases))
+        let (Planned { op, parameters, buffer_type }, seconds) = (planned, start.elapsed().as_secs_f64());
+        cases.push(CaseResult { op, parameters, buffer_type, repacked, outcome, seconds });
+        if is_lost {
+            break;
+        }
     }
+    let plugin = subject.plugin.as_ref().map(|plugin| plugin.display().to_string()).unwrap_or_default();
+    DeviceResult::new(subject.label.clone(), plugin, cases)
 }

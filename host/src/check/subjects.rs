@@ -1,12 +1,13 @@
-//! Which devices to test or measure.
+//! Which devices to test or measure. One that the user names is never replaced by another.
 
-use crate::{Device, DeviceReport, DeviceType, Error, Host, Origin, PluginReport, Report, Result, Verdict};
+use crate::rpc::server_of;
+use crate::{DeviceReport, DeviceType, Error, Host, LoadOptions, Origin, PluginReport, Report, Result, Verdict};
 use ggml_backend_cpu_ref::ReferenceBackend;
 use ggml_plugin_sdk::Backend as _;
 
 #[derive(Clone, Debug)]
 pub enum Choice {
-    /// The devices of the plugins that were named, or else the best device.
+    /// The devices of the plugins and RPC servers that were named, or else the best device.
     Usual,
     Devices(Vec<String>),
     AllVariants,
@@ -20,49 +21,106 @@ pub fn plugin_of<'a>(loaded: &'a Report, device: &DeviceReport) -> Option<&'a Pl
     loaded.plugins.iter().find(|plugin| Some(&plugin.path) == device.plugin.as_ref())
 }
 
-/// `gpu` means every GPU. `cpu` means the best variant, although all are loaded.
-fn select(host: &Host, wanted: &str) -> Result<Vec<Device>> {
-    let mut selected = host.select_all(wanted)?;
-    let mut cpus = 0..;
-    selected.retain(|device| device.device_type() != DeviceType::Cpu || cpus.next() == Some(0));
-    Ok(selected)
+/// Whether the user named its plugin or its RPC server.
+pub fn is_named(loaded: &Report, device: &DeviceReport) -> bool {
+    server_of(device).is_some() || plugin_of(loaded, device).is_some_and(|plugin| plugin.details.is_named)
+}
+
+/// What `--device` takes for exactly this device: its label where that is unambiguous, and otherwise its index.
+pub fn selector(host: &Host, loaded: &Report, device: &DeviceReport) -> String {
+    let label = &device.label;
+    let is_one_value = !label.starts_with('-') && !label.contains(',');
+    let means_it = select(host, loaded, label).is_ok_and(|indices| indices == [device.index]);
+    if is_one_value && means_it { label.clone() } else { device.index.to_string() }
+}
+
+/// The indices of the devices that `wanted` means.
+///
+/// A named plugin may share its devices' names with one that the search found, and then the named one is meant.
+/// Otherwise `gpu` means every GPU, and `cpu` the best variant, although all are loaded.
+fn select(host: &Host, loaded: &Report, wanted: &str) -> Result<Vec<usize>> {
+    let listed = |device: &crate::Device| loaded.devices.iter().find(|listed| listed.device == *device);
+    let word = wanted.trim().to_lowercase();
+    let named = match word.parse::<usize>() {
+        Ok(_) => Vec::new(),
+        Err(_) => host.select_among(wanted, |device| listed(device).is_some_and(|it| is_named(loaded, it))),
+    };
+    let mut selected: Vec<_> = named.iter().filter_map(listed).collect();
+    let is_their_type = |it: &&DeviceReport| it.device_type != DeviceType::Cpu && it.device_type.name() == word;
+    if selected.is_empty() || word == "all" || selected.iter().any(is_their_type) {
+        let mut cpus = 0..;
+        let others = host.select_all(wanted)?;
+        let others = others.iter().filter_map(listed);
+        selected.extend(others.filter(|it| it.device_type != DeviceType::Cpu || cpus.next() == Some(0)));
+    }
+    Ok(selected.iter().map(|listed| listed.index).collect())
 }
 
 impl Choice {
     /// Never empty.
-    pub fn among<'a>(&self, host: &Host, loaded: &'a Report) -> Result<Vec<&'a DeviceReport>> {
+    pub fn among<'a>(&self, options: &LoadOptions, host: &Host, loaded: &'a Report) -> Result<Vec<&'a DeviceReport>> {
+        // A file in GGML_BACKEND_PATH counts as named too, but does not bind a user who chooses devices.
+        let is_binding = matches!(self, Self::Usual) || !options.plugins.is_empty() || !options.rpc.is_empty();
+        if is_binding {
+            refuse_lost_named(host, loaded)?;
+        }
         let devices = |keep: &dyn Fn(&DeviceReport) -> bool| Vec::from_iter(loaded.devices.iter().filter(|d| keep(d)));
-        let mut chosen = match self {
+        let named = devices(&|device| is_named(loaded, device));
+        let chosen = match self {
             Self::Devices(wanted) => {
-                let selected = wanted.iter().map(|wanted| select(host, wanted)).collect::<Result<Vec<_>>>()?.concat();
-                return Ok(devices(&|listed| selected.contains(&listed.device)));
+                let selected = wanted.iter().map(|wanted| select(host, loaded, wanted));
+                let selected = selected.collect::<Result<Vec<_>>>()?.concat();
+                devices(&|listed| selected.contains(&listed.index))
             }
             Self::AllVariants => {
                 refuse_lost(loaded, |plugin| plugin.family == "cpu" && plugin.verdict.is_fault())?;
                 devices(&|device| device.device_type == DeviceType::Cpu && !is_reference(device))
             }
             Self::Usual => {
-                // Testing some other device in its place would pass for the wrong reason.
-                let is_fine = |plugin: &PluginReport| matches!(plugin.verdict, Verdict::Loaded | Verdict::Outranked);
-                let is_ours = |plugin: &PluginReport| plugin.origin == Origin::BuiltIn && plugin.verdict.is_fault();
-                refuse_lost(loaded, |plugin| (plugin.details.is_named && !is_fine(plugin)) || is_ours(plugin))?;
-                devices(&|device| plugin_of(loaded, device).is_some_and(|plugin| plugin.details.is_named))
+                refuse_lost(loaded, |plugin| plugin.origin == Origin::BuiltIn && plugin.verdict.is_fault())?;
+                let best = || Vec::from_iter(loaded.devices.iter().find(|device| !is_reference(device)));
+                if named.is_empty() { best() } else { named.clone() }
             }
         };
-        if chosen.is_empty() && matches!(self, Self::Usual) {
-            if let Some(idle) = loaded.plugins.iter().find(|plugin| plugin.details.is_named) {
-                let reason = idle.reason.as_deref().unwrap_or("it finds no device");
-                return Err(Error::backend(idle.path.display().to_string(), reason));
-            }
-            chosen.extend(loaded.devices.iter().find(|device| !is_reference(device)));
-        }
         if chosen.is_empty() {
             let wanted = if matches!(self, Self::Usual) { "best" } else { "cpu" };
             let available = loaded.devices.iter().map(|device| device.label.clone()).collect();
             return Err(Error::NoDevice { wanted: wanted.into(), available });
         }
+        if is_binding && !named.is_empty() && !chosen.iter().any(|device| is_named(loaded, device)) {
+            return Err(only_others(&chosen, &named));
+        }
         Ok(chosen)
     }
+}
+
+/// A result for other devices alone would be read as one for the plugin or server that was named.
+fn only_others(chosen: &[&DeviceReport], named: &[&DeviceReport]) -> Error {
+    let labels = |devices: &[&DeviceReport]| Vec::from_iter(devices.iter().map(|it| it.label.as_str())).join(", ");
+    let (chosen, named) = (labels(chosen), labels(named));
+    let reason = format!(
+        "it selects {chosen}, but the plugins and servers that were named have {named}; \
+         select one of those too, or name no plugin and no server"
+    );
+    Error::Setting { name: "the choice of devices".into(), reason }
+}
+
+/// Each named plugin must give a device. ggml's RPC plugin gives those of the servers.
+fn refuse_lost_named(host: &Host, loaded: &Report) -> Result<()> {
+    // The other name of the same file counts as named too.
+    let is_fine = |plugin: &PluginReport| matches!(plugin.verdict, Verdict::Loaded | Verdict::Outranked);
+    refuse_lost(loaded, |plugin| plugin.details.is_named && !is_fine(plugin))?;
+    for plugin in loaded.plugins.iter().filter(|plugin| plugin.details.is_named && plugin.verdict == Verdict::Loaded) {
+        let backend = host.backend_of(&plugin.path);
+        let is_its_own = |listed: &DeviceReport| {
+            listed.plugin.as_ref() == Some(&plugin.path) || Some(listed.device.backend()) == backend.as_ref()
+        };
+        if !loaded.devices.iter().any(is_its_own) {
+            let reason = plugin.reason.as_deref().unwrap_or("it finds no device");
+            return Err(Error::backend(plugin.path.display().to_string(), reason));
+        }
+    }
+    Ok(())
 }
 
 fn refuse_lost(loaded: &Report, is_lost: impl Fn(&PluginReport) -> bool) -> Result<()> {

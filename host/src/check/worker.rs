@@ -4,15 +4,18 @@ use super::case::Case;
 use super::contract::{self, PROMISES, Promise, Scope, Subject};
 use super::data::generator;
 use super::message::{Job, Planned, Ran, line};
-use super::report::Outcome;
+use super::remote::{self, Deadline};
+use super::report::{Failure, FailureKind, Outcome};
 use super::trial::{Round, Stop, answers};
+use crate::loader::os::exit_now;
 use crate::loader::probe::process::become_child;
-use crate::runtime::core_function;
+use crate::runtime::on_abort;
 use crate::{BufferType, Core, Device, Error, Host, LoadOptions, Probe, Result, Stream};
 use ggml_backend_cpu_ref::ReferenceBackend;
 use std::collections::BTreeSet;
-use std::ffi::{c_char, c_void};
+use std::ffi::c_char;
 use std::io::{self, BufRead, BufReader, Write};
+use std::sync::{Arc, Mutex};
 
 struct Worker {
     device: Device,
@@ -39,25 +42,46 @@ pub fn serve(offered: &LoadOptions) -> ! {
 }
 
 fn converse(offered: &LoadOptions) -> io::Result<()> {
-    let mut channel = become_child()?;
+    let channel = become_child()?;
     let mut requests = BufReader::new(channel.try_clone()?).lines();
+    let channel = Mutex::new(channel);
+    let send = |message: Vec<u8>| channel.lock().expect("writing does not panic").write_all(&message);
+    let send_last = |message| exit_now(send(message).is_err().into());
     let job: Job = serde_json::from_str(&requests.next().transpose()?.unwrap_or_default())?;
-    let worker = Worker::new(&job, offered);
-    channel.write_all(&line(&worker.as_ref().map(Worker::describe).map_err(Error::to_string)))?;
+    let deadline = Deadline { server: job.server.as_deref(), timeout: job.server_timeout };
+
+    let refuse = |error: Error| send_last(line(&Err::<(), _>(error.to_string())));
+    let worker = load(&job, offered).and_then(|host| deadline.watch(refuse, || Worker::new(&job, &host)));
+    send(line(&worker.as_ref().map(Worker::describe).map_err(Error::to_string)))?;
     let Ok(mut worker) = worker else { return Ok(()) };
-    requests.try_for_each(|index| channel.write_all(&line(&worker.run(serde_json::from_str(&index?)?))))
+
+    let time_out = |error: Error| send_last(line(&Ran::failed(Failure::new(FailureKind::TimedOut, error.to_string()))));
+    for index in requests {
+        let index = serde_json::from_str(&index?)?;
+        // The reference's time is not the server's.
+        if job.server.is_some() {
+            worker.prepare(index);
+        }
+        send(line(&deadline.watch(time_out, || worker.run(index))))?;
+    }
+    Ok(())
+}
+
+fn load(job: &Job, offered: &LoadOptions) -> Result<Arc<Host>> {
+    let mut options = LoadOptions::new().default_places(false).core(&job.core).probe(Probe::Off);
+    options.on_core = Some(abort_quietly);
+    options.pass_over = Some(job.pass_over.clone());
+    (options.rpc, options.timeout) = (Vec::from_iter(job.server.clone()), job.server_timeout);
+    let built_in = offered.built_ins.iter().find(|(name, _)| job.plugin == *format!("built-in:{name}"));
+    let (host, _) = remote::load(&match built_in {
+        Some((name, entry_points)) => options.built_in(name, *entry_points),
+        None => options.plugin(&job.plugin),
+    })?;
+    Ok(host)
 }
 
 impl Worker {
-    fn new(job: &Job, offered: &LoadOptions) -> Result<Self> {
-        let mut options = LoadOptions::new().default_places(false).core(&job.core).probe(Probe::Off);
-        options.on_core = Some(abort_quietly);
-        options.pass_over = Some(job.pass_over.clone());
-        let built_in = offered.built_ins.iter().find(|(name, _)| job.plugin == *format!("built-in:{name}"));
-        let host = Host::load(&match built_in {
-            Some((name, entry_points)) => options.built_in(name, *entry_points),
-            None => options.plugin(&job.plugin),
-        })?;
+    fn new(job: &Job, host: &Host) -> Result<Self> {
         let Some(device) = host.registered_devices().into_iter().nth(job.device) else {
             let reason = host.report().plugins.into_iter().find_map(|plugin| plugin.reason);
             return Err(Error::backend(job.plugin.to_string_lossy(), reason.unwrap_or("its device is gone".into())));
@@ -79,6 +103,15 @@ impl Worker {
             Planned { op: op.into(), parameters, buffer_type: buffer_type.name().into() }
         };
         self.plan.iter().map(describe).collect()
+    }
+
+    /// Computes a case's answers ahead of [`run`](Self::run), which meets any failure again and reports it.
+    fn prepare(&mut self, planned: usize) {
+        if let Task::Case { index, .. } = self.plan[planned].0
+            && self.known.as_ref().is_none_or(|(known, _)| *known != index)
+        {
+            self.known = answers(&self.cases[index], &self.reference, self.seed).ok().map(|rounds| (index, rounds));
+        }
     }
 
     fn run(&mut self, planned: usize) -> Option<Ran> {
@@ -156,20 +189,11 @@ fn plan(stream: &Stream, cases: &[Case]) -> Result<Vec<(Task, BufferType)>> {
     Ok(plan)
 }
 
-/// Left alone, an abort in ggml starts a debugger for a backtrace, which buries the message and takes seconds.
 fn abort_quietly(core: &'static Core) {
-    type Callback = unsafe extern "C" fn(*const c_char);
-
     unsafe extern "C" fn print(message: *const c_char) {
         // SAFETY: the core passes a C string.
         let _ = writeln!(io::stderr(), "{}", unsafe { crate::runtime::text(message) }.unwrap_or_default());
     }
 
-    // SAFETY: the signature in every release.
-    unsafe {
-        if let Ok(set) = core_function::<unsafe extern "C" fn(Callback) -> *mut c_void>(core, "ggml_set_abort_callback")
-        {
-            set(print);
-        }
-    }
+    on_abort(core, print);
 }

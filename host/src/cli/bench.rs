@@ -1,16 +1,23 @@
 //! `ggml-host bench`
 
 use super::load_args::LoadArgs;
-use super::output::{DIM, DOUBTFUL, GOOD, Output, PLAIN, heading};
+use super::output::{self, DIM, DOUBTFUL, GOOD, Output, PLAIN, heading};
 use super::selection::{Selection, progress_bar};
 use super::table::{Cell, Table, cell, styled};
 use super::{Outcome, Status};
-use crate::bench::{Standing, Timing, standings, workloads};
-use crate::check::subjects::{Choice, is_reference, plugin_of};
+use crate::bench::{Standing, Timing, Workload, standings, workloads};
+use crate::check::remote::{self, Deadline};
+use crate::check::subjects::{Choice, is_named, is_reference, plugin_of};
+use crate::loader::os::exit_now;
 use crate::loader::report::{SCHEMA_VERSION, to_json};
 use crate::loader::text::escape;
-use crate::{CoreReport, DeviceReport, Error, Host, Report, Result, Stream};
+use crate::rpc::server_of;
+use crate::runtime::{on_abort, text};
+use crate::{CoreReport, DeviceReport, Error, Report, Result, Stream};
+use indicatif::ProgressBar;
 use serde::Serialize;
+use std::ffi::c_char;
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 const BAR_WIDTH: f64 = 30.0;
@@ -21,7 +28,7 @@ const CLEAR_LEAD: f64 = 1.05;
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
-    /// How many threads a CPU uses [default: one for each processor]
+    /// How many threads a CPU uses [default: one for each processor that this process may use]
     #[arg(short = 't', long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=512))]
     threads: Option<u16>,
     /// Print JSON
@@ -51,40 +58,54 @@ struct Measured {
     unsupported: Vec<String>,
 }
 
+struct Subject<'a> {
+    listed: &'a DeviceReport,
+    /// The process ends with the command, and closing a stream could wait for a server.
+    stream: ManuallyDrop<Stream>,
+    deadline: Deadline<'a>,
+}
+
+impl<'a> Subject<'a> {
+    fn open(listed: &'a DeviceReport, threads: usize, timeout: Duration) -> Result<Self> {
+        let deadline = Deadline { server: server_of(listed), timeout };
+        if deadline.server.is_some() {
+            on_abort(listed.device.core(), exit_on_abort);
+        }
+        let stream = ManuallyDrop::new(deadline.watch(give_up, || listed.device.stream())?);
+        stream.set_threads(threads)?;
+        Ok(Self { listed, stream, deadline })
+    }
+}
+
+fn give_up(error: Error) {
+    output::error(escape(error));
+    exit_now(Status::Failed as u8)
+}
+
+/// ggml's RPC client aborts when it loses its connection.
+unsafe extern "C" fn exit_on_abort(message: *const c_char) {
+    // SAFETY: the core passes a C string.
+    give_up(Error::backend("ggml", unsafe { text(message) }.unwrap_or_default()));
+}
+
 pub fn run(args: &Args) -> Outcome {
     let (mut output, choice, matcher) = (Output::claim()?, args.selection.choice(), args.selection.filter().matcher()?);
-    let host = Host::load(&args.load.options()?.all_variants(!matches!(choice, Choice::Usual)))?;
-    let loaded = host.report();
-    let mut devices = choice.among(&host, &loaded)?;
-    if matches!(choice, Choice::Usual) {
-        devices = loaded
-            .devices
-            .iter()
-            .filter(|device| !is_reference(device) || devices.iter().any(|named| named.index == device.index))
-            .collect();
-    }
+    let options = args.load.options()?.all_variants(!matches!(choice, Choice::Usual));
+    let (host, loaded) = remote::load(&options)?;
+    let chosen = choice.among(&options, &host, &loaded)?;
+    let devices = side_by_side(&choice, &chosen, &loaded);
+    // It counts the processors that this process may use, and no more than its cgroup's quota.
     let processors = std::thread::available_parallelism().map_or(1, |count| count.get().min(512));
     let threads = args.threads.map_or(processors, usize::from);
-    let open =
-        |listed: &&DeviceReport| listed.device.stream().and_then(|stream| stream.set_threads(threads).map(|_| stream));
-    let streams: Vec<Stream> = devices.iter().map(open).collect::<Result<_>>()?;
+    let subjects = devices.iter().map(|listed| Subject::open(listed, threads, options.timeout));
+    let subjects = subjects.collect::<Result<Vec<_>>>()?;
 
     let mut workloads = workloads(host.core()?)?;
     matcher.check_ops(workloads.iter().map(|workload| workload.case.op.as_str()))?;
     workloads.retain(|workload| matcher.keeps(&workload.case.op, &workload.case.parameters));
     let (bar, mut cases) = (progress_bar("bench".into(), workloads.len() * devices.len()), Vec::new());
     for workload in &workloads {
-        let (prepared, mut timings, mut unsupported) = (workload.prepare(&devices[0].device)?, Vec::new(), Vec::new());
-        for (listed, stream) in devices.iter().zip(&streams) {
-            bar.set_message(escape(&listed.label));
-            match prepared.time(&listed.label, stream)? {
-                none if none.is_empty() => unsupported.push(listed.label.clone()),
-                some => timings.extend(some),
-            }
-            bar.inc(1);
-        }
-        let (op, parameters) = (workload.case.op.clone(), workload.case.parameters.clone());
-        let measured = Measured { op, parameters, flops: workload.flops, bytes: workload.bytes, timings, unsupported };
+        let measured = measure(workload, &subjects, &bar)?;
         if !args.json {
             bar.suspend(|| output.line(describe(&measured)))?;
         }
@@ -101,10 +122,36 @@ pub fn run(args: &Args) -> Outcome {
     } else if ranking.len() > 1 {
         output.line(summary(&ranking, &loaded))?;
     }
-    if cases.iter().all(|case| case.timings.is_empty()) {
-        return Err(Error::invalid("bench", "no case ran").into());
+    let was_timed =
+        |listed: &DeviceReport| cases.iter().flat_map(|case| &case.timings).any(|it| it.device == listed.label);
+    let is_asked_for = |listed: &DeviceReport| matches!(choice, Choice::Devices(_)) || is_named(&loaded, listed);
+    match chosen.iter().find(|listed| is_asked_for(listed) && !was_timed(listed)) {
+        Some(idle) => Err(Error::invalid("bench", format!("no case ran on {}", idle.label)).into()),
+        None if !devices.iter().any(|listed| was_timed(listed)) => Err(Error::invalid("bench", "no case ran").into()),
+        None => Ok(Status::Fine),
     }
-    Ok(Status::Fine)
+}
+
+/// Without a choice of devices, all but the reference are timed for comparison.
+fn side_by_side<'a>(choice: &Choice, chosen: &[&DeviceReport], loaded: &'a Report) -> Vec<&'a DeviceReport> {
+    let is_chosen = |device: &DeviceReport| chosen.iter().any(|chosen| chosen.index == device.index);
+    let is_compared = |device: &DeviceReport| matches!(choice, Choice::Usual) && !is_reference(device);
+    loaded.devices.iter().filter(|device| is_chosen(device) || is_compared(device)).collect()
+}
+
+fn measure(workload: &Workload, subjects: &[Subject<'_>], bar: &ProgressBar) -> Result<Measured> {
+    let prepared = workload.prepare(&subjects[0].listed.device)?;
+    let (mut timings, mut unsupported) = (Vec::new(), Vec::new());
+    for Subject { listed, stream, deadline } in subjects {
+        bar.set_message(escape(&listed.label));
+        match deadline.watch(give_up, || prepared.time(listed, stream))? {
+            none if none.is_empty() => unsupported.push(listed.label.clone()),
+            some => timings.extend(some),
+        }
+        bar.inc(1);
+    }
+    let (op, parameters) = (workload.case.op.clone(), workload.case.parameters.clone());
+    Ok(Measured { op, parameters, flops: workload.flops, bytes: workload.bytes, timings, unsupported })
 }
 
 fn bar(share: f64) -> Cell {

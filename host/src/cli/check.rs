@@ -5,12 +5,12 @@ use super::output::Output;
 use super::selection::{Selection, progress_bar};
 use super::table::{Table, cell};
 use super::{Outcome, Status};
+use crate::LoadOptions;
 use crate::check::subjects::plugin_of;
-use crate::check::{Check, Progress};
+use crate::check::{Check, Progress, remote};
 use crate::loader::discover::file_name;
 use crate::loader::options::parse_timeout;
 use crate::loader::text::escape;
-use crate::{Host, LoadOptions};
 use indicatif::ProgressBar;
 use std::fs::File;
 use std::path::PathBuf;
@@ -85,7 +85,7 @@ pub fn run(args: &Args) -> Outcome {
 }
 
 fn list(options: LoadOptions, json: bool, output: &mut Output) -> Outcome {
-    let loaded = Host::load(&options.all_variants(true))?.report();
+    let (_, loaded) = remote::load(&options.all_variants(true))?;
     let mut table = Table::default();
     table.header(&["Device", "Type", "Score", "Plugin", "Extra buffer types"]);
     for listed in &loaded.devices {

@@ -38,7 +38,7 @@ pub struct ProbeArgs {
     /// Use this core [default: the one that the plugins belong to, else the bundled one]
     #[arg(long, value_name = "FILE")]
     pub core: Option<PathBuf>,
-    /// How long one plugin's probe, or reaching one RPC server, may take [default: 30]
+    /// How long one plugin's probe, or an RPC server's answer, may take [default: 30]
     #[arg(long, value_name = "SECONDS", value_parser = timeout)]
     pub timeout: Option<Duration>,
     /// Run plugins in this process at once, unproved; for a debugger

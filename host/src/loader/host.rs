@@ -166,6 +166,14 @@ impl Host {
         Ok(self.lineup().choose(wanted)?.into_iter().map(|listed| listed.device.clone()).collect())
     }
 
+    /// As [`select_all`](Self::select_all), as if there were only the devices that `keep` accepts.
+    #[cfg(feature = "check")]
+    pub(crate) fn select_among(&self, wanted: &str, keep: impl Fn(&Device) -> bool) -> Vec<Device> {
+        let mut lineup = self.lineup();
+        lineup.0.retain(|listed| keep(&listed.device));
+        lineup.choose(wanted).unwrap_or_default().into_iter().map(|listed| listed.device.clone()).collect()
+    }
+
     /// The core, the devices with their memory as it is now, and the verdicts of every load so far.
     pub fn report(&self) -> Report {
         let lineup = self.lineup();

@@ -1,8 +1,9 @@
 //! Text from plugins and file names, made safe to show.
 
-/// Whether a character can move a terminal's cursor, or reorder or break the text around it.
+/// Whether a character can move a terminal's cursor, reorder or break the text around it, or is forbidden in XML.
 pub fn is_hazard(character: char) -> bool {
     character.is_control()
+        || matches!(character, '\u{fffe}' | '\u{ffff}')
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

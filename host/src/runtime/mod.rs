@@ -23,10 +23,29 @@ pub use stream::{PendingRead, Stream};
 use crate::{Error, Result};
 use ggml_plugin_abi::Core;
 use std::ffi::{CStr, CString, c_char};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+static CALLS: AtomicUsize = AtomicUsize::new(0);
 
 /// Makes a call that can reach a plugin, and stops what it throws.
 pub(crate) fn call<T>(during: &'static str, body: impl FnOnce() -> T) -> Result<T> {
+    CALLS.fetch_add(1, Ordering::Relaxed);
     crate::boundary::catch(body).map_err(|thrown| Error::Thrown { during, message: thrown.0 })
+}
+
+/// How many such calls have begun. While one hangs, a process that makes them one at a time counts no further.
+#[cfg(feature = "check")]
+pub(crate) fn calls_made() -> usize {
+    CALLS.load(Ordering::Relaxed)
+}
+
+/// Gives `handler` the message of an abort in ggml. Left alone, ggml starts a debugger for a backtrace, which buries
+/// the message and takes seconds.
+#[cfg(feature = "check")]
+pub(crate) fn on_abort(core: &'static Core, handler: unsafe extern "C" fn(*const c_char)) {
+    type Set = unsafe extern "C" fn(unsafe extern "C" fn(*const c_char)) -> *mut std::ffi::c_void;
+    // SAFETY: the signature in every release.
+    let _ = unsafe { core_function::<Set>(core, "ggml_set_abort_callback").map(|set| set(handler)) };
 }
 
 /// One of the core's functions that [`Api`](ggml_plugin_abi::Api) lacks.

@@ -8,12 +8,12 @@ use std::process::Command;
 use tempfile::TempDir;
 
 /// One token and five, each plain and repacked.
-const FOUR_CASES: &str = "^type=q4_0,k=96,m=(16,n=1|24,n=5),";
+pub const FOUR_CASES: &str = "^type=q4_0,k=96,m=(16,n=1|24,n=5),";
 
-struct Wrapper(TempDir);
+pub struct Wrapper(TempDir);
 
 impl Wrapper {
-    fn build() -> Self {
+    pub fn build() -> Self {
         let (wrapper, ggml) = (Self(scratch()), RELEASE.source().join("ggml"));
         let mut cc = Command::new("cc");
         cc.args(["-shared", "-fPIC", "-I"]).arg(ggml.join("include")).arg("-I").arg(ggml.join("src"));
@@ -24,7 +24,7 @@ impl Wrapper {
     }
 
     /// The name needs quoting in a shell and escaping in XML.
-    fn file(&self) -> PathBuf {
+    pub fn file(&self) -> PathBuf {
         self.0.path().join("libggml-it's <planted>.so")
     }
 
@@ -38,7 +38,7 @@ impl Wrapper {
 
 /// The cases that failed and those that passed. The exit status agrees.
 #[track_caller]
-fn outcomes(command: &mut Command) -> (Vec<Value>, Vec<Value>) {
+pub fn outcomes(command: &mut Command) -> (Vec<Value>, Vec<Value>) {
     let (report, finished) = json(command);
     let with = |outcome| items(&report["devices"][0]["cases"]).filter(move |case| case["outcome"] == outcome);
     let (failed, passed): (Vec<_>, Vec<_>) = (with("failed").cloned().collect(), with("passed").cloned().collect());

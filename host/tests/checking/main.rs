@@ -4,6 +4,11 @@ mod bench;
 mod faults;
 mod library;
 mod model;
+mod named;
+mod remote;
+#[path = "../loading/support.rs"]
+#[expect(dead_code, reason = "the loader's tests use the rest")]
+mod support;
 mod variants;
 
 use ggml_testkit::{Finished, Release, run};

@@ -1,7 +1,7 @@
 //! The examples in the docs are code that the tests run.
 
 use crate::product::product;
-use crate::rpc::{Server, llama};
+use crate::rpc::{llama, server};
 use crate::support::command_at;
 use ggml_testkit::{Finished, outside_cargo, project, run, smollm2};
 use std::fs;
@@ -39,9 +39,9 @@ fn each_piece_of_code_comes_from_a_tested_program() {
 
 #[test]
 fn each_command_for_applications_works() {
-    let (app, server) = (llama(), Server::start());
+    let (app, server) = (llama(), server());
     let path = std::env::join_paths([product().join("bin"), "/usr/bin".into(), "/bin".into()]).unwrap();
-    // `Server::start` does what the example for the server does, and waits for it.
+    // `server` does what the example for the server does, and waits for it.
     for example in examples_in("docs/applications.md").iter().filter(|example| !example.contains("$SERVER")) {
         let mut shell = command_at(Path::new("sh"));
         shell.args(["-e", "-c", example]).env("PATH", &path).env("APP", app.path()).env("PORT", server.port());

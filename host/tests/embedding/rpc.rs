@@ -4,13 +4,9 @@ use crate::NEWEST;
 use crate::product::{shipped_command, under_run, utf8};
 use crate::support::options;
 use ggml_host::{Host, Ladder};
-use ggml_testkit::{App, Finished, in_child, plugin, run, smollm2};
-use std::fs::{self, File};
+use ggml_testkit::{App, Finished, RpcServer, in_child, plugin, run, smollm2};
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
-use std::path::PathBuf;
-use std::process::Child;
-use std::time::{Duration, Instant};
 
 pub fn llama() -> App {
     App::new(NEWEST, &["llama", "rpc"]).with_env("OMP_WAIT_POLICY", "passive")
@@ -31,47 +27,13 @@ fn closed_port() -> (impl Sized, String) {
 }
 
 /// Upstream's server, with our CPU plugin installed in its folder.
-pub struct Server {
-    process: Child,
-    address: String,
-    log: PathBuf,
-    _app: App,
-}
-
-impl Server {
-    pub fn start() -> Self {
-        let app = llama();
-        // So that nothing but ours can do the work.
-        app.keep_cpu_plugins(&[]);
-        plugin("cpu");
-        run(shipped_command().args(["install", "cpu", "--into"]).arg(app.path())).success();
-        let (address, log) = (listener().1, app.path().join("server.log"));
-        let output = File::create(&log).unwrap();
-        let mut command = app.command("ggml-rpc-server");
-        command.args(["--host", "127.0.0.1", "--threads", "1", "--port", address.rsplit(':').next().unwrap()]);
-        let process = command.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap();
-        let mut server = Self { process, address, log, _app: app };
-        let deadline = Instant::now() + Duration::from_secs(60);
-        while TcpStream::connect(&server.address).is_err() {
-            assert!(server.process.try_wait().unwrap().is_none() && Instant::now() < deadline, "{}", server.log());
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        server
-    }
-
-    pub fn port(&self) -> &str {
-        self.address.rsplit(':').next().unwrap()
-    }
-
-    fn log(&self) -> String {
-        fs::read_to_string(&self.log).unwrap()
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.process.kill().and_then(|()| self.process.wait());
-    }
+pub fn server() -> RpcServer {
+    let app = llama();
+    // So that nothing but ours can do the work.
+    app.keep_cpu_plugins(&[]);
+    plugin("cpu");
+    run(shipped_command().args(["install", "cpu", "--into"]).arg(app.path())).success();
+    RpcServer::start(app)
 }
 
 fn list(app: &App, more: &[&str]) -> Finished {
@@ -80,7 +42,7 @@ fn list(app: &App, more: &[&str]) -> Finished {
 
 #[test]
 fn llama_cpp_generates_text_on_our_cpu_plugin_behind_upstreams_server() {
-    let (server, client) = (Server::start(), llama());
+    let (server, client) = (server(), llama());
     let completion = || {
         let mut command = client.completion_command(&smollm2("Q8_0"), "The capital of France is", 4);
         command.args(["-t", "1", "-ngl", "99", "--no-warmup"]);
@@ -99,7 +61,7 @@ fn llama_cpp_generates_text_on_our_cpu_plugin_behind_upstreams_server() {
 #[test]
 fn a_servers_devices_are_listed_and_chosen() {
     in_child(&["ladder"], |_| {
-        let (server, client, (_held, closed)) = (Server::start(), llama(), closed_port());
+        let (server, client, (_held, closed)) = (server(), llama(), closed_port());
         let twice = format!("{0}, {0}", server.address);
         let listed = list(&client, &["--rpc", &twice, "--require", "rpc0", "--require", "rpc", "--json"]).success();
         let devices = &serde_json::from_str::<serde_json::Value>(&listed.stdout).unwrap()["devices"];

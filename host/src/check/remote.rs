@@ -1,0 +1,66 @@
+//! Deadlines for RPC devices. ggml's client has none, and waits for ever for a server that has stalled.
+
+use crate::runtime::calls_made;
+use crate::{Error, Host, LoadOptions, Report, Result, rpc};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+/// Loads, and describes the devices, without hanging on a server that greets and then falls silent.
+pub fn load(options: &LoadOptions) -> Result<(Arc<Host>, Report)> {
+    let servers = rpc::parse_all(&options.rpc)?;
+    let host = Arc::new(Host::load(&LoadOptions { rpc: Vec::new(), require: Vec::new(), ..options.clone() })?);
+    let (timeout, mut report) = (options.timeout, None);
+    for server in servers {
+        let (host, name) = (host.clone(), server.to_string());
+        let add = move || rpc::add_all(&host, &[server], timeout).map(|()| host.report());
+        // The greeting has its own deadline, with a better message.
+        let added = on_own_thread(timeout.saturating_add(Duration::from_secs(1)), add);
+        report = Some(added.ok_or_else(|| stalled(&name, timeout))??);
+    }
+    options.require.iter().try_for_each(|wanted| host.select(wanted).map(drop))?;
+    let report = report.unwrap_or_else(|| host.report());
+    Ok((host, report))
+}
+
+/// `None` if the work is not done in time. Its thread is then left behind.
+fn on_own_thread<T: Send + 'static>(timeout: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (finished, outcome) = mpsc::channel();
+    std::thread::spawn(move || finished.send(work()));
+    outcome.recv_timeout(timeout).ok()
+}
+
+fn stalled(server: &str, timeout: Duration) -> Error {
+    let reason = format!("it gave no answer in {timeout:?}; if it is only slow, raise --timeout");
+    Error::Rpc { server: server.into(), reason }
+}
+
+/// The longest that one call to a device may take.
+#[derive(Clone, Copy)]
+pub struct Deadline<'a> {
+    /// `None` for a local device, which gets no deadline.
+    pub server: Option<&'a str>,
+    pub timeout: Duration,
+}
+
+impl Deadline<'_> {
+    /// Runs `work`. A call that hangs cannot be cancelled, so `give_up` runs on another thread and ends the process.
+    pub fn watch<T>(self, give_up: impl FnOnce(Error) + Send, work: impl FnOnce() -> T) -> T {
+        let Some(server) = self.server else { return work() };
+        let (working, done) = mpsc::channel::<()>();
+        let watchdog = move || {
+            let (mut calls, mut since) = (calls_made(), Instant::now());
+            while done.recv_timeout(self.timeout / 16) == Err(mpsc::RecvTimeoutError::Timeout) {
+                if calls != calls_made() {
+                    (calls, since) = (calls_made(), Instant::now());
+                } else if since.elapsed() >= self.timeout {
+                    return give_up(stalled(server, self.timeout));
+                }
+            }
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(watchdog);
+            let _working = working;
+            work()
+        })
+    }
+}
