@@ -113,7 +113,7 @@ impl Built {
     pub fn verify(&self, case: &Case, stream: &Stream, guards: &Guards, rounds: &[Round]) -> Result<(), Stop> {
         for round in rounds {
             self.write(&round.inputs).map_err(Failure::from)?;
-            stream.compute(&self.graph)?;
+            stream.compute_as_claimed(&self.graph).and(stream.synchronize())?;
             guards.verify()?;
             for (output, expected) in self.outputs.iter().zip(&round.expected) {
                 compare(output, expected, case.tolerance)?;

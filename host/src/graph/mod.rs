@@ -13,6 +13,7 @@ mod ops;
 mod scheduler;
 mod span;
 mod stages;
+mod stock_repack;
 mod tensor;
 mod transfer;
 mod types;

@@ -69,6 +69,7 @@ impl Scheduler {
     pub fn with_placement(streams: &[Stream], graph: &Graph, pinned: &[(&Tensor, &Device)]) -> Result<Self> {
         let cpu = check_streams(streams)?;
         graph.check_unscheduled()?;
+        graph.check_stock_repack()?;
         for tensor in graph.tensors() {
             check_has_home(tensor, streams)?;
         }

@@ -99,6 +99,12 @@ impl Stream {
     /// A graph that takes indices first waits for this thread's streams, and the next write to any tensor waits for it.
     /// Where it computes indices other than by sorting, it also stops there to check them.
     pub fn compute_async(&self, graph: &Graph) -> Result<()> {
+        graph.check_stock_repack()?;
+        self.compute_as_claimed(graph)
+    }
+
+    /// Queues a graph that the device claims to support, even if it is known to fail. `check` tests that claim.
+    pub(crate) fn compute_as_claimed(&self, graph: &Graph) -> Result<()> {
         graph.check_runs_on(self.device())?;
         if !graph.takes_indices() {
             busy::wait_for_index_readers()?;

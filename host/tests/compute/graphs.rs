@@ -110,6 +110,16 @@ fn repacked_memory_refuses_what_would_crash_it() {
         context.allocate_weights(&repack).unwrap();
         weights.write_f32(&[1.0; 512]).unwrap();
         assert_refused(weights.write_bytes(0, &[0; 18]), "writing part");
+
+        let context = Context::new(cpu.core());
+        let batches = context.tensor(Type::F32, &[64, 8, 1, 2]).unwrap();
+        let every_other_row = context.view(&batches, &[64, 4], &[512], 0).unwrap();
+        for (input, words) in [(&batches, "too many dimensions"), (&every_other_row, "gaps between its rows")] {
+            let graph = Graph::new(&[&context.mul_mat(&weights, input).unwrap()]).unwrap();
+            context.allocate(&cpu.buffer_type().unwrap()).unwrap();
+            assert_refused(one_thread(&cpu).compute(&graph), words);
+            assert_refused(Scheduler::new(&[one_thread(&cpu)], &graph), words);
+        }
     });
 }
 
