@@ -19,6 +19,7 @@ use std::sync::{Arc, Mutex};
 
 struct Worker {
     device: Device,
+    is_remote: bool,
     stream: Stream,
     reference: Stream,
     seed: u64,
@@ -59,7 +60,7 @@ fn converse(offered: &LoadOptions) -> io::Result<()> {
     for index in requests {
         let index = serde_json::from_str(&index?)?;
         // The reference's time is not the server's.
-        if job.server.is_some() {
+        if worker.is_remote {
             worker.prepare(index);
         }
         send(line(&deadline.watch(time_out, || worker.run(index))))?;
@@ -89,7 +90,16 @@ impl Worker {
         let reference = host.register(ggml_plugin_sdk::entry_points::<ReferenceBackend>())?.devices()?[0].stream()?;
         let (stream, cases) = (device.stream()?, super::cases::all(device.core(), job.full));
         let plan = plan(&stream, &cases)?;
-        Ok(Self { device, stream, reference, seed: job.seed, cases, plan, known: None })
+        Ok(Self {
+            device,
+            is_remote: job.server.is_some(),
+            stream,
+            reference,
+            seed: job.seed,
+            cases,
+            plan,
+            known: None,
+        })
     }
 
     fn describe(&self) -> Vec<Planned> {
@@ -119,6 +129,7 @@ impl Worker {
         let result = match task {
             Task::Promise(promise) => (promise.verify)(&mut Subject {
                 device: &self.device,
+                is_remote: self.is_remote,
                 buffer_type: &buffer_type,
                 reference: &self.reference,
                 rng: generator(self.seed, promise.name),

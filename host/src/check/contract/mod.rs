@@ -14,6 +14,8 @@ pub const OP: &str = "CONTRACT";
 /// What a promise is tried on.
 pub struct Subject<'a> {
     pub device: &'a Device,
+    /// It is an RPC server's, which must survive the check.
+    pub is_remote: bool,
     pub buffer_type: &'a BufferType,
     pub reference: &'a Stream,
     pub rng: Rng,

@@ -148,6 +148,10 @@ pub fn scheduled_with_cpu(subject: &mut Subject<'_>) -> Result<(), Stop> {
 /// The scheduler can hand a device such a node. It may decline, fail or compute it, but not take the memory for its own.
 pub fn in_place_in_foreign_buffer(subject: &mut Subject<'_>) -> Result<(), Stop> {
     let (device, core) = (subject.device, subject.device.core());
+    if subject.is_remote {
+        let reason = "ggml's RPC client claims every node, and one in the client's memory would crash the server";
+        return Err(Stop::Unsupported(reason.into()));
+    }
     let (foreign, own) = (Context::new(core), Context::new(core));
     let (target, addend) = (foreign.tensor(Type::F32, &[LENGTH])?, own.tensor(Type::F32, &[LENGTH])?);
     foreign.allocate(&BufferType::host(core)?)?;
