@@ -54,6 +54,27 @@ fn a_stream_that_waits_for_an_event_sees_the_other_streams_result() {
     });
 }
 
+/// The stand-in would report either as a race.
+#[test]
+fn the_host_lets_nothing_change_indices_between_their_check_and_their_use() {
+    on_stand_in(&[""], |rig| {
+        let npu = rig.npu(0);
+        let [reader, writer] = [(); 2].map(|()| npu.stream().unwrap());
+        let job = Job::new(&npu, |c| c.get_rows(&c.tensor(Type::F32, &[LEN, 2])?, &c.tensor(Type::I32, &[1])?));
+        let (index, first_row) = (&job.leaves[1], noise(LEN, 0));
+        reader.compute_async(&job.graph).unwrap();
+        index.write(&[9_i32]).unwrap();
+        reader.synchronize().unwrap();
+        assert_eq!(job.output.read::<f32>().unwrap(), first_row);
+
+        index.write(&[0_i32]).unwrap();
+        let bad = tensor_on(&npu, Type::I32, &[1]);
+        bad.write(&[9_i32]).unwrap();
+        writer.copy_async(&bad, &writer, index).unwrap();
+        assert!(reader.compute(&job.graph).unwrap_err().to_string().contains("holds the index 9"));
+    });
+}
+
 #[test]
 fn a_queued_copy_lies_between_the_work_of_both_streams() {
     on_stand_in(&[""], |rig| {
