@@ -16,9 +16,6 @@ use crate::{Device, Result, Stream};
 use ggml_plugin_abi::sys::ggml_backend;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-/// `GGML_DEFAULT_N_THREADS`.
-const DEFAULT_THREADS: usize = 4;
-
 /// The reports of open streams, by the stream's address. A stream holds the only strong reference to its own.
 static REPORTS: Mutex<Vec<(usize, Weak<Mutex<FallbackReport>>)>> = Mutex::new(Vec::new());
 
@@ -41,7 +38,7 @@ impl Stream {
         let device = device::pair(accelerator, cpu)?;
         let stream = stream::Settings { deny, report }.apply_to(|| device.stream())?;
         // A stock CPU stream would start four threads, also under a cgroup's quota of one processor.
-        stream.set_threads(std::thread::available_parallelism().map_or(1, usize::from).min(DEFAULT_THREADS))?;
+        stream.set_threads(ggml_plugin_sdk::default_thread_count())?;
         let mut reports = lock(&REPORTS);
         reports.retain(|(_, report)| report.strong_count() > 0);
         reports.push((stream.as_raw().addr(), watcher));

@@ -10,6 +10,9 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 
 /// The first device of another backend, for a [`Fallback`](crate::Fallback). That backend stays loaded for good.
+///
+/// A C backend trusts row and expert indices. So the `unsafe` functions that make one of these also oblige you to
+/// hand it a node only once that node's indices have been computed correctly.
 #[derive(Clone)]
 pub struct ForeignDevice {
     pub(super) core: &'static Core,
