@@ -3,7 +3,7 @@
 use super::Check;
 use super::report::{Failure, Outcome};
 use crate::rpc::server_of;
-use crate::{DeviceReport, Host, Report, Result};
+use crate::{DeviceReport, Error, Host, Report, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -35,16 +35,19 @@ impl Job {
             None => subject.plugin.as_ref() == Some(&plugin.path),
         });
         let is_on_server = |listed: &&DeviceReport| listed.backend == subject.backend;
+        // The child loads without a probe, so it also has the devices that were dropped here.
         let siblings = match server {
-            Some(_) => loaded.devices.iter().filter(is_on_server).map(|listed| listed.device.clone()).collect(),
-            None => backend.devices()?,
+            Some(_) => loaded.devices.iter().filter(is_on_server).map(|it| it.device.clone()).enumerate().collect(),
+            None => backend.indexed_devices()?,
         };
+        let own = siblings.into_iter().find(|(_, device)| *device == subject.device);
+        let (device, _) = own.ok_or_else(|| Error::backend(&subject.label, "its backend no longer lists it"))?;
         Ok(Self {
             core: subject.device.core().path().into(),
             plugin: plugin.map(|plugin| plugin.path.clone()).unwrap_or_default().into(),
             server: server.map(Into::into),
             server_timeout: check.load.timeout,
-            device: siblings.iter().position(|device| *device == subject.device).unwrap_or(0),
+            device,
             pass_over: plugin.map(|plugin| plugin.details.pass_over.clone()).unwrap_or_default(),
             full: check.full,
             seed: check.seed,

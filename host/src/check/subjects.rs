@@ -63,6 +63,9 @@ impl Choice {
         let is_binding = matches!(self, Self::Usual) || !options.plugins.is_empty() || !options.rpc.is_empty();
         if is_binding {
             refuse_lost_named(host, loaded)?;
+            if !self.names_each_device(loaded) {
+                refuse_dropped_named(loaded)?;
+            }
         }
         let devices = |keep: &dyn Fn(&DeviceReport) -> bool| Vec::from_iter(loaded.devices.iter().filter(|d| keep(d)));
         let named = devices(&|device| is_named(loaded, device));
@@ -91,6 +94,13 @@ impl Choice {
             return Err(only_others(&chosen, &named));
         }
         Ok(chosen)
+    }
+
+    /// Whether it is a list of single devices, with no word such as `gpu` that could also mean a dropped one.
+    fn names_each_device(&self, loaded: &Report) -> bool {
+        let is_label = |wanted: &str| loaded.devices.iter().any(|device| device.label.eq_ignore_ascii_case(wanted));
+        let is_one = |wanted: &String| is_label(wanted.trim()) || wanted.trim().parse::<usize>().is_ok();
+        matches!(self, Self::Devices(wanted) if wanted.iter().all(is_one))
     }
 }
 
@@ -121,6 +131,13 @@ fn refuse_lost_named(host: &Host, loaded: &Report) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn refuse_dropped_named(loaded: &Report) -> Result<()> {
+    let mut named = loaded.plugins.iter().filter(|plugin| plugin.details.is_named);
+    let Some((plugin, device)) = named.find_map(|it| Some((it, it.dropped_devices.first()?))) else { return Ok(()) };
+    let reason = format!("its device {} is dropped: {}; select the others by name", device.name, device.reason);
+    Err(Error::backend(plugin.path.display().to_string(), reason))
 }
 
 fn refuse_lost(loaded: &Report, is_lost: impl Fn(&PluginReport) -> bool) -> Result<()> {

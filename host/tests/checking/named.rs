@@ -47,6 +47,26 @@ fn no_other_device_stands_in_for_a_named_plugin() {
 }
 
 #[test]
+fn a_device_that_the_probe_drops_neither_passes_nor_stands_in_for_its_sibling() {
+    let folder = scratch();
+    let plugin = fake(folder.path().join("libggml-two.so"), &["devices=2", "only=0", "at=stream", "do=abort"]);
+    let check = |choice: &[&str]| {
+        let mut check = command("check");
+        run(check
+            .args(["--exclude", "cpu", "-o", "CONTRACT", "-p", "^async_order", "--plugin"])
+            .arg(&plugin)
+            .args(choice))
+    };
+    for refused in [check(&[]), check(&["--device", "all"])] {
+        assert!(
+            !refused.status.success() && refused.stderr.contains("failed: its device Fake0 is dropped"),
+            "{refused}"
+        );
+    }
+    assert!(check(&["--device", "Fake1"]).success().stdout.contains("Fake1: ok"));
+}
+
+#[test]
 fn any_name_of_a_device_or_a_folder_gives_valid_xml_and_a_command_that_repeats() {
     let folder = scratch();
     let names: [(&[u8], &str); 3] =
