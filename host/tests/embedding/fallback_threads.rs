@@ -1,13 +1,14 @@
 //! The fallback backend's default thread count.
 
-use crate::{OLDEST, device_of};
+use crate::{NEWEST, device_of};
 use ggml_host::{Context, Graph, Stream, Type};
 use ggml_testkit::{in_releases, plugin};
 
 /// The affinity mask stands in for a cgroup's quota, which a test cannot set. One call counts both.
 #[test]
 fn a_process_with_one_processor_gets_no_more_threads() {
-    in_releases(&[OLDEST], |release| {
+    // This release is built with OpenMP, whose threads stay after a graph.
+    in_releases(&[NEWEST], |release| {
         let (cpu, example) = (device_of(release, &release.avx2_plugin()), device_of(release, &plugin("example-rust")));
         // SAFETY: all zeros are an empty set, and the call changes only this thread of the test's own process.
         unsafe {
