@@ -152,6 +152,17 @@ impl Candidate {
         self.refusal = Some(refusal);
     }
 
+    /// Puts it back in the running, to be probed again.
+    pub fn forget_proof(&mut self) {
+        self.findings = Findings { score: self.findings.score, ..Findings::default() };
+        (self.is_proved, self.refusal) = (false, None);
+    }
+
+    /// Whether it may hand nodes to a stock CPU variant. A stock plugin links its core, and ours do not.
+    pub fn may_fall_back(&self) -> bool {
+        self.name.family == "cpu" && !self.opening.links_core
+    }
+
     /// Keeps it, and each of its devices, where only a known answer failed.
     pub fn admit_wrong_answers(&mut self) {
         let is_a_proof = |stage: &Stage| matches!(stage, Stage::Proof { .. });

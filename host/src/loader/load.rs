@@ -7,7 +7,7 @@ use super::discover::{Found, Search};
 use super::examine::{self, Opening, Plugin, Stage, Tell};
 use super::file_name::PluginName;
 use super::library::Resolver;
-use super::neighbours::Neighbours;
+use super::neighbours::{self, Neighbours};
 use super::os::FileId;
 use super::probe::{Prober, Trial};
 use super::rank::{Globs, family_order};
@@ -182,8 +182,23 @@ impl Load<'_> {
             if self.options.admit_wrong && candidate.is_named {
                 candidate.admit_wrong_answers();
             }
+            if neighbours::doubts_fallback(family, index) {
+                self.prove_fallback(family, index);
+            }
         }
         family[index].is_running()
+    }
+
+    /// Probes the stock variants that our CPU plugin outranks, down to the first sound one, so that a faulty one gets
+    /// its own verdict. Ours is then probed again, without those.
+    fn prove_fallback(&self, family: &mut [Candidate], ours: usize) {
+        let refused_others = |family: &[Candidate]| refused_files(family[ours + 1..].iter()).len();
+        let before = refused_others(family);
+        (ours + 1..family.len()).any(|index| !family[index].may_fall_back() && self.prove(family, index));
+        if refused_others(family) > before {
+            family[ours].forget_proof();
+            self.prove(family, ours);
+        }
     }
 
     /// Loads a family's best variant that works, and gives every other one its verdict.

@@ -13,6 +13,16 @@ use ggml_plugin_abi::{Module, pass_over};
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
+/// After the probe of a ranked family's candidate: whether it is our CPU plugin, and either failed or skipped the best
+/// stock variant below it. That variant may then be what is at fault.
+pub fn doubts_fallback(family: &[Candidate], index: usize) -> bool {
+    let ours = &family[index];
+    let best_stock = family[index + 1..].iter().find(|it| it.is_running() && !it.may_fall_back());
+    let Some(best_stock) = best_stock.filter(|_| ours.may_fall_back()) else { return false };
+    let mut features = ours.findings.survey.iter().flat_map(|survey| &survey.features);
+    !ours.is_running() || features.any(|(name, file)| name == "FALLBACK" && *file != file_name(&best_stock.path))
+}
+
 pub struct Neighbours<'a> {
     pub core: &'a Path,
     pub exclude: &'a Globs,
@@ -22,8 +32,7 @@ pub struct Neighbours<'a> {
 impl Neighbours<'_> {
     /// For plugin files: the neighbours that are no candidates, and are excluded or faulty by their headers or score.
     pub fn unfit(&self, candidates: &[Candidate], prober: Option<&Prober>, warnings: &mut Vec<String>) -> Vec<Vec<u8>> {
-        // A stock plugin links its core, and ours do not.
-        let may_fall_back = |it: &&Candidate| it.is_running() && it.name.family == "cpu" && !it.opening.links_core;
+        let may_fall_back = |it: &&Candidate| it.is_running() && it.may_fall_back();
         let ours: Vec<_> = candidates.iter().filter(may_fall_back).map(|candidate| candidate.path.as_path()).collect();
         if ours.is_empty() {
             return Vec::new();

@@ -1,7 +1,8 @@
 //! The probe proves what will be used: every device, and quantized matmuls.
 
 use crate::support::*;
-use ggml_testkit::{project, run};
+use ggml_testkit::{plugin, project, run};
+use std::path::Path;
 
 #[test]
 fn a_faulty_device_is_dropped_with_the_reason_and_the_others_stay() {
@@ -51,6 +52,16 @@ fn a_plugin_whose_devices_all_fail_is_refused() {
     expect_faults(&[(&few, "crashed", &["SIGABRT", "compute ADD"]), (&many, "crashed", &["SIGABRT"])], &[]);
 }
 
+/// See `faulty_matmul.c`.
+fn build_faulty_variant(file: &Path, real: &Path, when: &str, deed: &str) {
+    let ggml = RELEASE.source().join("ggml");
+    let headers = ["include", "src"].map(|folder| format!("-I{}", ggml.join(folder).display()));
+    let settings = [format!("-DREAL={real:?}"), format!("-DWHEN={when}"), format!("-DDEED={deed}")];
+    let core = [format!("-L{}", RELEASE.bin().display()), "-lggml-base".into()];
+    let flags: Vec<_> = headers.iter().chain(&settings).chain(&core).map(String::as_str).collect();
+    compile(&project().join("host/tests/loading/faulty_matmul.c"), file, &flags);
+}
+
 #[test]
 fn a_cpu_variant_that_fails_only_quantized_matmuls_gives_way_to_the_next() {
     let is_repacked = r#"strstr(ggml_backend_buffer_name(w->buffer), "REPACK")"#;
@@ -62,17 +73,22 @@ fn a_cpu_variant_that_fails_only_quantized_matmuls_gives_way_to_the_next() {
         ("w->type == GGML_TYPE_Q6_K", "((float *)node->data)[31] *= 1.1f", "broken", "wrongly: element 31"),
     ];
     let app = app();
-    let (ggml, real) = (RELEASE.source().join("ggml"), format!("-DREAL={:?}", app.path().join(GOOD)));
-    let headers = ["include", "src"].map(|folder| format!("-I{}", ggml.join(folder).display()));
     let file = |index| app.path().join(format!("libggml-cpu-faulty{index}.so"));
     for (index, (when, deed, ..)) in rows.iter().enumerate() {
-        let (when, deed) = (format!("-DWHEN={when}"), format!("-DDEED={deed}"));
-        let flags = [&*headers[0], &headers[1], &real, &when, &deed];
-        compile(&project().join("host/tests/loading/faulty_matmul.c"), &file(index), &flags);
+        build_faulty_variant(&file(index), &app.path().join(GOOD), when, deed);
     }
     let diagnosis = doctor(app.path(), &[]);
     for (index, (_, _, verdict, words)) in rows.iter().enumerate() {
         diagnosis.expect(file(index), verdict, &[words]);
     }
     diagnosis.expect_good_cpu();
+}
+
+#[test]
+fn our_cpu_plugin_is_not_blamed_for_the_variant_that_it_hands_matmuls_to() {
+    let app = app();
+    let (ours, faulty) = (app.add(&plugin("cpu")), app.path().join("libggml-cpu-faulty.so"));
+    build_faulty_variant(&faulty, &app.path().join(GOOD), "w->type == GGML_TYPE_Q3_K", "abort()");
+    let diagnosis = doctor(app.path(), &["--prefer", "cpu-rs"]);
+    diagnosis.expect(ours, "loaded", &[]).expect(faulty, "crashed", &["MUL_MAT Q3_K"]);
 }
