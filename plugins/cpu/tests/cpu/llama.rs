@@ -12,27 +12,16 @@ pub fn avx2_app(release: Release, extras: &[&str]) -> App {
     app
 }
 
-fn on_two_threads(mut command: Command) -> Finished {
+pub fn on_two_threads(mut command: Command) -> Finished {
     // OpenMP's spinning threads make the stock side crawl on a busy machine.
     run(command.args(["-t", "2"]).env("OMP_WAIT_POLICY", "passive")).success()
 }
 
-/// Gives the application with the plugin in it, and its run.
-fn check_perplexity(release: Release, weights: &str, chunks: usize) -> (App, Finished) {
-    let (app, model) = (avx2_app(release, &["llama"]), smollm2(weights));
-    let stock = on_two_threads(app.perplexity_command(&model, chunks)).perplexity();
-    app.add(&plugin("cpu"));
-    let ours = on_two_threads(app.perplexity_command(&model, chunks));
-    println!("{release} {weights}: {} against {stock}", ours.perplexity());
-    assert!((ours.perplexity() / stock - 1.0).abs() < 0.005, "{weights}: {} against {stock}", ours.perplexity());
-    assert!(ours.counter("mul_mat") > 200 && ours.counter("flash_attention") >= 30, "{ours}");
-    (app, ours)
-}
-
 #[test]
-fn it_writes_text_and_keeps_the_perplexity_within_half_a_percent_of_stock() {
+fn it_writes_text_without_handing_a_node_over() {
     for release in [Release("0.29.0"), NEWEST] {
-        let (app, _) = check_perplexity(release, "Q8_0", 3);
+        let app = avx2_app(release, &["llama"]);
+        app.add(&plugin("cpu"));
         let text = on_two_threads(app.completion_command(&smollm2("Q8_0"), "The capital of France is", 12));
         assert!(text.stdout.contains("The capital of France is Paris"), "{text}");
         assert!(text.counter("mul_mat") > 2000 && text.counter("handed_over") == 0, "{text}");
@@ -40,13 +29,15 @@ fn it_writes_text_and_keeps_the_perplexity_within_half_a_percent_of_stock() {
 }
 
 #[test]
-fn repacked_weights_keep_the_perplexity_too_and_read_a_prompt_in_several_batches() {
-    let (app, ours) = check_perplexity(NEWEST, "Q4_0", 3);
-    assert!(ours.counter("repacked_products") > 200, "{ours}");
+fn repacked_weights_read_a_prompt_in_several_batches() {
+    let app = avx2_app(NEWEST, &["llama"]);
+    app.add(&plugin("cpu"));
     let [whole, in_pieces] = ["512", "2"].map(|batch| {
         let mut command = app.completion_command(&smollm2("Q4_0"), "One, two, three, four,", 3);
         command.args(["-ub", batch]);
-        on_two_threads(command).stdout
+        let text = on_two_threads(command);
+        assert!(text.counter("repacked_products") > 200, "{text}");
+        text.stdout
     });
     assert!(whole.contains("four, five, six") && in_pieces == whole, "{whole}, but {in_pieces}");
 }
@@ -57,14 +48,6 @@ fn it_writes_text_with_the_stock_plugins_kernels_for_a_type_that_it_lacks() {
     app.add(&plugin("cpu"));
     let text = on_two_threads(app.completion_command(&smollm2("Q3_K_M"), "The capital of France is", 6));
     assert!(text.stdout.contains("is Paris") && text.counter("stock_kernel_products") > 0, "{text}");
-}
-
-#[test]
-#[ignore = "takes minutes"]
-fn every_type_keeps_the_perplexity_over_the_whole_text() {
-    for weights in ["Q4_0", "Q4_K_M", "Q5_K_M", "Q8_0", "IQ4_XS", "F16", "BF16"] {
-        check_perplexity(NEWEST, weights, 9);
-    }
 }
 
 #[test]

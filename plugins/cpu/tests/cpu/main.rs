@@ -6,6 +6,7 @@
 #[macro_use]
 extern crate ggml_testkit;
 
+mod accuracy;
 mod fusion;
 mod graphs;
 mod interruptions;

@@ -94,7 +94,9 @@ fn under_the_host_it_is_not_blamed_for_a_variant_of_any_other_release_and_that_o
             plugins.find(|plugin| plugin["path"].as_str().unwrap().ends_with(file)).unwrap()["verdict"].clone()
         };
         assert_eq!(verdict("libggml-cpu-rs.so"), "loaded", "{release} with {stale}: {report}");
-        assert_ne!(verdict(HASWELL), "outranked", "{release} with {stale}: {report}");
+        // A newer variant may pass the probe, and be skipped by the plugin alone.
+        let is_named = verdict(HASWELL) != "outranked" || report.stderr.contains(&format!("{HASWELL} is no fallback"));
+        assert!(is_named, "{release} with {stale}: {report}");
     }
 }
 

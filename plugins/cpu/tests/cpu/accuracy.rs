@@ -1,0 +1,79 @@
+//! A real model's KL divergence from its F16 weights, against that of the stock plugin.
+//!
+//! Perplexity cannot judge a kernel: which way each activation happens to round moves it by half a percent, up or down.
+
+use crate::llama::{avx2_app, on_two_threads};
+use crate::rig::NEWEST;
+use ggml_testkit::{App, Finished, plugin, smollm2};
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Of the stock plugin's divergence.
+const MOST: f64 = 1.1;
+/// The largest standard error, as a share of the mean, with which that limit can be told from noise.
+const MOST_UNCERTAINTY: f64 = 0.04;
+
+struct Comparison {
+    stock: App,
+    ours: App,
+    /// Pieces of 256 tokens.
+    chunks: usize,
+    f16_logits: PathBuf,
+}
+
+impl Comparison {
+    fn new(chunks: usize) -> Self {
+        let [stock, ours] = [(); 2].map(|()| avx2_app(NEWEST, &["llama"]));
+        ours.add(&plugin("cpu"));
+        let comparison = Self { f16_logits: stock.path().join("f16.logits"), stock, ours, chunks };
+        on_two_threads(comparison.command(&comparison.stock, "F16"));
+        comparison
+    }
+
+    /// Without `--kl-divergence` it writes the logits.
+    fn command(&self, app: &App, weights: &str) -> Command {
+        let mut command = app.command("llama-perplexity");
+        command.arg("-m").arg(smollm2(weights)).arg("-f").arg(NEWEST.source().join("docs/build.md"));
+        command.args(["-v", "-c", "256", "-b", "256", "--no-warmup", "--chunks", &self.chunks.to_string()]);
+        command.arg("--kl-divergence-base").arg(&self.f16_logits);
+        command
+    }
+
+    fn check(&self, weights: &str) {
+        let [stock, ours] = [&self.stock, &self.ours].map(|app| {
+            let mut command = self.command(app, weights);
+            command.arg("--kl-divergence");
+            on_two_threads(command)
+        });
+        assert!(ours.counter("mul_mat") > 200 && ours.counter("flash_attention") >= 30, "{ours}");
+        let ([stock, stock_error], [ours, our_error]) = (divergence(&stock), divergence(&ours));
+        let summary = format!("{weights}: {ours} ± {our_error} against {stock} ± {stock_error}, {:.3}", ours / stock);
+        println!("{summary}");
+        assert!((stock_error / stock).max(our_error / ours) < MOST_UNCERTAINTY, "too little text for {summary}");
+        assert!(ours <= MOST * stock, "{summary}");
+    }
+}
+
+/// The mean and its standard error.
+fn divergence(run: &Finished) -> [f64; 2] {
+    let line = run.stdout.lines().chain(run.stderr.lines()).find_map(|line| line.split_once("Mean    KLD:"));
+    let (mean, error) = line.and_then(|(_, numbers)| numbers.split_once('±')).unwrap_or_else(|| panic!("{run}"));
+    [mean, error].map(|number| number.trim().parse().unwrap())
+}
+
+/// Q8_0 is the hardest case: its weights add least to the error of the activations, which it rounds most coarsely.
+#[test]
+fn plain_and_repacked_weights_diverge_from_f16_no_more_than_with_the_stock_plugin() {
+    let comparison = Comparison::new(16);
+    comparison.check("Q8_0");
+    comparison.check("Q4_0");
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn every_type_diverges_from_f16_no_more_than_with_the_stock_plugin() {
+    let comparison = Comparison::new(32);
+    for weights in ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K", "IQ4_XS", "BF16"] {
+        comparison.check(weights);
+    }
+}
