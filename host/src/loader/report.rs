@@ -105,7 +105,6 @@ pub struct PluginReport {
     /// The devices of a loaded plugin that failed the probe, and are not registered.
     pub dropped_devices: Vec<DroppedDeviceReport>,
     #[serde(skip)]
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `inspect` shows it"))]
     pub(crate) details: Details,
 }
 
@@ -121,7 +120,6 @@ pub struct DroppedDeviceReport {
 
 /// What only `inspect` and `check` need.
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `inspect` shows it"))]
 pub(crate) struct Details {
     pub dependencies: Vec<Dependency>,
     pub survey: Option<Survey>,
