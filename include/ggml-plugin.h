@@ -1,4 +1,4 @@
-// Write a ggml plugin in C11 whose one binary works in every release from 0.9.4 on. plugins/example-c shows how.
+// Write a ggml plugin in C11 whose one binary works in every release from 0.9.4 on. plugins/examples/c shows how.
 //
 // The plugin links no ggml library. It finds the core of the process that loads it, measures that core's layout,
 // and fills in the newest vtables, which the functions here cut down to size. It recognises operations by name.

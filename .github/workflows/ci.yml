@@ -22,7 +22,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/ggml-releases
-          key: releases-${{ hashFiles('ci/stage*', 'ci/model', 'ci/make_gguf.py', 'ci/requirements.txt') }}
+          key: releases-${{ hashFiles('ci/stage*', 'ci/model', 'ci/upstream/make_gguf.py', 'ci/requirements.txt') }}
       - run: ci/test
       - run: ci/installs
 

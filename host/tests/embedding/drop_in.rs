@@ -64,7 +64,7 @@ fn a_crashing_plugin_kills_llama_bench_but_not_under_run() {
 
 #[test]
 fn run_adds_a_plugin_to_conda_forges_llama_cpp_whose_own_backends_remain() {
-    let mut stock = bench(command_at(&script("stage-conda", &[]).join("bin/llama-bench")));
+    let mut stock = bench(command_at(&script("upstream/stage-conda", &[]).join("bin/llama-bench")));
     stock.args(["-ngl", "0"]);
     let own = backends_of(&run(&mut stock).success());
     assert!(own.contains("BLAS"), "{own}");
@@ -75,7 +75,7 @@ fn run_adds_a_plugin_to_conda_forges_llama_cpp_whose_own_backends_remain() {
 
 #[test]
 fn in_conda_forges_llama_cpp_our_cpu_falls_back_on_the_linked_one() {
-    let mut completion = command_at(&script("stage-conda", &[]).join("bin/llama-completion"));
+    let mut completion = command_at(&script("upstream/stage-conda", &[]).join("bin/llama-completion"));
     completion.arg("-m").arg(smollm2("Q8_0")).args(["-p", "Paris is", "-n", "1", "-t", "1", "-c", "256", "-no-cnv"]);
     plugin("cpu");
     let ours = run(&mut under_run(&["--plugin", "cpu", "--prefer", "cpu-rs"], &completion)).success();
@@ -84,7 +84,7 @@ fn in_conda_forges_llama_cpp_our_cpu_falls_back_on_the_linked_one() {
 
 #[test]
 fn an_application_with_linked_backends_gets_the_plugin_without_asking_for_any() {
-    let (libraries, folder) = (script("stage-conda", &[]).join("lib"), scratch());
+    let (libraries, folder) = (script("upstream/stage-conda", &[]).join("lib"), scratch());
     let program = folder.path().join("registry");
     compile_c(crate::NEWEST, PROGRAM, &program, &[libraries.join("libggml.so"), libraries.join("libggml-base.so")]);
     let mut stock = command_at(&program);

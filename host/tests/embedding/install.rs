@@ -184,7 +184,7 @@ fn a_cpu_backend_under_another_name_is_refused() {
 
 #[test]
 fn backends_that_a_distribution_links_are_no_faults_and_install_says_that_its_cpu_stays() {
-    let (libraries, folder) = (script("stage-conda", &[]).join("lib"), scratch());
+    let (libraries, folder) = (script("upstream/stage-conda", &[]).join("lib"), scratch());
     let doctor = run(shipped_command().args(["doctor", "--path"]).arg(&libraries));
     assert!(doctor.stdout.contains("built without GGML_BACKEND_DL") && doctor.stdout.contains("0 faulty"), "{doctor}");
     plugin("cpu");

@@ -15,7 +15,7 @@ fn each_release_gets_the_stock_loaders_variant_and_the_rust_example() {
         let rpath = format!("-Wl,-rpath,{}", release.bin().display());
         let mut cc = Command::new("cc");
         run(cc
-            .arg(project().join("ci/stock-loader.c"))
+            .arg(project().join("ci/upstream/stock-loader.c"))
             .arg(release.registry())
             .args([&rpath, "-o"])
             .arg(&stock_loader))

@@ -52,7 +52,7 @@ fn the_guide_shows_the_whole_example() {
     let read = |path| fs::read_to_string(project().join(path)).unwrap();
     let guide = read("docs/writing-a-plugin.md");
     let blocks = guide.split("```rust\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let example = read("plugins/example-rust/src/lib.rs");
+    let example = read("plugins/examples/rust/src/lib.rs");
     assert_eq!(Vec::from_iter(blocks).join("\n"), example.split_once("\n\n").unwrap().1);
 }
 

@@ -26,7 +26,7 @@ use std::sync::Mutex;
 
 /// The checkout.
 pub fn project() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the test kit lies in ci/testkit")
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(3).expect("the test kit lies in ci/crates/testkit")
 }
 
 /// Builds one part of `ci/dist` and gives `target/dist`.
@@ -51,7 +51,7 @@ pub fn smollm2(weights: &str) -> PathBuf {
 
 /// The prefix of an application from conda-forge: `llama.cpp`, `llama-cpp-python` or `ollama`.
 pub fn conda(application: &str) -> PathBuf {
-    script("stage-conda", &[application])
+    script("upstream/stage-conda", &[application])
 }
 
 /// Runs a script of `ci/` that prints a path, once for each process.

@@ -9,7 +9,7 @@ place "$standin/lib64/libacl_standin.so" "$standin/legacy/lib64/libacl_standin.s
 place_forwarders() { # path in the stand-in's folder, groups as a regular expression
   local built=$standin_build/$1 jump=b
   [[ $(uname -m) != x86_64 ]] || jump=jmp
-  if [[ ! $built -nt $standin/lib64/libacl_standin.so || ! $built -nt $ci/dist.d/acl-standin.sh ]]; then
+  if [[ ! $built -nt $standin/lib64/libacl_standin.so || ! $built -nt $ci/package/parts/acl-standin.sh ]]; then
     mkdir -p "$(dirname "$built")"
     nm --dynamic --defined-only "$standin/lib64/libacl_standin.so" |
       sed -nE "s/.* (standin_($2)_(.*))/.globl \3; .type \3, %function; \3: $jump \1/p" >"$built.s"

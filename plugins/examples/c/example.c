@@ -1,7 +1,7 @@
 // A complete small accelerator in C11. ggml cannot reach its "device memory" except through the buffer's slots,
 // and it adds, multiplies and does matrix products in F32. The scheduler sends the rest elsewhere.
 //
-//   cc -std=c11 -O2 -shared -fPIC -I include plugins/example-c/example.c -o libggml-example-c.so -ldl -pthread
+//   cc -std=c11 -O2 -shared -fPIC -I include plugins/examples/c/example.c -o libggml-example-c.so -ldl -pthread
 
 #include <ggml-plugin.h>
 

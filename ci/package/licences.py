@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-PROJECT = Path(__file__).resolve().parent.parent
+PROJECT = Path(__file__).resolve().parents[2]
 LICENCE_FILE = re.compile(r"(?i)(un)?licen[cs]e|copying|copyright|notice")
 SHIPPED = ["host", "host-c", "backend-cpu", "backend-cpu-ref", "webgpu", "cann-rs"]
 # Debian's packages of MinGW's runtime and winpthreads, and of libgcc and libstdc++.

@@ -13,7 +13,7 @@ const HEADERS: &[(&str, &str)] = &[
 /// A header's file, and what belongs in it.
 fn generate(name: &str, module: &str) -> Result<(PathBuf, Vec<u8>), Box<dyn Error>> {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let project = here.join("../..");
+    let project = here.join("../../..");
     let settings = cbindgen::Config::from_file(here.join(name).with_extension("toml"))?;
     let mut text = Vec::new();
     cbindgen::Builder::new().with_config(settings).with_src(project.join(module)).generate()?.write(&mut text);

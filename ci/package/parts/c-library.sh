@@ -6,7 +6,7 @@ place "$built/libggml_host_c.so" "$dist/lib/libggml-host.so"
 # One object that shows only the API, so that it links beside any other Rust library. The registry's functions are
 # weak, and so give way to a static libggml that the application links as well.
 archive=$built/libggml-host.a
-if [[ ! $archive -nt $built/libggml_host_c.a || ! $archive -nt $ci/dist.d/c-library.sh ]]; then
+if [[ ! $archive -nt $built/libggml_host_c.a || ! $archive -nt $ci/package/parts/c-library.sh ]]; then
   "${binutils}nm" --dynamic --defined-only --format=just-symbols "$built/libggml_host_c.so" |
     grep '^ggml_' >"$built/ggml-host.api"
   mapfile -t roots < <(sed 's/^/--undefined=/' "$built/ggml-host.api")

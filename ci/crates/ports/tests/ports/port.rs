@@ -53,7 +53,7 @@ impl Port {
     pub fn release(self) -> PathBuf {
         match self {
             Self::X86(_) => Release("0.29.0").stage(&["src"]),
-            _ => script("stage-port", &[self.name()]),
+            _ => script("upstream/stage-port", &[self.name()]),
         }
     }
 }
@@ -150,7 +150,7 @@ impl Application {
         self.command(program)
     }
 
-    /// Compiles a file of `ci/ports/fixtures`. The output and any path among the arguments start at the folder.
+    /// Compiles a file of `ci/crates/ports/fixtures`. The output and any path among the arguments start at the folder.
     pub fn compile(&self, source: &str, output: &str, arguments: &[&str]) -> PathBuf {
         let file = self.path().join(output);
         fs::create_dir_all(file.parent().unwrap()).unwrap();
@@ -159,7 +159,7 @@ impl Application {
             Port::Aarch64(_) => "aarch64-linux-gnu-gcc",
             Port::X86(_) => "cc",
         });
-        compiler.args(["-Wall", "-Werror", "-s"]).arg(project().join("ci/ports/fixtures").join(source));
+        compiler.args(["-Wall", "-Werror", "-s"]).arg(project().join("ci/crates/ports/fixtures").join(source));
         for headers in ["src/include", "src/ggml/include", "src/ggml/src"] {
             compiler.arg("-isystem").arg(self.port.release().join(headers));
         }
