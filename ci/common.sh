@@ -50,12 +50,9 @@ conda_prefix() ( # name=version, then any that it needs and does not declare
   root=$cache/conda-${1//=/-}
   lock_folder "$root"
   if [[ ! -f $root/complete ]]; then
-    if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
-      echo "micromamba, mamba or conda is needed to install $1" >&2
-      exit 1
-    fi
+    use_python_tools
     rm -rf "$root/prefix"
-    "$installer" create --yes --quiet --prefix "$root/prefix" --override-channels --channel conda-forge "$@" >&2 || exit
+    python3 "$ci/upstream/conda_install.py" "$root/prefix" "$@" >&2 || exit
     touch "$root/complete"
   fi
   echo "$root/prefix"

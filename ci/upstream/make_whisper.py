@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Write a Whisper model in whisper.cpp's format, in F16, without PyTorch.
 
-    make_whisper.py openai/whisper-tiny for-tests-ggml-tiny.bin out.bin
+    make_whisper.py openai/whisper-tiny REVISION for-tests-ggml-tiny.bin out.bin
 
-The second file comes with whisper.cpp. It is such a model without weights: the sizes, the mel filters and the
+The first file comes with whisper.cpp. It is such a model without weights: the sizes, the mel filters and the
 vocabulary. Needs numpy, safetensors and huggingface_hub.
 """
 
@@ -50,10 +50,11 @@ def write_tensor(out: BinaryIO, name: str, values: NDArray[np.float32]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("repo")
+    parser.add_argument("revision")
     parser.add_argument("weightless", type=Path)
     parser.add_argument("out", type=Path)
     options = parser.parse_args()
-    tensors = load_file(hf_hub_download(options.repo, "model.safetensors"))
+    tensors = load_file(hf_hub_download(options.repo, "model.safetensors", revision=options.revision))
     with options.out.open("wb") as out:
         out.write(options.weightless.read_bytes())
         for name, values in tensors.items():
