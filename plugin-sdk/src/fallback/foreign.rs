@@ -115,7 +115,7 @@ impl fmt::Display for ForeignDevice {
         match self.path().and_then(Path::file_name) {
             Some(file) => file.display().fmt(formatter),
             // SAFETY: the device is live, and owns its name.
-            None => unsafe { CStr::from_ptr((self.core.api().ggml_backend_dev_name)(self.raw.as_ptr())) }
+            None => unsafe { ggml_plugin_abi::c_text((self.core.api().ggml_backend_dev_name)(self.raw.as_ptr())) }
                 .to_string_lossy()
                 .fmt(formatter),
         }

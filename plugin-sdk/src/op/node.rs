@@ -6,7 +6,7 @@ use super::{
     recurrent, reduce, rope, sparse_attention, training,
 };
 use crate::{Output, Tensor};
-use std::ffi::CStr;
+use ggml_plugin_abi::c_text;
 use std::fmt;
 use std::sync::OnceLock;
 
@@ -77,7 +77,7 @@ fn classify(tensor: Tensor<'_>) -> (&'static str, Kind) {
     let Some(seen) = SEEN.get(number as usize) else { return ("?", Kind::Unknown) };
     *seen.get_or_init(|| {
         // SAFETY: a real tensor has this number, and its name is a literal in the core.
-        let name = unsafe { CStr::from_ptr((tensor.core().api().ggml_op_name)(number)) }.to_str().unwrap_or("?");
+        let name = unsafe { c_text((tensor.core().api().ggml_op_name)(number)) }.to_str().unwrap_or("?");
         let decode = FAMILIES.iter().copied().flatten().find(|(known, _)| *known == name);
         let otherwise = if NO_WORK.contains(&name) { Kind::NoWork } else { Kind::Unknown };
         (name, decode.map_or(otherwise, |&(_, decode)| Kind::Known(decode, Effect::of_known(name))))
