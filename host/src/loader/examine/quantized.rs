@@ -59,7 +59,7 @@ pub enum Coverage {
     OneKernel,
     /// Generation and a prompt, in the common types.
     Common,
-    /// Those and a MoE layer, in every type but the rare ones that are slow to quantize.
+    /// Those, MoE layers, and a prompt in every other type but the rare ones that are slow to quantize.
     Full,
 }
 
@@ -109,8 +109,11 @@ impl Weights {
 
     /// The matmuls with these weights in one buffer type.
     pub fn matmuls<'a>(&'a self, coverage: Coverage, buffer_type: &'a BufferType) -> impl Iterator<Item = Matmul<'a>> {
-        let shapes = [(Coverage::OneKernel, 1, false), (Coverage::Common, BATCH, false), (Coverage::Full, 1, true)];
-        let covered = shapes.into_iter().filter(move |(least, ..)| coverage >= *least);
+        // A batch also runs the matrix-vector kernels on its last token, so it is enough for the rarer types.
+        let is_common = TYPES[..COMMON_TYPES].contains(&self.ty);
+        let has_experts = coverage == Coverage::Full && (is_common || self.ty == Type::MXFP4);
+        let shapes = [(is_common, 1, false), (coverage >= Coverage::Common, BATCH, false), (has_experts, 1, true)];
+        let covered = shapes.into_iter().filter(|(is_covered, ..)| *is_covered);
         covered.map(move |(_, tokens, is_moe)| Matmul { weights: self, buffer_type, tokens, is_moe })
     }
 }
