@@ -4,6 +4,9 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * 1"
+  workflow_dispatch:
 
 permissions:
   contents: read
@@ -14,17 +17,18 @@ env:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 240
     steps:
       - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile default
       - uses: actions/cache@v4
         with:
           path: ~/.cache/ggml-releases
-          key: releases-${{ hashFiles('ci/stage*', 'ci/model', 'ci/upstream/make_gguf.py', 'ci/requirements.txt') }}
-      - run: ci/test
-      - run: ci/installs
+          key: releases-${{ hashFiles('ci/stage*', 'ci/model', 'ci/upstream/*', 'ci/requirements.txt') }}
+      - if: github.event_name == 'push' || github.event_name == 'pull_request'
+        run: ci/test
+      - if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+        run: ci/test --full
 
   dist:
     # The archives need at most the glibc of the system that builds them.

@@ -7,6 +7,9 @@ use std::path::Path;
 /// Linux takes at most 128 KiB in one argument.
 const CASES_PER_RUN: usize = 300;
 
+/// The rank by size of each operation's large case. The very largest take gigabytes, and are left to `ci/suite`.
+const LARGE_PERCENTILE: usize = 85;
+
 /// One case of the suite's `support` mode. Most releases leave out the cases of several nodes there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SuiteCase {
@@ -51,7 +54,8 @@ impl App {
     }
 
     /// Up to `per_operation` cases of each operation that both the device and the application's CPU support,
-    /// spread over the smaller half of its cases. Filter the list as needed, and [`run_slice`](Self::run_slice).
+    /// spread over the smaller half of its cases. With two or more, a large case is added, since only those cross
+    /// a kernel's tiles and split among its threads. Filter the list as needed, and [`run_slice`](Self::run_slice).
     pub fn slice(&self, plugin: &Path, device: &str, per_operation: usize) -> Vec<SuiteCase> {
         let mut operations = BTreeMap::<_, Vec<_>>::new();
         for (case, stock) in self.suite_cases(plugin, device).into_iter().zip(self.suite_cases(plugin, "CPU")) {
@@ -64,7 +68,9 @@ impl App {
             cases.sort_by(|a, b| a.size().total_cmp(&b.size()));
             let smaller = cases.len().div_ceil(2);
             let count = per_operation.min(smaller);
-            (0..count).map(move |number| cases[number * smaller / count].clone())
+            let large =
+                Some(cases.len() * LARGE_PERCENTILE / 100).filter(|&large| per_operation > 1 && large >= smaller);
+            (0..count).map(move |number| number * smaller / count).chain(large).map(move |index| cases[index].clone())
         };
         operations.into_values().flat_map(choose).collect()
     }
