@@ -1,6 +1,6 @@
-//! Compiles the C++ `try`/`catch` that `crate::boundary` calls.
+//! Compiles the C++ `try`/`catch` that `crate::ggml::boundary` calls.
 
-const SOURCE: &str = "host/src/boundary/catch.cpp";
+const SOURCE: &str = "host/src/ggml/boundary/catch.cpp";
 
 pub fn compile() {
     println!("cargo::rerun-if-changed={SOURCE}");

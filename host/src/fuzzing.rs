@@ -2,18 +2,18 @@
 //!
 //! A target panics when its parser does or breaks a promise, and otherwise says whether the input was accepted.
 
+use crate::app::model::gguf;
 use crate::loader::file_name::{PluginName, is_core};
-use crate::loader::library::{elf, pe, system_cache};
 use crate::loader::probe::message::{Inbox, Reply, encode};
-use crate::loader::{limits, text};
-use crate::model::gguf;
+use crate::os::library::{elf, exports, pe, system_cache};
 use crate::{LoadOptions, Type};
+use crate::{limits, text};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 /// An ELF library's headers.
 pub fn elf(data: &[u8]) -> bool {
-    elf::exports(data);
+    exports::of_elf(data);
     let Ok(links) = elf::read(data) else { return false };
     assert!(data.starts_with(b"\x7fELF") && links.needed.iter().all(|name| name.len() <= limits::NAME_BYTES));
     true

@@ -1,46 +1,53 @@
 //! Loads, checks and ranks ggml backend plugins.
 
-#![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "the probe's side of the loader runs in the command"))]
+// From the bottom up: a module uses only those in the groups above it.
+mod error;
+mod limits;
+mod text;
+mod verdict;
 
-#[cfg(feature = "cli")]
-mod bench;
-mod boundary;
+mod ggml;
+mod os;
+
+mod loader;
+
 #[cfg(feature = "check")]
 pub mod check;
+mod ladder;
+
+#[doc(hidden)]
+pub mod app;
+
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-#[doc(hidden)]
-pub mod embedding;
-mod error;
-mod fallback;
-#[cfg(all(unix, feature = "fuzzing"))]
+#[cfg(all(target_os = "linux", feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod graph;
-#[cfg(feature = "cli")]
-mod install;
-mod ladder;
-mod loader;
-#[cfg(feature = "cli")]
-mod model;
-mod rpc;
-mod runtime;
 
 pub use error::{Error, Result};
-pub use fallback::{FallbackReason, FallbackReport, FellBack};
+pub use ggml::graph::{
+    Attention, Context, Element, Glu, Graph, InPlace, PendingRead, Pool, Resample, Rope, RopeMode, Scheduler, Shape,
+    SoftMax, SortOrder, Split, Tensor, Unary, Window, Yarn, tensor_types, type_info,
+};
+pub use ggml::runtime::{Backend, Buffer, BufferType, Caps, Device, Event, Memory, Stream};
 pub use ggml_plugin_abi::diagnostics::Diagnostics;
 pub use ggml_plugin_abi::{BufferUsage, Core, DeviceType, EntryPoints, Type, TypeInfo};
-pub use graph::{
-    Attention, Context, Element, Glu, Graph, InPlace, Pool, Resample, Rope, RopeMode, Scheduler, Shape, SoftMax,
-    SortOrder, Split, Tensor, Unary, Window, Yarn, tensor_types, type_info,
-};
-pub use ladder::{Ladder, Ready};
+pub use ladder::{FallbackReason, FallbackReport, FellBack, Ladder, Ready};
 pub use loader::{
     CoreReport, DeviceReport, DroppedDeviceReport, Host, LoadOptions, Origin, PlaceReport, PluginReport, Probe, Report,
-    Verdict,
 };
-pub use runtime::{Backend, Buffer, BufferType, Caps, Device, Event, Memory, PendingRead, Stream};
+pub use verdict::Verdict;
+
+// For the command's `main` and the C library, which are separate crates. No part of the API.
+#[doc(hidden)]
+pub use {
+    ggml::runtime::call,
+    loader::dependencies::find_library,
+    loader::probe::{is_probe, serve as serve_probe},
+    os::{modules_loaded_so_far, variable},
+    text::escape,
+};
 
 #[cfg(all(doctest, feature = "check"))]
 #[doc = concat!(include_str!("../../docs/loading.md"), include_str!("../../docs/check.md"))]

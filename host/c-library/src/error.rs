@@ -2,7 +2,7 @@
 
 use crate::marshal::c_string;
 use ggml_host::Error;
-use ggml_host::embedding::escape;
+use ggml_host::escape;
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;

@@ -3,7 +3,7 @@
 use crate::error::{ggml_host_error, guard, invalid, logged};
 use crate::marshal::{Strings, device, free, texts};
 use crate::{ggml_backend_dev_t, ggml_backend_t};
-use ggml_host::{FallbackReport, Stream, embedding};
+use ggml_host::{FallbackReport, Stream};
 use std::ffi::{c_char, c_int};
 
 /// The nodes of one operation that went to the CPU for one reason.
@@ -80,7 +80,7 @@ pub unsafe extern "C" fn ggml_host_init_fallback(
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_host_fallback_report_new(backend: ggml_backend_t) -> *mut ggml_host_fallback_report {
     let boxed = |report| Box::into_raw(Box::new(convert(&report))).cast();
-    logged(|| Ok(embedding::fallback_report(backend).map(boxed).unwrap_or_default()))
+    logged(|| Ok(Stream::fallback_report_raw(backend).map(boxed).unwrap_or_default()))
 }
 
 /// Frees a fallback report, with all that it points to.

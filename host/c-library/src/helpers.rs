@@ -3,7 +3,7 @@
 use crate::error::{ggml_host_error, guard, invalid};
 use crate::marshal::{self, non_null};
 use crate::{ggml_backend_buffer_t, ggml_backend_dev_t, ggml_backend_t};
-use ggml_host::{BufferUsage, Core, Error, Result, Type, embedding};
+use ggml_host::{BufferUsage, Core, Error, Graph, Result, Type};
 use ggml_plugin_abi::sys::{ggml_backend_buffer_type, ggml_cgraph, ggml_context, ggml_tensor};
 use std::ffi::c_int;
 
@@ -43,7 +43,7 @@ pub unsafe extern "C" fn ggml_host_make_names_unique(
     // SAFETY: the header's contract.
     unsafe {
         let rename =
-            || embedding::make_names_unique(Core::current()?, non_null("ggml_host_make_names_unique", "graph", graph)?);
+            || Graph::make_names_unique_raw(Core::current()?, non_null("ggml_host_make_names_unique", "graph", graph)?);
         guard(error, rename).map_or(-1, |renamed| renamed as c_int)
     }
 }
@@ -84,7 +84,7 @@ unsafe fn allocate_weights(context: *mut ggml_context, backend: ggml_backend_t) 
     let core = Core::current()?;
     let api = core.api();
     // SAFETY: the caller's contract, and the signatures are the same in every release.
-    embedding::call("allocating weights", || unsafe {
+    ggml_host::call("allocating weights", || unsafe {
         let lacking = |what: &str| Error::Unsupported { by: format!("ggml {}", core.version()), what: what.into() };
         let functions = Functions::load(core.module()).map_err(lacking)?;
         // ggml would abort.

@@ -5,7 +5,7 @@ use crate::ggml_backend_t;
 use crate::host::HostHandle;
 use crate::marshal::{c_string, sized, text, texts};
 use crate::options::{self, ggml_host_load_options};
-use ggml_host::{Ladder, Result, embedding};
+use ggml_host::{Ladder, Result};
 use std::ffi::{CString, c_char, c_int};
 
 const NAME: &str = "ggml_host_ladder_options";
@@ -54,7 +54,7 @@ pub unsafe extern "C" fn ggml_host_init_backend(
         let start = || {
             let options = sized(NAME, options)?;
             let ladder = ladder_of(&options)?;
-            embedding::prepare(&ladder)?;
+            ladder.prepare()?;
             let handle = HostHandle::for_loading(host);
             let ready = if options.load.is_null() && handle.has_loaded() {
                 ladder.start_on(&handle.host)?

@@ -17,7 +17,7 @@ mod helpers;
 mod logger;
 mod marshal;
 /// cbindgen:ignore
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod preloaded;
 /// cbindgen:ignore
 mod registry;

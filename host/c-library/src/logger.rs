@@ -1,7 +1,7 @@
 //! Sends the host's log to the application's ggml log callback.
 
 use crate::marshal::c_string;
-use ggml_host::embedding::variable;
+use ggml_host::variable;
 use ggml_plugin_abi::{Core, sys};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use std::ffi::c_char;

@@ -70,9 +70,9 @@ pub unsafe fn texts(list: *const *const c_char) -> Vec<String> {
 pub unsafe fn path(path: *const c_char) -> Option<PathBuf> {
     // SAFETY: the caller's contract.
     let path = unsafe { given(path) }?;
-    #[cfg(unix)]
+    #[cfg(target_os = "linux")]
     return Some(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path.to_bytes()).into());
-    #[cfg(not(unix))]
+    #[cfg(windows)]
     return Some(path.to_string_lossy().into_owned().into());
 }
 

@@ -2,7 +2,7 @@
 
 use crate::error::invalid;
 use crate::marshal::{entries, path, sized, texts};
-use ggml_host::{LoadOptions, Probe, Result, embedding};
+use ggml_host::{LoadOptions, Probe, Result};
 use std::ffi::c_char;
 use std::time::Duration;
 
@@ -58,7 +58,7 @@ pub unsafe fn read(given: *const ggml_host_load_options) -> Result<LoadOptions> 
         let helper = path(given.probe_helper).map_or(Probe::Auto, Probe::Helper);
         options = options.probe(if given.no_probe { Probe::Off } else { helper });
         if !given.ignore_environment {
-            options = embedding::or_environment(options)?;
+            options = options.or_env()?;
         }
         match Duration::try_from_secs_f64(given.timeout_seconds) {
             Ok(Duration::ZERO) => Ok(options),

@@ -1,7 +1,8 @@
 //! Saying so when this library was preloaded into a program that will never call it.
 
 use crate::{registry, standard_error};
-use ggml_host::embedding::{Obstacle, escape, is_probe, variable};
+use ggml_host::app::Obstacle;
+use ggml_host::{escape, is_probe, variable};
 use ggml_plugin_abi::Module;
 
 /// Each process checks itself, so that a program behind a script or a launcher is covered too.

@@ -4,7 +4,7 @@ use std::io::Write;
 
 /// Writes to the standard error that the user gave the process.
 pub fn write(text: &str) {
-    #[cfg(unix)]
+    #[cfg(target_os = "linux")]
     if let Some(mut original) = unix::set_aside() {
         let _ = original.write_all(text.as_bytes());
         return;
@@ -12,12 +12,12 @@ pub fn write(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 pub use unix::remember;
 
 /// llama-cpp-python points standard error at `/dev/null` while ggml starts, and keeps the original under another number.
 /// We hold no duplicate ourselves, since that would keep a pipe open after a daemon has closed it.
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod unix {
     use std::fs::File;
     use std::os::fd::BorrowedFd;

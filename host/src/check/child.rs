@@ -2,8 +2,8 @@
 
 use super::message::{Job, Planned, Ran, line};
 use super::report::{Failure, FailureKind, Outcome};
-use crate::loader::probe::process::{Ending, Process, describe};
 use crate::{Error, Result};
+use ggml_host_process::{Ending, Process, describe};
 use serde::de::DeserializeOwned;
 use std::ffi::OsString;
 use std::process::Command;

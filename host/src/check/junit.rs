@@ -1,7 +1,7 @@
 //! A report in the JUnit XML that CI systems show.
 
 use super::report::{CaseResult, DeviceResult, Outcome, Report};
-use crate::loader::text::escape;
+use crate::text::escape;
 
 impl Report {
     /// One test suite for each device.

@@ -2,7 +2,7 @@
 
 use super::Check;
 use super::report::{Failure, Outcome};
-use crate::rpc::server_of;
+use crate::check::remote::server_of;
 use crate::{DeviceReport, Error, Host, Report, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;

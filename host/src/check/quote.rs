@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 #[cfg(not(windows))]
 pub fn quote(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref();
-    let showable = word.to_str().filter(|text| !text.chars().any(crate::loader::text::is_hazard));
+    let showable = word.to_str().filter(|text| !text.chars().any(crate::text::is_hazard));
     if let Some(quoted) = showable.and_then(|text| shlex::try_quote(text).ok()) {
         return quoted.into();
     }

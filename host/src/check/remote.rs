@@ -1,7 +1,8 @@
 //! Deadlines for RPC devices. ggml's client has none, and waits for ever for a server that has stalled.
 
-use crate::runtime::calls_made;
-use crate::{Error, Host, LoadOptions, Report, Result, rpc};
+use crate::ggml::runtime::calls_made;
+use crate::loader::rpc;
+use crate::{DeviceReport, Error, Host, LoadOptions, Report, Result};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ pub fn load(options: &LoadOptions) -> Result<(Arc<Host>, Report)> {
     let (timeout, mut report) = (options.timeout, None);
     for server in servers {
         let (host, name) = (host.clone(), server.to_string());
-        let add = move || rpc::add_all(&host, &[server], timeout).map(|()| host.report());
+        let add = move || host.add_servers(&[server], timeout).map(|()| host.report());
         // The greeting has its own deadline, with a better message.
         let added = on_own_thread(timeout.saturating_add(Duration::from_secs(1)), add);
         report = Some(added.ok_or_else(|| stalled(&name, timeout))??);
@@ -63,4 +64,9 @@ impl Deadline<'_> {
             work()
         })
     }
+}
+
+/// The RPC server that a device belongs to. `None` for a local device.
+pub fn server_of(device: &DeviceReport) -> Option<&str> {
+    device.backend.strip_prefix("RPC[")?.strip_suffix(']').filter(|_| device.plugin.is_none())
 }

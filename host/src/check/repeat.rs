@@ -39,7 +39,7 @@ impl<'a> Repeat<'a> {
         // A command that names a plugin must select one of its devices.
         let named = chosen.iter().copied().find(|other| is_named(loaded, other) && !is_named(loaded, subject));
         let devices = [subject].into_iter().chain(named).map(|device| selector(host, loaded, device)).collect();
-        Self { check, is_linked: !has_file && crate::rpc::server_of(subject).is_none(), devices }
+        Self { check, is_linked: !has_file && crate::check::remote::server_of(subject).is_none(), devices }
     }
 
     pub fn command(&self, planned: &Planned, kind: FailureKind) -> String {

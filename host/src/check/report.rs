@@ -1,7 +1,7 @@
 //! What a check found.
 
 use crate::loader::report::{SCHEMA_VERSION, to_json};
-use crate::loader::text::escape;
+use crate::text::escape;
 use crate::{CoreReport, Error};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,6 +1,6 @@
 //! Which devices to test or measure. One that the user names is never replaced by another.
 
-use crate::rpc::server_of;
+use crate::check::remote::server_of;
 use crate::{DeviceReport, DeviceType, Error, Host, LoadOptions, Origin, PluginReport, Report, Result, Verdict};
 use ggml_backend_cpu_ref::ReferenceBackend;
 use ggml_plugin_sdk::Backend as _;
@@ -76,7 +76,7 @@ impl Choice {
                 devices(&|listed| selected.contains(&listed.index))
             }
             Self::AllVariants => {
-                refuse_lost(loaded, |plugin| plugin.family == "cpu" && plugin.verdict.is_fault())?;
+                refuse_lost(loaded, |plugin| plugin.name().is_cpu() && plugin.verdict.is_fault())?;
                 devices(&|device| device.device_type == DeviceType::Cpu && !is_reference(device))
             }
             Self::Usual => {

@@ -7,9 +7,9 @@ use super::message::{Job, Planned, Ran, line};
 use super::remote::{self, Deadline};
 use super::report::{Failure, FailureKind, Outcome};
 use super::trial::{Round, Stop, answers};
-use crate::loader::os::exit_now;
-use crate::loader::probe::process::become_child;
-use crate::runtime::on_abort;
+use crate::ggml::runtime::on_abort;
+use crate::os::become_child;
+use crate::os::exit_now;
 use crate::{BufferType, Core, Device, Error, Host, LoadOptions, Probe, Result, Stream};
 use ggml_backend_cpu_ref::ReferenceBackend;
 use std::collections::BTreeSet;
@@ -203,7 +203,7 @@ fn plan(stream: &Stream, cases: &[Case]) -> Result<Vec<(Task, BufferType)>> {
 fn abort_quietly(core: &'static Core) {
     unsafe extern "C" fn print(message: *const c_char) {
         // SAFETY: the core passes a C string.
-        let _ = writeln!(io::stderr(), "{}", unsafe { crate::runtime::text(message) }.unwrap_or_default());
+        let _ = writeln!(io::stderr(), "{}", unsafe { crate::ggml::runtime::text(message) }.unwrap_or_default());
     }
 
     on_abort(core, print);

@@ -5,14 +5,14 @@ use super::output::{self, DIM, DOUBTFUL, GOOD, Output, PLAIN, heading};
 use super::selection::{Selection, progress_bar};
 use super::table::{Cell, Table, cell, styled};
 use super::{Outcome, Status};
-use crate::bench::{Standing, Timing, Workload, standings, workloads};
+use crate::app::bench::{Standing, Timing, Workload, standings, workloads};
+use crate::check::remote::server_of;
 use crate::check::remote::{self, Deadline};
 use crate::check::subjects::{Choice, is_named, is_reference, plugin_of};
-use crate::loader::os::exit_now;
+use crate::ggml::runtime::{on_abort, text};
 use crate::loader::report::{SCHEMA_VERSION, to_json};
-use crate::loader::text::escape;
-use crate::rpc::server_of;
-use crate::runtime::{on_abort, text};
+use crate::os::exit_now;
+use crate::text::escape;
 use crate::{CoreReport, DeviceReport, Error, Report, Result, Stream};
 use indicatif::ProgressBar;
 use serde::Serialize;
@@ -193,7 +193,7 @@ fn summary(ranking: &[Standing], loaded: &Report) -> String {
 fn advice(ranking: &[Standing], loaded: &Report) -> Option<String> {
     let variants = ranking.iter().filter_map(|standing| {
         let plugin = plugin_of(loaded, loaded.devices.iter().find(|listed| listed.label == standing.device)?)?;
-        (plugin.family == "cpu").then_some((standing, plugin.variant.as_ref()?))
+        plugin.name().is_cpu().then_some((standing, plugin.variant.as_ref()?))
     });
     let variants: Vec<_> = variants.collect();
     let ((fastest, variant), (chosen, _)) = (variants.first()?, variants.iter().rev().max_by_key(|(it, _)| it.score)?);

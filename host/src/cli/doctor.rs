@@ -4,8 +4,8 @@ use super::load_args::LoadArgs;
 use super::output::{BAD, DIM, DOUBTFUL, GOOD, Output, PLAIN, heading, verdict_style};
 use super::table::{Table, cell, styled};
 use super::{Outcome, Status, list, model};
-use crate::loader::discover::file_name;
-use crate::loader::text::escape;
+use crate::os::file_name;
+use crate::text::escape;
 use crate::{CoreReport, PlaceReport, PluginReport, Report};
 
 #[derive(clap::Args)]

@@ -4,9 +4,11 @@ use super::load_args::ProbeArgs;
 use super::output::{self, BAD, BOLD, DIM, DOUBTFUL, Output, PLAIN, heading, verdict_style};
 use super::table::{Table, cell, styled};
 use super::{Outcome, Status};
+use crate::loader::dependencies::Dependency;
+use crate::loader::examine::Survey;
 use crate::loader::report::{SCHEMA_VERSION, to_json};
-use crate::loader::text::escape;
-use crate::loader::{Dependency, Location, Survey, exports};
+use crate::os::library::{Location, exports};
+use crate::text::escape;
 use crate::{CoreReport, Diagnostics, Host, LoadOptions, PluginReport, Verdict};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -72,7 +74,7 @@ pub fn run(args: &Args) -> Outcome {
             report.warnings.push(error.to_string());
             None
         });
-    let mut exports = exports(&plugin.path);
+    let mut exports = exports::list(&plugin.path);
     exports.retain(|name| name.starts_with("ggml_backend_"));
     exports.sort();
     let inspection = Inspection {

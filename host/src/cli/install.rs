@@ -3,9 +3,8 @@
 use super::load_args::ProbeArgs;
 use super::output::{self, Output};
 use super::{Outcome, Status};
-use crate::embedding::manner_of;
-use crate::install::{self, Change, Trial, interrupt, shipped};
-use crate::loader::text::escape;
+use crate::app::install::{self, Change, Trial, interrupt, shipped};
+use crate::text::escape;
 use crate::{LoadOptions, Result};
 use std::path::PathBuf;
 
@@ -33,7 +32,8 @@ pub struct UninstallArgs {
 
 pub fn install(args: &InstallArgs) -> Outcome {
     let sources = args.plugins.iter().map(|plugin| shipped::plugin(plugin)).collect::<Result<Vec<_>>>()?;
-    let options = LoadOptions { exclude: Vec::new(), prefer: Vec::new(), ..manner_of(&args.probe.options()?) };
+    let options =
+        LoadOptions { exclude: Vec::new(), prefer: Vec::new(), ..args.probe.options()?.without_search_paths() };
     let trial = Trial { variables: options.to_env()?, core: options.core };
     reporting("installed", || install::install(&sources, &args.into, &trial))
 }

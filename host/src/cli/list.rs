@@ -5,7 +5,7 @@ use super::output::{self, BOLD, DIM, Output};
 use super::table::{Table, cell, styled};
 use super::{Outcome, Status};
 use crate::DeviceReport;
-use crate::loader::discover::file_name;
+use crate::os::file_name;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,6 +1,6 @@
 //! The options that say what to load, the same for every subcommand that loads.
 
-use crate::install::shipped;
+use crate::app::install::shipped;
 use crate::loader::options::parse_timeout;
 use crate::{Error, Host, LoadOptions, Probe, Result};
 use ggml_plugin_sdk::entry_points;

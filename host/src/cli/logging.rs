@@ -1,6 +1,6 @@
 //! Logs, on standard error.
 
-use crate::loader::text::escape;
+use crate::text::escape;
 use ggml_plugin_abi::{Core, sys};
 use std::ffi::{c_char, c_void};
 use std::io::Write;
@@ -26,7 +26,7 @@ pub fn take_over(core: &'static Core) {
     unsafe extern "C" fn forward(level: sys::ggml_log_level, text: *const c_char, _: *mut c_void) {
         if level != sys::GGML_LOG_LEVEL_DEBUG || log::log_enabled!(log::Level::Debug) {
             // SAFETY: the core passes a C string.
-            let text = unsafe { crate::runtime::text(text) }.unwrap_or_default();
+            let text = unsafe { crate::ggml::runtime::text(text) }.unwrap_or_default();
             let lines: Vec<_> = text.split('\n').map(escape).collect();
             let _ = std::io::stderr().write_all(lines.join("\n").as_bytes());
         }

@@ -16,8 +16,9 @@ mod selection;
 mod table;
 
 use crate::Error;
-use crate::loader::text::escape;
-use crate::loader::{os, probe};
+use crate::loader::probe;
+use crate::os;
+use crate::text::escape;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::sync::atomic::Ordering;
 
@@ -75,9 +76,6 @@ enum Command {
 /// Runs the command and ends the process.
 pub fn main() -> ! {
     let arguments = Vec::from_iter(std::env::args_os().skip(1));
-    if arguments.first().is_some_and(|argument| argument == probe::ARGUMENT) {
-        probe::serve();
-    }
     probe::helper::IS_THE_COMMAND.store(true, Ordering::Relaxed);
     let outcome = match arguments.as_slice() {
         [word, folder] if word == manual::MAN_PAGES => manual::man_pages(folder.as_ref()),

@@ -2,9 +2,9 @@
 
 use super::output::{BAD, DIM, DOUBTFUL, GOOD, PLAIN, heading};
 use super::table::{Table, cell, styled};
+use crate::app::model::{Model, ModelReport, TypeShare};
 use crate::loader::report::to_json;
-use crate::loader::text::escape;
-use crate::model::{Model, ModelReport, TypeShare};
+use crate::text::escape;
 use crate::{Host, Report};
 use bytesize::ByteSize;
 use std::path::Path;

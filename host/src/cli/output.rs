@@ -1,7 +1,7 @@
 //! Standard output, kept for results alone, and the colours.
 
 use crate::Verdict;
-use crate::loader::os;
+use crate::os;
 use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
 use std::fmt::Display;
@@ -21,7 +21,7 @@ pub struct Output(AutoStream<File>);
 impl Output {
     /// Takes standard output, before any plugin is loaded. What a plugin then prints there goes to standard error.
     pub fn claim() -> io::Result<Self> {
-        os::claim_standard_output().map(|file| Self(AutoStream::auto(file)))
+        os::stdout::claim().map(|file| Self(AutoStream::auto(file)))
     }
 
     /// Prints text and a newline. A reader that has seen enough, as `head` does, is no error.

@@ -1,7 +1,7 @@
 //! Aligned columns. Every cell is escaped, whoever wrote it.
 
 use super::output::{BOLD, PLAIN};
-use crate::loader::text::escape;
+use crate::text::escape;
 use anstyle::Style;
 use std::fmt::{self, Display};
 use unicode_width::UnicodeWidthStr;

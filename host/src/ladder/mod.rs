@@ -1,13 +1,14 @@
 //! One call that brings up the best backend, and helpers for the application that drives it.
 
 mod advice;
-mod climb;
-mod env_defaults;
-pub(crate) mod names;
+mod attempts;
+mod fallback;
+mod names;
 
-pub(crate) use env_defaults::EnvDefaults;
+pub use fallback::{FallbackReason, FallbackReport, FellBack};
 
 use crate::error::require;
+use crate::loader::EnvDefaults;
 use crate::{Device, Error, Host, LoadOptions, Result, Stream};
 use ggml_plugin_abi::sys::GGML_MAX_N_THREADS;
 
@@ -123,18 +124,19 @@ impl Ladder {
             }
             Err(error) => return Err(error),
         };
-        climb::run(self, host, problem)
+        attempts::run(self, host, problem)
     }
 
     /// Brings up one of the backends that a host has. An environment default comes too late for what a plugin reads
     /// while it is loaded.
     pub fn start_on(&self, host: &Host) -> Result<Ready> {
         self.prepare()?;
-        climb::run(self, host, None)
+        attempts::run(self, host, None)
     }
 
     /// Checks the settings, and sets the defaults of the backends whose libraries the program links.
-    pub(crate) fn prepare(&self) -> Result<()> {
+    #[doc(hidden)]
+    pub fn prepare(&self) -> Result<()> {
         let threads = self.threads;
         require!("threads", threads <= GGML_MAX_N_THREADS, "{threads} is over the limit of {GGML_MAX_N_THREADS}");
         self.env_defaults.check()?;

@@ -1,6 +1,6 @@
 //! Unique names for a graph's nodes. Some backends and debugging tools key on them.
 
-use crate::runtime::core_function;
+use crate::ggml::runtime::core_function;
 use crate::{Core, Graph, Result};
 use ggml_plugin_abi::sys::{ggml_cgraph, ggml_tensor};
 use std::collections::HashSet;
@@ -12,11 +12,21 @@ impl Graph {
         // SAFETY: the handle keeps the graph and its tensors alive, on this thread only.
         unsafe { make_names_unique(self.tensors()[0].core(), self.as_raw()) }
     }
+
+    /// [`make_names_unique`](Self::make_names_unique) for a graph that C code has built.
+    ///
+    /// # Safety
+    /// The graph and its tensors are live and belong to `core`, and nothing else uses them during the call.
+    #[doc(hidden)]
+    pub unsafe fn make_names_unique_raw(core: &'static Core, graph: *mut ggml_cgraph) -> Result<usize> {
+        // SAFETY: the preconditions are the same as this function's.
+        unsafe { make_names_unique(core, graph) }
+    }
 }
 
 /// # Safety
 /// The graph and its tensors are live, and nothing else uses them.
-pub(crate) unsafe fn make_names_unique(core: &'static Core, graph: *mut ggml_cgraph) -> Result<usize> {
+unsafe fn make_names_unique(core: &'static Core, graph: *mut ggml_cgraph) -> Result<usize> {
     type SetName = unsafe extern "C" fn(*mut ggml_tensor, *const c_char) -> *mut ggml_tensor;
     let api = core.api();
     // SAFETY: the caller's contract. `ggml_set_name` has this signature in every release, and copies the name.

@@ -1,7 +1,8 @@
 //! Telling the user what a load has lost.
 
-use super::text::escape;
-use super::{PluginReport, Verdict};
+use super::PluginReport;
+use crate::Verdict;
+use crate::text::escape;
 
 pub fn dropped_device_warnings(report: &PluginReport) -> impl Iterator<Item = String> {
     let dropped = report.dropped_devices.iter();
@@ -18,9 +19,7 @@ pub fn log_outcome(reports: &[PluginReport], warnings: &[String]) {
             verdict if verdict.is_fault() => log::Level::Warn,
             Verdict::Unsupported if report.details.is_named => log::Level::Warn,
             // We ship plugins for hardware that most machines lack.
-            Verdict::Unsupported if report.path.parent().is_some_and(|it| it.ends_with("ggml-host")) => {
-                log::Level::Info
-            }
+            Verdict::Unsupported if report.details.is_sdk_plugin => log::Level::Info,
             Verdict::Unsupported if !is_served() => log::Level::Warn,
             Verdict::Loaded => log::Level::Info,
             _ => log::Level::Debug,

@@ -1,6 +1,6 @@
 //! The core that is embedded in the program, for machines that have none.
 
-use super::os;
+use crate::os;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -38,7 +38,7 @@ pub fn is_at(path: &Path) -> bool {
     WRITTEN.get().is_some_and(|file| file == path)
 }
 
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn write_elsewhere(library: &[u8], _digest: &str) -> io::Result<PathBuf> {
     os::memory_file(c"libggml-base.so", library)
 }

@@ -1,15 +1,18 @@
 //! One file on its way to a verdict.
 
-use super::discover::{Found, file_name};
+use super::dependencies::{Dependency, Resolver};
+use super::discover::Found;
 use super::examine::{DroppedDevice, Findings, Opening, Stage};
 use super::file_name::{PluginName, is_core};
-use super::library::{Dependency, Library, Resolver};
-use super::os::FileId;
 use super::rank::{Globs, Rank};
-use super::refusal::Refusal;
 use super::report::Details;
-use super::text::escape;
-use super::{DroppedDeviceReport, Origin, PluginReport, Verdict};
+use super::{DroppedDeviceReport, Origin, PluginReport};
+use crate::Verdict;
+use crate::os::FileId;
+use crate::os::file_name;
+use crate::os::library::Library;
+use crate::text::escape;
+use crate::verdict::Refusal;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
@@ -158,9 +161,14 @@ impl Candidate {
         (self.is_proved, self.refusal) = (false, None);
     }
 
-    /// Whether it may hand nodes to a stock CPU variant. A stock plugin links its core, and ours do not.
+    /// Whether the file was built with our SDK, as all of our plugins are.
+    pub fn is_sdk_plugin(&self) -> bool {
+        self.library.as_ref().is_some_and(Library::is_sdk_plugin)
+    }
+
+    /// Whether it is a CPU plugin built with our SDK, which may hand the nodes that it lacks to a stock CPU variant.
     pub fn may_fall_back(&self) -> bool {
-        self.name.family == "cpu" && !self.opening.links_core
+        self.name.is_cpu() && self.is_sdk_plugin()
     }
 
     /// Keeps it, and each of its devices, where only a known answer failed.
@@ -188,6 +196,7 @@ impl Candidate {
     }
 
     pub fn into_report(self) -> PluginReport {
+        let is_sdk_plugin = self.is_sdk_plugin();
         let Findings { score, api_version, survey, proved, probed, printed, dropped, .. } = self.findings;
         let dropped = dropped.into_iter().filter(|_| self.refusal.is_none());
         let dropped_devices = dropped.map(dropped_device_report).collect();
@@ -210,6 +219,7 @@ impl Candidate {
                 survey,
                 proved,
                 is_named: self.is_named,
+                is_sdk_plugin,
                 pass_over: self.opening.pass_over,
             },
             score,

@@ -1,14 +1,15 @@
 //! Which core the process gets, and the probe that goes with it.
 
 use super::candidate::Candidate;
-use super::discover::file_name;
-use super::environment::absolute;
+use super::dependencies::Resolver;
 use super::examine::{self, Opening};
 use super::file_name::is_core;
-use super::library::{Library, Resolver};
-use super::os::FileId;
 use super::probe::{Prober, Unready};
 use super::{LoadOptions, Probe, bundled};
+use crate::os::FileId;
+use crate::os::absolute;
+use crate::os::file_name;
+use crate::os::library::Library;
 use crate::{Error, Result};
 use ggml_plugin_abi::{Core, CoreError};
 use std::collections::HashSet;
@@ -91,7 +92,7 @@ impl Chooser<'_> {
                     Some(index) => &mut votes[index],
                     None => votes.push_mut((core, [0; 2])),
                 };
-                (*of_cpus, *of_all) = (*of_cpus + usize::from(candidate.name.family == "cpu"), *of_all + 1);
+                (*of_cpus, *of_all) = (*of_cpus + usize::from(candidate.name.is_cpu()), *of_all + 1);
             }
             votes.sort_by_key(|(_, votes)| std::cmp::Reverse(*votes));
             cores.extend(votes.into_iter().map(|(core, _)| core));

@@ -1,8 +1,9 @@
 //! The places to search, and the candidates in them.
 
-use super::environment::absolute;
 use super::file_name::PluginName;
-use super::{LoadOptions, Origin, PlaceReport, bundled, limits};
+use super::{LoadOptions, Origin, PlaceReport, bundled};
+use crate::limits;
+use crate::os::{absolute, file_name};
 use crate::{Error, Result};
 use ggml_plugin_abi::Module;
 use std::collections::HashSet;
@@ -181,8 +182,4 @@ fn default_places(core: Option<&Path>, library_plugins: bool) -> Vec<(PathBuf, &
         places.push((plugins, "installed with the library"));
     }
     places
-}
-
-pub fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }

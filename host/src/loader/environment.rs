@@ -1,7 +1,8 @@
 //! The load options as environment variables.
 
 use super::options::parse_timeout;
-use super::{LoadOptions, Probe, os};
+use super::{LoadOptions, Probe};
+use crate::os::{absolute, variable};
 use crate::{Error, Result};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -16,11 +17,6 @@ const REQUIRE: &str = "GGML_HOST_REQUIRE";
 const RPC: &str = "GGML_HOST_RPC";
 const TIMEOUT: &str = "GGML_HOST_TIMEOUT";
 const PROBE: &str = "GGML_HOST_PROBE";
-
-/// A variable's value. An empty one is unset, and so is every one in a set-user-ID or set-group-ID program.
-pub(crate) fn variable(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.as_encoded_bytes().trim_ascii().is_empty() && !os::is_privileged())
-}
 
 impl LoadOptions {
     /// The options that `GGML_BACKEND_PATH` and the `GGML_HOST_*` variables give.
@@ -69,11 +65,6 @@ impl LoadOptions {
             (PROBE, probe),
         ])
     }
-}
-
-/// The path from the root, or as it is where the current folder is gone.
-pub(super) fn absolute(path: &Path) -> PathBuf {
-    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
 fn parse_probe(value: OsString) -> Probe {

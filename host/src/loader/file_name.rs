@@ -31,7 +31,12 @@ impl PluginName {
 
     /// The plugin that this stands for, if `install` gave it this name in a borrowed family: `webgpu` for `metal-webgpu`.
     pub fn borrower(&self) -> Option<Self> {
-        self.variant.as_deref().filter(|_| self.family != "cpu").map(Self::from_short)
+        self.variant.as_deref().filter(|_| !self.is_cpu()).map(Self::from_short)
+    }
+
+    /// Whether it is in the CPU backend's family.
+    pub fn is_cpu(&self) -> bool {
+        self.family == "cpu"
     }
 
     /// From `cpu-haswell`.

@@ -1,16 +1,20 @@
 //! The registry of backends that a program uses.
 
 use super::examine::{self, Plugin};
-use super::refusal::Refusal;
 use super::registry::{self, Registry};
 use super::report::SCHEMA_VERSION;
+use super::rpc::{self, Server};
 use super::select::Lineup;
 use super::{CoreReport, DeviceReport, LoadOptions, PluginReport, Report, load};
+use crate::os::FileId;
+use crate::text::escape;
+use crate::verdict::Refusal;
 use crate::{Backend, Device, Error, Result};
 use ggml_plugin_abi::sys::{ggml_backend_device, ggml_backend_reg};
 use ggml_plugin_abi::{Core, DeviceType, EntryPoints};
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
 /// Loaded backends and their devices. Any thread may use it, also a plugin's own start-up code.
 ///
@@ -49,11 +53,32 @@ impl Host {
     ///
     /// When a requirement is not met or an RPC server fails, what was loaded stays, and so does its report.
     pub fn load_more(&self, options: &LoadOptions) -> Result<Vec<PluginReport>> {
-        let servers = crate::rpc::parse_all(&options.rpc)?;
+        let servers = rpc::parse_all(&options.rpc)?;
         let reports = load::run(&self.registry, options)?;
-        crate::rpc::add_all(self, &servers, options.timeout)?;
+        self.add_servers(&servers, options.timeout)?;
         options.require.iter().try_for_each(|wanted| self.select(wanted).map(drop))?;
         Ok(reports)
+    }
+
+    /// Registers the devices of every RPC server that answers. Returns the first failure, and logs the rest.
+    pub(crate) fn add_servers(&self, servers: &[Server], timeout: Duration) -> Result<()> {
+        let mut failures = servers.iter().filter_map(|server| {
+            let reason = self.add_server(server, timeout).err()?;
+            Some(Error::Rpc { server: server.to_string(), reason })
+        });
+        let first = failures.next();
+        // Not under the loader's log target, which `doctor` silences because its report repeats those warnings.
+        failures.for_each(|error| log::warn!(target: "ggml_host::rpc", "{}", escape(error)));
+        first.map_or(Ok(()), Err)
+    }
+
+    fn add_server(&self, server: &Server, timeout: Duration) -> Result<(), String> {
+        if self.backend_by_name(&format!("RPC[{server}]")).is_some() {
+            return Ok(());
+        }
+        let remote = server.reach(self.backends(), timeout)?;
+        // SAFETY: the RPC plugin, which is loaded for this core, made the registry entry and never frees it.
+        unsafe { self.register_raw(remote.as_raw()) }.map(drop).map_err(|error| error.to_string())
     }
 
     /// Registers a backend that is linked into the program. It is checked, but not probed.
@@ -121,10 +146,18 @@ impl Host {
 
     /// The backend that a plugin file gave, under any name of that file.
     pub fn backend_of(&self, plugin: &Path) -> Option<Backend> {
-        let file = super::os::FileId::of(plugin);
+        let file = FileId::of(plugin);
         let is_it = |source: &registry::Source| source.path == plugin || file.is_some() && source.file == file;
         let state = self.registry.read();
         state.backends.iter().find(|(_, source)| source.as_ref().is_some_and(is_it)).map(|(backend, _)| backend.clone())
+    }
+
+    /// Like [`backend_of`](Self::backend_of), but also finds a backend that the application linked or loaded itself.
+    #[doc(hidden)]
+    pub fn backend_in(&self, file: &Path) -> Option<Backend> {
+        let id = FileId::of(file)?;
+        let is_in_file = |backend: &Backend| backend.file().is_some_and(|own| FileId::of(&own) == Some(id));
+        self.backend_of(&std::path::absolute(file).ok()?).or_else(|| self.backends().into_iter().find(is_in_file))
     }
 
     /// The devices, best first: discrete GPUs, integrated GPUs, CPUs, then helpers such as BLAS.

@@ -1,13 +1,13 @@
 //! Backends that a build without `GGML_BACKEND_DL` links, as distributions do. Their files bear plugins' names.
 
-use super::Verdict;
 use super::candidate::Candidate;
-use super::discover::file_name;
 use super::file_name::PluginName;
-use super::library::Library;
-use super::os::FileId;
-use super::refusal::{Refusal, Remedy};
 use super::registry::Registry;
+use crate::Verdict;
+use crate::os::FileId;
+use crate::os::file_name;
+use crate::os::library::Library;
+use crate::verdict::{Refusal, Remedy};
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
 

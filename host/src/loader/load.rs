@@ -3,18 +3,19 @@
 use super::announce::{dropped_device_warnings, log_outcome};
 use super::candidate::Candidate;
 use super::choose_core::{self, Chooser};
+use super::dependencies::Resolver;
 use super::discover::{Found, Search};
 use super::examine::{self, Opening, Plugin, Stage, Tell};
 use super::file_name::PluginName;
-use super::library::Resolver;
 use super::neighbours::{self, Neighbours};
-use super::os::FileId;
 use super::probe::{Prober, Trial};
 use super::rank::{Globs, family_order};
-use super::refusal::Refusal;
 use super::registry::{self, Registry, Source};
-use super::{CoreReport, LoadOptions, Origin, PluginReport, Verdict, appeal, linked};
+use super::{CoreReport, LoadOptions, Origin, PluginReport, linked, retry};
 use crate::Result;
+use crate::Verdict;
+use crate::os::FileId;
+use crate::verdict::Refusal;
 use ggml_plugin_abi::{Core, EntryPoints, pass_over};
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -78,9 +79,7 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
     let reports: Vec<_> = candidates.into_iter().map(Candidate::into_report).collect();
     let unmatched = |glob: &&String| {
         let glob = Globs::new("prefer", std::slice::from_ref(glob));
-        let name =
-            |report: &PluginReport| PluginName { family: report.family.clone(), variant: report.variant.clone() };
-        !glob.is_ok_and(|glob| reports.iter().any(|report| glob.first_match(&report.path, &name(report)).is_some()))
+        !glob.is_ok_and(|glob| reports.iter().any(|report| glob.first_match(&report.path, &report.name()).is_some()))
     };
     warnings
         .extend(options.prefer.iter().filter(unmatched).map(|glob| format!("no plugin matches the preference {glob}")));
@@ -99,7 +98,7 @@ fn contest(candidate: &Candidate) -> Result<(u8, &str), ()> {
 fn refused_files<'a>(candidates: impl Iterator<Item = &'a Candidate>) -> Vec<Vec<u8>> {
     let is_refused = |candidate: &&Candidate| {
         let verdict = candidate.refusal.as_ref().map(|refusal| refusal.verdict);
-        candidate.name.family == "cpu" && verdict.is_some_and(|verdict| verdict != Verdict::Outranked)
+        candidate.name.is_cpu() && verdict.is_some_and(|verdict| verdict != Verdict::Outranked)
     };
     candidates.filter(is_refused).map(|candidate| pass_over::key(&candidate.path)).collect()
 }
@@ -115,7 +114,7 @@ impl Load<'_> {
         let mut scorer = self.prober.as_ref().map(Prober::scorer);
         for family in families {
             // An only candidate is scored when it is proved.
-            let may_appeal = |candidate| self.options.replaces_stock_loader && appeal::may_succeed(candidate);
+            let may_appeal = |candidate| self.options.replaces_stock_loader && retry::may_succeed(candidate);
             if family.iter().filter(|candidate| candidate.is_running() || may_appeal(candidate)).count() > 1 {
                 for candidate in family.iter_mut().filter(|candidate| candidate.is_running()) {
                     let scored = match &mut scorer {
@@ -151,7 +150,7 @@ impl Load<'_> {
 
     /// Whether a refused candidate is back in the running.
     fn appeal(&self, candidate: &mut Candidate, trial: Trial) -> bool {
-        self.options.replaces_stock_loader && appeal::appeal(candidate, trial, self.prober.as_ref())
+        self.options.replaces_stock_loader && retry::appeal(candidate, trial, self.prober.as_ref())
     }
 
     /// Probes each family down to its first sound variant, several families at once.
@@ -258,7 +257,7 @@ impl Load<'_> {
             name: candidate.name.clone(),
             won_family: candidate.origin == Origin::Searched && !candidate.is_named && !self.options.all_variants,
             preference: candidate.preference,
-            label_variant: self.options.all_variants && candidate.name.family == "cpu",
+            label_variant: self.options.all_variants && candidate.name.is_cpu(),
         };
         candidate.opening.dropped = candidate.findings.dropped.iter().map(|device| device.index).collect();
         let unaided = candidate.unaided_opening();

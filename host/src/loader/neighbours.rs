@@ -4,11 +4,12 @@
 
 use super::Origin;
 use super::candidate::Candidate;
-use super::discover::{Found, file_name};
+use super::dependencies::Resolver;
+use super::discover::Found;
 use super::file_name::PluginName;
-use super::library::Resolver;
 use super::probe::Prober;
 use super::rank::Globs;
+use crate::os::file_name;
 use ggml_plugin_abi::{Module, pass_over};
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
@@ -45,7 +46,7 @@ impl Neighbours<'_> {
             if let Some(scorer) = scorer.as_mut().filter(|_| neighbour.is_running()) {
                 neighbour.refusal = scorer.score(&neighbour.opening, &mut neighbour.findings).err();
             }
-            let Some(refusal) = neighbour.refusal.filter(|it| it.verdict != super::Verdict::Outranked) else {
+            let Some(refusal) = neighbour.refusal.filter(|it| it.verdict != crate::Verdict::Outranked) else {
                 continue;
             };
             if refusal.verdict.is_fault() {
@@ -70,7 +71,7 @@ impl Neighbours<'_> {
         let folders: BTreeSet<_> = files.into_iter().chain([self.core]).filter_map(Path::parent).collect();
         let entries = folders.into_iter().flat_map(Path::read_dir).flatten().flatten();
         entries.map(|entry| entry.path()).filter_map(|path| {
-            let name = PluginName::parse(&file_name(&path)).filter(|name| name.family == "cpu")?;
+            let name = PluginName::parse(&file_name(&path)).filter(|name| name.is_cpu())?;
             Some(Found { path, name, origin: Origin::Searched })
         })
     }

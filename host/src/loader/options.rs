@@ -43,7 +43,7 @@ pub struct LoadOptions {
     pub(crate) prefer: Vec<String>,
     pub(crate) require: Vec<String>,
     pub(crate) rpc: Vec<String>,
-    pub(crate) env_defaults: crate::ladder::EnvDefaults,
+    pub(crate) env_defaults: super::EnvDefaults,
     pub(crate) timeout: Duration,
     pub(crate) probe: Probe,
     pub(crate) built_ins: Vec<(String, EntryPoints)>,

@@ -1,7 +1,7 @@
 //! The order of variants within a family, and of families.
 
-use super::environment::absolute;
 use super::file_name::PluginName;
+use crate::os::absolute;
 use crate::{Error, Result};
 use glob::{MatchOptions, Pattern};
 use std::cmp::Reverse;

@@ -1,11 +1,12 @@
 //! What is registered. Its lock is never held while a plugin's code runs, so that code may call back.
 
 use super::file_name::PluginName;
-use super::os::FileId;
-use super::refusal::Refusal;
 use super::select::Listed;
-use super::{CoreReport, PlaceReport, PluginReport, Verdict};
-use crate::runtime::call;
+use super::{CoreReport, PlaceReport, PluginReport};
+use crate::Verdict;
+use crate::ggml::runtime::call;
+use crate::os::FileId;
+use crate::verdict::Refusal;
 use crate::{Backend, Device, Result};
 use ggml_plugin_abi::sys::ggml_backend_device;
 use ggml_plugin_abi::{Core, procs};

@@ -1,66 +1,17 @@
 //! What the host found and decided. Text in a report is as the plugin gave it: escape it before it reaches a terminal.
 
+use super::dependencies::Dependency;
 use super::examine::Survey;
-use super::library::Dependency;
-use super::text::is_hazard;
-use crate::{Caps, Device};
+use super::file_name::PluginName;
+use crate::text::is_hazard;
+use crate::{Caps, Device, Verdict};
 use ggml_plugin_abi::{Core, DeviceType};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 
 /// Fields may be added under one version. None is renamed or removed.
 pub(crate) const SCHEMA_VERSION: u32 = 1;
-
-/// What the host decided about one candidate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Verdict {
-    /// Its devices are registered.
-    Loaded,
-    /// Another variant of its family, or the same file under another name, was taken.
-    Outranked,
-    /// It says that it cannot run on this machine, or is a backend that its own programs link.
-    Unsupported,
-    /// The user dropped or unloaded it.
-    Excluded,
-    /// It is for another API version, core or architecture.
-    Incompatible,
-    /// The file, a library that it needs or what it registers is faulty.
-    Broken,
-    /// It died, threw or exited in the probe.
-    Crashed,
-    /// Its probe did not end in time.
-    TimedOut,
-}
-
-impl Verdict {
-    /// The word that the JSON uses, such as `timed-out`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Loaded => "loaded",
-            Self::Outranked => "outranked",
-            Self::Unsupported => "unsupported",
-            Self::Excluded => "excluded",
-            Self::Incompatible => "incompatible",
-            Self::Broken => "broken",
-            Self::Crashed => "crashed",
-            Self::TimedOut => "timed-out",
-        }
-    }
-
-    /// Whether something is wrong with the file, as opposed to its not being needed here.
-    pub const fn is_fault(self) -> bool {
-        matches!(self, Self::Incompatible | Self::Broken | Self::Crashed | Self::TimedOut)
-    }
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(self.name())
-    }
-}
 
 /// How a candidate came to the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -108,6 +59,12 @@ pub struct PluginReport {
     pub(crate) details: Details,
 }
 
+impl PluginReport {
+    pub(crate) fn name(&self) -> PluginName {
+        PluginName { family: self.family.clone(), variant: self.variant.clone() }
+    }
+}
+
 /// A faulty device of a plugin whose other devices work.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -120,6 +77,7 @@ pub struct DroppedDeviceReport {
 
 /// What only `inspect` and `check` need.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command reads all of these"))]
 pub(crate) struct Details {
     pub dependencies: Vec<Dependency>,
     pub survey: Option<Survey>,
@@ -127,6 +85,8 @@ pub(crate) struct Details {
     pub proved: Vec<String>,
     /// It was asked for by name, although a search may have found it too.
     pub is_named: bool,
+    /// It was built with our SDK.
+    pub is_sdk_plugin: bool,
     /// The files that it was told not to fall back on.
     pub pass_over: Vec<Vec<u8>>,
 }

@@ -1,6 +1,6 @@
 //! The order of devices, and choosing one.
 
-use super::text::escape;
+use crate::text::escape;
 use crate::{Backend, Device, Error, Result};
 use ggml_plugin_abi::DeviceType;
 use std::path::PathBuf;

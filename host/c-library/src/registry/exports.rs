@@ -6,8 +6,8 @@ use super::{mirror, search, shared, stock};
 use crate::error::{invalid, logged};
 use crate::marshal::{path, text};
 use crate::{ggml_backend_dev_t, ggml_backend_reg_t, ggml_backend_t};
-use ggml_host::embedding::{call, escape};
 use ggml_host::{Backend, Device, DeviceType, Result};
+use ggml_host::{call, escape};
 use std::ffi::{CStr, c_char, c_int};
 
 /// Returns what the caller's own registry answers, if we cannot stand in for that. Its exceptions pass through.

@@ -5,8 +5,8 @@
 
 use super::{IS_LOADING, stock};
 use crate::{ggml_backend_dev_t, ggml_backend_reg_t};
-use ggml_host::embedding::{call, escape, has_dropped_devices};
 use ggml_host::{Host, Result};
+use ggml_host::{call, escape};
 use ggml_plugin_abi::Module;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -63,7 +63,7 @@ pub fn publish(host: &Host) {
     in_turn(|stock, last_seen| {
         adopt(stock, last_seen, host)?;
         // The stock registry would take a backend's faulty devices too, so it gets only the sound ones of such a backend.
-        let backends = host.backends().into_iter().filter(|backend| !has_dropped_devices(backend));
+        let backends = host.backends().into_iter().filter(|backend| backend.dropped_count() == 0);
         for backend in backends.filter(|backend| !last_seen.backends.contains(&backend.as_raw())) {
             // SAFETY: a checked entry of this core, which is never unmapped.
             call("registering a backend", || unsafe { (stock.ggml_backend_register)(backend.as_raw()) })?;

@@ -6,7 +6,7 @@ mod search;
 mod stock;
 
 pub use search::forget_searches;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 pub use search::give_up_on_requirements;
 
 use crate::host::HostHandle;

@@ -2,8 +2,7 @@
 
 use super::{IS_LOADING, mirror, stock};
 use crate::host::HostHandle;
-use ggml_host::embedding::{self, escape};
-use ggml_host::{Backend, DeviceType, Error, Host, LoadOptions, Result};
+use ggml_host::{Backend, DeviceType, Error, Host, LoadOptions, Result, escape};
 use ggml_plugin_abi::Module;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,7 +18,7 @@ pub fn forget_searches() {
 }
 
 pub fn load_for_the_user(handle: &HostHandle) {
-    if LoadOptions::from_env().is_ok_and(|options| embedding::asks_for_more(&options)) {
+    if LoadOptions::from_env().is_ok_and(|options| options.has_overrides()) {
         search(handle, None, Vec::new());
     }
 }
@@ -30,16 +29,18 @@ pub fn load_all(handle: &HostHandle, folder: Option<&Path>) {
     if IS_LOADING.get() {
         return;
     }
-    let is_replaced = folder.is_none() && embedding::has_paths(&users_options());
+    let is_replaced = folder.is_none() && users_options().has_paths();
     let stock_files = if is_replaced { Vec::new() } else { super::while_loading(|| files_that_stock_opens(folder)) };
     mirror::adopt_changes(&handle.host);
     search(handle, folder, stock_files);
 }
 
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn files_that_stock_opens(folder: Option<&Path>) -> Vec<PathBuf> {
     // SAFETY: the registry library of the core in use.
-    stock::served().map(|stock| unsafe { embedding::files_that_stock_opens(&stock.module, folder) }).unwrap_or_default()
+    stock::served()
+        .map(|stock| unsafe { ggml_host::app::files_that_stock_opens(&stock.module, folder) })
+        .unwrap_or_default()
 }
 
 /// On Windows this library replaces the file of ggml's own.
@@ -50,9 +51,9 @@ fn files_that_stock_opens(_folder: Option<&Path>) -> Vec<PathBuf> {
 
 /// The user's options count in every search.
 fn search(handle: &HostHandle, folder: Option<&Path>, stock_files: Vec<PathBuf>) {
-    let mut options = embedding::for_application(users_options(), stock_files);
-    let requirements = embedding::take_requirements(&mut options);
-    let bare_names = embedding::take_bare_names(&mut options);
+    let mut options = users_options().for_application(stock_files);
+    let requirements = options.take_requirements();
+    let bare_names = options.take_bare_names();
     let options = folder.into_iter().fold(options, LoadOptions::path);
     let home = || Some(std::env::current_exe().ok()?.parent()?.to_owned());
     let changed = folder.map(PathBuf::from).or_else(home).and_then(|folder| folder.metadata().ok()?.modified().ok());
@@ -69,7 +70,7 @@ fn search(handle: &HostHandle, folder: Option<&Path>, stock_files: Vec<PathBuf>)
     let loaded = handle.load(|host| host.load_more(&options).and_then(|_| lend_a_cpu(host, &options)));
     drop(searches);
     match loaded {
-        Err(error) if embedding::is_users_error(&options, &error) => give_up(&error),
+        Err(error) if options.is_users_error(&error) => give_up(&error),
         Err(error) => log::error!("{}", escape(error)),
         Ok(()) => {}
     }
@@ -94,14 +95,14 @@ pub fn load_file(handle: &HostHandle, file: &Path) -> Result<Option<Backend>> {
         return Ok(Some(backend));
     }
     let file = found.unwrap_or_else(|| file.to_owned());
-    if let Some(backend) = embedding::backend_in(&handle.host, &file) {
+    if let Some(backend) = handle.host.backend_in(&file) {
         return Ok(Some(backend));
     }
-    let options = embedding::manner_of(&embedding::for_application(users_options(), Vec::new())).plugin(&file);
+    let options = users_options().for_application(Vec::new()).without_search_paths().plugin(&file);
     // One file is no search, so the ladder still makes its own.
     super::while_loading(|| handle.host.load_more(&options))?;
     mirror::publish(&handle.host);
-    Ok(embedding::backend_in(&handle.host, &file))
+    Ok(handle.host.backend_in(&file))
 }
 
 /// The dynamic linker may know a place that we do not.
@@ -111,7 +112,7 @@ fn load_with_stock(host: &Host, name: &Path) -> Option<Backend> {
     // SAFETY: the signature in every release. Running the plugin is what the caller asked for.
     let raw = unsafe {
         let load = stock::served()?.module.function::<Load>(c"ggml_backend_load")?;
-        super::while_loading(|| embedding::call("loading a plugin", || load(text.as_ptr()))).ok()?
+        super::while_loading(|| ggml_host::call("loading a plugin", || load(text.as_ptr()))).ok()?
     };
     mirror::adopt_changes(host);
     let backend = host.backends().into_iter().find(|backend| backend.as_raw() == raw)?;
@@ -125,22 +126,22 @@ fn users_options() -> LoadOptions {
 
 /// The plugins that were installed with this library join an application only if it would have no CPU.
 fn lend_a_cpu(host: &Host, options: &LoadOptions) -> Result<()> {
-    if embedding::has_paths(options) || host.device_by_type(DeviceType::Cpu).is_some() {
+    if options.has_paths() || host.device_by_type(DeviceType::Cpu).is_some() {
         return Ok(());
     }
     let subfolder = if cfg!(windows) { "" } else { "ggml-host" };
     let installed = Module::this().and_then(|own| Some(own.path().canonicalize().ok()?.with_file_name(subfolder)));
     let Some(installed) = installed.filter(|folder| folder.is_dir()) else { return Ok(()) };
-    host.load_more(&embedding::manner_of(options).path(installed)).map(drop)
+    host.load_more(&options.without_search_paths().path(installed)).map(drop)
 }
 
 /// ggml hands a bare name to the dynamic linker, which looks on the library path and beside ggml's libraries.
 fn on_library_path(host: &Host, file: &Path) -> Option<PathBuf> {
-    if let Some(found) = stock::served().and_then(|stock| embedding::find_library(stock.module.path(), file)) {
+    if let Some(found) = stock::served().and_then(|stock| ggml_host::find_library(stock.module.path(), file)) {
         return Some(found);
     }
     let library_path = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
-    let listed = Vec::from_iter(embedding::variable(library_path).iter().flat_map(std::env::split_paths));
+    let listed = Vec::from_iter(ggml_host::variable(library_path).iter().flat_map(std::env::split_paths));
     let neighbours = host.core().ok().map(|core| core.path().to_owned()).into_iter().chain(std::env::current_exe());
     let folders = listed.into_iter().chain(neighbours.filter_map(|file| Some(file.parent()?.to_owned())));
     folders.map(|folder| folder.join(file)).find(|file| file.is_file())
@@ -148,7 +149,7 @@ fn on_library_path(host: &Host, file: &Path) -> Option<PathBuf> {
 
 /// For an application that keeps its own loader.
 pub fn give_up_on_requirements() {
-    if let Err(error) = LoadOptions::from_env().map_or(Ok(()), |options| embedding::refuse_requirements(&options)) {
+    if let Err(error) = LoadOptions::from_env().map_or(Ok(()), |options| options.refuse_requirements()) {
         give_up(&error);
     }
 }

@@ -1,7 +1,7 @@
 //! ggml's own registry libraries in this process, and whether we can stand in for each.
 
 use super::search;
-use ggml_host::embedding::{escape, modules_loaded_so_far};
+use ggml_host::{escape, modules_loaded_so_far};
 use ggml_plugin_abi::{Core, CoreError, Module};
 use std::ffi::CStr;
 use std::sync::{Mutex, OnceLock, PoisonError};

@@ -1,16 +1,13 @@
 //! The cases: one file for each family of operations.
 
-mod attention;
+pub mod attention;
 mod blocks;
 mod elementwise;
 mod image;
 mod layout;
-mod matrix;
+pub mod matrix;
 mod rope;
 mod rows;
-
-#[cfg(feature = "cli")]
-pub use {attention::Extra, attention::Flash, matrix::Experts, matrix::Product};
 
 use super::case::{Case, Setup};
 use super::data::Fill;

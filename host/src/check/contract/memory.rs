@@ -160,7 +160,7 @@ pub fn alignment(subject: &mut Subject<'_>) -> Result<(), Stop> {
         let buffer = subject.buffer_type.allocate(size)?;
         expect(buffer.size() >= size, || format!("a buffer of {size} bytes says that it has {}", buffer.size()))?;
         // SAFETY: a live buffer.
-        let base = crate::runtime::call("giving a buffer's base", || unsafe { base_of(buffer.as_raw()) })?;
+        let base = crate::ggml::runtime::call("giving a buffer's base", || unsafe { base_of(buffer.as_raw()) })?;
         expect(base.addr().is_multiple_of(alignment), || {
             format!("a buffer at {base:p} is not aligned to {alignment}")
         })?;

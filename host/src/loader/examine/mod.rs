@@ -10,14 +10,13 @@ mod survey;
 
 pub use progress::{CurrentDevice, DroppedDevice, Event, Findings, Stage, Tell};
 pub use proof::prepare as prepare_proof;
-#[cfg(windows)]
 pub use release::by_import as release_by_import;
 pub use survey::Survey;
 pub use survey::{check_device, check_registry};
 
-use super::os;
-use super::refusal::{Refusal, Remedy};
-use crate::boundary::catch;
+use crate::ggml::boundary::catch;
+use crate::os;
+use crate::verdict::{Refusal, Remedy};
 use crate::{Backend, Device, Error, Verdict};
 use ggml_plugin_abi::sys::ggml_backend_reg;
 use ggml_plugin_abi::{Core, EntryPoints, Module, SDK_MARKER, pass_over};
@@ -197,7 +196,7 @@ fn guard<T>(stage: Stage, call: impl FnOnce() -> T) -> Result<T, Refusal> {
 }
 
 fn threw(stage: &Stage, text: &str) -> Refusal {
-    let text = &text[..text.floor_char_boundary(super::limits::NAME_BYTES)];
+    let text = &text[..text.floor_char_boundary(crate::limits::NAME_BYTES)];
     Refusal::fault(Verdict::Crashed, format!("it threw a C++ exception {stage}: {text}"), Remedy::CheckDriver)
 }
 

@@ -1,7 +1,7 @@
 //! How far a plugin's examination has come, and what it has found.
 
 use super::Survey;
-use crate::loader::refusal::Refusal;
+use crate::verdict::Refusal;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 

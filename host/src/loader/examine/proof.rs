@@ -5,7 +5,7 @@ use super::quantized::Coverage;
 use super::release::{self, Numbering};
 use super::slots::{self, OptionalSlots};
 use super::{Event, Stage, Survey, Tell, failed, for_each_device, guard};
-use crate::loader::refusal::{Refusal, Remedy};
+use crate::verdict::{Refusal, Remedy};
 use crate::{Backend, Context, Device, Error, Graph, Result, Stream, Verdict};
 use ggml_plugin_abi::sys::{GGML_LOG_LEVEL_DEBUG, ggml_log_level};
 use ggml_plugin_abi::{Core, DeviceType, c_text};

@@ -1,6 +1,6 @@
 //! Which slots of a plugin's vtables are filled.
 
-use crate::loader::refusal::Refusal;
+use crate::verdict::Refusal;
 use ggml_plugin_abi::sys::*;
 use ggml_plugin_abi::{Layout, Module};
 use serde::{Deserialize, Serialize};

@@ -2,9 +2,9 @@
 
 use super::slots::{self, OptionalSlots};
 use super::{CurrentDevice, Event, Stage, Tell, failed, for_each_device, guard, release};
-use crate::loader::limits;
-use crate::loader::refusal::Refusal;
+use crate::limits;
 use crate::loader::report::named_caps;
+use crate::verdict::Refusal;
 use crate::{Backend, Device};
 use ggml_plugin_abi::sys::{ggml_backend_dev_props, ggml_backend_device, ggml_backend_feature, ggml_backend_reg};
 use ggml_plugin_abi::{Core, DeviceType, procs};
@@ -202,7 +202,7 @@ unsafe fn text(what: &str, text: *const c_char) -> Result<Option<String>, Refusa
         if !text.is_null() && libc::strnlen(text, limits::NAME_BYTES + 1) > limits::NAME_BYTES {
             return Err(Refusal::malformed(format!("{what} is longer than the limit of {} bytes", limits::NAME_BYTES)));
         }
-        Ok(crate::runtime::text(text))
+        Ok(crate::ggml::runtime::text(text))
     }
 }
 

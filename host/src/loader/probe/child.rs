@@ -1,10 +1,10 @@
 //! The host's side of a conversation with one probe.
 
 use super::message::{self, Garbled, Inbox, PROTOCOL, Reply, Request};
-use super::process::{self, Ending, Process};
 use crate::Verdict;
 use crate::loader::examine::{Event, Findings, Opening, Stage};
-use crate::loader::refusal::{Refusal, Remedy};
+use crate::verdict::{Refusal, Remedy};
+use ggml_host_process::{self as process, Ending, Process};
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -45,7 +45,7 @@ impl Child {
     }
 
     /// A forked copy of this process, [`ready`](Self::ready) with the core that it has inherited.
-    #[cfg(unix)]
+    #[cfg(target_os = "linux")]
     pub fn copy(timeout: Duration) -> Option<Self> {
         let process = Process::fork(super::serve::serve_in_copy).ok()?;
         let mut child = Self { process, inbox: Inbox::default(), timeout, core_version: None, uses: 0 };

@@ -1,9 +1,9 @@
 //! Proving a plugin of which some devices are faulty: each of those is dropped, and the proof starts again without it.
 
 use crate::Verdict;
+use crate::limits;
 use crate::loader::examine::{DroppedDevice, Findings, Opening};
-use crate::loader::limits;
-use crate::loader::refusal::Refusal;
+use crate::verdict::Refusal;
 
 /// `attempt` proves the plugin in a fresh child. If no device is left, the first failure is the plugin's verdict.
 pub fn prove_each(

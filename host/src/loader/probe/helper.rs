@@ -1,6 +1,6 @@
 //! Finding the `ggml-host` command, which is the probe.
 
-use crate::loader::environment::variable;
+use crate::os::variable;
 use ggml_plugin_abi::Module;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};

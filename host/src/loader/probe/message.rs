@@ -1,8 +1,8 @@
 //! What the host and the probe say to each other: a length of four bytes, then that much JSON.
 
+use crate::limits::MESSAGE_BYTES;
 use crate::loader::examine::{Event, Opening};
-use crate::loader::limits::MESSAGE_BYTES;
-use crate::loader::refusal::Refusal;
+use crate::verdict::Refusal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -75,7 +75,7 @@ impl Inbox {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::loader::refusal::Remedy;
+    use crate::verdict::Remedy;
     use proptest::prelude::*;
 
     fn reply() -> impl Strategy<Value = Reply> {
@@ -107,9 +107,9 @@ mod tests {
 
         #[test]
         fn a_path_crosses_whatever_its_bytes(path: Vec<u8>, links_core: bool) {
-            #[cfg(unix)]
+            #[cfg(target_os = "linux")]
             let path = std::os::unix::ffi::OsStringExt::from_vec(path);
-            #[cfg(not(unix))]
+            #[cfg(windows)]
             let path = String::from_utf8_lossy(&path).into_owned().into();
             let (sent, mut inbox) = (Request::Prove(Opening { path, links_core, ..Opening::default() }), Inbox::default());
             inbox.push(&encode(&sent).unwrap());

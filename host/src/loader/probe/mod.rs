@@ -4,17 +4,15 @@ mod child;
 mod devices;
 pub(crate) mod helper;
 pub(crate) mod message;
-pub(crate) mod process;
-#[cfg(any(unix, feature = "cli"))]
 mod serve;
 
 pub(super) use child::Unready;
-#[cfg(feature = "cli")]
 pub use serve::serve;
 
+use super::Probe;
 use super::examine::{Findings, Opening};
-use super::refusal::{Refusal, Remedy};
-use super::{Probe, Verdict};
+use crate::Verdict;
+use crate::verdict::{Refusal, Remedy};
 use child::Child;
 use message::Request;
 use std::path::{Path, PathBuf};
@@ -23,6 +21,11 @@ use std::time::Duration;
 
 /// The command's first argument when it is to be a probe.
 pub const ARGUMENT: &str = "--serve-probe";
+
+/// Whether this process was started as a probe. A probe inherits its parent's variables and preloaded libraries.
+pub fn is_probe() -> bool {
+    std::env::args_os().nth(1).is_some_and(|argument| argument == ARGUMENT)
+}
 
 /// A child keeps what it has scored mapped, so it is replaced after this many.
 const FILES_PER_CHILD: usize = 64;
@@ -50,7 +53,7 @@ impl Prober {
     /// Finds a helper that works, and sees it open the core. `proofs` says whether a second child will be needed.
     pub fn start(probe: &Probe, core: &Opening, timeout: Duration, proofs: bool) -> Result<Self, Unready> {
         if let Probe::Helper(helper) = probe {
-            return Self::with_helper(&super::environment::absolute(helper), core, timeout, proofs);
+            return Self::with_helper(&crate::os::absolute(helper), core, timeout, proofs);
         }
         let mut why = "no ggml-host command lies near this program or on PATH".to_owned();
         for helper in helper::candidates() {

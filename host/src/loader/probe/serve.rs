@@ -1,16 +1,15 @@
 //! The probe's side: the `ggml-host` command, started with [`ARGUMENT`](super::ARGUMENT), or a forked application.
 
 use super::message::{self, Inbox, PROTOCOL, Reply, Request};
-use super::process;
 use crate::loader::examine::{self, Event, Opening, Plugin};
-use crate::loader::os;
-use crate::loader::refusal::Refusal;
+use crate::os;
+use crate::verdict::Refusal;
 use ggml_plugin_abi::Core;
 use std::io::{self, Read, Write};
 
 /// Answers requests until the host hangs up.
 pub fn serve() -> ! {
-    match process::become_child() {
+    match os::become_child() {
         Ok(channel) => drop(answer(channel, None)),
         Err(error) => eprintln!("ggml-host: the probe is for the host to start: {error}"),
     }
@@ -18,10 +17,10 @@ pub fn serve() -> ! {
 }
 
 /// [`serve`] in a forked copy of a process that has its core.
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 pub fn serve_in_copy() {
     type SetLog = unsafe extern "C" fn(*const (), *const ());
-    let (Ok(core), Ok(channel)) = (Core::current(), process::become_child()) else { return };
+    let (Ok(core), Ok(channel)) = (Core::current(), os::become_child()) else { return };
     // SAFETY: the signature in every release. The application's callback may wait for a thread that the copy lacks.
     unsafe { core.module().function::<SetLog>(c"ggml_log_set").map(|set| set(std::ptr::null(), std::ptr::null())) };
     let _ = answer(channel, Some(core));

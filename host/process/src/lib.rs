@@ -1,0 +1,40 @@
+#![doc = include_str!("../README.md")]
+
+#[cfg(target_os = "linux")]
+mod forked;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
+
+pub use os::{Channel, Process, become_child, describe, is_illegal_instruction};
+
+use std::process::ExitStatus;
+
+/// The longest message that [`Process::send`] takes without ever blocking past its timeout.
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+/// How much of the end of a child's output is kept.
+const PRINTED_BYTES: usize = 4096;
+
+/// Why nothing more will come from a child.
+#[derive(Debug)]
+pub enum Ending {
+    /// The child ended. Its status is unknown in an application that ignores `SIGCHLD` or reaps every child.
+    Ended(Option<ExitStatus>),
+    /// The deadline passed while the child was still running.
+    Overdue,
+}
+
+/// The end of what a child has printed.
+#[derive(Default)]
+struct Printed(Vec<u8>);
+
+impl Printed {
+    fn add(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+        self.0.drain(..self.0.len().saturating_sub(PRINTED_BYTES));
+    }
+
+    fn take(&mut self) -> String {
+        String::from_utf8_lossy(&std::mem::take(&mut self.0)).into_owned()
+    }
+}

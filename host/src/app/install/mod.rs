@@ -1,0 +1,175 @@
+//! Putting plugins into an application's folder, where ggml's own loader finds them, and taking them out again.
+
+mod folder;
+pub mod interrupt;
+mod naming;
+mod record;
+pub mod shipped;
+mod transaction;
+mod trial;
+
+use crate::loader::file_name::PluginName;
+use crate::loader::linked;
+use crate::os::file_name;
+use folder::{Folder, State};
+use record::Record;
+use std::io;
+use std::path::{Path, PathBuf};
+use tempfile::TempPath;
+use transaction::Transaction;
+pub use trial::Trial;
+
+/// Why nothing was installed or removed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {doing} {}: {source}", path.display())]
+    Io { doing: &'static str, path: PathBuf, source: io::Error },
+    #[error("{0}")]
+    Refused(String),
+    #[error("interrupted")]
+    Interrupted,
+    /// The one error after which the folder is not as it was.
+    #[error("{cause}; and cannot restore {}: {source}; run the command again to finish it", path.display())]
+    HalfDone { cause: Box<Error>, path: PathBuf, source: io::Error },
+}
+
+type Result<T> = std::result::Result<T, Error>;
+
+fn failed_to(doing: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |source| Error::Io { doing, path: path.to_owned(), source }
+}
+
+/// What happened to one file.
+pub enum Change {
+    Installed {
+        file: PathBuf,
+        source: PathBuf,
+        replaced: bool,
+        borrowed_family: Option<String>,
+    },
+    /// ggml's loader will take another variant of the family.
+    Outscored {
+        file: PathBuf,
+        by: String,
+    },
+    /// The application links a CPU backend, which goes before any that it loads.
+    BehindLinkedCpu(PathBuf),
+    Removed(PathBuf),
+    AlreadyGone(PathBuf),
+    /// Someone else has written it since.
+    Kept(PathBuf),
+}
+
+/// A plugin that has passed its trial, and where it is to go.
+struct Accepted {
+    source: PathBuf,
+    plugin: PluginName,
+    digest: String,
+    name: naming::Name,
+    score: Option<i32>,
+    replaces: bool,
+}
+
+/// Installs all of the plugins, or none.
+pub fn install(sources: &[PathBuf], folder: &Path, trial: &Trial) -> Result<Vec<Change>> {
+    let folder = Folder::lock(folder)?;
+    let mut record = Record::read(&folder)?;
+    let core = trial.core_for(folder.path())?;
+    let (accepted, copies) = stage(sources, &folder, &record, trial, &core)?;
+    Transaction::run(&folder, |transaction| {
+        // The record goes first and holds both contents, so that each file is known as ours even after a power cut.
+        accepted.iter().for_each(|it| record.expect(&it.plugin, &it.name.file, &it.digest));
+        record.write(&folder, transaction)?;
+        for (Accepted { name, digest, replaces, .. }, copy) in accepted.iter().zip(copies) {
+            let file = folder.path().join(&name.file);
+            if *replaces { transaction.replace(copy, &file) } else { transaction.create(copy, &file) }?;
+            record.confirm(&name.file, digest);
+        }
+        record.write(&folder, transaction)
+    })?;
+    Ok(accepted.into_iter().flat_map(|installed| describe(installed, &folder, trial, &core)).collect())
+}
+
+/// Copies each plugin into the folder under a name that no loader reads, and tries it there.
+fn stage(
+    sources: &[PathBuf],
+    folder: &Folder,
+    record: &Record,
+    trial: &Trial,
+    core: &Path,
+) -> Result<(Vec<Accepted>, Vec<TempPath>)> {
+    let mut names = folder.names()?;
+    names.extend(core.parent().and_then(|home| folder::names_in(home).ok()).unwrap_or_default());
+    let (mut accepted, mut copies) = (Vec::<Accepted>::new(), Vec::new());
+    for source in sources {
+        let plugin = PluginName::of_any(&file_name(source));
+        if accepted.iter().any(|earlier| earlier.plugin == plugin) {
+            return Err(Error::Refused(format!("the plugin {plugin} is given twice")));
+        }
+        let (copy, digest) = folder.stage(source)?;
+        let score = trial.prove(source, &copy, core)?;
+        let name = naming::choose(&plugin, score.is_some(), record.name_of(&plugin), &names).map_err(Error::Refused)?;
+        let state = folder.state_of(&name.file, record)?;
+        if state == State::Foreign {
+            let file = folder.path().join(&name.file);
+            let file = file.display();
+            return Err(Error::Refused(format!("{file} exists and is not what ggml-host wrote, so it is left alone")));
+        }
+        names.push(name.file.clone());
+        accepted.push(Accepted { source: source.clone(), plugin, digest, name, score, replaces: state == State::Ours });
+        copies.push(copy);
+    }
+    Ok((accepted, copies))
+}
+
+/// What to tell of an installed plugin. Nothing here can fail the installation any more.
+fn describe(installed: Accepted, folder: &Folder, trial: &Trial, core: &Path) -> Vec<Change> {
+    let Accepted { source, plugin, name, score, replaces, .. } = installed;
+    let (file, borrowed_family) = (folder.path().join(&name.file), name.borrowed_family);
+    let mut changes = vec![Change::Installed { file: file.clone(), source, replaced: replaces, borrowed_family }];
+    let rivals = naming::rivals(&name.file, &folder.names().unwrap_or_default());
+    let winner = trial.winner_over(&name.file, score, &rivals, folder.path(), core);
+    changes.extend(winner.map(|by| Change::Outscored { file: file.clone(), by }));
+    let links_cpu = || core.parent().into_iter().flat_map(linked::backends_in).any(|(_, name)| name.is_cpu());
+    if plugin.is_cpu() && links_cpu() {
+        changes.push(Change::BehindLinkedCpu(file));
+    }
+    changes
+}
+
+/// Removes the plugins named, or all that were installed, and the record with the last of them. After an error none
+/// is removed.
+pub fn uninstall(wanted: &[PathBuf], folder: &Path) -> Result<Vec<Change>> {
+    let folder = Folder::lock(folder)?;
+    let mut record = Record::read(&folder)?;
+    let (names, mut changes) = (names_to_remove(wanted, &folder, &record)?, Vec::new());
+    Transaction::run(&folder, |transaction| {
+        for name in &names {
+            let file = folder.path().join(name);
+            changes.push(match folder.state_of(name, &record)? {
+                State::Ours => transaction.remove(&file).map(|()| Change::Removed(file))?,
+                State::Absent => Change::AlreadyGone(file),
+                State::Foreign => Change::Kept(file),
+            });
+            record.forget(name);
+        }
+        record.write(&folder, transaction)
+    })?;
+    Ok(changes)
+}
+
+fn names_to_remove(wanted: &[PathBuf], folder: &Folder, record: &Record) -> Result<Vec<String>> {
+    let mut names = if wanted.is_empty() { record.names() } else { Vec::new() };
+    for plugin in wanted {
+        let given = file_name(plugin);
+        let by_plugin = record.name_of(&shipped::plugin_name(&given)).map(String::from);
+        let name = record.names().into_iter().find(|name| *name == given).or(by_plugin).ok_or_else(|| {
+            let installed = if record.names().is_empty() { "nothing".into() } else { record.names().join(", ") };
+            Error::Refused(format!("{given} was not installed in {}, which has {installed}", folder.path().display()))
+        })?;
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    Ok(names)
+}

@@ -1,0 +1,90 @@
+//! A file name that ggml's own loader reads.
+//!
+//! It looks for a fixed list of families. Of each it takes the `FAMILY-VARIANT` file with the highest positive score,
+//! and otherwise the plain `FAMILY` file.
+
+use crate::loader::file_name::PluginName;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+
+/// Families that every release looks for, in the order in which they are lent: the least likely to be wanted first.
+const LENDABLE: [&str; 9] = ["metal", "musa", "cann", "sycl", "hip", "opencl", "cuda", "vulkan", "blas"];
+/// The others. A plugin of a family that came later fits only a core whose loader knows it.
+const NOT_LENDABLE: [&str; 7] = ["cpu", "rpc", "hexagon", "openvino", "virtgpu", "zdnn", "zendnn"];
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Name {
+    pub file: String,
+    /// The family in the name, when that is not the plugin's own.
+    pub borrowed_family: Option<String>,
+}
+
+/// `installed` is the name that the plugin has already, and `taken` are the application's files.
+pub fn choose(plugin: &PluginName, has_score: bool, installed: Option<&str>, taken: &[String]) -> Result<Name, String> {
+    let named = |name: PluginName| Name {
+        file: file_of(&name),
+        borrowed_family: Some(name.family).filter(|family| *family != plugin.family),
+    };
+    let is_read = |name: &PluginName| has_score || name.variant.is_none();
+    if let Some(name) = installed.and_then(PluginName::parse).filter(is_read) {
+        return Ok(named(name));
+    }
+    if let Some(installed) = installed {
+        return Err(format!("{plugin} has no score, which it needs as {installed}; uninstall that first"));
+    }
+    if LENDABLE.iter().chain(&NOT_LENDABLE).any(|family| *family == plugin.family) && is_read(plugin) {
+        return Ok(named(plugin.clone()));
+    }
+    // Under another family it would load first, and so become the application's CPU whatever its speed.
+    if plugin.is_cpu() {
+        return Err(format!("{plugin} has no score, so ggml's loader never picks it; name it in GGML_BACKEND_PATH"));
+    }
+    let used: Vec<_> = taken.iter().filter_map(|name| PluginName::parse(name)).map(|name| name.family).collect();
+    let family = LENDABLE.iter().find(|family| !used.iter().any(|used| used == *family)).ok_or_else(|| {
+        format!("ggml's loader does not look for {plugin}, and every family that could stand in is in use")
+    })?;
+    Ok(named(PluginName { family: (*family).into(), variant: has_score.then(|| plugin.to_string()) }))
+}
+
+/// The other variants that the loader weighs against a file.
+pub fn rivals(file: &str, names: &[String]) -> Vec<String> {
+    let family = PluginName::of_any(file).family;
+    let is_rival = |name: &&String| {
+        let parsed = PluginName::parse(name).filter(|other| other.family == family && other.variant.is_some());
+        *name != file && parsed.is_some_and(|other| file_of(&other) == **name)
+    };
+    names.iter().filter(is_rival).cloned().collect()
+}
+
+pub fn file_of(name: &PluginName) -> String {
+    format!("{DLL_PREFIX}ggml-{name}{DLL_SUFFIX}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(plugin: &str, has_score: bool, taken: &[&str]) -> Result<String, String> {
+        let taken = Vec::from_iter(taken.iter().map(|name| file_of(&PluginName::from_short(name))));
+        let name = choose(&PluginName::from_short(plugin), has_score, None, &taken)?;
+        Ok(PluginName::of_any(&name.file).to_string())
+    }
+
+    #[test]
+    fn a_name_that_the_loader_reads_stays() {
+        assert_eq!(chosen("cpu-rs", true, &["cpu-haswell"]).unwrap(), "cpu-rs");
+        assert_eq!(chosen("vulkan", false, &[]).unwrap(), "vulkan");
+    }
+
+    #[test]
+    fn any_other_borrows_a_free_family() {
+        assert_eq!(chosen("webgpu", true, &["cpu"]).unwrap(), "metal-webgpu");
+        assert_eq!(chosen("webgpu", true, &["metal", "musa-x"]).unwrap(), "cann-webgpu");
+        assert_eq!(chosen("cuda-old", false, &["cuda"]).unwrap(), "metal");
+    }
+
+    #[test]
+    fn what_would_never_load_is_refused() {
+        assert!(chosen("webgpu", true, &LENDABLE).unwrap_err().contains("in use"));
+        assert!(chosen("cpu-ref", false, &[]).unwrap_err().contains("GGML_BACKEND_PATH"));
+    }
+}

@@ -1,0 +1,175 @@
+//! Trying a plugin in an application's core. A child does it, since a process has one core and never lets go of a file.
+
+use super::folder::names_in;
+use super::naming::file_of;
+use super::{Error, Result, failed_to, interrupt};
+use crate::Verdict;
+use crate::loader::file_name::{PluginName, is_core};
+use crate::os::FileId;
+use crate::os::file_name;
+use ggml_host_process::describe;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+/// Where an application's core lies, from the folder of its plugins.
+const CORE_FOLDERS: [&str; 5] = ["", "../lib", "../lib64", "lib", ".."];
+
+pub struct Trial {
+    /// The core, if the user named one.
+    pub core: Option<PathBuf>,
+    /// The other load options, as the command's variables.
+    pub variables: Vec<(&'static str, OsString)>,
+}
+
+/// What `inspect --json` says of a plugin, and `doctor --json` of each.
+#[derive(Deserialize)]
+struct Judged {
+    path: PathBuf,
+    score: Option<i32>,
+    verdict: Verdict,
+    reason: Option<String>,
+    #[serde(default)]
+    dependencies: Vec<Dependency>,
+    #[serde(default)]
+    devices: Vec<Value>,
+    #[serde(default)]
+    dropped_devices: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+struct Dependency {
+    name: String,
+    preloaded: bool,
+}
+
+impl Trial {
+    pub fn core_for(&self, folder: &Path) -> Result<PathBuf> {
+        let core_in = |step: &str| {
+            let home = folder.join(step);
+            let cores = names_in(&home).ok()?.into_iter().filter(|name| is_core(name)).map(|name| home.join(name));
+            Some(Vec::from_iter(cores)).filter(|cores| !cores.is_empty())
+        };
+        let found = self.core.clone().map(|core| vec![core]).or_else(|| CORE_FOLDERS.into_iter().find_map(core_in));
+        let refuse =
+            |what| Error::Refused(format!("there is {what} in or beside {}; name it with --core", folder.display()));
+        let cores = found.ok_or_else(|| refuse("no ggml core (ggml-base)"))?;
+        if cores.iter().all(|core| FileId::of(core) == FileId::of(&cores[0])) {
+            return Ok(cores[0].clone());
+        }
+        // The application's is the one that its own plugins link.
+        let report: Value = self.ask(&["doctor".as_ref(), "--path".as_ref(), folder.as_ref()], None)?;
+        let linked = report["core"]["path"].as_str().filter(|_| report["devices"][0].is_object());
+        let linked = linked.and_then(|path| FileId::of(path.as_ref()));
+        cores
+            .into_iter()
+            .find(|core| linked.is_some() && FileId::of(core) == linked)
+            .ok_or_else(|| refuse("more than one ggml core"))
+    }
+
+    /// Gives the score of a plugin whose copy loads and computes correctly.
+    pub fn prove(&self, source: &Path, copy: &Path, core: &Path) -> Result<Option<i32>> {
+        let Judged { score, verdict, reason, dependencies, devices, dropped_devices, .. } =
+            self.ask(&["inspect".as_ref(), copy.as_ref()], Some(core))?;
+        if let Some(device) = dropped_devices.first() {
+            let [name, reason] = ["name", "reason"].map(|field| device[field].as_str().unwrap_or_default());
+            let fault = format!("ggml's own loader would use its faulty device {name}: {reason}");
+            return Err(Error::Refused(format!("{} is not installed, since {fault}", source.display())));
+        }
+        if verdict == Verdict::Loaded {
+            // In another family it would load beside the application's own, and go first whatever its score.
+            if devices.iter().any(|device| device["type"] == "cpu") && !PluginName::of_any(&file_name(source)).is_cpu()
+            {
+                let name = file_of(&PluginName::from_short("cpu-NAME"));
+                return Err(Error::Refused(format!("{} is a CPU backend, so name it {name}", source.display())));
+            }
+            for Dependency { name, .. } in dependencies.iter().filter(|dependency| dependency.preloaded) {
+                log::warn!(
+                    "{} needs {name}, which is off its search path: ggml's own loader will skip it, \
+                     unless the application loads that library or it is on the library path",
+                    source.display()
+                );
+            }
+            return Ok(score);
+        }
+        let (source, core, reason) = (source.display(), core.display(), reason.unwrap_or_default());
+        Err(Error::Refused(format!("{source} is not installed, since with {core} its verdict is {verdict}: {reason}")))
+    }
+
+    /// The rival that ggml's loader takes, or may take, in place of a file.
+    pub fn winner_over(
+        &self,
+        file: &str,
+        score: Option<i32>,
+        rivals: &[String],
+        folder: &Path,
+        core: &Path,
+    ) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Report {
+            plugins: Vec<Judged>,
+        }
+
+        if rivals.is_empty() {
+            return None;
+        }
+        // Any variant with a score beats the family's plain file.
+        let needed = score.filter(|_| PluginName::of_any(file).variant.is_some()).unwrap_or(1);
+        let report: Report = self.ask(&["doctor".as_ref(), "--path".as_ref(), folder.as_ref()], Some(core)).ok()?;
+        let is_rival =
+            |plugin: &Judged| plugin.path.parent() == Some(folder) && rivals.contains(&file_name(&plugin.path));
+        let best = report.plugins.into_iter().filter(is_rival).max_by_key(|plugin| plugin.score)?;
+        best.score
+            .filter(|&score| score >= needed)
+            .map(|score| format!("{}, which scores {score}", file_name(&best.path)))
+    }
+
+    fn ask<T: DeserializeOwned>(&self, arguments: &[&OsStr], core: Option<&Path>) -> Result<T> {
+        let program = std::env::current_exe().map_err(failed_to("find", Path::new("ggml-host")))?;
+        let mut command = Command::new(&program);
+        command.args(arguments).arg("--json").envs(self.variables.iter().cloned()).env("GGML_NO_BACKTRACE", "1");
+        command.args(core.into_iter().flat_map(|core| ["--core".as_ref(), core]));
+        let output = output_of(&mut command).map_err(failed_to("run", &program));
+        interrupt::check()?;
+        let Output { stdout, stderr, status } = output?;
+        serde_json::from_slice(&stdout).map_err(|_| {
+            let printed = String::from_utf8_lossy(&stderr);
+            let words = printed.trim().lines().last().map(|line| line.trim_start_matches("error: ").to_owned());
+            Error::Refused(format!("the check failed: {}", words.unwrap_or_else(|| format!("it {}", describe(status)))))
+        })
+    }
+}
+
+struct Output {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+    /// Unknown when this process ignores `SIGCHLD`.
+    status: Option<ExitStatus>,
+}
+
+/// Unlike [`Command::output`], it needs no exit status, and it ends the child when the user interrupts.
+fn output_of(command: &mut Command) -> io::Result<Output> {
+    fn read_all(pipe: Option<impl Read>) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let _ = pipe.map(|mut pipe| pipe.read_to_end(&mut bytes));
+        bytes
+    }
+
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let readers = [std::thread::spawn(|| read_all(stdout)), std::thread::spawn(|| read_all(stderr))];
+    while matches!(child.try_wait(), Ok(None)) {
+        if interrupt::check().is_err() {
+            let _ = child.kill().and_then(|()| child.wait());
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let [stdout, stderr] = readers.map(|reader| reader.join().unwrap_or_default());
+    Ok(Output { stdout, stderr, status: child.wait().ok() })
+}

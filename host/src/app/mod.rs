@@ -1,0 +1,21 @@
+//! Working with an existing ggml application: standing in for its loader, installing plugins into it, and judging the
+//! devices against its model. The public items here serve the C library, and are no part of this crate's API.
+
+#[cfg(target_os = "linux")]
+mod obstacle;
+mod options;
+#[cfg(target_os = "linux")]
+mod stock_search;
+
+// Only the command uses these.
+#[cfg(feature = "cli")]
+pub(crate) mod bench;
+#[cfg(feature = "cli")]
+pub(crate) mod install;
+#[cfg(feature = "cli")]
+pub(crate) mod model;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+pub(crate) mod preload;
+
+#[cfg(target_os = "linux")]
+pub use {obstacle::Obstacle, stock_search::files_that_stock_opens};

@@ -1,0 +1,52 @@
+//! What a file is, by its first bytes, and the faults that every format of library can have.
+
+use crate::Verdict;
+use crate::verdict::{Refusal, Remedy};
+
+const ELF: &[u8] = b"\x7fELF";
+const PE: &[u8] = b"MZ";
+
+/// How this system's libraries start, what one is called, and what several are.
+const OURS: (&[u8], &str, &str) =
+    if cfg!(windows) { (PE, "a DLL", "DLLs") } else { (ELF, "an ELF shared library", "ELF libraries") };
+
+/// Refuses a file that does not start as this system's libraries do.
+pub fn check(start: &[u8]) -> Result<(), Refusal> {
+    let (magic, one, several) = OURS;
+    let other_system = |what: &str| {
+        let reason = format!("it is {what}, and this system loads {several}");
+        Err(Refusal::fault(Verdict::Incompatible, reason, Remedy::OtherMachine))
+    };
+    let is_text = start.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
+    let what = match start {
+        [] => "it is an empty file",
+        _ if start.starts_with(magic) || magic.starts_with(start) => return Ok(()),
+        _ if start.starts_with(b"version https://git-lfs") => "it is a text file: a Git LFS pointer to the library",
+        _ if start.starts_with(b"!<arch>\n") => "it is a static archive, not a shared library",
+        _ if is_text => &format!("it is a text file, not {one}"),
+        _ if start.starts_with(PE) => return other_system("a Windows DLL"),
+        _ if start.starts_with(ELF) => return other_system("an ELF library, as Linux has"),
+        [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xca, 0xfe, 0xba, 0xbe, ..] => return other_system("a macOS library"),
+        [b'P', b'K', 3, 4, ..] | [0x1f, 0x8b, ..] => "it is a compressed archive, not a shared library",
+        _ => &format!("it is not {one}"),
+    };
+    Err(Refusal::broken(what, Remedy::Reinstall))
+}
+
+/// Refuses a file of `length` bytes whose headers point as far as `end`.
+pub fn check_length(length: u64, end: u64) -> Result<(), Refusal> {
+    if end <= length {
+        return Ok(());
+    }
+    let reason = format!("it is truncated: it has {length} bytes, and its headers describe at least {end}");
+    Err(Refusal::broken(reason, Remedy::Reinstall))
+}
+
+pub fn other_architecture(theirs: &str) -> Refusal {
+    let reason = format!("it is built for the architecture {theirs}, and this process is {}", std::env::consts::ARCH);
+    Refusal::fault(Verdict::Incompatible, reason, Remedy::OtherMachine)
+}
+
+pub fn damaged(part: &str) -> Refusal {
+    Refusal::broken(format!("it is damaged: {part} cannot be read"), Remedy::Reinstall)
+}

@@ -1,0 +1,140 @@
+//! Where glibc's dynamic linker looks for a library.
+
+use super::{Hit, Library, Location, elf, system_cache};
+use crate::Verdict;
+use crate::os::variable;
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+const SYSTEM_FOLDERS: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
+
+pub struct Search {
+    library_path: Vec<PathBuf>,
+    /// The executable's `RPATH`, which serves every library that has no `RUNPATH`.
+    program_rpath: OnceCell<Vec<PathBuf>>,
+    beside_libc: Option<PathBuf>,
+    system_cache: OnceCell<Vec<u8>>,
+}
+
+impl Search {
+    /// `loaded` holds this process's libraries by [`key`].
+    pub fn new(loaded: &HashMap<OsString, PathBuf>) -> Self {
+        Self {
+            library_path: variable("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths).collect(),
+            beside_libc: loaded.get(OsStr::new("libc.so.6")).and_then(|libc| libc.parent()).map(Into::into),
+            program_rpath: OnceCell::new(),
+            system_cache: OnceCell::new(),
+        }
+    }
+
+    /// The file that the last library of `chain` would get under a name.
+    pub fn find(&self, name: &OsStr, chain: &[&Library]) -> Option<Hit> {
+        self.search(name, chain).0
+    }
+
+    /// Places a library that is not loaded yet. Also gives its headers, if what it needs counts too.
+    pub fn locate(&self, name: &OsStr, chain: &[&Library]) -> (Location, Option<Library>) {
+        let (hit, skipped) = self.search(name, chain);
+        let is_on_path = hit.is_some();
+        // The probe helper is another program, and has to be handed what this one's RPATH finds.
+        let is_programs = |path: &Path| self.program_rpath().iter().any(|folder| path.parent() == Some(folder));
+        let needs_no_help = hit.as_ref().is_some_and(|hit| skipped.is_empty() && !is_programs(&hit.0));
+        let is_shadowed = skipped.iter().any(|folder| folder.join(name).exists());
+        let folders = || chain.iter().rev().flat_map(|library| library.folders()).chain(chain[0].parent_folders());
+        match hit.or_else(|| folders().find_map(|folder| candidate(folder.join(name)))) {
+            Some((path, Err(refusal))) => (Location::Faulty(path, refusal), None),
+            Some((path, Ok(found))) if needs_no_help => (Location::OnPath(path), Some(found)),
+            Some((path, Ok(found))) if found.links.soname.as_deref() == Some(name) => {
+                (Location::Preloaded(path), Some(found))
+            }
+            _ if is_shadowed => (Location::CurrentFolder, None),
+            Some((path, Ok(found))) if is_on_path => (Location::OnPath(path), Some(found)),
+            Some((path, Ok(_))) => (Location::OffPath(path), None),
+            None => (Location::Missing, None),
+        }
+    }
+
+    /// What the dynamic linker finds, and the folders relative to the current one that it tries first and we skip.
+    fn search(&self, name: &OsStr, chain: &[&Library]) -> (Option<Hit>, Vec<PathBuf>) {
+        let library = chain[chain.len() - 1];
+        let mut skipped = Vec::new();
+        if name.as_bytes().contains(&b'/') {
+            return (expand(Some(name), &library.path).pop().and_then(candidate), skipped);
+        }
+        let mut in_own_list = |list: &Option<OsString>, owner: &Library| {
+            expand(list.as_deref(), &owner.path).into_iter().find_map(|folder| {
+                if folder.is_relative() {
+                    skipped.push(folder);
+                    return None;
+                }
+                candidate(folder.join(name))
+            })
+        };
+        // An RPATH also serves what the library's dependencies need. A RUNPATH does not, and turns RPATHs off.
+        let owners =
+            chain.iter().rev().filter(|owner| library.links.runpath.is_none() && owner.links.runpath.is_none());
+        let hit = (owners.into_iter().find_map(|owner| in_own_list(&owner.links.rpath, owner)))
+            .or_else(|| {
+                let mut folders = self.program_rpath().iter().filter(|_| library.links.runpath.is_none());
+                folders.find_map(|folder| candidate(folder.join(name)))
+            })
+            .or_else(|| self.library_path.iter().find_map(|folder| candidate(folder.join(name))))
+            .or_else(|| in_own_list(&library.links.runpath, library))
+            .or_else(|| self.in_system(name));
+        (hit, skipped)
+    }
+
+    fn program_rpath(&self) -> &[PathBuf] {
+        self.program_rpath.get_or_init(|| {
+            let rpath = elf::own_program().filter(|links| links.runpath.is_none()).and_then(|links| links.rpath);
+            let folders = expand(rpath.as_deref(), &std::env::current_exe().unwrap_or_default());
+            folders.into_iter().filter(|folder| folder.is_absolute()).collect()
+        })
+    }
+
+    fn in_system(&self, name: &OsStr) -> Option<Hit> {
+        let cache = self.system_cache.get_or_init(|| std::fs::read(system_cache::FILE).unwrap_or_default());
+        let listed = system_cache::lookup(cache, name).into_iter().map(Path::to_owned);
+        let folders = self.beside_libc.as_deref().into_iter().chain(SYSTEM_FOLDERS.map(Path::new));
+        listed.chain(folders.map(|folder| folder.join(name))).find_map(candidate)
+    }
+}
+
+/// What two names of one library have in common.
+pub fn key(name: &OsStr) -> OsString {
+    name.to_owned()
+}
+
+/// The folders that a library names for its own needs.
+pub fn own_folders(library: &Library) -> Vec<PathBuf> {
+    [&library.links.rpath, &library.links.runpath].map(|list| expand(list.as_deref(), &library.path)).concat()
+}
+
+/// Always `None`: on Linux the dynamic linker itself names a symbol that it cannot resolve.
+pub fn unmet_import<'a>(_name: &OsStr, _chain: &[&'a Library], _provider: &Library) -> Option<&'a str> {
+    None
+}
+
+/// The dynamic linker passes over a file for another architecture, and stops at any other.
+fn candidate(path: PathBuf) -> Option<Hit> {
+    match path.exists().then(|| Library::read(&path))? {
+        Err(refusal) if refusal.verdict == Verdict::Incompatible => None,
+        read => Some((path, read)),
+    }
+}
+
+/// The folders of an `RPATH` or `RUNPATH`.
+fn expand(list: Option<&OsStr>, owner: &Path) -> Vec<PathBuf> {
+    let origin = owner.parent().unwrap_or(Path::new("/"));
+    let folder = |entry: PathBuf| {
+        let bytes = entry.as_os_str().as_bytes();
+        match bytes.strip_prefix(b"$ORIGIN").or_else(|| bytes.strip_prefix(b"${ORIGIN}")) {
+            Some(rest) => OsString::from_iter([origin.as_os_str(), OsStr::from_bytes(rest)]).into(),
+            None => entry,
+        }
+    };
+    list.filter(|list| !list.is_empty()).into_iter().flat_map(std::env::split_paths).map(folder).collect()
+}
