@@ -129,7 +129,7 @@ impl Events for WebGpuDevice {
     }
 
     fn record(&self, stream: &mut GpuStream, event: &Self::Event) -> Result<()> {
-        *lock(event) = Some(stream.mark());
+        *lock(event) = Some(stream.mark()?);
         Ok(())
     }
 

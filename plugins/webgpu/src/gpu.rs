@@ -17,7 +17,7 @@ pub const STAGING_BYTES: usize = 16 << 20;
 /// Writes from this size on use staging buffers of our own.
 const LARGE_WRITE: usize = 1 << 20;
 /// How many staging buffers are kept for later reads.
-const SPARE_STAGING: usize = 4;
+const SPARE_STAGING: usize = 5;
 /// How long a read polls before it sleeps. Waking takes a good part of a small model's token.
 const SPIN: Duration = Duration::from_millis(5);
 /// Copies start and end on multiples of this.
@@ -188,24 +188,43 @@ impl Gpu {
     }
 
     pub fn start_download(&self, buffer: &wgpu::Buffer, bytes: Range<usize>) -> Result<Download> {
-        let first = bytes.start / WORD * WORD;
-        let len = bytes.end.next_multiple_of(WORD) - first;
+        Ok(self.start_downloads(&[(buffer, bytes)])?.remove(0))
+    }
+
+    /// Several ranges in one submission.
+    pub fn start_downloads(&self, sources: &[(&wgpu::Buffer, Range<usize>)]) -> Result<Vec<Download>> {
+        let mut encoder = self.engine.device.create_command_encoder(&Default::default());
+        let mut copies = Vec::with_capacity(sources.len());
+        for (buffer, bytes) in sources {
+            let first = bytes.start / WORD * WORD;
+            let len = bytes.end.next_multiple_of(WORD) - first;
+            let staging = self.staging_for_reading(len)?;
+            encoder.copy_buffer_to_buffer(buffer, first as u64, &staging, 0, len as u64);
+            copies.push((staging, bytes.start - first..bytes.end - first, len));
+        }
+        let submission = self.submit([encoder.finish()])?;
+        let downloads = copies.into_iter().map(|(staging, bytes, len)| {
+            let mapping = Mapping::start(&staging, wgpu::MapMode::Read, len, submission.clone());
+            Download { staging, bytes, mapping }
+        });
+        Ok(downloads.collect())
+    }
+
+    fn staging_for_reading(&self, len: usize) -> Result<wgpu::Buffer> {
         let spare = {
             let mut spares = lock(&self.spare_staging);
             spares.iter().position(|spare| spare.size() >= len as u64).map(|index| spares.remove(index))
         };
         let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
-        let staging = spare.map_or_else(|| pollster::block_on(self.engine.allocate(len, usage)), Ok)?;
-        let submission =
-            self.encode(|encoder| encoder.copy_buffer_to_buffer(buffer, first as u64, &staging, 0, len as u64))?;
-        let mapping = Mapping::start(&staging, wgpu::MapMode::Read, len, submission);
-        Ok(Download { staging, bytes: bytes.start - first..bytes.end - first, mapping })
+        spare.map_or_else(|| pollster::block_on(self.engine.allocate(len, usage)), Ok)
     }
 
-    pub fn finish_download(&self, download: Download, deliver: impl FnOnce(&[u8])) -> Result<()> {
+    pub fn finish_download<T>(&self, download: Download, deliver: impl FnOnce(&[u8]) -> T) -> Result<T> {
         let Download { staging, bytes, mapping } = download;
         mapping.wait(self)?;
-        deliver(&staging.get_mapped_range(..bytes.end.next_multiple_of(WORD) as u64).map_err(Error::failed)?[bytes]);
+        let delivered = deliver(
+            &staging.get_mapped_range(..bytes.end.next_multiple_of(WORD) as u64).map_err(Error::failed)?[bytes],
+        );
         staging.unmap();
         if staging.size() <= (STAGING_BYTES + 16) as u64 {
             let mut spares = lock(&self.spare_staging);
@@ -215,7 +234,7 @@ impl Gpu {
                 spares.remove(0);
             }
         }
-        Ok(())
+        Ok(delivered)
     }
 }
 

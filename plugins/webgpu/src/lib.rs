@@ -1,4 +1,4 @@
-//! A ggml backend for any GPU: WGSL kernels that wgpu runs on Vulkan, Metal or DirectX 12.
+//! A ggml backend for any GPU: WGSL kernels that wgpu runs on Vulkan or DirectX 12.
 //!
 //! `engine` turns graphs into GPU commands. The other modules serve it to ggml and do all the waiting.
 

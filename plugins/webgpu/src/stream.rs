@@ -1,7 +1,7 @@
 //! A stream: graphs and transfers on the device's one queue, and waiting for them.
 
 use crate::buffer::GpuBuffer;
-use crate::engine;
+use crate::engine::{self, bad_index};
 use crate::gpu::{Download, Gpu};
 use crate::lock;
 use crate::plans::{Cached, Plans};
@@ -19,13 +19,21 @@ use wgpu::SubmissionIndex;
 /// The most submissions that a stream leaves unfinished. Each holds command memory.
 const MOST_IN_FLIGHT: usize = 32;
 
-type Reads = Arc<Mutex<VecDeque<(Download, PendingRead)>>>;
+type Reads = Arc<Mutex<VecDeque<(Download, Target)>>>;
+
+/// What a download is for.
+enum Target {
+    Application(PendingRead),
+    BadIndexCheck,
+}
 
 pub struct GpuStream {
     gpu: Arc<Gpu>,
     plans: Plans,
     in_flight: VecDeque<SubmissionIndex>,
     reads: Reads,
+    /// A graph with indices has run since the record of bad ones was last fetched.
+    indices_unchecked: bool,
     profile: Option<Profile>,
 }
 
@@ -42,7 +50,10 @@ impl Mark {
         // Held while they are delivered, so that a second waiter cannot return before that.
         let mut reads = lock(&self.reads);
         while let Some((download, target)) = reads.pop_front() {
-            self.gpu.finish_download(download, |bytes| target.complete(bytes))?;
+            match target {
+                Target::Application(read) => self.gpu.finish_download(download, |bytes| read.complete(bytes))?,
+                Target::BadIndexCheck => self.gpu.finish_download(download, bad_index::check)??,
+            }
         }
         drop(reads);
         self.submission.map_or(Ok(()), |submission| self.gpu.wait(submission))
@@ -61,11 +72,31 @@ impl GpuStream {
     /// With a name, the stream is profiled under it.
     pub fn new(gpu: Arc<Gpu>, profiled_as: Option<&str>) -> Self {
         let profile = profiled_as.map(|name| Profile::new(&gpu, name));
-        Self { gpu, plans: Plans::default(), in_flight: VecDeque::new(), reads: Reads::default(), profile }
+        Self {
+            gpu,
+            plans: Plans::default(),
+            in_flight: VecDeque::new(),
+            reads: Reads::default(),
+            indices_unchecked: false,
+            profile,
+        }
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark { gpu: self.gpu.clone(), submission: self.in_flight.back().cloned(), reads: self.reads.clone() }
+    pub fn mark(&mut self) -> Result<Mark> {
+        self.queue_reads(None)?;
+        Ok(Mark { gpu: self.gpu.clone(), submission: self.in_flight.back().cloned(), reads: self.reads.clone() })
+    }
+
+    /// Queues a read, if there is one, behind the record of bad indices, if that is due. A bad index fails the read too.
+    fn queue_reads(&mut self, read: Option<((&wgpu::Buffer, Range<usize>), Target)>) -> Result<()> {
+        let check = ((&self.gpu.engine.bad_index, 0..bad_index::RECORD_BYTES), Target::BadIndexCheck);
+        let check = std::mem::take(&mut self.indices_unchecked).then_some(check);
+        let (sources, targets): (Vec<_>, Vec<_>) = check.into_iter().chain(read).unzip();
+        if !sources.is_empty() {
+            let downloads = self.gpu.start_downloads(&sources)?;
+            lock(&self.reads).extend(downloads.into_iter().zip(targets));
+        }
+        Ok(())
     }
 
     /// A graph that came twice will likely come again, so its next commands are recorded while the GPU is busy.
@@ -92,6 +123,7 @@ impl Stream for GpuStream {
         let plan = &cached.plan;
         gpu.counters.dispatches.fetch_add(plan.len(), Relaxed);
         gpu.counters.fused_nodes.fetch_add(plan.fused_nodes, Relaxed);
+        self.indices_unchecked |= plan.checks_indices;
         if let Some(profile) = &mut self.profile {
             return profile.run(gpu, plan);
         }
@@ -108,10 +140,10 @@ impl Stream for GpuStream {
 impl Synchronize for GpuStream {
     /// Writes need no waiting for: their data is staged, and whatever follows in the queue sees it.
     fn synchronize(&mut self) -> Result<()> {
+        let mark = self.mark()?;
         if !self.in_flight.is_empty() {
             self.record_ahead();
         }
-        let mark = self.mark();
         self.in_flight.clear();
         mark.wait()
     }
@@ -124,9 +156,7 @@ impl AsyncTransfers for GpuStream {
 
     fn read_async(&mut self, region: Region<'_>, target: PendingRead) -> Result<()> {
         let buffer = GpuBuffer::of(&self.gpu, region.tensor)?.0.plain(&region.range())?;
-        let download = self.gpu.start_download(buffer, region.range())?;
-        lock(&self.reads).push_back((download, target));
-        Ok(())
+        self.queue_reads(Some(((buffer, region.range()), Target::Application(target))))
     }
 }
 

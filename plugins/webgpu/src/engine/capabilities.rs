@@ -2,6 +2,9 @@
 
 use wgpu::{CooperativeScalarType, Features};
 
+/// The fewest threads in a subgroup that WebGPU allows. Shaders work with any size from here up.
+pub const SMALLEST_SUBGROUP: usize = 4;
+
 /// How much beyond standard WebGPU the shaders may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
@@ -30,7 +33,8 @@ impl Tier {
 pub struct Capabilities {
     pub tier: Tier,
     pub features: Features,
-    /// The fewest threads in a subgroup, if shaders may use them.
+    /// The fewest threads in a subgroup as the adapter reports it, if shaders may use them.
+    /// Outside the matrix tier this only tunes kernels: no result depends on it.
     pub subgroup: Option<usize>,
     pub integer_dot: bool,
     pub immediate_bytes: usize,
@@ -45,7 +49,10 @@ impl Capabilities {
     /// The best that the adapter can do, up to a tier.
     pub fn of(adapter: &wgpu::Adapter, highest: Tier) -> Self {
         let (info, offered) = (adapter.get_info(), adapter.features());
-        let extras = offered & (Features::SUBGROUP | Features::SHADER_F16 | Features::IMMEDIATES);
+        let mut extras = offered & (Features::SUBGROUP | Features::SHADER_F16 | Features::IMMEDIATES);
+        if (info.subgroup_min_size as usize) < SMALLEST_SUBGROUP {
+            extras.remove(Features::SUBGROUP);
+        }
         let tier = highest.min(match extras {
             _ if has_matrices(adapter) => Tier::Matrix,
             extras if extras.is_empty() => Tier::Portable,
@@ -81,6 +88,7 @@ impl Capabilities {
 }
 
 /// The matrix kernels are written for Vulkan's loads, 16 by 16 blocks and subgroups of exactly 32.
+/// Vulkan keeps every pipeline's subgroup size between the adapter's least and most, so both must be 32.
 fn has_matrices(adapter: &wgpu::Adapter) -> bool {
     let info = adapter.get_info();
     let needed = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SUBGROUP | Features::SHADER_F16;

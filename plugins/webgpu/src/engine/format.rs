@@ -29,10 +29,11 @@ const fn body_first(ty: Type, body_bytes: usize, head: usize, gap: usize) -> For
     Format { ty, block_len: 256, block_bytes: body_bytes + head, body_at: 0, body_bytes, gap }
 }
 
-static FORMATS: [Format; 20] = [
+static FORMATS: [Format; 21] = [
     plain(Type::F32, 4),
     plain(Type::F16, 2),
     plain(Type::BF16, 2),
+    plain(Type::F8_E4M3, 1),
     plain(Type::I8, 1),
     plain(Type::I16, 2),
     plain(Type::I32, 4),
@@ -62,7 +63,7 @@ impl Format {
     }
 
     pub fn is_float(&self) -> bool {
-        matches!(self.ty, Type::F32 | Type::F16 | Type::BF16)
+        matches!(self.ty, Type::F32 | Type::F16 | Type::BF16 | Type::F8_E4M3)
     }
 
     pub fn row_bytes(&self, elements: usize) -> usize {

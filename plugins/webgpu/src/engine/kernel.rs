@@ -41,6 +41,8 @@ pub enum Access {
     Read,
     /// Each element is read before the same element of the result is written, so the two may be the same memory.
     ReadInPlace,
+    /// Reads indices, which the shader checks.
+    ReadIndices,
     Write,
 }
 
@@ -83,6 +85,7 @@ pub struct Variant {
     pub settings: Vec<(&'static str, Setting)>,
     pub parameters: Vec<&'static str>,
     pub operands: Vec<OperandVariant>,
+    pub checks_indices: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -92,6 +95,7 @@ pub struct OperandVariant {
     pub aligned: bool,
     pub repacked: bool,
     pub pieces: usize,
+    pub indices: bool,
     pub written: bool,
     /// WebGPU refuses a buffer that one dispatch binds both read-only and writable.
     pub writable: bool,
@@ -135,6 +139,10 @@ impl Kernel {
         self.argument(name, operand.into(), Access::ReadInPlace)
     }
 
+    pub fn read_indices(self, name: &'static str, operand: impl Into<Option<Operand>>) -> Self {
+        self.argument(name, operand.into(), Access::ReadIndices)
+    }
+
     pub fn write(self, name: &'static str, operand: Operand) -> Self {
         self.argument(name, Some(operand), Access::Write)
     }
@@ -148,6 +156,11 @@ impl Kernel {
         self.arguments.iter().filter(|argument| argument.access == Access::Write).map(|argument| argument.operand)
     }
 
+    /// Whether it has one more binding after those of its operands, in which it records a bad index.
+    pub fn checks_indices(&self) -> bool {
+        self.arguments.iter().any(|argument| argument.access == Access::ReadIndices)
+    }
+
     pub fn variant(&self, capabilities: &Capabilities) -> Variant {
         let operands = self.arguments.iter().map(|argument| OperandVariant {
             name: argument.name,
@@ -155,6 +168,7 @@ impl Kernel {
             aligned: argument.operand.is_aligned(),
             repacked: argument.operand.repacked,
             pieces: argument.pieces(capabilities),
+            indices: argument.access == Access::ReadIndices,
             written: argument.access == Access::Write,
             writable: self.results().any(|result| result.storage == argument.operand.storage),
         });
@@ -164,6 +178,7 @@ impl Kernel {
             settings: self.settings.clone(),
             parameters: self.parameters.iter().map(|&(name, _)| name).collect(),
             operands: operands.collect(),
+            checks_indices: self.checks_indices(),
         }
     }
 

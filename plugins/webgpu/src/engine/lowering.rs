@@ -42,8 +42,8 @@ pub struct Lowering<'l, 'g> {
     locate: Option<Locate<'l, 'g>>,
     lowered: Lowered,
     scratch_used: usize,
-    /// A product's input and its F16 copy at the start of the scratch memory, while both are unchanged.
-    pub halved_input: Option<(Operand, Operand)>,
+    /// A matmul's activations, and their F16 copy and its scales in the scratch memory, while all are unchanged.
+    pub halved_input: Option<[Operand; 3]>,
 }
 
 /// Asks the code that would compute the node, so the two cannot disagree.
@@ -127,7 +127,7 @@ impl<'l, 'g> Lowering<'l, 'g> {
     /// Adds a kernel. A source that one of its results would spoil is copied aside first.
     pub fn run(&mut self, mut kernel: Kernel) -> Option<()> {
         let bindings: usize = kernel.arguments.iter().map(|argument| argument.pieces(self.capabilities)).sum();
-        if bindings > self.capabilities.bindings {
+        if bindings + usize::from(kernel.checks_indices()) > self.capabilities.bindings {
             return None;
         }
         let results: Vec<_> = kernel.results().collect();
@@ -138,7 +138,7 @@ impl<'l, 'g> Lowering<'l, 'g> {
             }
         }
         for result in &results {
-            self.halved_input.take_if(|(input, halves)| result.overlaps(input) || result.overlaps(halves));
+            self.halved_input.take_if(|operands| operands.iter().any(|operand| result.overlaps(operand)));
         }
         self.lowered.work.push(Work::Run(kernel));
         Some(())

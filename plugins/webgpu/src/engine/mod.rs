@@ -3,6 +3,7 @@
 //! A graph is lowered to [`Kernel`](kernel::Kernel)s, which name a shader, its settings and its operands.
 //! A [`Plan`] binds those to pipelines once and is then recorded as often as the graph runs.
 
+pub mod bad_index;
 mod capabilities;
 mod format;
 mod kernel;
@@ -11,6 +12,8 @@ mod operand;
 mod ops;
 mod pipelines;
 mod plan;
+#[cfg(test)]
+mod subgroup_tests;
 mod templates;
 #[cfg(test)]
 mod translation_tests;
@@ -30,6 +33,8 @@ pub struct Engine {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub capabilities: Capabilities,
+    /// Where kernels record an index that is out of range. See [`bad_index`].
+    pub bad_index: wgpu::Buffer,
     pipelines: Pipelines,
     /// The first error that wgpu reported on its own. Work may have been dropped, so nothing after it can be trusted.
     fault: Arc<OnceLock<Error>>,
@@ -56,7 +61,13 @@ impl Engine {
         device.set_device_lost_callback(move |_, message| {
             on_loss.get_or_init(|| Error::DeviceLost(message));
         });
-        Ok(Self { device, queue, capabilities, pipelines: Pipelines::default(), fault })
+        let bad_index = device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size: bad_index::RECORD_BYTES as u64,
+            usage: TENSOR_USAGE,
+            mapped_at_creation: false,
+        });
+        Ok(Self { device, queue, capabilities, bad_index, pipelines: Pipelines::default(), fault })
     }
 
     /// Fails once the device is lost or has dropped work.

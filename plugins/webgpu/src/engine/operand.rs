@@ -96,7 +96,7 @@ impl Operand {
         Some(Self { format, ..self })
     }
 
-    /// `self`, if its elements are F32, F16 or BF16.
+    /// `self`, if its elements are F32, F16, BF16 or FP8.
     pub fn floats(self) -> Option<Self> {
         self.format.is_float().then_some(self)
     }

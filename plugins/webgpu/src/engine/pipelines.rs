@@ -7,6 +7,7 @@ use ggml_plugin_sdk::{Error, Result};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, OnceLock};
+use wgpu::ShaderRuntimeChecks;
 
 /// Where the value of one of a shader's parameters comes from.
 #[derive(Clone, Copy)]
@@ -75,14 +76,18 @@ impl Pipeline {
     fn compile(engine: &Engine, kernel: &Kernel) -> Result<Self> {
         let (device, variant) = (&engine.device, kernel.variant(&engine.capabilities));
         let Shader { source, immediate, fields } = Shader::of(kernel, &engine.capabilities)?;
+        #[cfg(test)]
+        let source = super::subgroup_tests::with_test_subgroups(source);
         log::trace!("{source}");
 
         let layout = bind_group_layout(device, &variant, immediate);
         let label = Some(kernel.shader);
         let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
+        // Unit tests keep wgpu's bounds checks, under which an access out of bounds gives a wrong result.
+        let checks = if cfg!(test) { ShaderRuntimeChecks::checked() } else { ShaderRuntimeChecks::unchecked() };
         // SAFETY: the shaders are ours. They stay inside their operands, check each index that comes from a tensor's
         // data, divide only by lengths, and their loops end.
-        let module = unsafe { device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) };
+        let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
         let compiled = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: Some(&device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
@@ -152,7 +157,8 @@ fn bind_group_layout(device: &wgpu::Device, variant: &Variant, immediate: bool) 
     let storage = variant.operands.iter().flat_map(|operand| {
         std::iter::repeat_n(wgpu::BufferBindingType::Storage { read_only: !operand.writable }, operand.pieces)
     });
-    let types = std::iter::once(wgpu::BufferBindingType::Uniform).chain(storage);
+    let bad_index = variant.checks_indices.then_some(wgpu::BufferBindingType::Storage { read_only: false });
+    let types = std::iter::once(wgpu::BufferBindingType::Uniform).chain(storage).chain(bad_index);
     let entries = (0..).zip(types).skip(immediate.into()).map(|(binding, ty)| wgpu::BindGroupLayoutEntry {
         binding,
         visibility: wgpu::ShaderStages::COMPUTE,

@@ -4,7 +4,7 @@ use super::kernel::Kernel;
 use super::lowering::{self, Locate, Work};
 use super::operand::Storage;
 use super::pipelines::Pipeline;
-use super::{Engine, TENSOR_USAGE};
+use super::{Engine, TENSOR_USAGE, bad_index};
 use ggml_plugin_sdk::{Graph, Result};
 use std::ops::Range;
 use std::sync::Arc;
@@ -33,6 +33,8 @@ pub struct Plan {
     pub labels: Vec<String>,
     /// How many of the graph's nodes needed no kernel of their own.
     pub fused_nodes: usize,
+    /// Whether a kernel may record a bad index.
+    pub checks_indices: bool,
 }
 
 impl Plan {
@@ -94,7 +96,14 @@ impl Plan {
             Work::Run(kernel) => kernel.label(),
             Work::CopyToScratch { .. } => "copy of an overlapping source".into(),
         });
-        engine.check().map(|()| Self { steps, labels: labels.collect(), fused_nodes: lowered.fused_nodes })
+        let checks_indices =
+            lowered.work.iter().any(|work| matches!(work, Work::Run(kernel) if kernel.checks_indices()));
+        engine.check().map(|()| Self {
+            steps,
+            labels: labels.collect(),
+            fused_nodes: lowered.fused_nodes,
+            checks_indices,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -145,14 +154,16 @@ fn bind<'b>(
         let (buffer, window) = (buffer(argument.operand.storage), argument.window(&engine.capabilities));
         window.clone().step_by(piece_bytes).map(move |start| Some((buffer, start..window.end.min(start + piece_bytes))))
     });
-    let entries = (0..).zip(std::iter::once(parameters).chain(pieces)).filter_map(|(binding, range)| {
-        let (buffer, bytes) = range?;
-        let (offset, size) = (bytes.start as u64, wgpu::BufferSize::new(bytes.len() as u64));
-        Some(wgpu::BindGroupEntry {
-            binding,
-            resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset, size }),
-        })
-    });
+    let bad_index = kernel.checks_indices().then_some((&engine.bad_index, 0..bad_index::RECORD_BYTES));
+    let entries =
+        (0..).zip(std::iter::once(parameters).chain(pieces).chain([bad_index])).filter_map(|(binding, range)| {
+            let (buffer, bytes) = range?;
+            let (offset, size) = (bytes.start as u64, wgpu::BufferSize::new(bytes.len() as u64));
+            Some(wgpu::BindGroupEntry {
+                binding,
+                resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset, size }),
+            })
+        });
     let entries: Vec<_> = entries.collect();
     engine.device.create_bind_group(&wgpu::BindGroupDescriptor {
         label: None,

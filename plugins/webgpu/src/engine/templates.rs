@@ -1,7 +1,8 @@
 //! The WGSL of a kernel's variant. The shaders are Jinja templates whose statements are lines that start with `#`.
 
-use super::Capabilities;
+use super::capabilities::SMALLEST_SUBGROUP;
 use super::kernel::{OperandVariant, Setting, Variant};
+use super::{Capabilities, bad_index};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Value, context};
 use std::collections::BTreeMap;
@@ -16,11 +17,12 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_syntax(SyntaxConfig::builder().line_statement_prefix("#").build().expect("a valid syntax"));
     environment.set_keep_trailing_newline(true);
     let sources = sources!(
-        "attention" "attention_cooperative" "attention_join" "cumulative_sum" "delta_net" "expert_lists" "gather" "map"
-        "matmul_cooperative" "matmul_tiled" "matvec" "norm" "pattern" "reduce" "rope" "rows" "soft_max" "solve" "sort"
-        "sum_planes" "window"
-        "lib/attention" "lib/cooperative" "lib/functions" "lib/prelude" "lib/quantize" "lib/quantized" "lib/read" "lib/reduce"
-        "lib/rotation" "lib/run" "lib/tile" "lib/units" "lib/write"
+        "attention" "attention_cooperative" "attention_join" "cumulative_sum" "delta_net" "expert_lists" "gather" "halve"
+        "map" "matmul_cooperative" "matmul_tiled" "matvec" "norm" "pattern" "reduce" "rope" "rows" "soft_max"
+        "solve" "sort" "sum_planes" "window"
+        "lib/attention" "lib/cooperative" "lib/cooperative_results" "lib/f16_range" "lib/fp8" "lib/functions"
+        "lib/indices" "lib/prelude" "lib/quantize" "lib/quantized" "lib/read" "lib/reduce" "lib/rotation" "lib/run"
+        "lib/shares" "lib/tile" "lib/units" "lib/write"
     );
     for (name, source) in sources {
         environment.add_template(name, source).unwrap_or_else(|error| panic!("{error:#}"));
@@ -45,7 +47,11 @@ pub fn render(variant: &Variant, capabilities: &Capabilities) -> Result<String, 
     values.extend([
         ("threads", variant.threads.into()),
         ("f16", capabilities.features.contains(wgpu::Features::SHADER_F16).into()),
-        ("subgroups", capabilities.subgroup.map_or(0, |size| size.min(variant.threads)).into()),
+        ("subgroups", capabilities.subgroup.is_some().into()),
+        ("smallest_subgroup", SMALLEST_SUBGROUP.into()),
+        ("checks_indices", variant.checks_indices.into()),
+        ("bad_index_binding", binding.into()),
+        ("index_operations", bad_index::OPERATIONS.iter().map(|&(name, _)| name).collect()),
         ("piece_bytes", capabilities.binding_bytes.into()),
         ("operands", operands.values().cloned().collect()),
         ("tensors", operands.into_iter().collect()),
@@ -57,9 +63,9 @@ pub fn render(variant: &Variant, capabilities: &Capabilities) -> Result<String, 
 }
 
 fn describe(operand: &OperandVariant, binding: usize) -> Value {
-    let &OperandVariant { name, format, aligned, repacked, pieces, written, writable } = operand;
+    let &OperandVariant { name, format, aligned, repacked, pieces, indices, written, writable } = operand;
     context! {
-        name, binding, aligned, repacked, pieces, written, writable,
+        name, binding, aligned, repacked, pieces, indices, written, writable,
         type => format.ty.name(),
         quantized => format.is_quantized(),
         bytes => format.block_bytes,

@@ -38,7 +38,9 @@ fn nodes(c: &Context) -> Result<Vec<Tensor>> {
         c.concat(&x, &x, 1)?,
         c.argsort(&floats(&[5000])?, SortOrder::Descending)?,
     ];
-    for (ty, columns) in [(Type::F16, 1), (Type::Q6_K, 3), (Type::F16, 20), (Type::Q4_K, 512), (Type::MXFP4, 65)] {
+    for (ty, columns) in
+        [(Type::F8_E4M3, 1), (Type::Q6_K, 3), (Type::F16, 20), (Type::BF16, 20), (Type::Q4_K, 512), (Type::MXFP4, 65)]
+    {
         nodes.push(c.mul_mat(&c.tensor(ty, &[512, 4096])?, &floats(&[512, columns])?)?);
         let ids = c.tensor(Type::I32, &[2, columns])?;
         nodes.push(c.mul_mat_id(&c.tensor(ty, &[512, 100, 4])?, &floats(&[512, 1, columns])?, &ids)?);

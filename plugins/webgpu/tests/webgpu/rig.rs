@@ -35,7 +35,7 @@ fn start(core: &'static Core, plugin: &Path) -> Backend {
 }
 
 impl Rig {
-    fn load(setting: &'static str) -> Self {
+    pub fn load(setting: &'static str) -> Self {
         let plugin = plugin("webgpu");
         // SAFETY: the process runs this one test, and the library is the real core.
         let core = unsafe {

@@ -52,7 +52,7 @@ pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>,
             .read("k", k)
             .read("v", v)
             .read("mask", mask)
-            .read("kv_rows", kv_rows);
+            .read_indices("kv_rows", kv_rows);
         if splits == 1 {
             return lowering.run(kernel.read("sinks", sinks).write("out", out));
         }

@@ -55,7 +55,16 @@ pub fn unary<'g>(lowering: &mut Lowering<'_, 'g>, op: UnaryOp, x: Tensor<'g>, ou
         _ => return None,
     };
     let x = lowering.operand(x)?.floats()?;
-    lowering.run(kernel.read_in_place("a", x))
+    lowering.run(kernel.set("of_nan", result_of_nan(op)).read_in_place("a", x))
+}
+
+/// What ggml's CPU makes of NaN. WGSL's built-in functions promise nothing for it.
+fn result_of_nan(op: UnaryOp) -> &'static str {
+    match op {
+        UnaryOp::Sign | UnaryOp::Step | UnaryOp::Relu | UnaryOp::LeakyRelu { .. } | UnaryOp::HardSigmoid => "ZERO",
+        UnaryOp::Clamp { .. } => "vec4f(max(p.max, p.min))",
+        _ => "x",
+    }
 }
 
 pub fn binary<'g>(
@@ -95,7 +104,7 @@ pub fn add_id<'g>(
     out: Operand,
 ) -> Option<()> {
     let (a, rows, ids) = (lowering.operand(a)?.floats()?, lowering.operand(rows)?.floats()?, lowering.operand(ids)?);
-    lowering.run(map("x + y", out)?.read_in_place("a", a).read("b", rows).read("ids", ids))
+    lowering.run(map("x + y", out)?.read_in_place("a", a).read("b", rows).read_indices("ids", ids))
 }
 
 pub fn glu<'g>(lowering: &mut Lowering<'_, 'g>, glu: Glu<'g>, out: Operand) -> Option<()> {
@@ -107,18 +116,18 @@ pub fn glu<'g>(lowering: &mut Lowering<'_, 'g>, glu: Glu<'g>, out: Operand) -> O
 /// Gives a shader the function `glu`, of the activated `g` and the linear `u`.
 pub fn with_glu(kernel: Kernel, op: GluOp) -> Option<Kernel> {
     Some(match op {
-        GluOp::Reglu => kernel.set("glu", "max(g, ZERO) * u"),
+        GluOp::Reglu => kernel.set("glu", "select(ZERO, g * u, (g > ZERO) & !is_nan(g))"),
         GluOp::Geglu => kernel.set("glu", "gelu(g) * u"),
         GluOp::GegluErf => kernel.set("glu", "gelu_erf(g) * u"),
         GluOp::GegluQuick => kernel.set("glu", "g * sigmoid(1.702 * g) * u"),
         GluOp::Swiglu => kernel.set("glu", "g * sigmoid(g) * u"),
         GluOp::SwigluOai { alpha, limit } => kernel
-            .set("glu", "limited_silu(g, p.alpha, p.limit) * (clamp(u, vec4f(-p.limit), vec4f(p.limit)) + 1.0)")
+            .set("glu", "limited_silu(g, p.alpha, p.limit) * (limited_linear(u, p.limit) + 1.0)")
             .float("alpha", alpha)
             .float("limit", limit),
-        GluOp::SwigluClamp { limit } => kernel
-            .set("glu", "limited_silu(g, 1.0, p.limit) * clamp(u, vec4f(-p.limit), vec4f(p.limit))")
-            .float("limit", limit),
+        GluOp::SwigluClamp { limit } => {
+            kernel.set("glu", "limited_silu(g, 1.0, p.limit) * limited_linear(u, p.limit)").float("limit", limit)
+        }
         _ => return None,
     })
 }

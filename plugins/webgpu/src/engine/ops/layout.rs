@@ -26,19 +26,14 @@ fn gather(mode: &'static str, a: Operand, out: Operand) -> Option<Kernel> {
 fn rows(a: Operand, out: Operand, scatter: bool) -> Option<Kernel> {
     let span = match out.ty() {
         Type::I32 if a.ty() == Type::I32 => 1,
-        Type::F32 | Type::F16 | Type::BF16 => a.decodable().map(|_| 8)?,
-        Type::Q4_0 | Type::Q4_1 | Type::Q5_0 | Type::Q5_1 | Type::Q8_0 => {
+        _ if out.format.is_float() => a.decodable().map(|_| 8)?,
+        Type::Q4_0 | Type::Q4_1 | Type::Q5_0 | Type::Q5_1 | Type::Q8_0 | Type::IQ4_NL => {
             a.floats().and(out.decodable()).map(|_| 32)?
         }
         _ => return None,
     };
     let items = a.shape[0].div_ceil(span) * if scatter { a.row_count() } else { out.row_count() };
     Some(Kernel::for_each("rows", items).set("scatter", scatter).read("a", a).write("out", out))
-}
-
-/// Copies between operands of one shape.
-pub fn convert(lowering: &mut Lowering<'_, '_>, x: Operand, out: Operand) -> Option<()> {
-    lowering.run(rows(x, out, false)?)
 }
 
 pub fn copy<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, mut out: Operand) -> Option<()> {
@@ -54,7 +49,7 @@ pub fn copy<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, mut out: Operand
         x = x.reshaped(out.shape);
     }
     if x.shape == out.shape && (quantized || x.is_aligned() && out.is_aligned()) {
-        return convert(lowering, x, out);
+        return lowering.run(rows(x, out, false)?);
     }
     lowering.run(gather("copy", x, out)?)
 }
@@ -66,12 +61,12 @@ pub fn get_rows<'g>(
     out: Operand,
 ) -> Option<()> {
     let (table, indices) = (lowering.operand(table)?, lowering.operand(indices)?);
-    lowering.run(rows(table, out, false)?.read("indices", indices))
+    lowering.run(rows(table, out, false)?.read_indices("indices", indices))
 }
 
 pub fn set_rows<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, indices: Tensor<'g>, out: Operand) -> Option<()> {
     let (x, indices) = (lowering.operand(x)?, lowering.operand(indices)?);
-    lowering.run(rows(x, out, true)?.read("indices", indices))
+    lowering.run(rows(x, out, true)?.read_indices("indices", indices))
 }
 
 pub fn repeat<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, out: Operand) -> Option<()> {

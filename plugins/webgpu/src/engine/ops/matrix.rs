@@ -1,7 +1,7 @@
 //! Matrix products: the choice of a path, and the two that work in tiles.
 
 use super::matvec::{self, Products};
-use super::{layout, reduce};
+use super::reduce;
 use crate::engine::Tier;
 use crate::engine::kernel::Kernel;
 use crate::engine::lowering::Lowering;
@@ -30,7 +30,7 @@ pub fn mul_mat_id<'g>(lowering: &mut Lowering<'_, 'g>, product: MulMatId<'g>, ou
     }
     let count = experts.shape[2] + 1;
     let lists = lowering.scratch(Type::I32, [ids.len() + 1, count, 1, 1])?;
-    lowering.run(Kernel::new("expert_lists", 256, count).read("ids", ids).write("out", lists))?;
+    lowering.run(Kernel::new("expert_lists", 256, count).read_indices("ids", ids).write("out", lists))?;
     tiled(lowering, experts, x, Some(lists), product.input_precision, out.f32_rows()?)
 }
 
@@ -64,9 +64,10 @@ fn tiled(
         return lowering.run(kernel.write("out", out));
     }
 
-    let x = halved(lowering, x)?;
+    let (x, scales) = halved(lowering, x)?;
     let usual_columns = if lists.is_some() { columns / planes } else { columns };
     // Large tiles decode each weight fewer times, but there must be enough of them to fill the GPU.
+    // In every tile a subgroup gets 32 columns, as the shader needs.
     let (tile, threads, subgroups_down, enough_groups): (_, _, usize, usize) = match usual_columns {
         ..=32 => ([64, 32], 128, 4, 512),
         65.. if groups([128, 128]) >= 24 => ([128, 128], 256, 2, 132),
@@ -82,22 +83,29 @@ fn tiled(
         .set("split", splits > 1)
         .word("split_steps", split_steps);
     if splits == 1 {
-        return lowering.run(kernel.write("out", out));
+        return lowering.run(kernel.read("scales", scales).write("out", out));
     }
     let parts = lowering.scratch(Type::F32, [out.shape[0], columns, splits, 1])?;
     lowering.run(kernel.write("out", parts))?;
-    lowering.run(reduce::sum_planes(parts, out))
+    // Scaling here is free, while in the matmul it costs small batches 3%.
+    let factors = scales.map(|scales| Operand { strides: [4, 4, 0, 0], ..scales });
+    lowering.run(reduce::sum_planes(parts, out).read("factors", factors))
 }
 
-/// The input in F16, which halves what every tile loads. Products that follow each other share one copy.
-fn halved(lowering: &mut Lowering<'_, '_>, x: Operand) -> Option<Operand> {
+/// The activations in F16, which halves what every tile loads, and the scale of each column that keeps it in range.
+/// Matmuls that follow each other share one copy.
+fn halved(lowering: &mut Lowering<'_, '_>, x: Operand) -> Option<(Operand, Option<Operand>)> {
     if x.ty() == Type::F16 {
-        return Some(x);
+        return Some((x, None));
     }
+    let [width, columns, planes, volumes] = x.shape;
     let halves = lowering.scratch(Type::F16, x.shape)?;
-    if lowering.halved_input != Some((x, halves)) {
-        layout::convert(lowering, x, halves)?;
-        lowering.halved_input = Some((x, halves));
+    let scales = lowering.scratch(Type::F32, [1, columns, planes, volumes])?;
+    if lowering.halved_input != Some([x, halves, scales]) {
+        let threads = reduce::threads_for(width.div_ceil(8));
+        let kernel = Kernel::new("halve", threads, x.row_count()).set("batch", width.div_ceil(8 * threads).min(8));
+        lowering.run(kernel.read("a", x).write("out", halves).write("scales", scales))?;
+        lowering.halved_input = Some([x, halves, scales]);
     }
-    Some(halves)
+    Some((halves, Some(scales)))
 }

@@ -11,6 +11,8 @@ pub const MOST_COLUMNS: usize = 8;
 pub const MOST_MATRICES: usize = 3;
 /// About as many as a large GPU runs at once.
 const ENOUGH_THREADS: usize = 96 << 10;
+/// The most partial sums that a matmul's subgroups keep for each result. More would not fit the smallest workgroup memory.
+const MOST_SLOTS: usize = 32;
 
 /// The shader's names for what belongs to each matrix.
 const NAMES: [[&str; 7]; MOST_MATRICES] = [
@@ -76,6 +78,7 @@ impl<'g> Products<'g> {
         let slices = width.div_ceil(if quantized { 32 } else { 8 });
         let most_threads = if capabilities.subgroup.is_some() { 256 } else { 64 };
         let threads = slices.div_ceil(slices.div_ceil(most_threads)).next_multiple_of(32);
+        let slots = capabilities.subgroup.map_or(threads, |size| threads.div_ceil(size).min(MOST_SLOTS));
 
         // More rows for each workgroup share the work on the input, but leave fewer threads to hide latency.
         let at_once = if self.ids.is_some() { 1 } else { columns.next_power_of_two().min(4) };
@@ -91,6 +94,7 @@ impl<'g> Products<'g> {
         let all_tiles = tiles(places);
         let may_round = !matches!(self.input_precision, Precision::F32 | Precision::BF16 | Precision::F16);
         let mut kernel = Kernel::new("matvec", threads, all_tiles * repeats)
+            .set("slots", slots)
             .set("rows", rows)
             .set("places", places)
             .set("columns", at_once)
@@ -104,7 +108,7 @@ impl<'g> Products<'g> {
                 .read(weights, product.weights)
                 .read_in_place(bias, product.addends[0])
                 .read_in_place(residual, product.addends[1])
-                .read(indices, product.indices)
+                .read_indices(indices, product.indices)
                 .set(turned, product.turned)
                 .word(first, first_tile);
             first_tile += product.weights.shape[1].div_ceil(places);
@@ -112,7 +116,7 @@ impl<'g> Products<'g> {
         for (part, [.., out, _, _]) in parts.iter().zip(NAMES) {
             kernel = kernel.write(out, part.out);
         }
-        kernel = kernel.read("x", self.x).read("ids", self.ids);
+        kernel = kernel.read("x", self.x).read_indices("ids", self.ids);
         if let Some((gain, eps)) = self.norm {
             kernel = kernel.read("gain", gain).float("eps", eps);
         }

@@ -36,7 +36,7 @@ pub fn fused<'g>(
         .set("mode", mode)
         .word("offset", rope.offset)
         .words(["section0", "section1", "section2", "section3"], sections);
-    lowering.run(kernel.read_in_place("a", x).read("indices", indices).write("out", out.floats()?))
+    lowering.run(kernel.read_in_place("a", x).read_indices("indices", indices).write("out", out.floats()?))
 }
 
 /// Gives a shader what `lib/rotation.wgsl` needs.

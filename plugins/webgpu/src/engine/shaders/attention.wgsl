@@ -54,13 +54,17 @@ fn run(group: u32, lane: u32) {
         var logits = Reduced();
 #if mask
 #for r in range(rows)
-        {{ of("logits", r) }} = max(mask_get(mask{{ r }} + key * p.mask_s0) * {{ of("slopes", r) }}, LOWEST);
+        {{ of("logits", r) }} = mask_get(mask{{ r }} + key * p.mask_s0) * {{ of("slopes", r) }};
 #endfor
 #endif
 #if kv_rows
         key = kv_rows_word(kv_rows_element(vec4u(key, place.w, 0u, 0u)));
+#for r in range(rows)
+        {{ of("logits", r) }} = mask_for_row({{ of("logits", r) }}, key);
+#endfor
 #endif
-        let wanted = start + lane < end && key < p.k_n1 && largest(vec4f(logits)) > MASKED;
+        let masked = is_masked(vec4f(logits)) | vec4(start + lane >= end);
+        let wanted = key < p.k_n1 && !all(masked);
         workgroupBarrier();
         if wanted {
             let row = keys + key * p.k_s1;
@@ -79,13 +83,12 @@ fn run(group: u32, lane: u32) {
 #endfor
             }
             logits += capped(vec4f(products), p.soft_cap){{ "" if rows == 4 else ".x" }};
-        } else {
-            logits = Reduced(LOWEST);
         }
+        logits = select(logits, Reduced(LOWEST), masked{{ "" if rows == 4 else ".x" }});
         value_rows[lane] = select(SKIPPED, values + key * p.v_s1, wanted);
         let new_peak = max(peak, max_all(logits, lane));
         let fade = exp(peak - new_peak);
-        let weight = exp(max(logits - new_peak, Reduced(-200.0)));
+        let weight = exp(logits - new_peak);
         peak = new_peak;
         sum = sum * fade + weight;
         weights[lane] = weight;

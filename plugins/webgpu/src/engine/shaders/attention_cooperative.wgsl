@@ -3,6 +3,7 @@
 // A matrix's elements cannot be reached in place, so the logits pass through workgroup memory, where two threads
 // share a query. For the same reason the sums are rescaled only when a peak has grown by more than HEADROOM.
 #include "lib/attention.wgsl"
+#include "lib/f16_range.wgsl"
 #from "lib/cooperative.wgsl" import halves, block
 #set key_blocks = (key_width + 15) // 16
 #set value_blocks = (value_width + 15) // 16
@@ -10,6 +11,8 @@
 
 // Weights stay below e^8, which an F16 holds.
 const HEADROOM = 8.0;
+// A quantized block holds up to 127 times the largest F16. Such keys and values are scaled to fit.
+const SHRINK = 1.0 / 128.0;
 // In vectors, and odd so that rows spread over the memory's banks.
 const PITCH = {{ pitch }}u;
 const LOGITS_PITCH = 36u;
@@ -29,6 +32,11 @@ fn vote(yes: bool) -> bool {
     return (all[0] | all[1] | all[2] | all[3]) != 0u;
 }
 
+// Masked logits are exactly LOWEST. This compares bits, so that NaN is visible.
+fn is_visible(logits: vec4f) -> vec4<bool> {
+    return bitcast<vec4u>(logits) != bitcast<vec4u>(vec4f(LOWEST));
+}
+
 // A key's row in the cache. Past the end it is none.
 fn cache_row(key: u32, sequence: u32) -> u32 {
     if key >= p.keys { return 0xffffffffu; }
@@ -43,7 +51,12 @@ fn cache_row(key: u32, sequence: u32) -> u32 {
             let row = cache_row(start + i / {{ 2 * blocks }}u, place.z);
             let k = i % {{ 2 * blocks }}u * 8u;
             if i < {{ 64 * blocks }}u && row < p.k_n1 && k < p.{{ name }}_n0 {
-                {{ name }}_part{{ pass }} = {{ name }}_halves({{ name }}_start + row * p.{{ name }}_s1, k);
+                let at = {{ name }}_start + row * p.{{ name }}_s1;
+#if tensors[name].quantized
+                {{ name }}_part{{ pass }} = pack_halves({{ name }}_scaled_eight(at, k, SHRINK));
+#else
+                {{ name }}_part{{ pass }} = {{ name }}_halves(at, k);
+#endif
             }
         }
 #endfor
@@ -75,16 +88,21 @@ fn run(group: u32, lane: u32) {
     let mask_start = mask_row(vec3u(min(query, p.q_n1 - 1u), vec2u(head, place.z) % mask_shape().zw));
 #endif
 
+    let q_start = q_row(vec3u(min(query, p.q_n1 - 1u), head, place.z));
+    var q_peak = 0.0;
 #for b in range(key_blocks)
     var query{{ b }}: coop_mat16x16<f16, A>;
+    var q_part{{ b }}: Eight;
+    if {{ 16 * b }}u + side * 8u < {{ key_width }}u { q_part{{ b }} = q_eight(q_start, {{ 16 * b }}u + side * 8u); }
+    q_peak = max(q_peak, largest_magnitude(q_part{{ b }}));
 #endfor
+    let q_scale = f16_scale(max(q_peak, subgroupShuffleXor(q_peak, 1u)));
+    let logit_scale = p.scale * q_scale{{ " / SHRINK" if k.quantized else "" }};
     for (var turn = 0u; turn < 2u; turn++) {
-        for (var i = lane; i < {{ 64 * key_blocks }}u; i += THREADS) {
-            let row = min(place.y * 64u + turn * 32u + i / {{ 2 * key_blocks }}u, p.q_n1 - 1u);
-            let k = i % {{ 2 * key_blocks }}u * 8u;
-            var halves = vec4u();
-            if k < p.q_n0 { halves = q_halves(q_row(vec3u(row, head, place.z)), k); }
-            put_staged(i / {{ 2 * key_blocks }}u * PITCH + k / 8u, halves);
+        if subgroup / 2u == turn {
+#for b in range(key_blocks)
+            put_staged(own % 32u * PITCH + {{ 2 * b }}u + side, pack_halves(q_part{{ b }} * (1.0 / q_scale)));
+#endfor
         }
         workgroupBarrier();
         if subgroup / 2u == turn {
@@ -111,10 +129,14 @@ fn run(group: u32, lane: u32) {
 #endfor
 #for i in range(4)
         let keys{{ i }} = first + {{ 4 * i }}u + vec4u(0u, 1u, 2u, 3u);
-        let rows{{ i }} = vec4u({% for e in "xyzw" %}cache_row(keys{{ i }}.{{ e }}, place.z), {% endfor %});
-        var own{{ i }} = select(vec4f(LOWEST), max(masks{{ i // 2 }}[{{ i % 2 }}] * slope, vec4f(LOWEST)), rows{{ i }} < vec4u(p.k_n1));
+        var own{{ i }} = masks{{ i // 2 }}[{{ i % 2 }}] * slope;
+#if kv_rows
+        own{{ i }} = vec4f({% for e in "xyzw" %}mask_for_row(own{{ i }}.{{ e }}, cache_row(keys{{ i }}.{{ e }}, place.z)), {% endfor %});
+#else
+        own{{ i }} = select(own{{ i }}, vec4f(LOWEST), is_masked(own{{ i }}) | (keys{{ i }} >= vec4u(p.keys)));
+#endif
 #endfor
-        if !vote(largest(max(max(own0, own1), max(own2, own3))) > MASKED) { continue; }
+        if !vote(any(is_visible(own0) | is_visible(own1) | is_visible(own2) | is_visible(own3))) { continue; }
 
 {{ fetch("k", key_blocks) }}
 {{ fetch("v", value_blocks) }}
@@ -136,7 +158,7 @@ fn run(group: u32, lane: u32) {
         {
             let at = own * LOGITS_PITCH + side * 16u + {{ 4 * i }}u;
             let products = vec4f(logits[at], logits[at + 1u], logits[at + 2u], logits[at + 3u]);
-            own{{ i }} = select(own{{ i }}, own{{ i }} + capped(products * p.scale, p.soft_cap), own{{ i }} > vec4f(MASKED));
+            own{{ i }} = select(own{{ i }}, own{{ i }} + capped(products * logit_scale, p.soft_cap), is_visible(own{{ i }}));
         }
 #endfor
         var top = largest(max(max(own0, own1), max(own2, own3)));
@@ -148,7 +170,7 @@ fn run(group: u32, lane: u32) {
             peak = top;
         }
 #for i in range(4)
-        own{{ i }} = exp(max(own{{ i }} - peak, vec4f(-200.0)));
+        own{{ i }} = exp(own{{ i }} - peak);
 #endfor
         sum = sum * fade + total(own0 + own1 + own2 + own3);
         put_weights(own * WEIGHTS_PITCH + side * 2u, pack_halves(Eight(own0, own1)));
@@ -172,7 +194,7 @@ fn run(group: u32, lane: u32) {
     }
 
     sum += subgroupShuffleXor(sum, 1u);
-    let scale = select(1.0, normalizer(peak, sum, head), p.splits == 1u);
+    let scale = select(1.0, normalizer(peak, sum, head), p.splits == 1u){{ " / SHRINK" if v.quantized else "" }};
     let to = out_row(vec3u(head, query, place.z)) + split * PART_BYTES;
 #for b in range(value_blocks)
     workgroupBarrier();

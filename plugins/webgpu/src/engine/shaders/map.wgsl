@@ -2,7 +2,11 @@
 #include "lib/functions.wgsl"
 
 fn apply(x: vec4f, y: vec4f) -> vec4f {
+#if of_nan
+    return select({{ formula }}, {{ of_nan }}, is_nan(x));
+#else
     return {{ formula }};
+#endif
 }
 
 fn run(group: u32, lane: u32) {
@@ -17,7 +21,10 @@ fn run(group: u32, lane: u32) {
 #endif
 #if ids
     let id = ids_word(ids_element(vec4u(i.yz, 0u, 0u)));
-    if id < p.b_n1 { y = b_eight(b_row(vec3u(id, 0u, 0u)), k); }
+    if id != NO_EXPERT {
+        y = Eight(vec4f(nan()), vec4f(nan()));
+        if check_index(widened(id), p.b_n1, ADD_ID) { y = b_eight(b_row(vec3u(id, 0u, 0u)), k); }
+    }
 #elif b
     y = b_repeated(b_row(i.yzw % b_shape().yzw), k);
 #endif

@@ -6,6 +6,8 @@
 #from "lib/cooperative.wgsl" import halves, block
 #set down = tile_rows // 16 // subgroups_down
 #set across = tile_columns // 16 // (threads // 32 // subgroups_down)
+#set stores_directly = not lists and out.pieces == 1 and out.aligned
+#set may_overflow = w.quantized or w.type == "BF16"
 #set lines_at_once = threads // 4
 #set units_each = tile_rows * 2 // threads if w.quantized else 0
 {# What is copied as it is: the operand, the memory that it goes to, and how many lines a thread takes. #}
@@ -18,6 +20,7 @@
 const PITCH = 9u;
 {{ halves("weights", tile_rows * 9) }}
 {{ halves("inputs", tile_columns * 9) }}
+// Votes pass through this too. With one more workgroup scalar, NVIDIA's driver gave wrong sums for experts.
 var<workgroup> results: array<f32, {{ threads * 8 }}>;
 
 #if w.quantized
@@ -142,8 +145,27 @@ fn run(group: u32, lane: u32) {
         workgroupBarrier();
     }
 
-#if not lists and out.pieces == 1 and out.aligned
-    if tile.first_row + {{ tile_rows }}u <= p.w_n1 && tile.first_column + {{ tile_columns }}u <= count {
+    // Loaded only now, since holding these in registers through the loop slows small batches.
+    let own = column_of(tile, min(tile.first_column + own_column + subgroup_lane, count - 1u));
+#if stores_directly and scales
+    // Each subgroup looks at all of the tile's columns, so the whole workgroup agrees without a barrier.
+    var scale_bits = bitcast<u32>(own.scale) ^ ONE_BITS;
+#for i in range(1, tile_columns // 32)
+    let other{{ i }} = tile.first_column + (own_column + {{ 32 * i }}u) % {{ tile_columns }}u + subgroup_lane;
+    scale_bits |= bitcast<u32>(column_scale(tile, min(other{{ i }}, count - 1u))) ^ ONE_BITS;
+#endfor
+#endif
+
+#if stores_directly
+    var is_plain = tile.first_row + {{ tile_rows }}u <= p.w_n1 && tile.first_column + {{ tile_columns }}u <= count;
+#if scales
+    is_plain &= !subgroupAny(scale_bits != 0u);
+#endif
+#if may_overflow
+    // A weight that F16 cannot hold spoils every column of its row, so one column tells.
+    if is_plain { is_plain = is_first_column_finite(sum0_0{% for r in range(1, down) %} + sum{{ r }}_0{% endfor %}); }
+#endif
+    if is_plain {
         let corner = result_column(tile, tile.first_column + own_column) / 4u + tile.first_row + own_row;
         let pitch = p.out_s1 / 4u;
 #for r in range(down)
@@ -159,24 +181,17 @@ fn run(group: u32, lane: u32) {
         return;
     }
 #endif
-    // At an edge, or with scattered columns, each block passes through workgroup memory.
+    // At an edge, or with scattered or scaled columns, each block passes through workgroup memory.
+    let columns = count - min(tile.first_column + own_column, count);
+    var is_right = true;
 #for c in range(across)
 #for r in range(down)
-    put_block(sum{{ r }}_{{ c }}, tile, own_row + {{ 16 * r }}u, own_column + {{ 16 * c }}u, count);
+    is_right &= put_block(sum{{ r }}_{{ c }}, own, tile.first_row + own_row + {{ 16 * r }}u, {{ 16 * c }}u, columns);
 #endfor
 #endfor
+#if may_overflow
+    if !is_right { multiply_in_f32(tile, vec2u(own_row, own_column), count, vec2u(first, end)); }
+#endif
 }
 
-fn put_block(block: coop_mat16x16<f32, C>, tile: Tile, first_row: u32, first_column: u32, count: u32) {
-    let to = &results[subgroup * 256u];
-    coopStore(block, to, 16u);
-    workgroupBarrier();
-    let row = tile.first_row + first_row + subgroup_lane % 16u;
-    for (var i = subgroup_lane; i < 256u; i += 32u) {
-        let column = tile.first_column + first_column + i / 16u;
-        if row < p.w_n1 && column < count {
-            out_put(result_column(tile, column) + row * 4u, results[subgroup * 256u + i]);
-        }
-    }
-    workgroupBarrier();
-}
+#include "lib/cooperative_results.wgsl"

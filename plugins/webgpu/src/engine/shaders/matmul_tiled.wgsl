@@ -50,10 +50,11 @@ fn run(group: u32, lane: u32) {
 #for c in range(4)
     if tile.first_column + own.y + {{ 16 * c }}u < count {
         let to = result_column(tile, tile.first_column + own.y + {{ 16 * c }}u);
+        let scale = column_scale(tile, tile.first_column + own.y + {{ 16 * c }}u);
         let first = tile.first_row + own.x;
 #for r in range(8)
         if first + {{ 16 * r }}u < p.w_n1 {
-            out_put(to + (first + {{ 16 * r }}u) * 4u, {{ "upper" if r < 4 else "lower" }}[{{ c }}][{{ r % 4 }}]);
+            out_put(to + (first + {{ 16 * r }}u) * 4u, {{ "upper" if r < 4 else "lower" }}[{{ c }}][{{ r % 4 }}] * scale);
         }
 #endfor
     }

@@ -9,29 +9,7 @@
 #endif
 #set matrices = 2 if glu else 1
 #set products = matrices * places * columns
-#set slots = threads // (subgroups or 1)
-
-var<workgroup> shares: array<f32, {{ (products + (columns if gain else 0)) * slots }}>;
-
-fn share(sum: u32, value: f32, adds: bool, lane: u32) {
-#if subgroups
-    let own = subgroupAdd(value);
-    let at = sum * {{ slots }}u + subgroup;
-    if subgroup_lane != 0u { return; }
-#else
-    let own = value;
-    let at = sum * THREADS + lane;
-#endif
-    shares[at] = select(0.0, shares[at], adds) + own;
-}
-
-fn shared_sum(sum: u32) -> f32 {
-    var value = 0.0;
-    for (var i = 0u; i < {{ "subgroup_count" if subgroups else "THREADS" }}; i++) {
-        value += shares[sum * {{ slots }}u + i];
-    }
-    return value;
-}
+#include "lib/shares.wgsl"
 
 fn input_eight(column: u32, k: u32, squares: ptr<function, f32>) -> Eight {
     let v = x_eight(column, k);
@@ -53,13 +31,13 @@ start{{ m }} + row_of{{ part }}({{ place }} + {{ r }}u) * p.w{{ part + m }}_s1{{
 #endmacro
 
 #macro share_sums(done, adds)
+            share_products({{ done }}, array(
 #for m in range(matrices)
 #for c in range(columns)
-#for r in range(rows)
-            share({{ (m * columns + c) * places + r }}u + {{ done }}, sum{{ m }}_{{ r }}_{{ c }}, {{ adds }}, lane);
+                {% for r in range(rows) %}sum{{ m }}_{{ r }}_{{ c }}, {% endfor %}
 #endfor
 #endfor
-#endfor
+            ), {{ adds }}, lane);
 #endmacro
 
 #for part in range(parts)
@@ -92,9 +70,8 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
     var out_start = p.out{{ part }}_at;
     var plane = vec2u();
 #if ids
-    plane.x = ids_word(p.ids_at + first_column * p.ids_s0 + batch.x * p.ids_s1);
-    let chose_none = plane.x >= p.w0_n2;
-    if chose_none { plane.x = 0u; }
+    let expert = ids_word(p.ids_at + first_column * p.ids_s0 + batch.x * p.ids_s1);
+    plane.x = select(0u, expert, expert < p.w0_n2);
 #elif batched
     plane = batch / vec2u(p.x_n2 / p.w0_n2, p.x_n3 / p.w0_n3);
 #endif
@@ -117,7 +94,7 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
     let row = row_of{{ part }}(place);
     let column = first_column + lane / {{ places }}u;
     let finishes = lane < {{ places * columns }}u && place < p.w{{ part }}_n1 && column < p.columns;
-    var out_column = column;
+    var out_column = vec2u(column, 0u);
     var added: vec2f;
     var turn: vec2f;
     if finishes {
@@ -130,7 +107,7 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
         turn = rotation(column, pair, pair);
 #endif
 #if ("indices" ~ part) in tensors
-        out_column = indices{{ part }}_word(p.indices{{ part }}_at + column * p.indices{{ part }}_s0);
+        out_column = indices{{ part }}_index(p.indices{{ part }}_at + column * p.indices{{ part }}_s0);
 #endif
     }
 
@@ -201,14 +178,15 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
     }
 #endif
 
-#for c in range(columns)
 #if gain
-    share({{ products + c }}u, squares{{ c }}, false, lane);
+    share_squares({{ products }}u, array({% for c in range(columns) %}squares{{ c }}, {% endfor %}), false, lane);
 #endif
-#endfor
     workgroupBarrier();
 
-    if finishes && out_column < p.out{{ part }}_n1 {
+    if finishes {
+#if ("indices" ~ part) in tensors
+        if !check_index(out_column, p.out{{ part }}_n1, SET_ROWS) { return; }
+#endif
 #if gain
         let scale = inverseSqrt(shared_sum({{ products }}u + lane / {{ places }}u) / f32(p.x_n0) + p.eps);
 #else
@@ -222,9 +200,13 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
         value = value * turn.x + other * select(-turn.y, turn.y, lane % 2u == 1u);
 #endif
 #if ids
-        if chose_none { value = 0.0; }
+        if expert == NO_EXPERT {
+            value = 0.0;
+        } else if !check_index(widened(expert), p.w0_n2, MUL_MAT_ID) {
+            value = nan();
+        }
 #endif
-        out{{ part }}_put(out_start + out_column * p.out{{ part }}_s1 + row * {{ tensors["out" ~ part].bytes }}u, value);
+        out{{ part }}_put(out_start + out_column.x * p.out{{ part }}_s1 + row * {{ tensors["out" ~ part].bytes }}u, value);
     }
 }
 #endfor

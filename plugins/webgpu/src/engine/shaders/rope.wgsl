@@ -26,8 +26,10 @@ fn input(column: u32, row: vec3u, scale: f32) -> f32 {
 fn put(column: u32, row: vec3u, value: f32) {
 #if indices
     // A row of the cache holds all of a token's heads.
-    let slot = indices_word(p.indices_at + row.y * p.indices_s0);
-    if slot < p.out_n1 { out_put(out_element(vec4u(row.x * p.a_n0 + column, slot, 0u, 0u)), value); }
+    let slot = indices_index(p.indices_at + row.y * p.indices_s0);
+    if check_index(slot, p.out_n1, SET_ROWS) {
+        out_put(out_element(vec4u(row.x * p.a_n0 + column, slot.x, 0u, 0u)), value);
+    }
 #else
     out_put(out_element(vec4u(column, row)), value);
 #endif
@@ -36,7 +38,7 @@ fn put(column: u32, row: vec3u, value: f32) {
 // Turns one pair, or copies two elements outside the turned part.
 fn turn_pair(number: u32, row: vec3u, scale: f32) {
     var columns = vec2u(2u * number, 2u * number + 1u);
-    var turn = vec2f(1.0, 0.0);
+    var turn: vec2f;
     let pair = number - p.offset / 2u;
     if pair < p.pairs {
 #if mode != "normal"
@@ -47,8 +49,8 @@ fn turn_pair(number: u32, row: vec3u, scale: f32) {
     }
     let x = input(columns.x, row, scale);
     let y = input(columns.y, row, scale);
-    put(columns.x, row, x * turn.x - y * turn.y);
-    put(columns.y, row, x * turn.y + y * turn.x);
+    put(columns.x, row, select(x, x * turn.x - y * turn.y, pair < p.pairs));
+    put(columns.y, row, select(y, x * turn.y + y * turn.x, pair < p.pairs));
 }
 
 #if gain

@@ -13,9 +13,19 @@ fn run(group: u32, lane: u32) {
     var source = i.yzw;
     var destination = i.yzw;
 #if indices
-    let index = indices_word(indices_element(vec4u(i.yzw % indices_shape().xyz, 0u)));
-    if index >= p.{{ "out" if scatter else "a" }}_n1 { return; }
-    {{ "destination" if scatter else "source" }}.x = index;
+    let index = indices_index(indices_element(vec4u(i.yzw % indices_shape().xyz, 0u)));
+#if scatter
+    if !check_index(index, p.out_n1, SET_ROWS) { return; }
+    destination.x = index.x;
+#else
+    if !check_index(index, p.a_n1, GET_ROWS) {
+#if span == 8
+        out_put_eight(out_row(destination), i.x * 8u, Eight(vec4f(nan()), vec4f(nan())));
+#endif
+        return;
+    }
+    source.x = index.x;
+#endif
 #endif
 #if out.quantized
     quantize(a_row(source), i.x * 32u, out_row(destination) + i.x * {{ out.bytes }}u);

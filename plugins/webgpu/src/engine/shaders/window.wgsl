@@ -13,7 +13,7 @@ fn run(group: u32, lane: u32) {
             let element = a_get(a_element(vec4u(pixel, i.zw)));
             covered++;
 #if mode == "max"
-            value = max(value, element);
+            value = keep_nan(vec4f(value), keep_nan(vec4f(element), vec4f(max(value, element)))).x;
 #elif taps
             value += element * taps_get(taps_element(vec4u(x, y, 0u, i.z)));
 #else

@@ -1,8 +1,22 @@
 // What the attention kernels share.
 #include "lib/functions.wgsl"
 
-// Any logit below this is masked.
-const MASKED = -1.0e37;
+// A mask value from this down to minus infinity hides its key.
+const MASKED = -1.0e37f;
+
+// By the bits, so that NaN hides nothing.
+fn is_masked(mask: vec4f) -> vec4<bool> {
+    let highest = bitcast<u32>(MASKED);
+    return bitcast<vec4u>(mask) - highest <= vec4u(0xff800000u - highest);
+}
+
+#if kv_rows
+// The mask value for a key in this row of the KV cache. A negative row is masked, and one past the end gives NaN.
+fn mask_for_row(mask: f32, row: u32) -> f32 {
+    if bitcast<i32>(row) < 0 || is_masked(vec4f(mask)).x { return LOWEST; }
+    return select(nan(), mask, check_index(widened(row), p.k_n1, FLASH_ATTN_EXT));
+}
+#endif
 
 fn capped(products: vec4f, cap: f32) -> vec4f {
     if cap == 0.0 { return products; }
@@ -13,9 +27,10 @@ fn capped(products: vec4f, cap: f32) -> vec4f {
 fn normalizer(peak: f32, sum: f32, head: u32) -> f32 {
     var all = sum;
 #if sinks
-    all += exp(min(sinks_get(p.sinks_at + head * 4u) - peak, 80.0));
+    let sink = vec4f(sinks_get(p.sinks_at + head * 4u) - peak);
+    all += keep_nan(sink, exp(min(sink, vec4f(80.0)))).x;
 #endif
-    return select(1.0 / all, 0.0, sum == 0.0);
+    return keep_nan(vec4f(all), vec4f(select(1.0 / all, 0.0, sum == 0.0))).x;
 }
 
 // With several splits of the context each has a part of a row: its values, not yet normalized, its peak and its sum.

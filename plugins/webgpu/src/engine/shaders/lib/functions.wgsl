@@ -3,7 +3,7 @@ const ZERO = vec4f(0.0);
 const ONE = vec4f(1.0);
 
 fn sigmoid(x: vec4f) -> vec4f {
-    return 1.0 / (1.0 + exp(min(-x, vec4f(88.0))));
+    return keep_nan(x, 1.0 / (1.0 + exp(min(-x, vec4f(88.0)))));
 }
 
 // The built-in one overflows on some GPUs, and is coarse near zero on others.
@@ -21,8 +21,12 @@ fn gelu(x: vec4f) -> vec4f {
 }
 
 fn limited_silu(x: vec4f, alpha: f32, limit: f32) -> vec4f {
-    let limited = min(x, vec4f(limit));
+    let limited = keep_nan(x, min(x, vec4f(limit)));
     return limited * sigmoid(alpha * limited);
+}
+
+fn limited_linear(x: vec4f, limit: f32) -> vec4f {
+    return keep_nan(x, clamp(x, vec4f(-limit), vec4f(limit)));
 }
 
 // With formula 7.1.26 of Abramowitz and Stegun.

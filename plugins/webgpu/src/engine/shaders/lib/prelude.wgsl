@@ -11,6 +11,8 @@ diagnostic(off, derivative_uniformity);
 const THREADS = {{ threads }}u;
 // Stands for minus infinity, which WGSL cannot spell.
 const LOWEST = -3.0e38;
+// In an expert's list of columns, marks one whose id was out of range.
+const BAD_ID = 0x80000000u;
 
 // Eight consecutive elements of a row.
 alias Eight = mat2x4f;
@@ -68,10 +70,24 @@ fn pack_halves(v: Eight) -> vec4u {
     return vec4u(pack2x16float(v[0].xy), pack2x16float(v[0].zw), pack2x16float(v[1].xy), pack2x16float(v[1].zw));
 }
 
+// By the bits, since a driver may compile comparisons as if no value were NaN.
+fn is_nan(v: vec4f) -> vec4<bool> {
+    return (bitcast<vec4u>(v) & vec4u(0x7fffffffu)) > vec4u(0x7f800000u);
+}
+
+// `result`, but NaN wherever `input` is. `min`, `max` and `clamp` turn NaN into a number.
+fn keep_nan(input: vec4f, result: vec4f) -> vec4f {
+    return select(result, input, is_nan(input));
+}
+
+// WGSL has no NaN constant, so the payload comes from a parameter.
+fn nan() -> f32 {
+    return bitcast<f32>(0x7fc00000u | p.groups);
+}
+
 fn to_bf16(value: f32) -> u32 {
     let bits = bitcast<u32>(value);
-    let is_nan = (bits & 0x7fffffffu) > 0x7f800000u;
-    return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, (bits >> 16u) | 64u, is_nan);
+    return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, (bits >> 16u) | 64u, is_nan(vec4f(value)).x);
 }
 
 fn total(v: vec4f) -> f32 {
@@ -84,6 +100,14 @@ fn largest(v: vec4f) -> f32 {
 
 #if operands | selectattr("quantized") | list
 #include "lib/units.wgsl"
+#endif
+
+#if operands | selectattr("type", "eq", "F8_E4M3") | list
+#include "lib/fp8.wgsl"
+#endif
+
+#if checks_indices
+#include "lib/indices.wgsl"
 #endif
 
 #for t in operands

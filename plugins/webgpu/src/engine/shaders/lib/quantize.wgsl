@@ -12,6 +12,18 @@ fn divide(a: f32, b: f32) -> f32 {
     return rough.x + (a - high.x * high.y - high.x * low.y - low.x * high.y - low.x * low.y) / b;
 }
 
+#if out.type == "IQ4_NL"
+#set steps = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113]
+// The index of the level nearest to `v`, and that level.
+fn nearest_level(v: f32) -> vec2f {
+    var nearest = vec2f(0.0, {{ steps[0] }}.0);
+#for i in range(1, 16)
+    if v >= {{ (steps[i - 1] + steps[i]) / 2 }} { nearest = vec2f({{ i }}.0, {{ steps[i] }}.0); }
+#endfor
+    return nearest;
+}
+#endif
+
 fn quantize(row: u32, k: u32, block: u32) {
     var x: array<f32, 32>;
     for (var i = 0u; i < 32u; i += 8u) {
@@ -23,20 +35,23 @@ fn quantize(row: u32, k: u32, block: u32) {
     var least = x[0];
     var most = x[0];
     var extreme = 0.0;
+    var has_nan = false;
     for (var i = 0u; i < 32u; i++) {
         least = min(least, x[i]);
         most = max(most, x[i]);
         if abs(x[i]) > abs(extreme) { extreme = x[i]; }
+        has_nan |= is_nan(vec4f(x[i])).x;
     }
 #if out.type == "Q8_0"
-    let scale = divide(abs(extreme), 127.0);
+    var scale = divide(abs(extreme), 127.0);
+#elif out.type == "IQ4_NL"
+    var scale = divide(extreme, -127.0);
 #elif has_minimum
-    let scale = divide(most - least, {{ levels - 1 }}.0);
+    var scale = divide(most - least, {{ levels - 1 }}.0);
     out_put_bits(block + 2u, pack2x16float(vec2f(least, 0.0)));
 #else
-    let scale = extreme / -{{ levels // 2 }}.0;
+    var scale = extreme / -{{ levels // 2 }}.0;
 #endif
-    out_put_bits(block, pack2x16float(vec2f(scale, 0.0)));
     let inverse = {{ "divide(127.0, abs(extreme))" if out.type == "Q8_0" else "divide(1.0, scale)" }};
     let body = block + {{ out.body_at }}u;
 #if out.type == "Q8_0"
@@ -45,6 +60,20 @@ fn quantize(row: u32, k: u32, block: u32) {
         let q = bitcast<vec2u>(vec2i(round(v))) & vec2u(255u);
         out_put_bits(body + i, q.x | (q.y << 8u));
     }
+#elif out.type == "IQ4_NL"
+    // Once the levels are chosen, the scale is fitted to them by least squares, weighted by each element's square.
+    var fit = vec2f();
+    for (var i = 0u; i < 16u; i += 2u) {
+        var nibbles = 0u;
+        for (var j = 0u; j < 4u; j++) {
+            let v = x[i + j / 2u + j % 2u * 16u];
+            let nearest = nearest_level(v * inverse);
+            fit += v * v * nearest.y * vec2f(v, nearest.y);
+            nibbles |= u32(nearest.x) << (4u * j);
+        }
+        out_put_bits(body + i, nibbles);
+    }
+    scale = divide(fit.x, fit.y);
 #else
     var fifth = 0u;
     for (var i = 0u; i < 16u; i += 2u) {
@@ -61,4 +90,6 @@ fn quantize(row: u32, k: u32, block: u32) {
     out_put_bits(body - 2u, fifth >> 16u);
 #endif
 #endif
+    // No level stands for NaN, so the scale carries it.
+    out_put_bits(block, select(pack2x16float(vec2f(scale, 0.0)), 0x7e00u, has_nan));
 }

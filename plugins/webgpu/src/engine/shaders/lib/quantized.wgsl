@@ -126,13 +126,17 @@ fn {{ n }}_decode(f: Fetched, unit: u32) -> Unit {
 }
 
 fn {{ n }}_eight(row: u32, k: u32) -> Eight {
+    return {{ n }}_scaled_eight(row, k, 1.0);
+}
+
+fn {{ n }}_scaled_eight(row: u32, k: u32, factor: f32) -> Eight {
     let unit = k / {{ 2 * t.gap }}u * {{ runs }}u + k % {{ t.gap }}u / 16u;
     let u = {{ n }}_decode({{ n }}_fetch(row, unit), unit);
     let is_high = (k & {{ t.gap }}u) != 0u;
     let bytes = select(u.low, u.high, is_high);
     let words = select(bytes.xy, bytes.zw, (k & 8u) != 0u);
-    let scale = select(u.scale.x, u.scale.y, is_high);
-    let bias = select(u.bias.x, u.bias.y, is_high);
+    let scale = select(u.scale.x, u.scale.y, is_high) * factor;
+    let bias = select(u.bias.x, u.bias.y, is_high) * factor;
     return Eight(
         (offset_bytes(words.x) - BYTE_OFFSET) * scale + bias,
         (offset_bytes(words.y) - BYTE_OFFSET) * scale + bias,

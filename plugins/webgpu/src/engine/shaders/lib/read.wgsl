@@ -30,6 +30,17 @@ fn {{ n }}_byte(at: u32) -> u32 {
     return ({{ n }}_word(at) >> ((at & 3u) * 8u)) & 0xffu;
 }
 
+#if t.indices
+// An I32 or an I64, as the low and high words of an I64.
+fn {{ n }}_index(at: u32) -> vec2u {
+#if t.type == "I64"
+    return vec2u({{ n }}_word(at), {{ n }}_word(at + 4u));
+#else
+    return widened({{ n }}_word(at));
+#endif
+}
+#endif
+
 #if t.quantized
 #include "lib/quantized.wgsl"
 #else
@@ -45,6 +56,8 @@ fn {{ n }}_get(at: u32) -> f32 {
     return unpack2x16float(bits).x;
 #elif t.type == "BF16"
     return bitcast<f32>(bits << 16u);
+#elif t.type == "F8_E4M3"
+    return unpack_fp8(bits).x;
 #else
     return f32(bitcast<i32>(bits));
 #endif
@@ -66,6 +79,8 @@ fn {{ n }}_eight(row: u32, k: u32) -> Eight {
     let even = bitcast<vec4f>(v << vec4u(16u));
     let odd = bitcast<vec4f>(v & vec4u(0xffff0000u));
     return Eight(vec4f(even.x, odd.x, even.y, odd.y), vec4f(even.z, odd.z, even.w, odd.w));
+#elif t.type == "F8_E4M3"
+    return Eight(unpack_fp8({{ n }}_word(row + k)), unpack_fp8({{ n }}_word(row + k + 4u)));
 #else
     let at = row + k * 4u;
     return Eight(bitcast<vec4f>({{ n }}_vector(at)), bitcast<vec4f>({{ n }}_vector(at + 16u)));

@@ -1,5 +1,6 @@
 // Sums and maximums of a `Reduced` over the workgroup. Every thread calls them and gets the result.
-var<workgroup> reduced: array<Reduced, {{ threads // (subgroups or 1) }}>;
+// There is room for subgroups of the smallest size, since the driver may pick another size for each pipeline.
+var<workgroup> reduced: array<Reduced, {{ threads // smallest_subgroup if subgroups else threads }}>;
 
 #for name, across, join in [("sum_all", "subgroupAdd", "add"), ("max_all", "subgroupMax", "max")]
 fn {{ name }}(value: Reduced, lane: u32) -> Reduced {

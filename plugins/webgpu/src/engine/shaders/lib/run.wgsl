@@ -6,21 +6,25 @@ fn dot_bytes(a: vec4u, b: vec4u) -> f32 {
     return f32(dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w));
 }
 
-// The low byte of a float near 1.5 * 2^23 is its rounded offset from there.
-fn round_to_bytes(v: vec4f, inverse: f32) -> u32 {
+// The low byte of a float near 1.5 * 2^23 is its rounded offset from there. `seen` collects the bits of those floats.
+fn round_to_bytes(v: vec4f, inverse: f32, seen: ptr<function, u32>) -> u32 {
     let q = bitcast<vec4u>(fma(v, vec4f(inverse), vec4f(12582912.0)));
+    *seen |= q.x | q.y | q.z | q.w;
     return insertBits(insertBits(insertBits(q.x, q.y, 8u, 8u), q.z, 16u, 8u), q.w, 24u, 8u);
 }
 
 fn input_run(column: u32, k: u32, squares: ptr<function, f32>) -> Run {
     let a = input_eight(column, k, squares);
     let b = input_eight(column, k + 8u, squares);
-    let scale = max(largest(max(max(abs(a[0]), abs(a[1])), max(abs(b[0]), abs(b[1])))), 1e-30) * (1.0 / 127.0);
+    var scale = max(largest(max(max(abs(a[0]), abs(a[1])), max(abs(b[0]), abs(b[1])))), 1e-30) * (1.0 / 127.0);
     let inverse = 1.0 / scale;
+    var seen = 0u;
     let bytes = vec4u(
-        round_to_bytes(a[0], inverse), round_to_bytes(a[1], inverse),
-        round_to_bytes(b[0], inverse), round_to_bytes(b[1], inverse),
+        round_to_bytes(a[0], inverse, &seen), round_to_bytes(a[1], inverse, &seen),
+        round_to_bytes(b[0], inverse, &seen), round_to_bytes(b[1], inverse, &seen),
     );
+    // Only NaN sets this bit of the exponent. A byte cannot hold NaN, so the scale carries it.
+    scale = select(scale, nan(), (seen & 0x20000000u) != 0u);
     return Run(bytes, scale, scale * dot_bytes(bytes, vec4u(0x01010101u)));
 }
 

@@ -37,9 +37,13 @@ fn column_count(tile: Tile, lane: u32) -> u32 {
     return workgroupUniformLoad(&listed);
 }
 
+fn list_entry(tile: Tile, column: u32) -> u32 {
+    return lists_word(lists_row(vec3u(tile.batch.x, 0u, 0u)) + 4u + column * 4u);
+}
+
 // A column's position in the result.
 fn column_index(tile: Tile, column: u32) -> vec3u {
-    let choice = lists_word(lists_row(vec3u(tile.batch.x, 0u, 0u)) + 4u + column * 4u);
+    let choice = list_entry(tile, column) & ~BAD_ID;
     return vec3u(choice % p.out_n1, choice / p.out_n1, 0u);
 }
 #else
@@ -54,6 +58,19 @@ fn column_index(tile: Tile, column: u32) -> vec3u {
 
 fn result_column(tile: Tile, column: u32) -> u32 {
     return out_row(column_index(tile, column) + vec3u(0u, tile.split, 0u));
+}
+
+// What a column's sums must be multiplied by: the scale of its F16 activations, or NaN for a bad expert id.
+fn column_scale(tile: Tile, column: u32) -> f32 {
+#if lists
+    if (list_entry(tile, column) & BAD_ID) != 0u { return nan(); }
+#endif
+#if scales
+    let i = column_index(tile, column);
+    return scales_get(scales_row({{ "vec3u(i.x % p.x_n1, i.yz)" if lists else "i" }}));
+#else
+    return 1.0;
+#endif
 }
 
 // Rows and columns past the edge repeat the last one, and their results are dropped.

@@ -1,6 +1,8 @@
 // Writing the operand `t`, named `n`. A kernel writes it either by eights or by single elements.
 #set by_eights = (n ~ "_put_eight(") in body
-#if by_eights and t.aligned
+#if by_eights and t.aligned and t.bytes == 1
+#set cell, cell_bytes = "vec2u", 8
+#elif by_eights and t.aligned
 #set cell, cell_bytes = "vec4u", 16
 #elif t.type == "F16" and f16 and (n ~ "_put_bits(") not in body
 #set cell, cell_bytes = "f16", 2
@@ -39,7 +41,7 @@ fn {{ n }}_put_bits(at: u32, bits: {{ cell }}) {
 #endfor
 }
 
-#if cell == "vec4u"
+#if by_eights and t.aligned
 fn {{ n }}_put_eight(row: u32, k: u32, v: Eight) {
     let at = row + k * {{ t.bytes }}u;
 #if t.type == "F16"
@@ -48,6 +50,8 @@ fn {{ n }}_put_eight(row: u32, k: u32, v: Eight) {
     let even = vec4u(to_bf16(v[0].x), to_bf16(v[0].z), to_bf16(v[1].x), to_bf16(v[1].z));
     let odd = vec4u(to_bf16(v[0].y), to_bf16(v[0].w), to_bf16(v[1].y), to_bf16(v[1].w));
     {{ n }}_put_bits(at, even | (odd << vec4u(16u)));
+#elif t.type == "F8_E4M3"
+    {{ n }}_put_bits(at, vec2u(pack_fp8(v[0]), pack_fp8(v[1])));
 #else
     {{ n }}_put_bits(at, bitcast<vec4u>(v[0]));
     {{ n }}_put_bits(at + 16u, bitcast<vec4u>(v[1]));
@@ -61,6 +65,8 @@ fn {{ n }}_put(at: u32, value: f32) {
     {{ n }}_put_bits(at, pack2x16float(vec2f(value, 0.0)));
 #elif t.type == "BF16"
     {{ n }}_put_bits(at, to_bf16(value));
+#elif t.type == "F8_E4M3"
+    {{ n }}_put_bits(at, pack_fp8(vec4f(value)));
 #elif t.type == "F32"
     {{ n }}_put_bits(at, bitcast<u32>(value));
 #else

@@ -1,0 +1,194 @@
+//! No result depends on the size of a subgroup.
+//!
+//! Mesa's software adapter has subgroups of 4, 8 or 16 threads. Larger ones are emulated through workgroup memory.
+
+use crate::adapters;
+use crate::device::WebGpuDevice;
+use crate::settings::Settings;
+use ggml_device_testkit::assert_same_on;
+use ggml_host::{Attention, Context, Core, Device, Glu, Result, Rope, RopeMode, SoftMax, Tensor, Type};
+use ggml_plugin_sdk::abi::Module;
+use ggml_plugin_sdk::abi::sys::ggml_backend_init_t;
+use ggml_plugin_sdk::{Backend, entry_points};
+use ggml_testkit::{Release, in_child};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Rows for which a matrix-vector workgroup is not a whole number of large subgroups.
+const QUANTIZED_ROWS: [(Type, usize); 5] =
+    [(Type::Q4_K, 2560), (Type::MXFP4, 2880), (Type::Q8_0, 3072), (Type::Q6_K, 5120), (Type::Q4_K, 14336)];
+/// The bound of upstream's suite for matmuls and attention, in which the CPU rounds its input.
+const ROUNDED: f64 = 5e-4;
+const EXACT: f64 = 1e-9;
+
+#[derive(Clone, Copy, Debug)]
+enum Subgroups {
+    Native(usize),
+    /// The adapter reports one smallest size, and pipelines get the `actual` ones in turn.
+    Emulated {
+        reported: usize,
+        actual: &'static [usize],
+    },
+}
+
+static SUBGROUPS: OnceLock<Subgroups> = OnceLock::new();
+static SHADERS_WITH_SUBGROUPS: AtomicUsize = AtomicUsize::new(0);
+
+/// Gives a shader the subgroups of the running test. It writes no result unless a subgroup really has that size.
+pub fn with_test_subgroups(source: String) -> String {
+    let Some(&subgroups) = SUBGROUPS.get().filter(|_| source.contains("subgroupAdd(")) else { return source };
+    let turn = SHADERS_WITH_SUBGROUPS.fetch_add(1, Relaxed);
+    let ty = if source.contains("alias Reduced") { "Reduced" } else { "f32" };
+    let size = match subgroups {
+        Subgroups::Native(size) => size,
+        Subgroups::Emulated { actual, .. } => actual[turn % actual.len()],
+    };
+    let members = format!("f32(min({size}u, THREADS - lane / {size}u * {size}u))");
+    let guard = format!("if vec4f(subgroupAdd({ty}(1.0))).x != {members} {{ return; }}");
+    let source = replaced(&source, "let group = id.y", &format!("{guard}\nlet group = id.y"));
+    if matches!(subgroups, Subgroups::Native(_)) { source } else { emulated(&source, size, ty) }
+}
+
+fn replaced(source: &str, old: &str, new: &str) -> String {
+    assert!(source.contains(old), "no {old:?} in {source}");
+    source.replace(old, new)
+}
+
+fn emulated(source: &str, size: usize, ty: &str) -> String {
+    let mut source = replaced(source, "= own_subgroup;", &format!("= lane / {size}u;"));
+    source = replaced(&source, "= all_subgroups;", &format!("= ceil_div(THREADS, {size}u);"));
+    source = replaced(&source, "= own_lane;", &format!("= lane % {size}u;"));
+    source += &format!("var<workgroup> emulated_lanes: array<{ty}, THREADS>;\n");
+    for (operation, joined) in [("Add", "result + emulated_lanes[i]"), ("Max", "max(result, emulated_lanes[i])")] {
+        source = source.replace(&format!("subgroup{operation}("), &format!("emulated{operation}("));
+        source += &format!(
+            "fn emulated{operation}(value: {ty}) -> {ty} {{
+                let first = subgroup * {size}u;
+                emulated_lanes[first + subgroup_lane] = value;
+                workgroupBarrier();
+                var result = emulated_lanes[first];
+                for (var i = first + 1u; i < min(first + {size}u, THREADS); i++) {{ result = {joined}; }}
+                workgroupBarrier();
+                return result;
+            }}\n"
+        );
+    }
+    let mut suffixes = source.split("subgroup").skip(1);
+    assert!(!suffixes.any(|rest| rest.starts_with(char::is_uppercase)), "an operation is not emulated in {source}");
+    source
+}
+
+/// The plugin on the software adapter alone.
+struct Software(WebGpuDevice);
+
+impl Backend for Software {
+    type Device = WebGpuDevice;
+    const NAME: &'static str = "WebGPU";
+
+    fn new(_core: &'static Core) -> ggml_plugin_sdk::Result<Self> {
+        let mut device = WebGpuDevice::new(0, adapters::find(true).pop().unwrap(), Settings::from_environment());
+        match *SUBGROUPS.get().unwrap() {
+            Subgroups::Native(size) => assert_eq!(device.capabilities.subgroup, Some(size)),
+            Subgroups::Emulated { reported, .. } => device.capabilities.subgroup = Some(reported),
+        }
+        Ok(Self(device))
+    }
+
+    fn devices(&self) -> ggml_plugin_sdk::Result<Vec<WebGpuDevice>> {
+        Ok(vec![self.0.clone()])
+    }
+}
+
+/// The software adapter and the stock CPU.
+fn devices(subgroups: Subgroups) -> [Device; 2] {
+    let release = Release("0.29.0");
+    SUBGROUPS.set(subgroups).unwrap();
+    // SAFETY: the process runs this one test. The libraries are the real core and its own plugin, which stays loaded.
+    unsafe {
+        if let Subgroups::Native(size) = subgroups {
+            std::env::set_var("LP_NATIVE_VECTOR_WIDTH", (32 * size).to_string());
+        }
+        let core = Core::open(&release.core()).unwrap();
+        let module = Module::open(&release.avx2_plugin()).unwrap();
+        let cpu: ggml_backend_init_t = module.function(c"ggml_backend_init").unwrap();
+        module.keep_loaded();
+        [entry_points::<Software>().init(), cpu]
+            .map(|init| ggml_host::Backend::from_raw(core, init()).unwrap().devices().unwrap().remove(0))
+    }
+}
+
+fn floats(c: &Context, shape: &[usize]) -> Result<Tensor> {
+    c.tensor(Type::F32, shape)
+}
+
+fn normalized(c: &Context, shape: &[usize]) -> Result<Tensor> {
+    c.mul(&c.rms_norm(&floats(c, shape)?, 1e-5)?, &floats(c, &shape[..1])?)
+}
+
+fn check_matmuls(devices: [&Device; 2]) {
+    for (ty, width) in QUANTIZED_ROWS {
+        assert_same_on(devices, ROUNDED, |c| c.mul_mat(&c.tensor(ty, &[width, 37])?, &floats(c, &[width])?));
+    }
+    assert_same_on(devices, ROUNDED, |c| c.mul_mat(&c.tensor(Type::F16, &[1288, 37])?, &floats(c, &[1288, 2])?));
+    assert_same_on(devices, ROUNDED, |c| {
+        let x = normalized(c, &[2880, 2])?;
+        let project = || c.mul_mat(&c.tensor(Type::Q4_0, &[2880, 37])?, &x);
+        c.glu(Glu::Swiglu, &project()?, &project()?)
+    });
+    assert_same_on(devices, ROUNDED, |c| {
+        c.mul_mat_id(&c.tensor(Type::Q4_0, &[5120, 9, 4])?, &floats(c, &[5120, 1, 2])?, &c.tensor(Type::I32, &[2, 2])?)
+    });
+}
+
+fn check_reductions(devices: [&Device; 2]) {
+    for width in [50, 2880] {
+        let rows = |c: &Context| floats(c, &[width, 5]);
+        assert_same_on(devices, EXACT, |c| c.norm(&rows(c)?, 1e-5));
+        assert_same_on(devices, EXACT, |c| c.sum_rows(&rows(c)?));
+        assert_same_on(devices, EXACT, |c| c.soft_max(&rows(c)?, SoftMax::new(4.0, None)));
+        assert_same_on(devices, 0.0, |c| c.cast(&c.argmax(&rows(c)?)?, Type::F32));
+    }
+    assert_same_on(devices, EXACT, |c| {
+        c.rope(&normalized(c, &[128, 2, 3])?, &c.tensor(Type::I32, &[3])?, Rope::new(RopeMode::Neox, 128))
+    });
+}
+
+fn check_attention(devices: [&Device; 2]) {
+    for (ty, queries, keys) in [(Type::F16, 1, 300), (Type::Q8_0, 4, 600)] {
+        assert_same_on(devices, ROUNDED, |c| {
+            let (cache, mask) = (|| c.tensor(ty, &[64, keys, 1]), c.tensor(Type::F16, &[keys, queries])?);
+            c.flash_attention(&floats(c, &[64, queries, 2])?, &cache()?, &cache()?, Attention::new(0.5, Some(&mask)))
+        });
+    }
+}
+
+fn check(cases: &[Subgroups]) {
+    let names: Vec<_> = cases.iter().map(|case| format!("{case:?}")).collect();
+    in_child(&names.iter().map(String::as_str).collect::<Vec<_>>(), |index| {
+        let [gpu, cpu] = devices(cases[index]);
+        for family in [check_matmuls, check_reductions, check_attention] {
+            let before = SHADERS_WITH_SUBGROUPS.load(Relaxed);
+            family([&gpu, &cpu]);
+            assert!(SHADERS_WITH_SUBGROUPS.load(Relaxed) > before);
+        }
+    });
+}
+
+#[test]
+fn results_are_right_with_native_subgroups_of_4_8_and_16() {
+    check(&[4, 8, 16].map(Subgroups::Native));
+}
+
+#[test]
+fn results_are_right_with_emulated_subgroups_of_64_and_128() {
+    check(&[
+        Subgroups::Emulated { reported: 64, actual: &[64] },
+        Subgroups::Emulated { reported: 128, actual: &[128] },
+    ]);
+}
+
+#[test]
+fn results_are_right_when_the_size_varies_between_pipelines_and_from_the_reported_one() {
+    check(&[Subgroups::Emulated { reported: 32, actual: &[4, 128, 16, 64, 8] }]);
+}

@@ -1,0 +1,106 @@
+//! A row or expert index that is out of range fails, and writes nothing outside the result.
+
+use crate::rig::{Rig, with_plugin};
+use ggml_device_testkit::{Job, assert_close, bytes_of, stream_on};
+use ggml_host::{Context, Result, Rope, RopeMode, Stream, Tensor, Type};
+use ggml_plugin_sdk::abi::sys::{GGML_STATUS_SUCCESS, ggml_status};
+
+const WIDTH: usize = 64;
+/// How many rows or experts there are to choose from.
+const CHOICES: usize = 4;
+
+fn floats(c: &Context, shape: &[usize]) -> Result<Tensor> {
+    c.tensor(Type::F32, shape)
+}
+
+/// Rows in the middle of a larger tensor, so that a write outside them would show.
+fn store(c: &Context, rows: &Tensor) -> Result<Tensor> {
+    let whole = c.tensor(Type::F16, &[WIDTH, 3 * CHOICES])?;
+    let cache = c.view(&whole, &[WIDTH, CHOICES], &[2 * WIDTH], 2 * WIDTH * CHOICES)?;
+    c.set_rows(&cache, rows, &c.tensor(Type::I64, &[1])?)
+}
+
+fn experts(c: &Context, tokens: usize) -> Result<Tensor> {
+    let (weights, x) = (c.tensor(Type::Q8_0, &[WIDTH, 8, CHOICES])?, floats(c, &[WIDTH, 1, tokens])?);
+    c.mul_mat_id(&weights, &x, &c.tensor(Type::I32, &[1, tokens])?)
+}
+
+fn expert_biases(c: &Context) -> Result<Tensor> {
+    c.add_id(&floats(c, &[WIDTH, 1, 2])?, &floats(c, &[WIDTH, CHOICES])?, &c.tensor(Type::I32, &[1, 2])?)
+}
+
+fn build(c: &Context, case: &str) -> Result<Tensor> {
+    match case {
+        "GET_ROWS" => c.get_rows(&floats(c, &[WIDTH, CHOICES])?, &c.tensor(Type::I32, &[2])?),
+        "SET_ROWS" => store(c, &floats(c, &[WIDTH])?),
+        "SET_ROWS after a matmul" => store(c, &c.mul_mat(&floats(c, &[8, WIDTH])?, &floats(c, &[8])?)?),
+        "SET_ROWS after RoPE" => {
+            let settings = Rope::new(RopeMode::Normal, WIDTH);
+            store(c, &c.rope(&floats(c, &[WIDTH])?, &c.tensor(Type::I32, &[1])?, settings)?)
+        }
+        "MUL_MAT_ID" => experts(c, 2),
+        "MUL_MAT_ID in tiles" => experts(c, 12),
+        _ => expert_biases(c),
+    }
+}
+
+/// Makes the first index this one, and the others 0.
+fn set_index(job: &Job, index: i64) {
+    let indices = job.leaves.last().unwrap();
+    let size = indices.bytes() / indices.elements();
+    indices.fill_bytes(0, indices.bytes(), 0).unwrap();
+    indices.write_bytes(0, &index.to_le_bytes()[..size]).unwrap();
+}
+
+/// Computes and synchronizes as a C application does. The host's own functions would refuse the index first.
+fn compute(rig: &Rig, stream: &Stream, job: &Job) -> ggml_status {
+    // SAFETY: a live stream, and a graph in its device's memory. This backend checks indices itself.
+    unsafe { (rig.core.api().ggml_backend_graph_compute)(stream.as_raw(), job.graph.as_raw()) }
+}
+
+#[test]
+fn a_bad_index_is_reported_by_the_next_synchronize() {
+    const CASES: [(&str, i64); 8] = [
+        ("GET_ROWS", 4),
+        ("SET_ROWS", 4),
+        ("SET_ROWS", 1 << 32),
+        ("SET_ROWS after a matmul", -1),
+        ("SET_ROWS after RoPE", 5),
+        ("MUL_MAT_ID", 4),
+        ("MUL_MAT_ID in tiles", -2),
+        ("ADD_ID", i32::MAX as i64),
+    ];
+    ggml_testkit::in_child(&CASES.map(|(case, _)| case), |number| {
+        let (rig, (case, index)) = (&Rig::load(""), CASES[number]);
+        let (job, stream) = (Job::new(&rig.gpu(), |c| build(c, case)), stream_on(&rig.gpu()));
+        set_index(&job, 3);
+        job.run(&stream);
+        assert_eq!(rig.last_error(), None);
+
+        set_index(&job, index);
+        let leaves = || job.leaves.iter().map(bytes_of).collect::<Vec<_>>();
+        let before = leaves();
+        compute(rig, &stream, &job);
+        let (error, operation) = (rig.last_error().expect("an error"), case.split(' ').next().unwrap());
+        assert!(error.contains(operation) && error.contains(&format!(" {index}, but there are 4")), "{error}");
+        assert!(leaves() == before, "a source or the cache has changed");
+        // ggml's synchronize has no status, so the next graph carries it.
+        set_index(&job, 0);
+        assert_ne!(compute(rig, &stream, &job), GGML_STATUS_SUCCESS);
+    });
+}
+
+#[test]
+fn the_id_minus_one_chooses_no_expert() {
+    with_plugin(&[""], |rig| {
+        for case in ["MUL_MAT_ID", "MUL_MAT_ID in tiles", "ADD_ID"] {
+            let [actual, expected] = [&rig.gpu(), &rig.cpu].map(|device| {
+                let job = Job::new(device, |c| build(c, case));
+                set_index(&job, -1);
+                job.run(&stream_on(device))
+            });
+            assert_close(&actual, &expected, 5e-4);
+        }
+        assert_eq!(rig.last_error(), None);
+    });
+}
