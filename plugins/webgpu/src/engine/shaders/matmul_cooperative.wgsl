@@ -96,6 +96,19 @@ fn own_eight(step: u32, half: u32, lane: u32) -> u32 {
 #endfor
 #endmacro
 
+{# Wide tiles do this before the loop, which hides its latency. The narrowest is faster with those registers free. #}
+#macro load_columns()
+    let own = column_of(tile, min(tile.first_column + own_column + subgroup_lane, count - 1u));
+#if stores_directly and scales
+    // Each subgroup looks at all of the tile's columns, so the whole workgroup agrees without a barrier.
+    var scale_bits = bitcast<u32>(own.scale) ^ ONE_BITS;
+#for i in range(1, tile_columns // 32)
+    let other{{ i }} = tile.first_column + (own_column + {{ 32 * i }}u) % {{ tile_columns }}u + subgroup_lane;
+    scale_bits |= bitcast<u32>(column_scale(tile, min(other{{ i }}, count - 1u))) ^ ONE_BITS;
+#endfor
+#endif
+#endmacro
+
 fn run(group: u32, lane: u32) {
     let tile = tile_of(group);
     let count = column_count(tile, lane);
@@ -125,6 +138,7 @@ fn run(group: u32, lane: u32) {
 #endfor
 #endfor
 
+{{ load_columns() if tile_columns > 32 }}
     let first = tile.split * p.split_steps;
     let end = min(first + p.split_steps, ceil_div(tile.width, 64u));
     if first < end {
@@ -145,17 +159,7 @@ fn run(group: u32, lane: u32) {
         workgroupBarrier();
     }
 
-    // Loaded only now, since holding these in registers through the loop slows small batches.
-    let own = column_of(tile, min(tile.first_column + own_column + subgroup_lane, count - 1u));
-#if stores_directly and scales
-    // Each subgroup looks at all of the tile's columns, so the whole workgroup agrees without a barrier.
-    var scale_bits = bitcast<u32>(own.scale) ^ ONE_BITS;
-#for i in range(1, tile_columns // 32)
-    let other{{ i }} = tile.first_column + (own_column + {{ 32 * i }}u) % {{ tile_columns }}u + subgroup_lane;
-    scale_bits |= bitcast<u32>(column_scale(tile, min(other{{ i }}, count - 1u))) ^ ONE_BITS;
-#endfor
-#endif
-
+{{ load_columns() if tile_columns == 32 }}
 #if stores_directly
     var is_plain = tile.first_row + {{ tile_rows }}u <= p.w_n1 && tile.first_column + {{ tile_columns }}u <= count;
 #if scales
