@@ -1,6 +1,6 @@
 //! Device buffers and pinned host buffers.
 //!
-//! ACL's blocking transfers do not wait for queued work, so each one here first waits for the device.
+//! ACL's blocking copies and fills do not wait for queued work, so each buffer operation synchronizes the device first.
 
 use crate::acl::{Address, DeviceMemory, Npu, PinnedMemory, padded};
 use crate::device::Shared;
@@ -13,7 +13,8 @@ use ggml_plugin_sdk::{
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-/// Quantized tensors get zeroed room as if their last row were a multiple of this, as in ggml's own CANN backend.
+/// A quantized tensor gets zeroed padding, as if its last row had a multiple of this many elements. ggml's own CANN
+/// backend pads in the same way.
 const QUANTIZED_ROW_MULTIPLE: usize = 512;
 
 pub struct DeviceBufferType(pub Arc<Shared>);
@@ -41,11 +42,12 @@ impl BufferType for DeviceBufferType {
 
 impl AllocSize for DeviceBufferType {
     fn alloc_size(&self, tensor: Tensor<'_>) -> usize {
-        room_for(tensor)
+        padded_size(tensor)
     }
 }
 
-fn room_for(tensor: Tensor<'_>) -> usize {
+/// The bytes to allocate for a tensor: its size, plus padding if it is Q4_0 or Q8_0.
+fn padded_size(tensor: Tensor<'_>) -> usize {
     let (len, width) = (tensor.byte_len(), tensor.shape()[0]);
     let Some(format) = Format::of(tensor.ty()).filter(|_| len > 0) else { return len };
     let missing_blocks = (width.next_multiple_of(QUANTIZED_ROW_MULTIPLE) - width) / BLOCK_LEN;
@@ -55,12 +57,13 @@ fn room_for(tensor: Tensor<'_>) -> usize {
 pub struct DeviceBuffer {
     device: Arc<Shared>,
     memory: DeviceMemory,
-    /// Those that own their memory. Equal bytes are not equal in their planes, so `clear` has to know them.
+    /// The Q4_0 tensors in this buffer, excluding views. Their quants are re-encoded on upload, so after its memset
+    /// `clear` must rewrite these tensors for them to read back as the fill value.
     q4_tensors: Mutex<Vec<Planes>>,
 }
 
 impl DeviceBuffer {
-    /// A tensor's buffer and its offset there, if it lies on this device.
+    /// Returns the buffer that holds `tensor`, and the tensor's byte offset in it. Fails if the tensor is not on `npu`.
     pub fn holding<'a>(tensor: Tensor<'a>, npu: &Npu) -> Result<(&'a Self, usize)> {
         let (buffer, start) = tensor.locate::<Self>()?;
         if !buffer.is_on(npu) {
@@ -77,19 +80,21 @@ impl DeviceBuffer {
         &self.memory
     }
 
-    /// A region's address, unless it has to be transformed on the way.
+    /// The device address of `region`, for a plain copy. `None` if its tensor is quantized and so needs repacking.
     pub fn plain_address(&self, region: Region<'_>) -> Result<Option<Address>> {
         let address = self.memory.at(region.range().start, region.len)?;
         Ok(planes_of(region).is_none().then_some(address))
     }
 }
 
-/// The planes that hold a region, and its offset into them.
+/// The repacked tensor that contains `region`, and the region's byte offset in that tensor as ggml lays it out. `None`
+/// for types that are not repacked.
 fn planes_of(region: Region<'_>) -> Option<(Planes, usize)> {
     Planes::holding(region.tensor, region.tensor_start).map(|(planes, offset)| (planes, offset + region.offset))
 }
 
-/// Where a tensor's bytes lie in its buffer. `None` for a view that cuts through a block.
+/// The byte ranges that a tensor occupies in its buffer: one range, or the quants and the scales of a repacked tensor.
+/// `None` for a view that starts or ends inside a quantization block.
 fn spans(tensor: Tensor<'_>, start: usize) -> Option<Vec<Range<usize>>> {
     let len = tensor.byte_len();
     let Some((planes, offset)) = Planes::holding(tensor, start) else {
@@ -100,16 +105,17 @@ fn spans(tensor: Tensor<'_>, start: usize) -> Option<Vec<Range<usize>>> {
     whole_blocks.then(|| planes.spans(offset / block_bytes..(offset + len) / block_bytes).into())
 }
 
-/// A copy between two tensors that needs no transformation.
+/// A tensor copy that can be done as plain device-to-device copies, without repacking.
 pub struct DirectCopy<'a> {
     pub source: &'a DeviceBuffer,
     pub target: &'a DeviceBuffer,
-    /// Bytes of the source's buffer, and where they go in the target's.
+    /// Each copy, as a byte range in the source buffer and an offset in the target buffer.
     pub moves: Vec<(Range<usize>, usize)>,
 }
 
 impl<'a> DirectCopy<'a> {
-    /// `None` unless both lie apart on some NPU, stored in the same way.
+    /// Plans the copy. `None` unless both tensors are in this plugin's device buffers, have the same device layout, and
+    /// do not overlap.
     pub fn between(source: Tensor<'a>, target: Tensor<'a>) -> Option<Self> {
         let ((from_buffer, from), (to_buffer, to)) = (source.locate().ok()?, target.locate().ok()?);
         let (from, to) = (spans(source, from)?, spans(target, to)?);
@@ -154,11 +160,12 @@ impl Buffer for DeviceBuffer {
 
 impl InitTensor for DeviceBuffer {
     fn init_tensor(&self, tensor: Tensor<'_>, start: usize) -> Result<()> {
-        // A graph's tensors take turns in their memory, so nothing written now would last.
+        // Compute buffers are skipped because their tensors reuse each other's memory, which would overwrite the zeroed
+        // padding.
         if tensor.is_empty() || tensor.view_of().is_some() || tensor.usage() == BufferUsage::Compute {
             return Ok(());
         }
-        let end = start + room_for(tensor);
+        let end = start + padded_size(tensor);
         let mut q4_tensors = lock(&self.q4_tensors);
         q4_tensors.retain(|planes| planes.range().end <= start || end <= planes.range().start);
         let Some((planes, _)) = Planes::holding(tensor, start) else { return Ok(()) };
@@ -187,7 +194,8 @@ impl CopyTensor for DeviceBuffer {
             there.drain();
             there.check_health()?;
         }
-        // An error here only makes the core copy the slow way, so a fault of earlier work has to be kept.
+        // Use `drain`, which remembers a fault of earlier work. An error returned from here would only make ggml fall
+        // back to copying through host memory, and the fault would be lost.
         here.drain();
         copy.moves.into_iter().try_for_each(|(from, to)| self.memory.copy_from(to, &copy.source.memory, from))?;
         counters::PEER_COPIES.add(from_peer.into());

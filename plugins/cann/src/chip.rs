@@ -1,4 +1,4 @@
-//! The chips, and where their operators differ.
+//! The supported Ascend chip families, and the differences between their operators.
 
 use ggml_plugin_sdk::{Error, Result};
 
@@ -11,9 +11,10 @@ pub enum Chip {
 }
 
 impl Chip {
-    /// From what `aclrtGetSocName` says. Any other chip has limits that we do not know.
+    /// Identifies the family from the name that `aclrtGetSocName` returns. Other chips are refused, because their
+    /// operator limits are unknown.
     pub fn named(name: &str) -> Result<Self> {
-        // Without a number, `Ascend910B` is a grade of the first 910.
+        // A model suffix is required: a bare `Ascend910B` names a grade of the first-generation 910, not an A2 chip.
         let is_model_of = |family| name.strip_prefix(family).is_some_and(|model| !model.is_empty());
         if is_model_of("Ascend910B") || is_model_of("Ascend910_9") {
             Ok(Self::Ascend910B)
@@ -30,12 +31,12 @@ impl Chip {
         self == Self::Ascend910B
     }
 
-    /// Whether a matrix product can keep F32 operands as they are. Otherwise they are rounded to F16.
+    /// Whether matmul can compute in F32. On other chips it rounds F32 operands to F16.
     pub fn has_f32_matmul(self) -> bool {
         self == Self::Ascend910B
     }
 
-    /// Whether it computes on Q4_0 and Q8_0.
+    /// Whether the plugin supports operations on Q4_0 and Q8_0 tensors on this chip.
     pub fn has_quantized_types(self) -> bool {
         self == Self::Ascend910B
     }
@@ -44,7 +45,7 @@ impl Chip {
         self == Self::Ascend910B
     }
 
-    /// The shortest row that RmsNorm takes, in bytes.
+    /// The smallest row that `aclnnRmsNorm` accepts, in bytes.
     pub fn min_norm_row_bytes(self) -> usize {
         match self {
             Self::Ascend910B => 1,

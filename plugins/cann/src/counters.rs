@@ -1,4 +1,4 @@
-//! What the plugin has done in this process, for `ggml-host inspect` and the log.
+//! Process-wide counters of the plugin's activity, shown by `ggml-host inspect` and in the log.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 

@@ -1,4 +1,4 @@
-//! A device as ggml sees it.
+//! The ggml device for one NPU: its properties, supported operations, offload policy and events.
 
 use crate::acl::{Event, Npu};
 use crate::buffer::{DeviceBufferType, PinnedBufferType};
@@ -12,13 +12,14 @@ use ggml_plugin_sdk::{
 };
 use std::sync::{Arc, Mutex, Weak};
 
-/// What a device's buffers and streams have in common.
+/// The state that a device shares with its buffers and streams.
 pub struct Shared {
     pub npu: &'static Npu,
     pub chip: Chip,
     pub settings: Settings,
     chip_name: String,
-    /// Each stream's recordings, which must go before any buffer that they may use.
+    /// The graph cache of each stream. Captured graphs hold device addresses, so they must be destroyed before any
+    /// buffer is freed.
     recordings: Mutex<Vec<Weak<Mutex<Recordings>>>>,
 }
 
@@ -31,7 +32,7 @@ impl Shared {
         format!("CANN{}", self.npu.id())
     }
 
-    /// A cache for a new stream.
+    /// Creates the graph cache for a new stream, and registers it for [`prepare_to_free`](Self::prepare_to_free).
     pub fn new_recordings(&self) -> Arc<Mutex<Recordings>> {
         let new = Arc::new(Mutex::new(Recordings::new(self.settings.cache_capacity)));
         let mut all = lock(&self.recordings);
@@ -40,11 +41,11 @@ impl Shared {
         new
     }
 
-    /// Ends every use that queued or recorded work may make of a buffer.
+    /// Waits for queued work and destroys every captured graph on this device, so that a buffer can be freed safely.
     pub fn prepare_to_free(&self) {
         let all = lock(&self.recordings);
         let all: Vec<_> = all.iter().filter_map(Weak::upgrade).collect();
-        // Held over the wait, so that no stream queues another replay meanwhile.
+        // Hold every cache's lock during the wait, so that no stream can enqueue another replay in the meantime.
         let mut all: Vec<_> = all.iter().map(|recordings| lock(recordings)).collect();
         self.npu.drain();
         all.iter_mut().for_each(|recordings| recordings.clear());
@@ -87,7 +88,7 @@ impl Device for CannDevice {
 
 impl Offload for CannDevice {
     fn wants(&self, node: &Node<'_>) -> bool {
-        // Looking rows up is never worth copying the whole table.
+        // GET_ROWS reads only a few rows, so it never pays to upload the whole table for it.
         !matches!(node.op(), Op::GetRows { .. }) && node.output().shape()[1] >= self.0.settings.offload_min_batch
     }
 }

@@ -1,6 +1,12 @@
-//! A ggml backend for Huawei Ascend NPUs, through ACL and aclnn.
+//! A ggml backend for Huawei Ascend NPUs, built on the CANN toolkit's runtime (ACL) and operator library (aclnn).
 //!
 //! It has run only against a stand-in for Huawei's libraries, never on hardware.
+//!
+//! - `device`, `buffer` and `stream` implement the SDK's traits, and `exports` has ggml's public CANN functions.
+//! - `acl` loads Huawei's libraries at run time and wraps their C API.
+//! - `ops` translates each ggml operation to aclnn operators, with scratch memory from `pool`.
+//! - `graph` captures graphs that repeat, and replays them.
+//! - `planes` repacks Q4_0 and Q8_0 tensors into the layout that aclnn's quantized matmul needs.
 
 mod acl;
 mod buffer;
@@ -68,12 +74,12 @@ impl Backend for Cann {
     }
 }
 
-/// The SDK has reported any panic under one of our locks.
+/// Locks a mutex and ignores poisoning: the SDK has already caught and reported the panic that caused it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The same cases on every run.
+/// A proptest configuration with a fixed seed, so that every run tests the same cases.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(8);

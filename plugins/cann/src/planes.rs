@@ -1,17 +1,19 @@
-//! How Q4_0 and Q8_0 lie on the device: a plane with every block's quants, then one with every block's scale.
+//! The device layout of Q4_0 and Q8_0 tensors, and repacking to and from it.
 //!
-//! The planes belong to the tensor that owns the memory, so a view is a run of blocks in each.
+//! ggml stores each block's scale next to its quants, but aclnn's quantized matmul takes them as separate tensors. So
+//! on the device a tensor is two arrays, called planes: the quants of all its blocks, followed by the scales of all its
+//! blocks. The planes span the tensor that owns the memory, and a view is a range of blocks in each plane.
 
 use crate::acl::DeviceMemory;
 use ggml_plugin_sdk::{Result, Tensor, Type};
 use std::ops::Range;
 
-/// Elements in a block.
+/// The number of elements in a Q4_0 or Q8_0 block.
 pub const BLOCK_LEN: usize = 32;
 pub const SCALE_BYTES: usize = 2;
-/// Bounds the system memory that a transfer borrows.
+/// The most blocks that are repacked at a time, which limits the size of the host staging buffers.
 const BLOCKS_AT_ONCE: usize = 1 << 17;
-/// Adds 8 to both nibbles of a byte, which turns Q4_0's quants into two's complement and back.
+/// XOR with this converts both nibbles of a byte between Q4_0's encoding (the value plus 8) and two's complement.
 const FLIP_SIGNS: u8 = 0x88;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,7 +23,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// `None` for a type that is stored as ggml stores it.
+    /// The format that `ty` is repacked to, or `None` if it keeps ggml's layout on the device.
     pub fn of(ty: Type) -> Option<Self> {
         match ty {
             Type::Q4_0 => Some(Self::Q4),
@@ -30,7 +32,7 @@ impl Format {
         }
     }
 
-    /// Bytes of quants in a block.
+    /// The size in bytes of one block's quants, without its scale.
     pub fn quant_bytes(self) -> usize {
         match self {
             Self::Q4 => BLOCK_LEN / 2,
@@ -42,7 +44,8 @@ impl Format {
         SCALE_BYTES + self.quant_bytes()
     }
 
-    /// ggml's byte `i` of Q4_0 holds elements `i` and `i + 16`. The device's holds `2i` and `2i + 1`.
+    /// Repacks one block's quants. In ggml's Q4_0, byte `i` holds elements `i` and `i + 16`. In aclnn's INT4, byte `i`
+    /// holds elements `2i` and `2i + 1`. Q8_0 quants are copied unchanged.
     fn quants_to_device(self, ggml: &[u8], device: &mut [u8]) {
         if self == Self::Q8 {
             return device.copy_from_slice(ggml);
@@ -64,7 +67,8 @@ impl Format {
     }
 }
 
-/// The planes of one tensor in a buffer. Offsets into it count bytes of ggml's layout.
+/// The location of one repacked tensor in its buffer. The offsets that `write`, `read` and `fill` take are byte offsets
+/// into the tensor as ggml lays it out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Planes {
     pub format: Format,
@@ -73,7 +77,8 @@ pub struct Planes {
 }
 
 impl Planes {
-    /// The planes that hold a tensor which starts at `start` in its buffer, and the tensor's offset into them.
+    /// Returns the planes of `tensor` (of its source, if it is a view) and its byte offset within them, given its
+    /// offset `start` in the buffer. `None` for types that are not repacked.
     pub fn holding(tensor: Tensor<'_>, start: usize) -> Option<(Self, usize)> {
         let (owner, offset) = tensor.view_of().unwrap_or((tensor, 0));
         let format = Format::of(owner.ty())?;
@@ -81,12 +86,12 @@ impl Planes {
         Some((Self { format, start: start - offset, blocks }, offset))
     }
 
-    /// Its place in the buffer.
+    /// The byte range that both planes together occupy in the buffer.
     pub fn range(&self) -> Range<usize> {
         self.start..self.start + self.blocks * self.format.block_bytes()
     }
 
-    /// Where the quants and the scales of some blocks lie in the buffer.
+    /// The byte ranges in the buffer of the quants and of the scales of `blocks`.
     pub fn spans(&self, blocks: Range<usize>) -> [Range<usize>; 2] {
         let quant_bytes = self.format.quant_bytes();
         [(self.start, quant_bytes), (self.start + self.blocks * quant_bytes, SCALE_BYTES)]
@@ -120,7 +125,8 @@ impl Planes {
             .try_for_each(|Piece { part, .. }| self.write(memory, offset + part.start, &vec![value; part.len()]))
     }
 
-    /// Cuts a transfer into runs of whole blocks, and part of a block at either end.
+    /// Splits a transfer into runs of at most [`BLOCKS_AT_ONCE`] whole blocks. A partial block at either end is a piece
+    /// of its own.
     fn pieces(&self, offset: usize, len: usize) -> impl Iterator<Item = Piece> + use<> {
         let (block_bytes, mut done) = (self.format.block_bytes(), 0);
         std::iter::from_fn(move || {
@@ -158,11 +164,12 @@ impl Planes {
     }
 }
 
+/// One step of a transfer: a run of whole blocks, or part of a single block.
 struct Piece {
     blocks: Range<usize>,
-    /// Bytes of the first block that come before the transfer.
+    /// The number of bytes at the start of the first block that are not part of the transfer.
     skipped: usize,
-    /// The piece's place in the transferred data.
+    /// The piece's byte range in the host data.
     part: Range<usize>,
 }
 

@@ -1,15 +1,15 @@
-//! Settings from the environment. They bear the names that ggml's own CANN backend reads.
+//! Settings from environment variables, which have the same names as in ggml's own CANN backend.
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 
 const PREFIX: &str = "GGML_CANN_";
-/// A recording holds streams, of which a device has only one or two thousand.
+/// Each captured graph uses up ACL streams, and a device has only 1984 of those (1024 on the 310P).
 const MAX_CACHE_CAPACITY: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PoolChoice {
-    /// Virtual memory where the device has it.
+    /// The virtual memory pool if the device supports it, otherwise the best-fit pool.
     Automatic,
     Virtual,
     BestFit,
@@ -21,7 +21,7 @@ pub struct Settings {
     pub cache_capacity: NonZeroUsize,
     pub pool: PoolChoice,
     pub pinned: bool,
-    /// From how many rows on a product is worth copying its weights over.
+    /// The smallest batch size at which an operation with weights in host memory is offloaded to the NPU.
     pub offload_min_batch: usize,
 }
 
@@ -34,18 +34,19 @@ impl Settings {
         offload_min_batch: 32,
     };
 
-    /// The settings, and a complaint for each variable that is ignored. An empty variable counts as unset.
+    /// Returns the settings, and a warning for each variable that is invalid or unknown. An empty variable counts as
+    /// unset.
     pub fn parse(environment: impl IntoIterator<Item = (OsString, OsString)>) -> (Self, Vec<String>) {
-        let (mut settings, mut complaints) = (Self::DEFAULT, Vec::new());
+        let (mut settings, mut warnings) = (Self::DEFAULT, Vec::new());
         for (name, value) in environment {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             if !value.trim().is_empty()
                 && let Err(why) = settings.set(&name.to_ascii_uppercase(), &value.trim().to_ascii_lowercase())
             {
-                complaints.push(format!("{}={value:?} is ignored: {why}", name.escape_debug()));
+                warnings.push(format!("{}={value:?} is ignored: {why}", name.escape_debug()));
             }
         }
-        (settings, complaints)
+        (settings, warnings)
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
@@ -120,9 +121,9 @@ mod tests {
             ("GGML_OP_OFFLOAD_MIN_BATCH", "-1"),
             ("GGML_CANN_ACL_GRAPHS", "off"),
         ] {
-            let (settings, complaints) = parse(&[(name, value)]);
+            let (settings, warnings) = parse(&[(name, value)]);
             assert_eq!(settings, Settings::DEFAULT);
-            assert!(matches!(&complaints[..], [one] if one.starts_with(&format!("{name}=\"{value}\" is ignored: "))));
+            assert!(matches!(&warnings[..], [one] if one.starts_with(&format!("{name}=\"{value}\" is ignored: "))));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A stream: one ACL queue, with its scratch memory and its recorded graphs.
+//! The backend instance (`ggml_backend_t`): one ACL stream, with its scratch memory and its captured graphs.
 
 use crate::acl::Queue;
 use crate::buffer::{DeviceBuffer, DirectCopy};
@@ -48,7 +48,8 @@ impl AsyncTransfers for CannStream {
     fn write_async(&mut self, region: Region<'_>, data: &[u8]) -> Result<()> {
         let (buffer, _) = DeviceBuffer::holding(region.tensor, self.device.npu)?;
         match buffer.plain_address(region)? {
-            // SAFETY: the application keeps `data` alive until it has waited.
+            // SAFETY: ggml requires the application to keep `data` alive and unchanged until it has synchronized, and
+            // by then the queue has run the copy.
             Some(address) => unsafe { self.queue.write(address, data) },
             None => buffer.write(region, data),
         }
@@ -57,7 +58,8 @@ impl AsyncTransfers for CannStream {
     fn read_async(&mut self, region: Region<'_>, target: PendingRead) -> Result<()> {
         let (buffer, _) = DeviceBuffer::holding(region.tensor, self.device.npu)?;
         if let Some(address) = buffer.plain_address(region)? {
-            // SAFETY: the application's wait is a wait for this queue, or for an event later in it.
+            // SAFETY: the application waits by synchronizing this queue or an event recorded later on it, so the copy
+            // is complete when that wait returns. The target memory stays valid until then.
             return unsafe { target.write_directly(|memory| self.queue.read(address, memory)) };
         }
         let mut data = vec![0; region.len];
@@ -68,8 +70,8 @@ impl AsyncTransfers for CannStream {
 }
 
 impl AsyncCopy for CannStream {
-    /// Events are not documented to work across devices. There the core waits for both streams,
-    /// and then asks the buffer for a peer copy.
+    /// Enqueues a copy within one device. Copies between devices are declined, because ACL events are not documented to
+    /// work across devices. ggml then synchronizes both streams and asks the buffer for a peer copy.
     fn copy_async(&mut self, source_stream: Option<&mut Self>, source: Tensor<'_>, target: Tensor<'_>) -> Result<bool> {
         let (npu, other) = (self.device.npu, source_stream.map(|stream| &stream.queue));
         let local = other.is_none_or(|other| other.npu().id() == npu.id());
@@ -82,7 +84,7 @@ impl AsyncCopy for CannStream {
             let len = from.len();
             self.queue.copy(copy.target.memory().at(to, len)?, copy.source.memory().at(from.start, len)?, len)?;
         }
-        // The other stream's next work may overwrite the source.
+        // Later work on the source stream may overwrite the source tensor, so it must wait for the copy.
         other.map_or(Ok(()), |other| other.follow(&self.queue))?;
         Ok(true)
     }
@@ -91,7 +93,8 @@ impl AsyncCopy for CannStream {
 impl Drop for CannStream {
     fn drop(&mut self) {
         self.device.npu.drain();
-        // A buffer's drop may hold the cache for a moment, and the recordings must go before the scratch memory.
+        // Captured graphs must be destroyed before the scratch memory that they use. Dropping the `Arc` would not
+        // ensure that, because a buffer that is being freed may briefly hold another reference to the cache.
         lock(&self.recordings).clear();
     }
 }

@@ -1,8 +1,9 @@
-//! A strided view of device memory, as aclnn wants it: the outermost axis first, and strides in elements.
+//! Strided views of device memory in aclnn's convention: the outermost axis comes first (the reverse of ggml's `ne`),
+//! and strides count elements, not bytes.
 
 use super::Address;
 
-/// `aclDataType`.
+/// An element type. The discriminants are those of `aclDataType`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DataType {
     F32 = 0,
@@ -27,13 +28,15 @@ impl DataType {
         }
     }
 
-    /// The bytes that `count` elements take.
+    /// The size in bytes of `count` elements, rounded up for `I4`.
     pub fn bytes(self, count: usize) -> usize {
         (count * self.bits()).div_ceil(8)
     }
 }
 
-/// Elements in device memory, never none. Its methods only describe the same memory in another way.
+/// A non-empty strided view of device memory, which becomes an `aclTensor` when it is passed to an operator.
+///
+/// An array does not own its memory. Its methods return other views of the same memory and never move data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Array {
     pub(super) address: Address,
@@ -64,7 +67,7 @@ impl Array {
         self.shape.iter().product()
     }
 
-    /// Elements from the first to the last, gaps included.
+    /// The number of elements from the first to the last, including the gaps that strides leave between them.
     pub(super) fn extent(&self) -> usize {
         1 + self.shape.iter().zip(&self.strides).map(|(len, stride)| (len - 1) * stride).sum::<usize>()
     }
@@ -78,13 +81,14 @@ impl Array {
         })
     }
 
-    /// Whether the two may share a byte.
+    /// Whether the address ranges of the two arrays intersect. Interleaved views count as overlapping, even if they
+    /// share no element.
     pub fn overlaps(&self, other: &Self) -> bool {
         let end = |array: &Self| array.address + array.ty.bytes(array.extent());
         self.address < end(other) && other.address < end(self)
     }
 
-    /// The same elements in another shape, unless there are gaps.
+    /// A view of the same elements with a new shape. `None` if the shape differs and the array is not contiguous.
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
         debug_assert_eq!(self.len(), shape.iter().product());
         if shape == self.shape {
@@ -93,7 +97,7 @@ impl Array {
         self.is_contiguous().then(|| Self::contiguous(self.address, self.ty, shape))
     }
 
-    /// `len` positions of one axis.
+    /// Restricts `axis` to the indices `start..start + len`.
     pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Self {
         debug_assert!(len > 0 && start + len <= self.shape[axis]);
         let mut narrowed = self.clone();
@@ -102,7 +106,7 @@ impl Array {
         narrowed
     }
 
-    /// One position of an axis, without that axis.
+    /// Fixes `axis` at `index` and removes that axis.
     pub fn select(&self, axis: usize, index: usize) -> Self {
         let mut selected = self.narrow(axis, index, 1);
         selected.shape.remove(axis);
@@ -110,12 +114,12 @@ impl Array {
         selected
     }
 
-    /// One position of each leading axis.
+    /// Fixes the leading axes at `indices` and removes them, like `array[i][j]`.
     pub fn at(&self, indices: &[usize]) -> Self {
         indices.iter().fold(self.clone(), |array, &index| array.select(0, index))
     }
 
-    /// Two axes in place of one, of which the inner has `inner` positions.
+    /// Splits `axis`, of length `n`, into two axes of lengths `n / inner` and `inner`.
     pub fn split(&self, axis: usize, inner: usize) -> Self {
         let mut split = self.clone();
         split.shape.splice(axis..=axis, [self.shape[axis] / inner, inner]);
@@ -123,7 +127,7 @@ impl Array {
         split
     }
 
-    /// One axis in place of `axis` and the next, if a single stride can walk both.
+    /// Merges `axis` with the next axis. `None` if no single stride can step through both.
     pub fn merged(&self, axis: usize) -> Option<Self> {
         let (outer, inner) = (self.shape[axis], self.shape[axis + 1]);
         if inner == 1 {
@@ -136,7 +140,7 @@ impl Array {
         })
     }
 
-    /// With the last two axes swapped.
+    /// Swaps the last two axes.
     pub fn transposed(&self) -> Self {
         let (mut transposed, last) = (self.clone(), self.shape.len() - 1);
         transposed.shape.swap(last - 1, last);
@@ -144,7 +148,8 @@ impl Array {
         transposed
     }
 
-    /// The same bytes as elements that are no wider. The last axis has no gaps, and grows to match.
+    /// Views the same bytes as elements of `ty`, which must be no wider than the current type. The last axis must be
+    /// contiguous, and its length is multiplied by the ratio of the two widths.
     pub fn reinterpreted(&self, ty: DataType) -> Self {
         let (factor, last) = (self.ty.bits() / ty.bits(), self.shape.len() - 1);
         let mut array = Self { ty, ..self.clone() };
@@ -153,7 +158,7 @@ impl Array {
         array
     }
 
-    /// Drops, from all of them, those of the first `axes` axes along which none extends.
+    /// Among the first `axes` axes, removes every axis that has length 1 in all of the arrays.
     pub fn squeeze<const N: usize>(mut arrays: [Self; N], axes: usize) -> [Self; N] {
         for axis in (0..axes).rev() {
             if arrays.iter().all(|array| array.shape[axis] == 1) {

@@ -1,11 +1,11 @@
-//! Finding and opening Huawei's libraries.
+//! Finds and opens the shared libraries of Huawei's CANN toolkit at run time, so that the plugin builds without them.
 
 use libloading::Library;
 use std::path::{Path, PathBuf};
 
 const HOME_VARIABLE: &str = "ASCEND_TOOLKIT_HOME";
 
-/// A group of symbols. The current toolkit has a library for each.
+/// A group of symbols. Current toolkits have a separate library for each group.
 #[derive(Clone, Copy)]
 pub enum Part {
     Runtime,
@@ -20,11 +20,13 @@ struct Opened {
     library: Library,
 }
 
-/// One toolkit's libraries, in the order of [`Part`]. An older toolkit has one for all operators.
+/// The libraries of one toolkit, indexed by [`Part`]. Older toolkits have all operators in `libopapi.so`, so the list
+/// is shorter and its last entry serves `Math`, `Nn` and `Transformer`.
 pub struct Libraries(Vec<Opened>);
 
 impl Libraries {
-    /// From the toolkit's folder, else from the library path. The error says what each attempt met.
+    /// Opens the libraries in `$ASCEND_TOOLKIT_HOME/lib64`, or failing that on the dynamic linker's search path. The
+    /// error says why each attempt failed.
     pub fn open() -> Result<Self, String> {
         let in_toolkit = match std::env::var_os(HOME_VARIABLE).filter(|home| !home.is_empty()) {
             Some(home) => Self::open_in(&Path::new(&home).join("lib64")),
@@ -40,14 +42,16 @@ impl Libraries {
         })
     }
 
-    /// Dependencies come first, so that the loader already has them when the folder is not on its path.
+    /// Opens each library after its dependencies. The dynamic linker then finds those already loaded, even when
+    /// `folder` is not on its search path.
     fn open_in(folder: &Path) -> Result<Self, String> {
         let open = |name: &str| {
             let path = folder.join(name);
-            // SAFETY: the user installed these libraries to be loaded.
+            // SAFETY: loading runs the library's initializers. These are the CANN libraries that the user installed,
+            // which are trusted like any library that the plugin could have linked.
             match unsafe { Library::new(&path) } {
                 Ok(library) => Ok(Opened { path, library }),
-                // The loader's own words are the error's source.
+                // The dynamic linker's message, which gives the cause, is in the error's source.
                 Err(error) => Err(std::error::Error::source(&error).unwrap_or(&error).to_string()),
             }
         };
@@ -55,7 +59,8 @@ impl Libraries {
 
         let runtime = open("libacl_rt.so").or_else(|why| open_older("libascendcl.so", why))?;
         let mut libraries = vec![runtime, open("libnnopbase.so")?];
-        // The split libraries and the old one must never share a process, so the first that opens decides.
+        // Huawei forbids using the split operator libraries and the older `libopapi.so` in one process. So once
+        // `libopapi_math.so` has opened, a missing split library is an error, with no fallback.
         match open("libopapi_math.so") {
             Ok(math) => libraries.extend([math, open("libopapi_nn.so")?, open("libopapi_transformer.so")?]),
             Err(why) => libraries.push(open_older("libopapi.so", why)?),
@@ -67,16 +72,20 @@ impl Libraries {
         &self.0[(part as usize).min(self.0.len() - 1)]
     }
 
-    /// The file that serves a part.
+    /// The path of the library that provides `part`.
     pub fn path(&self, part: Part) -> &Path {
         &self.of(part).path
     }
 
+    /// Looks up the function `name` in the library that provides `part`.
+    ///
     /// # Safety
-    /// `F` is the function's pointer type, and it is not called after `self` is dropped.
+    /// `F` must be a function pointer type that matches the symbol's C signature. The result must not be called after
+    /// `self` is dropped.
     pub unsafe fn function<F: Copy>(&self, part: Part, name: &str) -> Result<F, String> {
         let Opened { path, library } = self.of(part);
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller guarantees that `F` is the symbol's type, and that the copied pointer is not called once
+        // the library is closed.
         let symbol = unsafe { library.get::<F>(name) };
         symbol.map(|symbol| *symbol).map_err(|_| format!("{} lacks {name}: the toolkit is too old", path.display()))
     }

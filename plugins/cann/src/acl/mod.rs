@@ -1,6 +1,8 @@
-//! Huawei's ACL and aclnn behind safe types. Every object releases itself, and every status becomes an [`Error`].
+//! Rust wrappers for Huawei's ACL (the runtime: devices, memory, streams) and aclnn (the operator library).
+//!
+//! Each wrapper releases its ACL object on drop, and each failing status code becomes an [`Error`].
 
-/// Calls a function of a table and checks its status.
+/// Calls an ACL function and converts its status to a `Result`. The function table defaults to `acl.runtime`.
 macro_rules! call {
     ($acl:expr, $table:expr, $function:ident($($argument:expr),*)) => {
         $acl.check(stringify!($function), ($table.$function)($($argument),*))
@@ -33,7 +35,7 @@ use library::{Libraries, Part};
 use std::ffi::{CStr, c_char};
 use std::sync::{OnceLock, PoisonError, RwLock};
 
-/// The opened toolkit. It stays loaded until the process ends.
+/// The toolkit's libraries and the functions resolved from them. They stay loaded until the process exits.
 pub struct Acl {
     runtime: sys::Runtime,
     paging: Option<sys::Paging>,
@@ -42,12 +44,14 @@ pub struct Acl {
     operators: operators::Table,
     libraries: Libraries,
     npus: OnceLock<Vec<Npu>>,
-    /// A blocking call from any thread can break a capture, so a capture writes this and such calls read it.
+    /// Keeps blocking calls out of graph captures, which a blocking call from any thread can invalidate. A capture
+    /// holds the write lock, and each blocking call holds the read lock.
     capture_gate: RwLock<()>,
 }
 
 impl Acl {
-    /// Opens the libraries without calling into them. A failure is not remembered.
+    /// Opens the libraries and resolves their symbols, without calling any ACL function. Only success is cached, so a
+    /// call after a failure tries again.
     pub fn open() -> Result<&'static Self> {
         static OPENED: OnceLock<Acl> = OnceLock::new();
         if let Some(acl) = OPENED.get() {
@@ -74,13 +78,13 @@ impl Acl {
     ///
     /// `aclFinalize` is never called: ggml has no shutdown, and it would also undo the application's own `aclInit`.
     pub fn start(&'static self) -> Result<&'static [Npu]> {
-        // SAFETY: the configuration may be null.
+        // SAFETY: `aclInit` accepts a null configuration path.
         match unsafe { (self.runtime.aclInit)(std::ptr::null()) } {
             sys::REPEAT_INITIALIZE => {}
             status => self.check("aclInit", status)?,
         }
         let mut count = 0;
-        // SAFETY: it writes one number.
+        // SAFETY: `count` is a local for the call to write the device count to.
         match unsafe { (self.runtime.aclrtGetDeviceCount)(&mut count) } {
             sys::NO_DEVICE => count = 0,
             status => self.check("aclrtGetDeviceCount", status)?,
@@ -88,28 +92,30 @@ impl Acl {
         Ok(self.npus.get_or_init(|| (0..count as i32).map(|id| Npu::new(self, id)).collect()))
     }
 
-    /// The chip's name, such as `Ascend910B3`.
+    /// The SoC name that the runtime reports, such as `Ascend910B3`.
     pub fn chip_name(&self) -> Result<String> {
-        // SAFETY: it gives a string or null.
-        unsafe { text((self.runtime.aclrtGetSocName)()) }.ok_or_else(|| self.no_result("aclrtGetSocName"))
+        // SAFETY: `aclrtGetSocName` returns null or a C string that the runtime owns, and `copy_c_string` copies it at
+        // once.
+        unsafe { copy_c_string((self.runtime.aclrtGetSocName)()) }.ok_or_else(|| self.no_result("aclrtGetSocName"))
     }
 
-    /// Whether the runtime is recent enough to capture graphs.
+    /// Whether the runtime has the graph capture API, which older releases lack.
     pub fn can_capture(&self) -> bool {
         self.capture.is_some()
     }
 
-    /// The files that hold the runtime and the matrix operators.
+    /// The paths of the runtime library and of the library with the matmul operators, for diagnostics.
     pub fn files(&self) -> [String; 2] {
         [Part::Runtime, Part::Nn].map(|part| self.libraries.path(part).display().to_string())
     }
 
-    /// Runs one call that may block, allocate or free, once no thread is capturing.
+    /// Runs an ACL call that may block, allocate or free, after waiting until no thread is capturing a graph.
     fn outside_capture<T>(&self, call: impl FnOnce() -> T) -> T {
         let _no_capture = self.capture_gate.read().unwrap_or_else(PoisonError::into_inner);
         call()
     }
 
+    /// Converts the status that `function` returned to a `Result`, with the runtime's own message in the error.
     fn check(&self, function: &str, status: sys::Status) -> Result<()> {
         let kind = match status {
             sys::SUCCESS => return Ok(()),
@@ -120,25 +126,30 @@ impl Acl {
         Err(kind(format!("{function} returned {status}: {}", self.recent_message())))
     }
 
+    /// The error for a `function` that returned a null pointer.
     fn no_result(&self, function: &str) -> Error {
         Error::Failed(format!("{function} returned null: {}", self.recent_message()))
     }
 
     fn recent_message(&self) -> String {
-        // SAFETY: it gives a string or null, which is copied before this thread's next call.
-        let message = unsafe { text((self.runtime.aclGetRecentErrMsg)()) };
+        // SAFETY: `aclGetRecentErrMsg` returns null or a C string that is valid until this thread calls it again, and
+        // `copy_c_string` copies it at once.
+        let message = unsafe { copy_c_string((self.runtime.aclGetRecentErrMsg)()) };
         message.filter(|message| !message.is_empty()).unwrap_or_else(|| "(no message)".into())
     }
 }
 
+/// Copies a C string and trims its whitespace. `None` for a null pointer.
+///
 /// # Safety
-/// The pointer is null or a C string.
-unsafe fn text(pointer: *const c_char) -> Option<String> {
-    // SAFETY: the caller's contract.
+/// `pointer` must be null, or point to a NUL-terminated string that is valid during the call.
+unsafe fn copy_c_string(pointer: *const c_char) -> Option<String> {
+    // SAFETY: the pointer is not null here, so the caller guarantees a valid NUL-terminated string.
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().trim().to_owned())
 }
 
-/// A release cannot be reported to ggml, nor safely be tried again.
+/// Logs a failure to release an ACL object. ggml's free functions cannot return an error, and a retry could free the
+/// object twice.
 fn log_failed_release(outcome: Result<()>) {
     if let Err(error) = outcome {
         log::error!("CANN: a resource could not be released: {error}");

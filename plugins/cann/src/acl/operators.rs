@@ -1,4 +1,7 @@
-//! aclnn's operators. Each is two calls: one checks the arguments and sizes a workspace, the other queues the work.
+//! Bindings for aclnn's operators.
+//!
+//! Each operator `aclnnX` takes two calls. `aclnnXGetWorkspaceSize` validates the arguments, and returns a workspace
+//! size and an executor. `aclnnX` then takes the workspace and the executor, and enqueues the kernel on a stream.
 
 use super::library::{Libraries, Part};
 use super::sys::{self, Handle, Status};
@@ -6,16 +9,18 @@ use super::{Acl, Address, Array, DataType, Queue, log_failed_release};
 use ggml_plugin_sdk::Result;
 use std::ffi::{c_int, c_void};
 
-/// What a tensor's `data` must be a multiple of. A view that starts elsewhere is reached through its offset.
+/// The alignment in bytes that `aclCreateTensor` requires of `data`. An unaligned view is passed as the aligned address
+/// below it, plus an offset in elements.
 const DATA_ALIGNMENT: usize = 32;
 
+/// The second call of every operator. Its arguments are the workspace, its size, the executor and the stream.
 type Launch = unsafe extern "C" fn(*mut c_void, u64, Handle, Handle) -> Status;
 
-/// An `aclScalar`.
+/// An operator argument that is passed as an F32 `aclScalar`.
 #[derive(Clone, Copy)]
 pub struct Scalar(pub f32);
 
-/// The objects that were made for one operator's arguments.
+/// Owns the `aclTensor` and `aclScalar` objects that were created for one operator call.
 pub struct Descriptors {
     acl: &'static Acl,
     tensors: Vec<Handle>,
@@ -26,17 +31,20 @@ impl Drop for Descriptors {
     fn drop(&mut self) {
         let Self { acl, tensors, scalars } = self;
         for &tensor in &*tensors {
-            // SAFETY: it was made for this operator, which has been queued or given up.
+            // SAFETY: the handle came from `aclCreateTensor` and is destroyed only here, after its operator has been
+            // launched or abandoned.
             log_failed_release(unsafe { call!(acl, acl.objects, aclDestroyTensor(tensor)) });
         }
         for &scalar in &*scalars {
-            // SAFETY: as above.
+            // SAFETY: the handle came from `aclCreateScalar` and is destroyed only here, after its operator has been
+            // launched or abandoned.
             log_failed_release(unsafe { call!(acl, acl.objects, aclDestroyScalar(scalar)) });
         }
     }
 }
 
-/// A value that an operator takes, and its form in C.
+/// A Rust value that can be passed to an operator. `lower` converts it to its C type, `Raw`, and adds any object that
+/// it creates to `descriptors`.
 trait Argument {
     type Raw;
 
@@ -52,7 +60,8 @@ impl Argument for &Array {
         let storage = (offset + self.extent()) as i64;
         let signed = |values: &[usize]| values.iter().map(|&value| value as i64).collect::<Vec<_>>();
         let (shape, strides) = (signed(&self.shape), signed(&self.strides));
-        // SAFETY: each list is as long as its rank says, and is copied.
+        // SAFETY: `shape` and `strides` have one entry per axis, and the storage shape has the one entry that its rank
+        // of 1 says. The call copies all three, and does not dereference the device address.
         let tensor = unsafe {
             (acl.objects.aclCreateTensor)(
                 shape.as_ptr(),
@@ -82,12 +91,13 @@ impl Argument for Scalar {
     type Raw = Handle;
 
     fn lower(mut self, Descriptors { acl, scalars, .. }: &mut Descriptors) -> Result<Handle> {
-        // SAFETY: the value has this type, and is copied.
+        // SAFETY: the pointer refers to an `f32`, as the type argument says, and the call copies the value.
         let scalar = unsafe { (acl.objects.aclCreateScalar)((&raw mut self.0).cast(), DataType::F32 as c_int) };
         keep(acl, "aclCreateScalar", scalar, scalars)
     }
 }
 
+/// Adds a newly created object to `list` for later destruction. Fails if `constructor` returned null.
 fn keep(acl: &Acl, constructor: &str, object: Handle, list: &mut Vec<Handle>) -> Result<Handle> {
     if object.is_null() {
         return Err(acl.no_result(constructor));
@@ -109,27 +119,29 @@ macro_rules! plain_arguments {
 }
 plain_arguments!(i8 as i8, i32 as i32, i64 as i64, f64 as f64, DataType as c_int);
 
-/// An operator between its two calls.
+/// An operator whose `GetWorkspaceSize` call has succeeded, and which is ready to launch.
 pub struct Prepared {
     name: &'static str,
     launch: Launch,
-    /// Null once it is used: an executor serves one launch.
+    /// Null after the launch, which consumes the executor.
     executor: Handle,
     workspace_size: u64,
     descriptors: Descriptors,
 }
 
 impl Prepared {
-    /// The bytes of device memory that it needs while it runs.
+    /// The bytes of scratch device memory that the operator needs while it runs.
     pub fn workspace_size(&self) -> usize {
         self.workspace_size as usize
     }
 
-    /// Queues it. Later work on the same queue may reuse the workspace.
+    /// Enqueues the operator. Later work on the same queue may reuse the workspace at once, since a queue runs in
+    /// order.
     pub fn launch(mut self, queue: &Queue, workspace: Option<Address>) -> Result<()> {
         let (acl, workspace) = (queue.npu.enter()?, workspace.unwrap_or_default().as_ptr());
         let executor = std::mem::take(&mut self.executor);
-        // SAFETY: the executor is this operator's and unused, and its descriptors are live.
+        // SAFETY: the executor came from this operator's first call, and is unused because `launch` consumes `self`.
+        // The descriptors that it refers to are dropped only after the call, and the stream is borrowed.
         acl.check(self.name, unsafe { (self.launch)(workspace, self.workspace_size, executor, queue.raw) })
     }
 }
@@ -138,7 +150,8 @@ impl Drop for Prepared {
     fn drop(&mut self) {
         let (acl, executor) = (self.descriptors.acl, self.executor);
         if !executor.is_null() {
-            // SAFETY: the executor is unused. Only a repeatable one can be destroyed.
+            // SAFETY: a non-null executor was never launched, so it is still live. aclnn can destroy only an executor
+            // that is marked repeatable, hence the first call.
             log_failed_release(unsafe {
                 call!(acl, acl.objects, aclSetAclOpExecutorRepeatable(executor))
                     .and_then(|()| call!(acl, acl.objects, aclDestroyAclOpExecutor(executor)))
@@ -149,7 +162,7 @@ impl Drop for Prepared {
 
 macro_rules! operators {
     ($($(#[$doc:meta])* $part:ident $symbol:ident => fn $name:ident($($argument:ident: $ty:ty),*);)*) => {
-        /// Both functions of each operator.
+        /// For each operator, its `GetWorkspaceSize` function and its launch function.
         pub(super) struct Table {
             $($name: (
                 unsafe extern "C" fn($(<$ty as Argument>::Raw,)* *mut u64, *mut Handle) -> Status,
@@ -159,7 +172,8 @@ macro_rules! operators {
 
         impl Table {
             pub fn find(libraries: &Libraries) -> Result<Self, String> {
-                // SAFETY: these are the signatures that Huawei documents.
+                // SAFETY: the `operators!` list below follows the signatures that Huawei documents. The table is stored
+                // in `Acl` beside the libraries, so it is never used after they close.
                 unsafe {
                     Ok(Self {$($name: (
                         libraries.function(Part::$part, concat!(stringify!($symbol), "GetWorkspaceSize"))?,
@@ -169,12 +183,13 @@ macro_rules! operators {
             }
         }
 
-        /// The operators, for something that can find a workspace. No result may overlap an input.
+        /// aclnn's operators as methods, for a type that can supply workspaces. An `out` argument must not overlap any
+        /// input.
         pub trait Operators {
-            /// Where the work goes.
+            /// The queue that operators are launched on.
             fn queue(&self) -> &Queue;
 
-            /// Gives an operator its workspace and launches it.
+            /// Allocates the operator's workspace and launches it.
             fn submit(&mut self, operator: Prepared) -> Result<()>;
 
             $($(#[$doc])*
@@ -185,7 +200,8 @@ macro_rules! operators {
                 let mut descriptors = Descriptors { acl, tensors: Vec::new(), scalars: Vec::new() };
                 $(let $argument = $argument.lower(&mut descriptors)?;)*
                 let (mut workspace_size, mut executor) = (0, Handle::default());
-                // SAFETY: the descriptors are live, and it writes a number and a handle.
+                // SAFETY: `descriptors` keeps every tensor and scalar argument alive, and both output pointers refer to
+                // locals.
                 let status = unsafe { prepare($($argument,)* &mut workspace_size, &mut executor) };
                 acl.check(concat!(stringify!($symbol), "GetWorkspaceSize"), status)?;
                 self.submit(Prepared { name: stringify!($symbol), launch, executor, workspace_size, descriptors })
@@ -204,17 +220,18 @@ operators! {
     Math aclnnMuls => fn scale(x: &Array, factor: Scalar, out: &Array);
     Math aclnnInplaceMuls => fn scale_in_place(x: &Array, factor: Scalar);
     Math aclnnCast => fn cast(x: &Array, ty: DataType, out: &Array);
-    /// Converts and broadcasts, and either side may have gaps.
+    /// Copies `source` to `target`, converting the type and broadcasting. Either array may be strided.
     Math aclnnInplaceCopy => fn assign(target: &Array, source: &Array);
     Nn aclnnSoftmax => fn softmax(x: &Array, axis: i64, out: &Array);
     Nn aclnnSilu => fn silu(x: &Array, out: &Array);
-    /// SiLU of the first half of an axis, times the second half. `x` has no gaps.
+    /// Splits `axis` in half and computes `silu(first) * second`. `x` must be contiguous.
     Nn aclnnSwiGlu => fn swiglu(x: &Array, axis: i64, out: &Array);
     Nn aclnnRmsNorm => fn rms_norm(x: &Array, gamma: &Array, eps: f64, out: &Array, inverse_rms: &Array);
     Nn aclnnIndexSelect => fn index_select(x: &Array, axis: i64, indices: &Array, out: &Array);
     Nn aclnnInplaceIndexCopy => fn index_copy(target: &Array, axis: i64, indices: &Array, source: &Array);
     Nn aclnnMatmul => fn matmul(a: &Array, b: &Array, out: &Array, math: i8);
-    /// `out = x * (weights * scales)`, with one scale for each `group` rows of the weights.
+    /// The matmul of `x`, of shape `(m, k)`, with quantized `weights` of shape `(k, n)`. Each run of `group` weights
+    /// along `k` shares one scale.
     Nn aclnnWeightQuantBatchMatmulV2 => fn quantized_matmul(
         x: &Array, weights: &Array, scales: &Array, offsets: Option<&Array>, out_scales: Option<&Array>,
         out_offsets: Option<&Array>, bias: Option<&Array>, group: i32, out: &Array

@@ -1,4 +1,5 @@
-//! ACL's streams, called queues here to keep them apart from ggml's, and events.
+//! ACL's streams and events. An ACL stream is called a queue here, because the SDK uses "stream" for a
+//! `ggml_backend_t`.
 
 use super::sys::{self, Handle};
 use super::{Address, Npu};
@@ -6,7 +7,7 @@ use ggml_plugin_sdk::Result;
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
-/// An `aclrtStream`. Its owner waits for it before dropping it.
+/// An `aclrtStream`, which runs its work in order. The owner must synchronize it before dropping it.
 pub struct Queue {
     pub(super) npu: &'static Npu,
     pub(super) raw: Handle,
@@ -15,7 +16,7 @@ pub struct Queue {
 impl Queue {
     pub fn new(npu: &'static Npu) -> Result<Self> {
         let mut raw = Handle::default();
-        // SAFETY: it writes one handle.
+        // SAFETY: `raw` is a local for the call to write the stream handle to.
         npu.blocking(|acl| unsafe { call!(acl, aclrtCreateStream(&mut raw)) })?;
         Ok(Self { npu, raw })
     }
@@ -25,55 +26,58 @@ impl Queue {
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: the stream is live.
+        // SAFETY: `self.raw` is a live stream, which only `drop` destroys.
         self.npu.blocking(|acl| unsafe { call!(acl, aclrtSynchronizeStream(self.raw)) })
     }
 
-    /// Queues a write. It blocks unless `data` is pinned.
+    /// Enqueues a host-to-device copy. The call blocks unless `data` is pinned memory.
     ///
     /// # Safety
-    /// `data` stays valid until the queue has run it.
+    /// `data` must stay valid and unchanged until the queue has run the copy, which may be after the borrow ends.
     pub unsafe fn write(&self, target: Address, data: &[u8]) -> Result<()> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the length is that of `data`, which the caller keeps valid until the copy has run.
         unsafe { self.transfer(target.as_ptr(), data.as_ptr().cast(), data.len(), sys::HOST_TO_DEVICE) }
     }
 
-    /// Queues a read. It blocks unless `data` is pinned.
+    /// Enqueues a device-to-host copy. The call blocks unless `data` is pinned memory.
     ///
     /// # Safety
-    /// `data` stays writable until the queue has run it.
+    /// `data` must stay valid for writes, and must not be otherwise accessed, until the queue has run the copy.
     pub unsafe fn read(&self, source: Address, data: NonNull<[u8]>) -> Result<()> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the length is that of `data`, which the caller keeps writable until the copy has run.
         unsafe { self.transfer(data.as_ptr().cast(), source.as_ptr(), data.len(), sys::DEVICE_TO_HOST) }
     }
 
-    /// Queues a copy within the device.
+    /// Enqueues a copy between two addresses on this device.
     pub fn copy(&self, target: Address, source: Address, len: usize) -> Result<()> {
-        // SAFETY: no host memory takes part.
+        // SAFETY: both addresses are device memory, so there is no host memory to keep valid.
         unsafe { self.transfer(target.as_ptr(), source.as_ptr(), len, sys::DEVICE_TO_DEVICE) }
     }
 
+    /// Enqueues a copy of `len` bytes in the direction that `kind` gives.
+    ///
     /// # Safety
-    /// The host's side is valid for `len` bytes until the queue has run it.
+    /// A pointer to host memory must stay valid for `len` bytes (for writes, if it is `target`) until the queue has run
+    /// the copy.
     unsafe fn transfer(&self, target: *mut c_void, source: *const c_void, len: usize, kind: i32) -> Result<()> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the stream is live, and the caller keeps any host memory valid until the copy has run.
         self.npu.blocking(|acl| unsafe { call!(acl, aclrtMemcpyAsync(target, len, source, len, kind, self.raw)) })
     }
 
-    /// Moves an event to the end of this queue.
+    /// Records `event`, which then completes when all work enqueued so far has finished.
     pub fn record(&self, event: &Event) -> Result<()> {
-        // SAFETY: both are live.
+        // SAFETY: the event and the stream are live, because the values that own them are borrowed for the call.
         self.npu.blocking(|acl| unsafe { call!(acl, aclrtRecordEvent(event.raw, self.raw)) })
     }
 
-    /// Makes later work wait for the event's latest record.
+    /// Makes work enqueued from now on wait for the most recent record of `event`. The host does not block.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         let acl = self.npu.enter()?;
-        // SAFETY: both are live.
+        // SAFETY: the stream and the event are live, because the values that own them are borrowed for the call.
         unsafe { call!(acl, aclrtStreamWaitEvent(self.raw, event.raw)) }
     }
 
-    /// Makes later work wait for all that another queue of this device holds now.
+    /// Makes work enqueued from now on wait for everything already in `earlier`, a queue of the same device.
     pub fn follow(&self, earlier: &Self) -> Result<()> {
         let event = Event::new(self.npu)?;
         earlier.record(&event)?;
@@ -83,12 +87,13 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // SAFETY: `new` made it.
+        // SAFETY: `self.raw` came from `aclrtCreateStream` in `new`, and only this drop destroys it.
         self.npu.release(|acl| unsafe { call!(acl, aclrtDestroyStream(self.raw)) });
     }
 }
 
-/// An event of the `Ex` kind: the one that may be recorded again, and counts as reached before the first time.
+/// An event from `aclrtCreateEventExWithFlag`. That kind suits ggml's reusable events: it can be recorded repeatedly,
+/// and counts as complete until it is first recorded.
 pub struct Event {
     npu: &'static Npu,
     raw: Handle,
@@ -97,20 +102,21 @@ pub struct Event {
 impl Event {
     pub fn new(npu: &'static Npu) -> Result<Self> {
         let mut raw = Handle::default();
-        // SAFETY: it writes one handle.
+        // SAFETY: `raw` is a local for the call to write the event handle to.
         npu.blocking(|acl| unsafe { call!(acl, aclrtCreateEventExWithFlag(&mut raw, sys::EVENT_SYNC)) })?;
         Ok(Self { npu, raw })
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: the event is live.
+        // SAFETY: `self.raw` is a live event, which only `drop` destroys.
         self.npu.blocking(|acl| unsafe { call!(acl, aclrtSynchronizeEvent(self.raw)) })
     }
 }
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // SAFETY: `new` made it, and it may still be pending.
+        // SAFETY: `self.raw` was created in `new`, and only this drop destroys it. ACL allows destroying an event that
+        // is still pending.
         self.npu.release(|acl| unsafe { call!(acl, aclrtDestroyEvent(self.raw)) });
     }
 }

@@ -1,11 +1,11 @@
-//! The C interface of ACL's runtime and of aclnn's objects.
+//! Raw declarations for the ACL runtime and for aclnn's tensor, scalar and executor objects.
 
 #![allow(non_snake_case)]
 
 use super::library::{Libraries, Part};
 use std::ffi::{c_char, c_int, c_void};
 
-/// `aclError` and `aclnnStatus`.
+/// A return code: `aclError` or `aclnnStatus`.
 pub type Status = i32;
 
 pub const SUCCESS: Status = 0;
@@ -13,7 +13,8 @@ pub const REPEAT_INITIALIZE: Status = 100_002;
 pub const BAD_ALLOC: Status = 200_000;
 pub const MEMORY_ALLOCATION: Status = 207_001;
 pub const NO_DEVICE: Status = 207_004;
-/// A core timed out or trapped, or the driver failed.
+/// The codes that mean the device has failed: AI Core timeout, AI Core exception, vector core exception, and internal
+/// driver error.
 pub const DEVICE_FAULTS: [Status; 4] = [507_014, 507_015, 507_035, 507_899];
 
 pub const HOST_TO_DEVICE: c_int = 1;
@@ -31,14 +32,15 @@ pub const CAPTURE_MODE_THREAD_LOCAL: c_int = 1;
 pub const CAPTURE_STATUS_NONE: c_int = 0;
 pub const FORMAT_ND: c_int = 2;
 
-/// Any of ACL's opaque objects.
+/// An opaque pointer to an ACL object, such as a context, stream, event or tensor. The default is null.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Handle(*mut c_void);
 
-// SAFETY: ACL's objects belong to a context, not to a thread, and are never dereferenced here.
+// SAFETY: ACL objects belong to a context rather than to the thread that created them, and Rust code never dereferences
+// a handle.
 unsafe impl Send for Handle {}
-// SAFETY: as above.
+// SAFETY: a shared reference only allows copying the pointer value, which Rust code never dereferences.
 unsafe impl Sync for Handle {}
 
 impl Handle {
@@ -47,7 +49,7 @@ impl Handle {
     }
 }
 
-/// `aclrtPhysicalMemProp`.
+/// `aclrtPhysicalMemProp`: the kind and location of a physical memory allocation.
 #[repr(C)]
 pub struct PhysicalMemory {
     pub handle_type: c_int,
@@ -60,6 +62,7 @@ pub struct PhysicalMemory {
 
 const _: () = assert!(size_of::<PhysicalMemory>() == 32);
 
+/// Declares a struct of function pointers, with a `find` that resolves all of them from one library.
 macro_rules! functions {
     ($(#[$doc:meta])* $table:ident in $part:ident { $(fn $name:ident($($argument:ty),*) -> $result:ty;)* }) => {
         $(#[$doc])*
@@ -69,7 +72,8 @@ macro_rules! functions {
 
         impl $table {
             pub fn find(libraries: &Libraries) -> Result<Self, String> {
-                // SAFETY: these are the signatures in Huawei's headers.
+                // SAFETY: the lists below follow the signatures in Huawei's headers. The tables are stored in `Acl`
+                // beside the libraries, so they are never used after those close.
                 Ok(Self { $($name: unsafe { libraries.function(Part::$part, stringify!($name)) }?,)* })
             }
         }
@@ -136,7 +140,7 @@ functions! {
 }
 
 functions! {
-    /// The objects that operators take.
+    /// Creation and destruction of aclnn's tensors, scalars and executors.
     Objects in Objects {
         fn aclCreateTensor(*const i64, u64, c_int, *const i64, i64, c_int, *const i64, u64, *mut c_void) -> Handle;
         fn aclDestroyTensor(Handle) -> Status;

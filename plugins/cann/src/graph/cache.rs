@@ -1,7 +1,8 @@
-//! The least recently used recordings.
+//! An LRU cache of captured graphs.
 //!
-//! A graph is recorded only when it comes a second time. Its first run has then grown the pool and uploaded the
-//! constants, which a capture may not do, and graphs that never repeat, such as a prompt's, evict nothing.
+//! A graph is captured only on its second run. By then its first run has grown the memory pool and uploaded the
+//! constants, neither of which is allowed during a capture. It also means that graphs which never repeat, such as those
+//! of prompt processing, do not evict anything.
 
 use lru::LruCache;
 use std::hash::Hash;
@@ -9,16 +10,16 @@ use std::num::NonZeroUsize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lookup {
-    /// It has not run lately.
+    /// The graph has not run recently, and should be launched directly.
     New,
-    /// It has run lately, and is worth recording.
+    /// The graph has run once recently, and should be captured now.
     Repeated,
-    /// It was recorded, or that was tried.
+    /// A capture has already been attempted. [`Cache::get`] returns the recording if it succeeded.
     Known,
 }
 
 pub struct Cache<K, V> {
-    /// `None` stands for a graph that could not be recorded, so that it is not tried on every run.
+    /// `None` marks a graph whose capture failed, so that the capture is not retried on every run.
     known: LruCache<K, Option<V>>,
     seen_once: LruCache<K, ()>,
 }
@@ -28,7 +29,7 @@ impl<K: Clone + Eq + Hash, V> Cache<K, V> {
         Self { known: LruCache::new(capacity), seen_once: LruCache::new(capacity) }
     }
 
-    /// Notes that a graph is about to run.
+    /// Classifies a graph that is about to run, and marks it as recently used.
     pub fn look_up(&mut self, key: &K) -> Lookup {
         if self.known.get(key).is_some() {
             Lookup::Known
@@ -44,12 +45,12 @@ impl<K: Clone + Eq + Hash, V> Cache<K, V> {
         self.known.peek(key)?.as_ref()
     }
 
-    /// Keeps the outcome of a capture. It may drop another recording.
+    /// Stores the result of a capture, `None` if it failed. This may evict and drop the least recently used recording.
     pub fn insert(&mut self, key: K, recording: Option<V>) {
         self.known.put(key, recording);
     }
 
-    /// Drops every recording, and forgets what has run.
+    /// Drops every recording, and forgets which graphs have run.
     pub fn clear(&mut self) {
         self.known.clear();
         self.seen_once.clear();
@@ -62,7 +63,7 @@ mod tests {
     use proptest::prelude::*;
     use std::rc::Rc;
 
-    /// Makes `key` the most recent of at most `capacity`.
+    /// The reference LRU list: moves `key` to the front, and keeps at most `capacity` keys.
     fn touch(order: &mut Vec<u8>, key: u8, capacity: usize) {
         order.retain(|&other| other != key);
         order.insert(0, key);

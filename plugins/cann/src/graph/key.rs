@@ -1,21 +1,23 @@
-//! What tells one graph from another.
+//! The cache key that decides whether a captured graph can be replayed for a list of nodes.
 
 use crate::planes::Format;
 use ggml_plugin_sdk::Node;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-/// Every byte that decides what some nodes do. It is compared in full, so two graphs never share a recording.
+/// The serialized operations, parameters, types, shapes, strides and addresses of a list of nodes. Keys are compared
+/// byte for byte, so a hash collision cannot replay the wrong graph.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key(Arc<[u8]>);
 
 impl Key {
     pub fn of(nodes: &[Node<'_>]) -> Self {
-        let mut bytes = Transcript(Vec::new());
+        let mut bytes = ByteCollector(Vec::new());
         for node in nodes {
             node.fingerprint(&mut bytes);
             for tensor in node.tensors().filter(|tensor| Format::of(tensor.ty()).is_some()) {
-                // Where a view's quants and scales lie depends on the tensor that it looks into.
+                // The addresses of a quantized view's quants and scales also depend on the size of its source tensor
+                // and on its offset in that tensor.
                 tensor.view_of().map(|(owner, offset)| (owner.byte_len(), offset)).hash(&mut bytes);
             }
         }
@@ -23,10 +25,10 @@ impl Key {
     }
 }
 
-/// Keeps what it is fed.
-struct Transcript(Vec<u8>);
+/// A `Hasher` that collects its input instead of hashing it.
+struct ByteCollector(Vec<u8>);
 
-impl Hasher for Transcript {
+impl Hasher for ByteCollector {
     fn write(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
     }

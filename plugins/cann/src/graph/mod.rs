@@ -1,4 +1,5 @@
-//! Running a graph: operator by operator the first time, and from a recording once it comes again.
+//! Graph execution. A graph's first run launches its operators one by one. Its second run captures them as an ACL
+//! graph, which that run and later ones replay.
 
 mod cache;
 mod key;
@@ -11,9 +12,10 @@ use cache::{Cache, Lookup};
 use ggml_plugin_sdk::{Error, Graph, Node, Result};
 use key::Key;
 
-/// A stream's recorded graphs.
+/// One stream's cache of captured ACL graphs.
 pub type Recordings = Cache<Key, Recording>;
 
+/// The parts of a stream that running a graph needs.
 pub struct Runner<'a> {
     pub device: &'a Shared,
     pub queue: &'a Queue,
@@ -22,11 +24,13 @@ pub struct Runner<'a> {
 }
 
 impl Runner<'_> {
+    /// Enqueues the graph. It is split into segments wherever a ROPE node's positions or frequency factors are computed
+    /// by the graph itself, because the host must read them to build the RoPE tables.
     pub fn run(&mut self, graph: &Graph<'_>) -> Result<()> {
         let nodes: Vec<_> = graph.nodes().collect();
         let mut rest = &nodes[..];
         while !rest.is_empty() {
-            let (segment, later) = rest.split_at(RopeTables::reach(rest));
+            let (segment, later) = rest.split_at(RopeTables::segment_len(rest));
             self.run_segment(segment)?;
             counters::NODES.add(segment.len());
             rest = later;
@@ -34,7 +38,7 @@ impl Runner<'_> {
         Ok(())
     }
 
-    /// Runs nodes that need nothing from the host once they have started.
+    /// Uploads the RoPE tables for `nodes`, then replays or launches the nodes with no further input from the host.
     fn run_segment(&mut self, nodes: &[Node<'_>]) -> Result<()> {
         let tables = RopeTables::upload(nodes, self.queue, self.scratch, self.recordings)?;
         if self.device.settings.capture {
@@ -52,9 +56,9 @@ impl Runner<'_> {
         ops::launch_all(nodes, self.device.chip, &mut launcher)
     }
 
-    /// `None` when the nodes cannot be recorded, but can still be launched.
+    /// Captures the nodes without running them. `None` if the capture failed but they can still be launched directly.
     fn capture(&mut self, nodes: &[Node<'_>], tables: &RopeTables<'_>) -> Result<Option<Recording>> {
-        // The recording that this one evicts may still be running.
+        // Caching the new recording may evict an older one, whose replay must have finished by then.
         self.queue.synchronize()?;
         let mut launcher = Launcher::new(self.queue, self.scratch, tables, None);
         match self.queue.capture(|| ops::launch_all(nodes, self.device.chip, &mut launcher)) {

@@ -10,16 +10,18 @@ pub fn binary<'g>(op: BinaryOp, a: Tensor<'g>, b: Tensor<'g>, out: Tensor<'g>) -
     if !matches!(op, BinaryOp::Add | BinaryOp::Mul) || ![a, b, out].into_iter().all(is_float) {
         return None;
     }
-    kernel(move |npu| {
-        let (a, b, out) = (npu.array(a)?, npu.array(b)?, npu.array(out)?);
+    kernel(move |launcher| {
+        let (a, b, out) = (launcher.array(a)?, launcher.array(b)?, launcher.array(out)?);
         let ty = if a.ty() == b.ty() && a.ty() == out.ty() { a.ty() } else { DataType::F32 };
-        let (a, b) = (npu.converted(&a, ty)?, npu.converted(&b, ty)?);
+        let (a, b) = (launcher.converted(&a, ty)?, launcher.converted(&b, ty)?);
         let [a, b, out] = tiled([&a, &b, &out], &b);
         match (op, a == out && !b.overlaps(&out)) {
-            (BinaryOp::Add, true) => npu.add_in_place(&out, &b, Scalar(1.0)),
-            (BinaryOp::Add, false) => npu.produce(&out, ty, &[&a, &b], |npu, out| npu.add(&a, &b, Scalar(1.0), out)),
-            (_, true) => npu.mul_in_place(&out, &b),
-            (_, false) => npu.produce(&out, ty, &[&a, &b], |npu, out| npu.mul(&a, &b, out)),
+            (BinaryOp::Add, true) => launcher.add_in_place(&out, &b, Scalar(1.0)),
+            (BinaryOp::Add, false) => {
+                launcher.with_output(&out, ty, &[&a, &b], |launcher, out| launcher.add(&a, &b, Scalar(1.0), out))
+            }
+            (_, true) => launcher.mul_in_place(&out, &b),
+            (_, false) => launcher.with_output(&out, ty, &[&a, &b], |launcher, out| launcher.mul(&a, &b, out)),
         }
     })
 }
@@ -28,16 +30,16 @@ pub fn scale<'g>(x: Tensor<'g>, factor: f32, bias: f32, out: Tensor<'g>) -> Opti
     if !is_float(x) || x.ty() != out.ty() {
         return None;
     }
-    kernel(move |npu| {
-        let (x, out) = (npu.array(x)?, npu.array(out)?);
+    kernel(move |launcher| {
+        let (x, out) = (launcher.array(x)?, launcher.array(out)?);
         if x == out {
-            npu.scale_in_place(&out, Scalar(factor))?;
+            launcher.scale_in_place(&out, Scalar(factor))?;
         } else {
-            npu.produce(&out, x.ty(), &[&x], |npu, out| npu.scale(&x, Scalar(factor), out))?;
+            launcher.with_output(&out, x.ty(), &[&x], |launcher, out| launcher.scale(&x, Scalar(factor), out))?;
         }
         if bias != 0.0 {
-            let one = npu.ones(out.ty(), 1)?;
-            npu.add_in_place(&out, &one, Scalar(bias))?;
+            let one = launcher.ones(out.ty(), 1)?;
+            launcher.add_in_place(&out, &one, Scalar(bias))?;
         }
         Ok(())
     })
@@ -47,9 +49,9 @@ pub fn silu<'g>(x: Tensor<'g>, out: Tensor<'g>) -> Option<Kernel<'g>> {
     if !is_float(x) || !is_float(out) {
         return None;
     }
-    kernel(move |npu| {
-        let (x, out) = (npu.array(x)?, npu.array(out)?);
-        npu.produce(&out, x.ty(), &[&x], |npu, out| npu.silu(&x, out))
+    kernel(move |launcher| {
+        let (x, out) = (launcher.array(x)?, launcher.array(out)?);
+        launcher.with_output(&out, x.ty(), &[&x], |launcher, out| launcher.silu(&x, out))
     })
 }
 
@@ -59,17 +61,18 @@ pub fn swiglu<'g>(glu: Glu<'g>, out: Tensor<'g>) -> Option<Kernel<'g>> {
     }
     let width = out.shape()[0];
     let fused = glu.up_column == width && glu.gate.shape()[0] == 2 * width && glu.gate.is_contiguous();
-    kernel(move |npu| {
-        let (gate, up, out) = (npu.array(glu.gate)?, npu.array(glu.up)?, npu.array(out)?);
+    kernel(move |launcher| {
+        let (gate, up, out) = (launcher.array(glu.gate)?, launcher.array(glu.up)?, launcher.array(out)?);
         if fused {
-            return npu.produce(&out, gate.ty(), &[&gate], |npu, out| npu.swiglu(&gate, COLUMNS as i64, out));
+            return launcher
+                .with_output(&out, gate.ty(), &[&gate], |launcher, out| launcher.swiglu(&gate, COLUMNS as i64, out));
         }
-        // In F32, so that the result is rounded once.
-        let gate = npu.converted(&gate.narrow(COLUMNS, glu.gate_column, width), DataType::F32)?;
-        let up = npu.converted(&up.narrow(COLUMNS, glu.up_column, width), DataType::F32)?;
-        npu.produce(&out, DataType::F32, &[&gate, &up], |npu, out| {
-            npu.silu(&gate, out)?;
-            npu.mul_in_place(out, &up)
+        // Compute in F32, so that the result is rounded only once, when it is stored.
+        let gate = launcher.converted(&gate.narrow(COLUMNS, glu.gate_column, width), DataType::F32)?;
+        let up = launcher.converted(&up.narrow(COLUMNS, glu.up_column, width), DataType::F32)?;
+        launcher.with_output(&out, DataType::F32, &[&gate, &up], |launcher, out| {
+            launcher.silu(&gate, out)?;
+            launcher.mul_in_place(out, &up)
         })
     })
 }

@@ -1,4 +1,4 @@
-//! What kernels are written with: the operators, temporary arrays and constants.
+//! The context that kernels run in. It launches aclnn operators, and supplies temporary arrays and constants.
 
 use super::scratch::Constant;
 use super::{RopeTables, Scratch, operand};
@@ -8,14 +8,15 @@ use ggml_plugin_sdk::half::{bf16, f16};
 use ggml_plugin_sdk::{Error, Result, Tensor};
 use std::collections::hash_map::Entry;
 
-/// A pool that has to grow first gives back its outgrown blocks, once they add up to this.
+/// When the pool has to grow while it holds this many bytes in idle blocks that are too small, it frees those first.
 const MAX_STRANDED_BYTES: usize = 64 << 20;
 
 pub struct Launcher<'a> {
     queue: &'a Queue,
     scratch: &'a mut Scratch,
     pub(super) rope_tables: &'a RopeTables<'a>,
-    /// What must go before any scratch memory does. `None` during a capture, when memory can neither come nor go.
+    /// The stream's captured graphs, which must be destroyed before any scratch memory is freed. `None` during a
+    /// capture, when memory can be neither allocated nor freed.
     recordings: Option<&'a mut Recordings>,
 }
 
@@ -47,7 +48,7 @@ impl<'a> Launcher<'a> {
         Self { queue, scratch, rope_tables, recordings }
     }
 
-    /// Runs `work`, and then takes back its temporary arrays.
+    /// Runs `work`, then returns the temporary arrays that it allocated to the pool.
     pub fn scoped(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let depth = self.scratch.pool.depth();
         let outcome = work(self);
@@ -55,6 +56,8 @@ impl<'a> Launcher<'a> {
         outcome
     }
 
+    /// Allocates `len` bytes from the pool, growing it if needed. If the device is full or the pool is too fragmented,
+    /// first destroys the captured graphs and frees the pool's idle memory.
     fn take(&mut self, len: usize) -> Result<Address> {
         let pool = &mut self.scratch.pool;
         if let Some(piece) = pool.take(len) {
@@ -73,16 +76,17 @@ impl<'a> Launcher<'a> {
         Ok(pool.take(len).expect("the pool has grown"))
     }
 
-    /// A tensor that is not quantized.
+    /// The array view of a tensor, which must not be quantized.
     pub fn array(&self, tensor: Tensor<'_>) -> Result<Array> {
         operand::array(tensor, self.queue.npu())
     }
 
-    /// Uninitialized and contiguous. It lasts until the innermost [`scoped`](Self::scoped) ends.
+    /// Allocates an uninitialized contiguous array, valid until the innermost [`scoped`](Self::scoped) call returns.
     pub fn temporary(&mut self, ty: DataType, shape: &[usize]) -> Result<Array> {
         Ok(Array::contiguous(self.take(ty.bytes(shape.iter().product()))?, ty, shape))
     }
 
+    /// The device address of a constant. On the first use in this stream, uploads what `bytes` returns.
     pub(super) fn constant(&mut self, name: Constant, bytes: impl FnOnce() -> Vec<u8>) -> Result<Address> {
         match self.scratch.constants.entry(name) {
             Entry::Occupied(known) => Ok(known.get().start()),
@@ -96,7 +100,7 @@ impl<'a> Launcher<'a> {
         }
     }
 
-    /// A vector of ones, of a float type.
+    /// A constant vector of `len` ones. `ty` must be a float type.
     pub fn ones(&mut self, ty: DataType, len: usize) -> Result<Array> {
         let kept = len.next_power_of_two();
         let address = self.constant(Constant::Ones { ty, len: kept }, || match ty {
@@ -107,7 +111,7 @@ impl<'a> Launcher<'a> {
         Ok(Array::contiguous(address, ty, &[len]))
     }
 
-    /// Copies and converts between arrays of one shape, which may overlap.
+    /// Copies `source` to `target`, converting the type. The arrays must have the same shape, and may overlap.
     pub fn store(&mut self, target: &Array, source: &Array) -> Result<()> {
         if target == source {
             Ok(())
@@ -121,27 +125,27 @@ impl<'a> Launcher<'a> {
         }
     }
 
-    /// A contiguous temporary with the values of `x`.
+    /// Copies `x` to a new contiguous temporary of type `ty`.
     pub fn duplicate(&mut self, x: &Array, ty: DataType) -> Result<Array> {
         let copy = self.temporary(ty, x.shape())?;
         self.store(&copy, x)?;
         Ok(copy)
     }
 
-    /// `x` in a type: itself if it has it.
+    /// Converts `x` to `ty` in a temporary, or returns `x` if it already has that type.
     pub fn converted(&mut self, x: &Array, ty: DataType) -> Result<Array> {
         if x.ty() == ty { Ok(x.clone()) } else { self.duplicate(x, ty) }
     }
 
-    /// `x` in a type and a shape, without gaps: itself if it is that already.
-    pub fn packed(&mut self, x: &Array, ty: DataType, shape: &[usize]) -> Result<Array> {
+    /// Returns `x` as a contiguous array of the given type and shape. Copies only if `x` is strided or of another type.
+    pub fn make_contiguous(&mut self, x: &Array, ty: DataType, shape: &[usize]) -> Result<Array> {
         let packed = if x.ty() == ty && x.is_contiguous() { x.clone() } else { self.duplicate(x, ty)? };
         Ok(packed.reshaped(shape).expect("it has no gaps"))
     }
 
-    /// Gives `compute` what operators want for a result: a contiguous array of type `ty`, apart from the inputs.
-    /// That is `out` itself if it qualifies, else a temporary that is then copied there.
-    pub fn produce(
+    /// Calls `compute` with an output array that aclnn accepts: contiguous, of type `ty`, and not overlapping `inputs`.
+    /// That array is `out` if `out` qualifies. Otherwise it is a temporary, which is copied to `out` afterwards.
+    pub fn with_output(
         &mut self,
         out: &Array,
         ty: DataType,

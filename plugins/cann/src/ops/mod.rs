@@ -1,7 +1,7 @@
-//! ggml's operations as sequences of aclnn operators.
+//! ggml's operations, implemented as sequences of aclnn operators.
 //!
-//! Each family has one function that either declines a node or gives its kernel. `supports_op` and compute both
-//! ask it, so they cannot disagree.
+//! Each operation has one function that returns a node's kernel, or `None` if the node is not supported. Both
+//! `supports_op` and graph execution call that function, so they cannot disagree.
 
 mod copy;
 mod elementwise;
@@ -24,15 +24,16 @@ use crate::chip::Chip;
 use ggml_plugin_sdk::op::{NormOp, UnaryOp};
 use ggml_plugin_sdk::{Error, Node, Op, Result};
 
-/// Queues one node's work.
+/// A closure that enqueues the aclnn operators for one node.
 type Kernel<'g> = Box<dyn FnOnce(&mut Launcher<'_>) -> Result<()> + 'g>;
 
 fn kernel<'g>(launch: impl FnOnce(&mut Launcher<'_>) -> Result<()> + 'g) -> Option<Kernel<'g>> {
     Some(Box::new(launch))
 }
 
+/// The kernel that computes `node`, or `None` if `chip` does not support the node.
 pub fn kernel_for<'g>(node: &Node<'g>, chip: Chip) -> Option<Kernel<'g>> {
-    if !node.tensors().all(|tensor| operand::is_describable(tensor, chip)) {
+    if !node.tensors().all(|tensor| operand::is_supported(tensor, chip)) {
         return None;
     }
     let out = *node.output();
@@ -42,7 +43,7 @@ pub fn kernel_for<'g>(node: &Node<'g>, chip: Chip) -> Option<Kernel<'g>> {
         Op::Unary { op: UnaryOp::Silu, x } => elementwise::silu(x, out),
         Op::Glu(glu) => elementwise::swiglu(glu, out),
         Op::Norm { op: NormOp::Rms, x, eps } => norm::rms(x, eps, out, chip),
-        Op::MulMat(product) => matmul::mul_mat(product, out, chip),
+        Op::MulMat(op) => matmul::mul_mat(op, out, chip),
         Op::SoftMax(soft_max) => softmax::soft_max(soft_max, out),
         Op::Rope(rope) => rope::rope(rope, out, chip),
         Op::Copy { x } => copy::copy(x, out),
@@ -52,7 +53,7 @@ pub fn kernel_for<'g>(node: &Node<'g>, chip: Chip) -> Option<Kernel<'g>> {
     }
 }
 
-/// Queues all of the nodes, or none if one is declined.
+/// Enqueues the kernels of all the nodes. If any node is unsupported, fails before enqueuing anything.
 pub fn launch_all(nodes: &[Node<'_>], chip: Chip, launcher: &mut Launcher<'_>) -> Result<()> {
     let kernels = nodes.iter().map(|node| kernel_for(node, chip).ok_or_else(|| Error::unsupported(node)));
     for (node, kernel) in nodes.iter().zip(kernels.collect::<Result<Vec<_>>>()?) {

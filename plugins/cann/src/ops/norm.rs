@@ -11,11 +11,14 @@ pub fn rms<'g>(x: Tensor<'g>, eps: f32, out: Tensor<'g>, chip: Chip) -> Option<K
         return None;
     }
     let [width, rows, planes, volumes] = x.shape();
-    kernel(move |npu| {
-        let (x, out) = (npu.array(x)?, npu.array(out)?);
-        // The operator insists on a learned scale, and on a place for each row's factor.
-        let gamma = npu.ones(x.ty(), width)?;
-        let inverse_rms = npu.temporary(DataType::F32, &[volumes, planes, rows, 1])?;
-        npu.produce(&out, x.ty(), &[&x], |npu, out| npu.rms_norm(&x, &gamma, eps.into(), out, &inverse_rms))
+    kernel(move |launcher| {
+        let (x, out) = (launcher.array(x)?, launcher.array(out)?);
+        // `aclnnRmsNorm` requires a weight (`gamma`) and an output for each row's 1/RMS. ggml's RMS_NORM has neither,
+        // so pass ones and a temporary.
+        let gamma = launcher.ones(x.ty(), width)?;
+        let inverse_rms = launcher.temporary(DataType::F32, &[volumes, planes, rows, 1])?;
+        launcher.with_output(&out, x.ty(), &[&x], |launcher, out| {
+            launcher.rms_norm(&x, &gamma, eps.into(), out, &inverse_rms)
+        })
     })
 }

@@ -1,4 +1,7 @@
-//! ggml's tensors as aclnn's arrays. ggml's dimension `d` is axis `3 - d`.
+//! Conversion of ggml tensors to aclnn arrays.
+//!
+//! aclnn puts the outermost axis first, so ggml's dimension `d` is axis `3 - d`. The kernels call `ne[0]` the width,
+//! `ne[1]` rows, `ne[2]` planes and `ne[3]` volumes.
 
 use crate::acl::{Array, DataType, Npu};
 use crate::buffer::DeviceBuffer;
@@ -6,7 +9,7 @@ use crate::chip::Chip;
 use crate::planes::Format;
 use ggml_plugin_sdk::{Error, Result, Tensor, Type};
 
-/// The axis along which a tensor's rows run.
+/// The innermost axis of an array, which is ggml's dimension 0.
 pub const COLUMNS: usize = 3;
 
 pub fn data_type(ty: Type) -> Option<DataType> {
@@ -30,8 +33,9 @@ pub fn is_quantized(tensor: Tensor<'_>) -> bool {
     Format::of(tensor.ty()).is_some()
 }
 
-/// Whether the chip has the type, and aclnn can address the tensor: it counts in elements, and takes no empty one.
-pub fn is_describable(tensor: Tensor<'_>, chip: Chip) -> bool {
+/// Whether the tensor can be passed to aclnn on `chip`. The chip must support its type, it must not be empty, and its
+/// strides and view offset must be whole elements (whole blocks, if it is quantized).
+pub fn is_supported(tensor: Tensor<'_>, chip: Chip) -> bool {
     let (owner, offset) = tensor.view_of().unwrap_or((tensor, 0));
     let has_type = match tensor.ty() {
         Type::BF16 => chip.has_bf16(),
@@ -46,7 +50,7 @@ pub fn is_describable(tensor: Tensor<'_>, chip: Chip) -> bool {
         && tensor.strides().into_iter().chain([offset]).all(|bytes| bytes.is_multiple_of(unit))
 }
 
-/// A tensor that is not quantized.
+/// The array view of a tensor, which must be on `npu` and not quantized.
 pub fn array(tensor: Tensor<'_>, npu: &Npu) -> Result<Array> {
     let ty = data_type(tensor.ty()).ok_or_else(|| Error::Failed(format!("{tensor:?} has no plain type")))?;
     let (buffer, start) = DeviceBuffer::holding(tensor, npu)?;
@@ -56,14 +60,16 @@ pub fn array(tensor: Tensor<'_>, npu: &Npu) -> Result<Array> {
     Ok(Array::strided(buffer.memory().start() + start, ty, &shape, &strides))
 }
 
-/// Restates ggml's broadcasting, which repeats `tile` along each axis, as aclnn's, which stretches only axes of
-/// length 1. Each axis becomes two: which repetition, and where in it.
+/// Reshapes `arrays` so that aclnn's broadcasting gives the result of ggml's.
+///
+/// ggml repeats the smaller operand, `tile`, along any axis, while aclnn broadcasts only axes of length 1. So each axis
+/// is split into the repetition and the index within the tile, and `tile` itself has one repetition.
 pub fn tiled<const N: usize>(arrays: [&Array; N], tile: &Array) -> [Array; N] {
     let split = |array: &Array| (0..4).rev().fold(array.clone(), |array, axis| array.split(axis, tile.shape()[axis]));
     Array::squeeze(arrays.map(split), 7)
 }
 
-/// Every pair of indices below two lengths.
+/// Iterates over all pairs `[i, j]` with `i < outer` and `j < inner`, in row-major order.
 pub fn grid(outer: usize, inner: usize) -> impl Iterator<Item = [usize; 2]> {
     (0..outer).flat_map(move |first| (0..inner).map(move |second| [first, second]))
 }

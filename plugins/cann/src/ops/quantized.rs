@@ -1,4 +1,4 @@
-//! Q4_0 and Q8_0 tensors as arrays.
+//! Array views of repacked Q4_0 and Q8_0 tensors, and their dequantization on the device.
 
 use super::Launcher;
 use super::operand::COLUMNS;
@@ -8,18 +8,18 @@ use crate::buffer::DeviceBuffer;
 use crate::planes::{BLOCK_LEN, Format, Planes};
 use ggml_plugin_sdk::{Error, Result, Tensor};
 
-/// A tensor's part of both planes. The leading axes are the tensor's.
+/// The quants and the scales of a repacked tensor or view. In both arrays, the first three axes are the tensor's.
 pub struct Quantized {
     pub format: Format,
-    /// I8, a row's bytes along the last axis.
+    /// The quants as I8, with one row's bytes along the last axis. For Q4_0, each byte holds two values.
     pub quants: Array,
-    /// F16, a row's blocks along the last axis.
+    /// The scales as F16, with one per block of the row along the last axis.
     pub scales: Array,
 }
 
 impl Quantized {
-    pub fn of(tensor: Tensor<'_>, npu: &Launcher<'_>) -> Result<Self> {
-        let (buffer, start) = DeviceBuffer::holding(tensor, npu.queue().npu())?;
+    pub fn of(tensor: Tensor<'_>, launcher: &Launcher<'_>) -> Result<Self> {
+        let (buffer, start) = DeviceBuffer::holding(tensor, launcher.queue().npu())?;
         let (planes, offset) =
             Planes::holding(tensor, start).ok_or_else(|| Error::Failed(format!("{tensor:?} is not quantized")))?;
         let (format, block_bytes) = (planes.format, planes.format.block_bytes());
@@ -34,29 +34,30 @@ impl Quantized {
         Ok(Self { format, quants, scales: plane(scales, DataType::F16, 1)? })
     }
 
-    /// The values, as a temporary of F32.
-    pub fn decode(&self, npu: &mut Launcher<'_>) -> Result<Array> {
+    /// Dequantizes the tensor into an F32 temporary.
+    pub fn dequantize(&self, launcher: &mut Launcher<'_>) -> Result<Array> {
         let mut shape = self.scales.shape().to_vec();
         shape[COLUMNS] *= BLOCK_LEN;
-        let values = npu.temporary(DataType::F32, &shape)?;
-        npu.scoped(|npu| {
+        let values = launcher.temporary(DataType::F32, &shape)?;
+        launcher.scoped(|launcher| {
             match self.format {
-                Format::Q8 => npu.store(&values, &self.quants)?,
-                Format::Q4 => look_up_nibbles(npu, &self.quants, &values)?,
+                Format::Q8 => launcher.store(&values, &self.quants)?,
+                Format::Q4 => look_up_nibbles(launcher, &self.quants, &values)?,
             }
-            npu.mul_in_place(&values.split(COLUMNS, BLOCK_LEN), &self.scales.split(COLUMNS, 1))
+            launcher.mul_in_place(&values.split(COLUMNS, BLOCK_LEN), &self.scales.split(COLUMNS, 1))
         })?;
         Ok(values)
     }
 }
 
-/// Only the matrix product is documented to read I4, so each byte picks its two values from a table.
-fn look_up_nibbles(npu: &mut Launcher<'_>, bytes: &Array, values: &Array) -> Result<()> {
-    let table = npu.constant(Constant::Nibbles, || {
+/// Unpacks Q4_0 quants to F32. Only the quantized matmul is documented to accept I4, so in place of a cast, each byte
+/// is used as an index into a table of 256 pairs of values.
+fn look_up_nibbles(launcher: &mut Launcher<'_>, bytes: &Array, values: &Array) -> Result<()> {
+    let table = launcher.constant(Constant::Nibbles, || {
         let nibbles = (0..=u8::MAX).flat_map(|byte| [(byte << 4) as i8 >> 4, byte as i8 >> 4]);
         nibbles.flat_map(|nibble| f32::from(nibble).to_ne_bytes()).collect()
     })?;
-    let indices = npu.packed(&bytes.reinterpreted(DataType::U8), DataType::I32, &[bytes.len()])?;
+    let indices = launcher.make_contiguous(&bytes.reinterpreted(DataType::U8), DataType::I32, &[bytes.len()])?;
     let pairs = values.reshaped(&[bytes.len(), 2]).expect("a temporary has no gaps");
-    npu.index_select(&Array::contiguous(table, DataType::F32, &[256, 2]), 0, &indices, &pairs)
+    launcher.index_select(&Array::contiguous(table, DataType::F32, &[256, 2]), 0, &indices, &pairs)
 }

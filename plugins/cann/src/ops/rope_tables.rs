@@ -1,7 +1,8 @@
-//! RoPE's cosines and sines, which the operator takes as tables.
+//! The cosine and sine tables that aclnn's RoPE operator takes in place of positions.
 //!
-//! The host works them out from the positions before every run, a replay too, and puts them where the recording
-//! expects them. A model's layers share one table.
+//! Before every run, including replays, the host downloads the positions, computes the tables, and uploads them to the
+//! addresses that the captured graph reads. Nodes with the same positions and parameters, such as a model's layers,
+//! share their tables.
 
 use super::Scratch;
 use super::rope::has_table;
@@ -11,19 +12,20 @@ use crate::graph::Recordings;
 use ggml_plugin_sdk::op::{Rope, RopeMode};
 use ggml_plugin_sdk::{Node, Op, Result, Tensor};
 
-/// The tables of some nodes, on the device.
+/// For each distinct ROPE in a graph segment, the device addresses of its cosine and sine tables.
 pub struct RopeTables<'g>(Vec<(Rope<'g>, [Address; 2])>);
 
 fn rope_of<'g>(node: &Node<'g>) -> Option<Rope<'g>> {
     if let Op::Rope(rope) = *node.op() { has_table(&rope).then_some(rope) } else { None }
 }
 
-/// The tensors that the host reads.
+/// The tensors that the host reads to build the tables: the positions and any frequency factors.
 fn inputs<'g>(rope: &Rope<'g>) -> impl Iterator<Item = Tensor<'g>> + use<'g> {
     [rope.positions].into_iter().chain(rope.freq_factors)
 }
 
-/// By place and not by identity, since a recording's key knows only places.
+/// Compares tensors by their memory rather than by identity. The graph cache's key holds only addresses, so graphs with
+/// equal keys must lay out their tables in the same way.
 fn is_same_memory(a: Tensor<'_>, b: Tensor<'_>) -> bool {
     (a.address(), a.byte_len()) == (b.address(), b.byte_len()) && a.overlaps(&b)
 }
@@ -37,6 +39,7 @@ fn share_a_table(a: &Rope<'_>, b: &Rope<'_>) -> bool {
     parameters(a) == parameters(b) && inputs(a).zip(inputs(b)).all(|(a, b)| is_same_memory(a, b))
 }
 
+/// One ROPE node for each pair of tables that `nodes` need, in order of first use.
 fn distinct<'g>(nodes: &[Node<'g>]) -> Vec<Rope<'g>> {
     let mut distinct = Vec::new();
     for rope in nodes.iter().filter_map(rope_of) {
@@ -48,9 +51,9 @@ fn distinct<'g>(nodes: &[Node<'g>]) -> Vec<Rope<'g>> {
 }
 
 impl<'g> RopeTables<'g> {
-    /// How many of the nodes, at least one, can have their tables built now.
-    /// The next one's positions or factors are a result of these.
-    pub fn reach(nodes: &[Node<'g>]) -> usize {
+    /// The number of leading nodes, at least one, whose tables can be built before any of them runs. The node after
+    /// them, if any, is a ROPE whose positions or frequency factors they compute.
+    pub fn segment_len(nodes: &[Node<'g>]) -> usize {
         let mut unwritten: Vec<_> = distinct(nodes).iter().flat_map(inputs).collect();
         let mut written = Vec::new();
         let is_blocked = |node: &Node<'g>| {
@@ -62,7 +65,7 @@ impl<'g> RopeTables<'g> {
         nodes.iter().position(is_blocked).unwrap_or(nodes.len())
     }
 
-    /// Builds the tables. If there are any, it waits for the queue.
+    /// Builds and uploads the tables for `nodes`. Synchronizes the queue first, unless there is no ROPE node.
     pub fn upload(
         nodes: &[Node<'g>],
         queue: &Queue,
@@ -73,7 +76,7 @@ impl<'g> RopeTables<'g> {
         if ropes.is_empty() {
             return Ok(Self(Vec::new()));
         }
-        // Queued work may write the positions, or still read the last tables.
+        // Queued work may still be writing the positions, or reading the previous tables.
         queue.synchronize()?;
         let (mut bytes, mut offsets) = (Vec::new(), Vec::new());
         for rope in &ropes {
@@ -100,7 +103,8 @@ impl<'g> RopeTables<'g> {
         Ok(Self(ropes.into_iter().zip(addresses).collect()))
     }
 
-    /// The cosines and the sines of one of the nodes, to broadcast over its sequences and heads.
+    /// The cosine and sine tables for `rope`, which must be among the nodes given to `upload`. Their shape is
+    /// `[1, tokens, 1, dims]`, which broadcasts over sequences and heads.
     pub fn of(&self, rope: &Rope<'_>) -> [Array; 2] {
         let (_, tables) = self.0.iter().find(|(other, _)| share_a_table(rope, other)).expect("an uploaded table");
         tables.map(|address| Array::contiguous(address, DataType::F32, &[1, rope.positions.len(), 1, rope.dims]))
@@ -114,7 +118,8 @@ fn download<T: bytemuck::Pod>(list: Tensor<'_>, len: usize, npu: &Npu) -> Result
     Ok(values)
 }
 
-/// A row for each token, with each pair's value in the places of both its members.
+/// Computes the cosine and sine tables, with one row per token. Each rotated pair's value appears twice in the row, in
+/// the columns of both of its elements.
 fn build(rope: &Rope<'_>, npu: &Npu) -> Result<[Vec<f32>; 2]> {
     let pairs = rope.dims / 2;
     let positions = download::<i32>(rope.positions, rope.positions.len(), npu)?;

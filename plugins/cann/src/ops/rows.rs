@@ -1,4 +1,5 @@
-//! GET_ROWS and SET_ROWS. The operators take one list of indices, so each plane is a call.
+//! GET_ROWS and SET_ROWS. aclnn's index operators take a one-dimensional index list, so each matrix of a batch needs
+//! its own call.
 
 use super::operand::{grid, is_float, is_quantized};
 use super::quantized::Quantized;
@@ -11,25 +12,26 @@ pub fn get<'g>(table: Tensor<'g>, indices: Tensor<'g>, out: Tensor<'g>) -> Optio
     if is_quantized(out) || !converts && table.ty() != out.ty() {
         return None;
     }
-    kernel(move |npu| {
-        let (indices, out) = (npu.array(indices)?.at(&[0]), npu.array(out)?);
+    kernel(move |launcher| {
+        let (indices, out) = (launcher.array(indices)?.at(&[0]), launcher.array(out)?);
         if !is_quantized(table) {
-            return gather(npu, &npu.array(table)?, &indices, &out);
+            return gather(launcher, &launcher.array(table)?, &indices, &out);
         }
-        let Quantized { format, quants, scales } = Quantized::of(table, npu)?;
+        let Quantized { format, quants, scales } = Quantized::of(table, launcher)?;
         let mut chosen_rows = |plane: Array| {
-            let rows = npu.temporary(plane.ty(), &[indices.shape(), &plane.shape()[3..]].concat())?;
-            gather(npu, &plane, &indices, &rows).map(|()| rows)
+            let rows = launcher.temporary(plane.ty(), &[indices.shape(), &plane.shape()[3..]].concat())?;
+            gather(launcher, &plane, &indices, &rows).map(|()| rows)
         };
-        let values = Quantized { format, quants: chosen_rows(quants)?, scales: chosen_rows(scales)? }.decode(npu)?;
-        npu.store(&out, &values)
+        let values =
+            Quantized { format, quants: chosen_rows(quants)?, scales: chosen_rows(scales)? }.dequantize(launcher)?;
+        launcher.store(&out, &values)
     })
 }
 
-fn gather(npu: &mut Launcher<'_>, table: &Array, indices: &Array, out: &Array) -> Result<()> {
-    npu.produce(out, table.ty(), &[table, indices], |npu, out| {
+fn gather(launcher: &mut Launcher<'_>, table: &Array, indices: &Array, out: &Array) -> Result<()> {
+    launcher.with_output(out, table.ty(), &[table, indices], |launcher, out| {
         grid(out.shape()[0], out.shape()[1])
-            .try_for_each(|plane| npu.index_select(&table.at(&plane), 0, &indices.at(&plane), &out.at(&plane)))
+            .try_for_each(|plane| launcher.index_select(&table.at(&plane), 0, &indices.at(&plane), &out.at(&plane)))
     })
 }
 
@@ -38,12 +40,16 @@ pub fn set<'g>(rows: Tensor<'g>, indices: Tensor<'g>, out: Tensor<'g>) -> Option
         return None;
     }
     let ([_, _, planes, volumes], [_, index_planes, index_volumes, _]) = (rows.shape(), indices.shape());
-    kernel(move |npu| {
-        let (rows, indices, out) = (npu.array(rows)?, npu.array(indices)?, npu.array(out)?);
-        let rows = if rows.overlaps(&out) { npu.duplicate(&rows, out.ty()) } else { npu.converted(&rows, out.ty()) }?;
+    kernel(move |launcher| {
+        let (rows, indices, out) = (launcher.array(rows)?, launcher.array(indices)?, launcher.array(out)?);
+        let rows = if rows.overlaps(&out) {
+            launcher.duplicate(&rows, out.ty())
+        } else {
+            launcher.converted(&rows, out.ty())
+        }?;
         grid(volumes, planes).try_for_each(|place @ [volume, plane]| {
             let indices = indices.at(&[0, volume % index_volumes, plane % index_planes]);
-            npu.index_copy(&out.at(&place), 0, &indices, &rows.at(&place))
+            launcher.index_copy(&out.at(&place), 0, &indices, &rows.at(&place))
         })
     })
 }

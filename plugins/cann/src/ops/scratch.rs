@@ -1,30 +1,31 @@
-//! The device memory that a stream's kernels use beside ggml's tensors. Recordings refer to all of it.
+//! A stream's scratch device memory: the workspace pool, constants and RoPE tables. Captured graphs hold addresses in
+//! all three.
 
 use crate::acl::{DataType, DeviceMemory};
 use crate::device::Shared;
 use crate::pool::{self, Pool};
 use std::collections::HashMap;
 
-/// Values that are uploaded once.
+/// Identifies a constant array, which is uploaded once per stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Constant {
     Ones {
         ty: DataType,
         len: usize,
     },
-    /// ALiBi's factor for each head.
+    /// The ALiBi slope of each attention head.
     Slopes {
         heads: usize,
         max_bias_bits: u32,
     },
-    /// The two values that each byte of Q4_0 quants stands for.
+    /// The lookup table from a byte of Q4_0 quants to its two F32 values.
     Nibbles,
 }
 
 pub struct Scratch {
     pub(super) pool: Box<dyn Pool>,
     pub(super) constants: HashMap<Constant, DeviceMemory>,
-    /// Rewritten before each graph that has RoPE.
+    /// The RoPE cosine and sine tables, rewritten before each graph segment that has a ROPE node.
     pub(super) rope_tables: Option<DeviceMemory>,
 }
 

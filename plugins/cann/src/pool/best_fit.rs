@@ -1,4 +1,5 @@
-//! A pool of separate allocations, which hands out the smallest idle one that is large enough.
+//! A pool of separate device allocations, which hands out the smallest idle block that is large enough. It is the
+//! fallback for devices without virtual memory.
 
 use super::Pool;
 use crate::acl::{Address, DeviceMemory, Npu};
@@ -7,12 +8,12 @@ use ggml_plugin_sdk::Result;
 
 const MIN_BLOCK_LEN: usize = 4096;
 
-/// Where blocks come from.
+/// The source of the pool's blocks: an NPU, or a fake device in tests.
 pub trait Allocator: Send {
-    /// It frees itself when dropped.
+    /// Owns a block, and frees it on drop.
     type Memory: Send;
 
-    /// `len` bytes and the spare ones.
+    /// Allocates `len` usable bytes, followed by the padding that ACL requires.
     fn allocate(&mut self, len: usize) -> Result<(Address, Self::Memory)>;
 }
 
@@ -34,7 +35,7 @@ struct Block<M> {
 
 pub struct BestFitPool<A: Allocator> {
     allocator: A,
-    /// Shortest first.
+    /// The blocks that are not in use, sorted by increasing size.
     idle: Vec<Block<A::Memory>>,
     taken: Vec<Block<A::Memory>>,
 }
@@ -48,7 +49,7 @@ impl<A: Allocator> BestFitPool<A> {
         self.idle.partition_point(|block| block.len < len)
     }
 
-    fn shelve(&mut self, block: Block<A::Memory>) {
+    fn insert_idle(&mut self, block: Block<A::Memory>) {
         self.idle.insert(self.first_fit(block.len), block);
     }
 }
@@ -62,11 +63,12 @@ impl<A: Allocator> Pool for BestFitPool<A> {
     }
 
     fn grow(&mut self, len: usize) -> Result<()> {
-        // Up to an eighth more, since requests creep upwards as a context fills.
+        // Round up by at most an eighth. Requests grow slowly as the KV cache fills, and would otherwise need a new
+        // block each time.
         let len = len.max(MIN_BLOCK_LEN);
         let len = len.checked_next_multiple_of(1 << (len.ilog2() - 3)).unwrap_or(len);
         let (start, memory) = self.allocator.allocate(len)?;
-        self.shelve(Block { start, len, _memory: memory });
+        self.insert_idle(Block { start, len, _memory: memory });
         Ok(())
     }
 
@@ -75,7 +77,7 @@ impl<A: Allocator> Pool for BestFitPool<A> {
     }
 
     fn rewind(&mut self, depth: usize) {
-        self.taken.split_off(depth).into_iter().for_each(|block| self.shelve(block));
+        self.taken.split_off(depth).into_iter().for_each(|block| self.insert_idle(block));
     }
 
     fn stranded_bytes(&self) -> usize {

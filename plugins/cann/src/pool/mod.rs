@@ -1,7 +1,7 @@
 //! Pools of device memory for workspaces and intermediate results.
 //!
-//! A pool serves one queue. Work on a queue runs in order, so a piece can be handed out again as soon as its last
-//! user is queued. Pieces are given back in reverse order.
+//! A pool serves one queue. A queue runs its work in order, so a piece of memory can be reused as soon as the last
+//! operator that uses it has been enqueued. Pieces are released in stack order: last taken, first released.
 
 mod best_fit;
 #[cfg(test)]
@@ -15,25 +15,27 @@ use ggml_plugin_sdk::Result;
 use virtual_memory::VirtualPool;
 
 pub trait Pool: Send {
-    /// A piece that starts on 64 bytes and has ACL's spare bytes, or `None` if the pool must grow first.
+    /// Takes `len` bytes, aligned to 64 and padded as ACL requires, or returns `None` if the pool must grow first. It
+    /// never allocates device memory, so it can be called during a graph capture.
     fn take(&mut self, len: usize) -> Option<Address>;
 
-    /// Gets memory from the device, so that [`take`](Self::take) succeeds for `len`.
+    /// Allocates enough device memory for the next [`take`](Self::take) of `len` bytes to succeed.
     fn grow(&mut self, len: usize) -> Result<()>;
 
-    /// How many pieces are out.
+    /// The number of pieces in use.
     fn depth(&self) -> usize;
 
-    /// Takes back all but the first `depth` pieces.
+    /// Releases the most recently taken pieces, until `depth` remain in use.
     fn rewind(&mut self, depth: usize);
 
-    /// Idle bytes that cannot become part of a larger piece.
+    /// The bytes lost to fragmentation: idle memory that cannot be merged to serve a larger request.
     fn stranded_bytes(&self) -> usize;
 
-    /// Returns idle memory to the device. No queued or recorded work may still use it.
+    /// Frees the pool's idle device memory. No queued work or captured graph may still refer to that memory.
     fn trim(&mut self);
 }
 
+/// Creates a virtual memory pool, or a best-fit pool if the user chose that or the device has no virtual memory.
 pub fn open(npu: &'static Npu, choice: PoolChoice) -> Box<dyn Pool> {
     if choice != PoolChoice::BestFit {
         match AddressRange::reserve(npu) {

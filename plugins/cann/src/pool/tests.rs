@@ -1,4 +1,4 @@
-//! Both pools against a model of a device with little memory.
+//! Property tests of both pools, on a fake device with 1 MiB of memory.
 
 use super::best_fit::{Allocator, BestFitPool};
 use super::virtual_memory::{Pages, VirtualPool};
@@ -14,7 +14,7 @@ const CAPACITY: usize = 1 << 20;
 const PAGE: usize = 1 << 14;
 const BASE: usize = 1 << 32;
 
-/// The ranges of addresses that have memory, oldest first.
+/// The fake device: the address ranges that are currently backed by memory, oldest first.
 #[derive(Clone, Default)]
 struct Model(Arc<Mutex<Vec<Range<usize>>>>);
 
@@ -27,7 +27,7 @@ impl Model {
         if self.backed().iter().map(Range::len).sum::<usize>() + range.len() > CAPACITY {
             return Err(Error::OutOfMemory("the model is full".into()));
         }
-        assert!(self.backed().iter().all(|other| !meet(other, &range)), "{range:?} is backed twice");
+        assert!(self.backed().iter().all(|other| !overlap(other, &range)), "{range:?} is backed twice");
         lock(&self.0).push(range);
         Ok(())
     }
@@ -38,7 +38,7 @@ impl Model {
     }
 }
 
-fn meet(a: &Range<usize>, b: &Range<usize>) -> bool {
+fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
     a.start < b.end && b.start < a.end
 }
 
@@ -102,7 +102,8 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     prop::collection::vec(step, 1..80)
 }
 
-/// Checks what both pools promise. `check_choice` sees the pieces that were out, the length and the new piece.
+/// Runs `steps` and checks the invariants that both pools share. After each successful take, `check_choice` gets the
+/// pieces already in use, the requested length and the new piece's address.
 fn exercise(pool: &mut dyn Pool, model: &Model, steps: &[Step], check_choice: impl Fn(&[Range<usize>], usize, usize)) {
     let mut out: Vec<Range<usize>> = Vec::new();
     for &step in steps {
@@ -119,7 +120,7 @@ fn exercise(pool: &mut dyn Pool, model: &Model, steps: &[Step], check_choice: im
                 }
                 if let Some(Address(start)) = piece {
                     let room = start..start + len.next_multiple_of(32) + 32;
-                    assert!(start.is_multiple_of(64) && out.iter().all(|other| !meet(other, &room)));
+                    assert!(start.is_multiple_of(64) && out.iter().all(|other| !overlap(other, &room)));
                     check_choice(&out, len, start);
                     out.push(room);
                 }
@@ -130,7 +131,7 @@ fn exercise(pool: &mut dyn Pool, model: &Model, steps: &[Step], check_choice: im
             }
             Step::Trim => {
                 pool.trim();
-                assert!(model.backed().iter().all(|backed| out.iter().any(|piece| meet(piece, backed))));
+                assert!(model.backed().iter().all(|backed| out.iter().any(|piece| overlap(piece, backed))));
             }
         }
         assert_eq!(pool.depth(), out.len());
@@ -141,7 +142,8 @@ fn exercise(pool: &mut dyn Pool, model: &Model, steps: &[Step], check_choice: im
     assert_eq!(model.backed(), []);
 }
 
-/// Runs nested requests, and says whether the pool had to grow.
+/// Simulates one run of a graph, and returns whether the pool had to grow. Each node makes requests of
+/// `(len, is_workspace)`. A workspace is released at once, and a temporary at the end of its node.
 fn grew(pool: &mut dyn Pool, nodes: &[Vec<(usize, bool)>]) -> bool {
     let mut grew = false;
     for requests in nodes {
@@ -165,7 +167,7 @@ proptest! {
         let model = Model::default();
         exercise(&mut BestFitPool::new(model.clone()), &model, &steps, |out, len, start| {
             let mut idle = model.backed();
-            idle.retain(|block| block.len() >= len + 64 && out.iter().all(|piece| !meet(piece, block)));
+            idle.retain(|block| block.len() >= len + 64 && out.iter().all(|piece| !overlap(piece, block)));
             let chosen = idle.iter().find(|block| block.start == start).map(Range::len);
             assert_eq!(chosen, idle.iter().map(Range::len).min());
         });

@@ -1,11 +1,12 @@
-//! A pool that is one stack in a reserved range of addresses. It grows in place, so it never fragments.
+//! A pool that is a stack allocator in a reserved address range. It grows by mapping more pages at the end, so it never
+//! fragments.
 
 use super::Pool;
 use crate::acl::{Address, AddressRange, padded};
 use crate::counters;
 use ggml_plugin_sdk::{Error, Result};
 
-/// Addresses that can be backed with memory. See [`AddressRange`].
+/// The operations of [`AddressRange`] that the pool needs, as a trait so that tests can use a fake device.
 pub trait Pages: Send {
     fn start(&self) -> Address;
     fn len(&self) -> usize;
@@ -36,7 +37,7 @@ impl Pages for AddressRange {
     }
 }
 
-/// Where each of some consecutive runs of bytes ends.
+/// The end offsets of a stack of adjacent byte ranges, the first of which starts at 0.
 #[derive(Default)]
 struct Ends(Vec<usize>);
 

@@ -1,4 +1,4 @@
-//! ACL's error codes, and the rules that a caller can break.
+//! ACL's error codes, and the API rules whose violations the stand-in reports.
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
@@ -31,6 +31,7 @@ pub mod code {
     pub const NN_INNER: i32 = 561_000;
 }
 
+/// A class of API misuse. `README.md` lists what violates each rule.
 #[derive(Clone, Copy)]
 pub enum Rule {
     Order,
@@ -73,6 +74,7 @@ impl Rule {
         }
     }
 
+    /// The error for a violation of this rule, with the rule's default error code.
     pub fn broken(self, text: impl Into<String>) -> Error {
         let code = match self {
             Self::CurrentDevice => code::STREAM_CONTEXT,
@@ -86,12 +88,13 @@ impl Rule {
 
 pub struct Error {
     pub code: i32,
-    /// `None` when the caller is not at fault.
+    /// The rule that the caller violated. `None` if the caller is not at fault, as when memory runs out.
     pub rule: Option<Rule>,
     pub text: String,
 }
 
 impl Error {
+    /// An error that does not count as a violation, such as an injected failure or an exhausted resource.
     pub fn blameless(code: i32, text: impl Into<String>) -> Self {
         Self { code, rule: None, text: text.into() }
     }
@@ -100,7 +103,7 @@ impl Error {
         Self { code, ..self }
     }
 
-    /// The same error as aclnn reports it, which has codes of its own.
+    /// Translates a runtime error code to the code that an aclnn function returns for the same error.
     pub fn in_aclnn(self) -> Self {
         match self.code {
             code::RT_PARAM_INVALID | code::NOT_SUPPORTED => self.with_code(code::NN_INVALID),

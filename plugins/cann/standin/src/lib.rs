@@ -1,12 +1,21 @@
-//! A strict stand-in for Huawei's ACL and aclnn libraries. `README.md` describes its controls and rules.
+//! A strict stand-in for Huawei's ACL and aclnn libraries, for testing without an NPU. It computes on the CPU, and
+//! reports every misuse of the API that it can detect. `README.md` describes its settings and rules.
 //!
-//! The whole machine is one `State` behind one lock. Handles and device addresses are numbers that are never reused.
+//! All simulated devices and objects are in one `State` behind one mutex. Handles and device addresses are integers
+//! that are never reused, so a use after free is always detected.
 
-/// Exports C functions as `standin_GROUP_NAME`, from which `ci/dist` makes the toolkit's libraries.
+/// Exports C functions under the names `standin_GROUP_NAME`. From these, `ci/dist` generates the toolkit's libraries,
+/// which export each group's functions under their real names.
 ///
-/// Each body is a closure over the state, run by one of the gates in `gate`.
+/// In `fn name(arguments) = gate(body);`, `body` is a closure over the `State`, and `gate` is the function of the
+/// `gate` module that runs it.
 macro_rules! export {
     ($group:literal: $(fn $name:ident($($arg:ident: $type:ty),*) $(-> $result:ty)? = $gate:ident($body:expr);)*) => {$(
+        /// An ACL or aclnn function, with the C signature that Huawei documents.
+        ///
+        /// # Safety
+        /// Each host pointer must be null or valid for the access that the real function makes. Handles and device
+        /// addresses may have any value, because they are validated.
         #[unsafe(export_name = concat!("standin_", $group, "_", stringify!($name)))]
         #[allow(non_snake_case)]
         unsafe extern "C" fn $name($($arg: $type),*) -> export!(@result $($result)?) {
@@ -17,7 +26,8 @@ macro_rules! export {
     (@result $result:ty) => { $result };
 }
 
-/// Returns a violation of a rule unless the condition holds. The code is the rule's usual one unless given.
+/// Returns a violation of `$rule` from the enclosing function unless the condition holds. An error code in parentheses
+/// after the rule overrides the rule's default code.
 macro_rules! require {
     ($condition:expr, $rule:ident $(($code:expr))?, $($text:tt)+) => {
         let holds: bool = $condition;

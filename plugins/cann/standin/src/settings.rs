@@ -1,4 +1,4 @@
-//! The machine that is played, and the failures that are planned.
+//! The `ACL_STANDIN_*` settings: the simulated hardware, and the failures to inject.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,8 @@ pub enum Chip {
     Ascend310P,
 }
 
-/// Fires on the Nth occasion, and perhaps on all later ones.
+/// A parsed `FAIL` or `FAULT` setting. It fires on the `nth` call or kernel, and on every later one if `stays` is set.
+/// With a `function`, only calls of that function count.
 pub struct Trigger {
     function: Option<String>,
     nth: u64,
@@ -48,7 +49,7 @@ pub struct Settings {
     pub fail_code: Option<i32>,
     pub fault: Option<Trigger>,
     pub report: Option<String>,
-    /// What is wrong with the environment.
+    /// The error message for an invalid environment variable, with which `aclInit` then fails.
     pub complaint: Option<String>,
 }
 

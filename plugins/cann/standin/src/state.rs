@@ -1,4 +1,4 @@
-//! Everything that the stand-in remembers.
+//! The stand-in's global state: devices, live objects, per-thread data, and the counters for the report.
 
 use crate::error::{Error, Result, Rule};
 use crate::nn::{Executor, Tensor};
@@ -12,7 +12,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 const VIOLATIONS_KEPT: usize = 100;
 
-/// An opaque pointer of the C interface.
+/// An opaque pointer in the C API, represented as an integer that is never dereferenced.
 pub type Handle = usize;
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| Mutex::new(State::new()));
@@ -21,7 +21,7 @@ pub fn lock() -> MutexGuard<'static, State> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A number that grows with each call, and that faults when it is used as a pointer.
+/// Returns a unique number, larger than all earlier ones. It is not a valid address, so dereferencing it faults.
 pub fn fresh_handle() -> Handle {
     static NEXT: AtomicUsize = AtomicUsize::new(0x00b0 << 48);
     NEXT.fetch_add(16, Ordering::Relaxed)
@@ -32,7 +32,7 @@ pub fn this_thread() -> Handle {
     ID.with(|id| *id)
 }
 
-/// The live objects of one kind.
+/// The live objects of one type, by handle.
 pub struct Table<T>(pub BTreeMap<Handle, T>);
 
 impl<T> Default for Table<T> {
@@ -70,7 +70,7 @@ pub struct Thread {
     pub device: Option<usize>,
     pub capture_mode: i32,
     pub error: Option<String>,
-    /// The texts that C was last given.
+    /// This field and the next own the strings last returned to C on this thread, which keeps those pointers valid.
     pub lent_error: CString,
     pub lent_report: CString,
 }
@@ -120,7 +120,7 @@ impl State {
         }
     }
 
-    /// Keeps the error's text for the calling thread, notes a broken rule, and gives the code.
+    /// Stores the error's message for this thread's `aclGetRecentErrMsg`, logs any violation, and returns the code.
     pub fn record(&mut self, call: &str, error: Error) -> i32 {
         let Error { code, rule, text } = error;
         if let Some(rule) = rule.map(Rule::name) {

@@ -1,4 +1,4 @@
-//! Unmodified upstream programs: `test-backend-ops` and llama.cpp.
+//! The plugin in unmodified upstream programs: `test-backend-ops` and llama.cpp.
 
 use crate::rig::{CHIPS, RELEASE, assert_clean, toolkit, variables};
 use ggml_testkit::{App, Finished, RELEASES, Release, plugin, run, smollm2};
@@ -14,7 +14,8 @@ fn app_on_stand_in(release: Release, tools: &str, setting: &str) -> App {
     variables(setting).chain(common).fold(app, |app, (name, value)| app.with_env(name, value))
 }
 
-/// What the stand-in wrote when the last tool ended, checked to be clean.
+/// Reads and deletes the report that the stand-in wrote when the last program exited. Asserts that it shows no
+/// violations or leaks.
 #[track_caller]
 fn clean_report(app: &App) -> serde_json::Value {
     let file = app.path().join(REPORT);
@@ -24,11 +25,12 @@ fn clean_report(app: &App) -> serde_json::Value {
     report
 }
 
-/// A few cases of each operation, for each chip. `ci/suite` runs them all.
+/// Runs a sample of `test-backend-ops`, `per_operation` cases of each operation, on `chip`. `ci/suite` runs all cases.
 fn check_slice(release: Release, chip: &str, per_operation: usize) {
     let (app, plugin) = (app_on_stand_in(release, "ops", chip), plugin("cann"));
     let mut cases = app.slice(&plugin, "CANN0", per_operation);
-    // The suite also lists a case of several nodes as supported when only its last one is.
+    // `test-backend-ops` lists a multi-node case as supported even if only its last node is, so drop cases that are
+    // named after other operations.
     cases.retain(|case| OPERATIONS.split(' ').any(|operation| operation == case.operation));
     let operations: BTreeSet<_> = cases.iter().map(|case| case.operation.as_str()).collect();
     assert_eq!(operations, OPERATIONS.split(' ').collect(), "in {release}");
@@ -48,15 +50,16 @@ fn one_file_passes_a_slice_in_every_release() {
     RELEASES.into_iter().filter(|&release| release != RELEASE).for_each(|release| check_slice(release, CHIPS[0], 3));
 }
 
-/// Runs a tool of llama.cpp on the stock CPU alone.
+/// Runs a llama.cpp tool with only the stock CPU backend, for the reference result.
 fn run_on_cpu(release: Release, command: impl Fn(&App) -> Command) -> Finished {
     let app = App::new(release, &["llama"]);
-    // The same variant on every machine, since each rounds in its own way.
+    // Use the same CPU variant on every machine, because variants round differently.
     app.keep_cpu_plugins(&["libggml-cpu-haswell.so", "libggml-cpu.so"]);
     run(command(&app).args(["-t", "1"])).success()
 }
 
-/// Runs it with the plugin dropped into its folder, where the stock loader finds it by name.
+/// Runs a llama.cpp tool with all layers offloaded. The plugin is copied into the tool's folder, where ggml's own
+/// loader finds it. Returns the tool's output and the stand-in's report.
 #[track_caller]
 fn run_on_npus(release: Release, setting: &str, command: impl Fn(&App) -> Command) -> (Finished, serde_json::Value) {
     let app = app_on_stand_in(release, "llama", setting);
@@ -67,7 +70,7 @@ fn run_on_npus(release: Release, setting: &str, command: impl Fn(&App) -> Comman
 }
 
 fn check_perplexity(weights: &str, settings: &[&str]) {
-    // On much less text, the CPU's own 8-bit activations move its perplexity by a percent.
+    // With much less text, the CPU backend's 8-bit quantization of activations alone shifts perplexity by 1%.
     let command = |app: &App| app.perplexity_command(&smollm2(weights), 2);
     let expected = run_on_cpu(RELEASE, command).perplexity();
     for setting in settings {
@@ -97,12 +100,13 @@ fn generation_replays_graphs_and_gives_the_cpus_text() {
         let expected = run_on_cpu(release, command).stdout;
         let (finished, report) = run_on_npus(release, &format!("ACL_STANDIN_DEVICES={devices}"), command);
         assert_eq!(finished.stdout, expected);
-        // The prompt gives the first token, and the second is launched. Each device then records once.
+        // Prompt processing gives the first token, and the second token's graph is launched directly. Each device then
+        // captures its graph once, and replays it for every remaining token.
         assert_eq!((&report["captures"], &report["replays"]), (&devices.into(), &(devices * (TOKENS - 2)).into()));
     }
 }
 
-/// The command of docs/cann.md.
+/// Runs the `ggml-host check` command that docs/cann.md shows.
 #[test]
 fn check_passes_on_every_device() {
     let mut check = Command::new(ggml_testkit::dist("host").join("bin/ggml-host"));

@@ -16,7 +16,7 @@ int main(void) {
         ggml_backend_cann_get_device_memory(missing[i], &free_bytes, &total_bytes);
         assert(!description[0] && !free_bytes && !total_bytes);
     }
-    // This also keeps the core linked.
+    // Calling a function of libggml-base also stops the linker from dropping that library.
     assert(!ggml_backend_is_cann(NULL) && ggml_backend_cpu_buffer_type());
     if (count == 0) {
         assert(!ggml_backend_cann_reg() && !ggml_backend_cann_host_buffer_type());

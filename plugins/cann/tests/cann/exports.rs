@@ -1,4 +1,4 @@
-//! ggml's public CANN functions, from a C and a C++ program that link the plugin.
+//! Calls ggml's public CANN functions from C and C++ programs that link the plugin directly.
 
 use crate::rig::{RELEASE, toolkit};
 use ggml_testkit::{dist, plugin, project, run};

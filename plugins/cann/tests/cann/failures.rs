@@ -1,4 +1,4 @@
-//! Each ACL call fails in turn, and each kernel faults in turn.
+//! Failure injection: makes each ACL call fail in turn, and each kernel fault in turn.
 
 use crate::rig::{POOLS, Rig, on_stand_in};
 use ggml_device_testkit::{Job, assert_close};
@@ -6,7 +6,7 @@ use ggml_host::{Context, Device, Result, Rope, RopeMode, SoftMax, Tensor, Type};
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// Quantized weights, constants, a rope table and workspaces.
+/// A graph that needs quantized weights, constants, RoPE tables and workspaces.
 fn first_layer(context: &Context) -> Result<Tensor> {
     let x = context.rms_norm(&context.tensor(Type::F32, &[64, 2])?, 1e-5)?;
     let x = context.reshape(&context.mul_mat(&context.tensor(Type::Q4_0, &[64, 16])?, &x)?, &[16, 1, 2])?;
@@ -17,8 +17,9 @@ fn second_layer(context: &Context) -> Result<Tensor> {
     context.soft_max(&context.tensor(Type::F32, &[16, 1, 2])?, SoftMax::new(0.1, None))
 }
 
-/// A model's life on two devices: launch, capture and replay, with every kind of copy, an event and pinned memory.
-fn life_of_a_model([first, second]: [&Device; 2]) -> Result<Vec<f32>, Box<dyn Error>> {
+/// Runs a two-layer model across two devices and returns its output. This covers direct launch, capture, replay, every
+/// kind of copy, an event and pinned memory.
+fn run_model([first, second]: [&Device; 2]) -> Result<Vec<f32>, Box<dyn Error>> {
     let _pinned = first.host_buffer_type()?.map(|pinned| pinned.allocate(64)).transpose()?;
     let (early, late) = (Job::try_new(first, first_layer)?, Job::try_new(second, second_layer)?);
     let (early_stream, late_stream, side_stream) = (first.stream()?, second.stream()?, second.stream()?);
@@ -38,7 +39,7 @@ fn life_of_a_model([first, second]: [&Device; 2]) -> Result<Vec<f32>, Box<dyn Er
         event.synchronize()?;
     }
     let bytes = late_stream.read_async(&result, 0, result.bytes())?.wait()?;
-    // A failure in a call that returns nothing shows in the next graph, or as a read that gives only NaN.
+    // Some ggml calls return no status. Their failures surface in the next graph, or as a read that is all NaN.
     for (job, stream) in [(&early, &early_stream), (&late, &late_stream)] {
         if job.try_run(stream)?.iter().all(|value| value.to_bits() == u32::MAX) {
             return Err("a read failed".into());
@@ -49,15 +50,17 @@ fn life_of_a_model([first, second]: [&Device; 2]) -> Result<Vec<f32>, Box<dyn Er
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Outcome {
-    /// The model's life ended before the failure's turn came.
+    /// The run made too few calls or kernel launches to reach the injected failure.
     NotReached = 10,
     Reported = 11,
     Recovered = 12,
 }
 
-/// A failed device stays failed, so each attempt gets a copy of this process, in which the plugin has not started.
+/// Runs `attempt` in a forked child, where the plugin has not started yet, because a failed device stays failed for the
+/// life of its process. `None` if the child panicked or crashed.
 fn in_fork(attempt: impl FnOnce() -> Outcome) -> Option<Outcome> {
-    // SAFETY: the only other thread is the test runner's, which waits for this one and holds no lock.
+    // SAFETY: the only other thread is the test runner's, which is waiting for this one and holds no lock, so the child
+    // cannot deadlock. The child leaves through `_exit` and never returns into the test runner.
     let status = unsafe {
         let (child, mut status) = (libc::fork(), 0);
         if child == 0 {
@@ -70,13 +73,14 @@ fn in_fork(attempt: impl FnOnce() -> Outcome) -> Option<Outcome> {
     outcomes.into_iter().find(|&outcome| libc::WIFEXITED(status) && libc::WEXITSTATUS(status) == outcome as i32)
 }
 
-/// Sets a control of the stand-in to 1, 2 and so on, and gives each outcome. No run may give wrong numbers.
+/// Runs the model with the stand-in's `control` (`FAIL` or `FAULT`) set to 1, `1 + step` and so on, until the failure
+/// is no longer reached. Returns the outcomes, and asserts that every successful run is numerically right.
 fn sweep(rig: &Rig, control: &str, suffix: &str, step: usize, check: impl Fn()) -> Vec<Outcome> {
-    let expected = life_of_a_model([&rig.cpu; 2]).unwrap();
+    let expected = run_model([&rig.cpu; 2]).unwrap();
     let attempt = |turn: usize| {
         rig.set(control, &format!("{turn}{suffix}"));
         let devices = rig.backend().and_then(|backend| backend.devices()).map_err(Box::from);
-        let result = devices.and_then(|devices| life_of_a_model([&devices[0], &devices[1]]));
+        let result = devices.and_then(|devices| run_model([&devices[0], &devices[1]]));
         result.iter().for_each(|actual| assert_close(actual, &expected, 5e-4));
         check();
         match (rig.count("injected_failures") + rig.count("injected_faults"), result) {
@@ -119,7 +123,7 @@ fn a_fault_in_any_kernel_is_reported() {
 fn a_vendor_error_becomes_a_status_with_the_vendors_text_and_the_device_goes_on() {
     on_stand_in(&[""], |rig| {
         let (stream, job) = (rig.npu(0).stream().unwrap(), Job::new(&rig.npu(0), second_layer));
-        // SAFETY: both are live.
+        // SAFETY: `stream` and `job` own the backend instance and the graph, and both outlive the closure.
         let compute = || unsafe { (rig.core.api().ggml_backend_graph_compute)(stream.as_raw(), job.graph.as_raw()) };
         rig.set("FAIL", "aclrtMallocPhysical:1+");
         assert_eq!(compute(), ggml_plugin_sdk::abi::sys::GGML_STATUS_ALLOC_FAILED);

@@ -1,4 +1,4 @@
-//! Capture and replay: what has changed is never replayed stale.
+//! Graph capture and replay, in particular that a captured graph is never replayed after it has gone stale.
 
 use crate::rig::{CHIPS, POOLS, Rig, on_stand_in};
 use ggml_device_testkit::{Job, assert_close, noise, stream_on};
@@ -29,7 +29,7 @@ fn a_graph_is_captured_when_it_comes_again_and_replayed_on_new_data() {
 }
 
 #[test]
-fn the_least_recently_used_recording_goes_even_while_it_is_queued() {
+fn the_least_recently_used_graph_is_evicted_even_while_it_is_queued() {
     on_stand_in(&["GGML_CANN_GRAPH_CACHE_CAPACITY=2"], |rig| {
         let (stream, jobs) = (rig.npu(0).stream().unwrap(), [1.0, 2.0, 3.0].map(|factor| scaling(&rig.npu(0), factor)));
         let run = |order: &[usize]| order.iter().for_each(|&job| stream.compute_async(&jobs[job].graph).unwrap());
@@ -41,10 +41,10 @@ fn the_least_recently_used_recording_goes_even_while_it_is_queued() {
 }
 
 #[test]
-fn a_freed_buffer_takes_the_recordings_with_it() {
+fn freeing_a_buffer_destroys_the_captured_graphs() {
     on_stand_in(&[""], |rig| {
         let stream = rig.npu(0).stream().unwrap();
-        // Each new buffer looks like the last to ggml, and lies elsewhere on the device.
+        // Each iteration builds an identical graph, but its buffer has a new device address.
         for _ in 0..3 {
             let job = scaling(&rig.npu(0), 1.0);
             (0..3).for_each(|_| assert_eq!(job.run(&stream), noise(8, 0)));
@@ -55,7 +55,7 @@ fn a_freed_buffer_takes_the_recordings_with_it() {
     });
 }
 
-/// One stream, and graphs that differ in one thing only, all in the same memory.
+/// A stream and eight graphs in the same memory: a baseline, and seven that each differ from it in one property.
 struct Variants {
     stream: Stream,
     positions: Tensor,
@@ -75,16 +75,16 @@ impl Variants {
             let rows = context.view(&x, &[8, pick(heads), 4], &[32 * pick(gap), 256], 4 * pick(offset))?;
             let mut rope = Rope::new(if mode { RopeMode::Neox } else { RopeMode::Normal }, 8);
             rope.base *= pick(base) as f32;
-            let turned = context.rope(&rows, &positions, rope)?;
-            let scaled = context.scale(&turned, pick(factor) as f32, 0.0)?;
-            let output = if multiplies { context.mul(&scaled, &turned) } else { context.add(&scaled, &turned) }?;
-            for (index, tensor) in [&turned, &scaled, &output].into_iter().enumerate() {
+            let rotated = context.rope(&rows, &positions, rope)?;
+            let scaled = context.scale(&rotated, pick(factor) as f32, 0.0)?;
+            let output = if multiplies { context.mul(&scaled, &rotated) } else { context.add(&scaled, &rotated) }?;
+            for (index, tensor) in [&rotated, &scaled, &output].into_iter().enumerate() {
                 tensor.place(&arena, 8192 + 1024 * index)?;
             }
             context.allocate(&device.buffer_type()?)?;
             Ok((Graph::new(&[&output])?, output))
         };
-        // The plain graph has two heads, so that the gap between them matters.
+        // The baseline has two heads, so that changing the stride between heads changes the result.
         let graphs = (0..8).map(|changed| build(std::array::from_fn(|index| (index == changed) != (index == 1))));
         Ok(Self { stream: stream_on(device), graphs: graphs.collect::<Result<_>>()?, positions })
     }

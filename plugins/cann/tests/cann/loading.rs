@@ -1,4 +1,4 @@
-//! Finding the runtime, and saying why there is none.
+//! How the plugin finds the CANN runtime, and the messages that it gives when it cannot.
 
 use crate::rig::{RELEASE, on_stand_in, toolkit};
 use ggml_host::DeviceType;
@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 use tempfile::TempDir;
 
-/// All that a stock application prints as it loads the plugin from its folder and lists its devices.
+/// Returns the stdout and stderr of a stock `test-backend-ops` that loads the plugin and lists its devices.
 fn load(variables: &[(&str, &dyn AsRef<OsStr>)]) -> String {
     let app = App::new(RELEASE, &["ops"]);
     app.add(&plugin("cann"));
@@ -24,7 +24,8 @@ fn assert_says(output: &str, has_device: bool, words: &[&str]) {
     assert!(output.contains(": CANN0") == has_device && words.iter().all(|words| output.contains(words)), "{output}");
 }
 
-/// A toolkit with some of the stand-in's files, in a folder with an awkward name.
+/// Builds a toolkit from the stand-in's `folders`, without the file `left_out`. Its path has spaces and non-ASCII
+/// characters.
 fn toolkit_of(folders: &[&str], left_out: &str) -> TempDir {
     let home = tempfile::Builder::new().prefix("昇腾 toolkit ").tempdir().unwrap();
     std::fs::create_dir(home.path().join("lib64")).unwrap();

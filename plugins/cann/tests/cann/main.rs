@@ -1,4 +1,4 @@
-//! The plugin file against the ACL stand-in, inside real ggml releases.
+//! Integration tests of the built plugin, loaded into real ggml releases and running on the ACL stand-in.
 
 mod applications;
 mod exports;

@@ -1,4 +1,4 @@
-//! Buffers: transfers, the quantized layout, and copies.
+//! Buffers: transfers, repacking of quantized tensors, copies between devices, and the workspace pools.
 
 use crate::rig::{POOLS, on_stand_in, tensor_on};
 use ggml_device_testkit::{Job, assert_close, assert_ranges_read_back, bytes_of, pattern, stream_on};
@@ -95,7 +95,7 @@ fn the_pool_is_virtual_where_the_device_allows_and_the_user_does_not_object() {
 fn a_full_device_gets_its_idle_workspaces_back_and_no_recording_outlives_them() {
     on_stand_in(&["ACL_STANDIN_MEMORY=8M ACL_STANDIN_VMM=off"], |rig| {
         let (npu, stream) = (rig.npu(0), stream_on(&rig.npu(0)));
-        // Each needs a temporary as large as itself, and there is no room for both of those.
+        // Each in-place norm needs a temporary as large as its tensor, and the device cannot hold both temporaries.
         let [small, large] = [384, 640].map(|rows| {
             Job::new(&npu, |context| context.in_place().rms_norm(&context.tensor(Type::F32, &[1024, rows])?, 0.0))
         });

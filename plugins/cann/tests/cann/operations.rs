@@ -1,21 +1,23 @@
-//! The limits of each chip, and what upstream's suite leaves out. The stock CPU gives the right answers.
+//! Each chip's operator limits, and cases that `test-backend-ops` does not cover. The stock CPU backend is the
+//! reference.
 
 use crate::rig::{CHIPS, on_stand_in};
 use ggml_host::{Context, Glu, Result, Rope, RopeMode, SoftMax, Tensor, Type, Unary};
 
-/// Upstream's tolerance for products. The CPU rounds their input to 8 bits for quantized weights.
-const PRODUCT: f64 = 5e-4;
+/// Upstream's tolerance for MUL_MAT. With quantized weights, the CPU backend quantizes the activations to 8 bits.
+const MATMUL_TOLERANCE: f64 = 5e-4;
 const EXACT: f64 = 1e-10;
 
-fn product(context: &Context, ty: Type, weights: &[usize], input: &[usize]) -> Result<Tensor> {
+fn matmul(context: &Context, ty: Type, weights: &[usize], input: &[usize]) -> Result<Tensor> {
     context.mul_mat(&context.tensor(ty, weights)?, &context.tensor(Type::F32, input)?)
 }
 
-/// Sets one of a product's precision parameters to F32: 0 for the sums, 3 for the input.
-fn in_f32(product: Tensor, parameter: usize) -> Tensor {
-    // SAFETY: the tensor is live, and no graph runs.
-    unsafe { (*product.as_raw()).op_params[parameter] = 10 };
-    product
+/// Requests F32 precision from a MUL_MAT node. `parameter` indexes `op_params`: 0 for the accumulator, 3 for the
+/// activations.
+fn in_f32(matmul: Tensor, parameter: usize) -> Tensor {
+    // SAFETY: the handle keeps the tensor alive, and no graph that uses it is running.
+    unsafe { (*matmul.as_raw()).op_params[parameter] = 10 };
+    matmul
 }
 
 #[test]
@@ -23,7 +25,7 @@ fn each_chip_declines_what_its_limits_exclude() {
     on_stand_in(&CHIPS, |rig| {
         let context = Context::new(rig.core);
         let tensor = |ty, shape: &[usize]| context.tensor(ty, shape).unwrap();
-        let of_depth = |ty, depth| product(&context, ty, &[depth, 2], &[depth]);
+        let of_depth = |ty, depth| matmul(&context, ty, &[depth, 2], &[depth]);
         let (both, neither, only_910b) = (true, false, !rig.is_310p());
         for (node, expected) in [
             (of_depth(Type::F32, 70_000), both),
@@ -49,17 +51,17 @@ fn each_chip_declines_what_its_limits_exclude() {
 #[test]
 fn a_vocabulary_over_65535_takes_several_calls() {
     on_stand_in(&[""], |rig| {
-        rig.compare(PRODUCT, |context| product(context, Type::Q8_0, &[64, 151_936], &[64, 2]));
+        rig.compare(MATMUL_TOLERANCE, |context| matmul(context, Type::Q8_0, &[64, 151_936], &[64, 2]));
         assert_eq!(rig.count("calls/aclnnWeightQuantBatchMatmulV2"), 3);
-        rig.compare(PRODUCT, |context| product(context, Type::Q4_0, &[32, 65_536], &[32]));
+        rig.compare(MATMUL_TOLERANCE, |context| matmul(context, Type::Q4_0, &[32, 65_536], &[32]));
     });
 }
 
 #[test]
-fn a_product_of_some_rows_and_columns_of_quantized_weights_finds_their_scales() {
+fn a_matmul_on_a_view_of_quantized_weights_uses_the_right_scales() {
     on_stand_in(&[""], |rig| {
         for (ty, width) in [(Type::Q4_0, 96), (Type::Q4_0, 32), (Type::Q8_0, 96), (Type::Q8_0, 64)] {
-            rig.compare(PRODUCT, |context| {
+            rig.compare(MATMUL_TOLERANCE, |context| {
                 let weights = context.tensor(ty, &[96, 9])?;
                 let [block, row, ..] = weights.strides();
                 let part = context.view(&weights, &[width, 5], &[row], 3 * row + (96 - width) / 32 * block)?;
@@ -70,10 +72,10 @@ fn a_product_of_some_rows_and_columns_of_quantized_weights_finds_their_scales() 
 }
 
 #[test]
-fn a_product_that_asks_for_f32_does_not_overflow_f16() {
+fn a_matmul_with_f32_precision_does_not_overflow_f16() {
     on_stand_in(&[""], |rig| {
         for ty in [Type::F16, Type::BF16, Type::Q8_0, Type::Q4_0] {
-            rig.compare(PRODUCT, |context| {
+            rig.compare(MATMUL_TOLERANCE, |context| {
                 let input = context.scale(&context.tensor(Type::F32, &[256, 4])?, 50_000.0, 0.0)?;
                 Ok(in_f32(context.mul_mat(&context.tensor(ty, &[256, 16])?, &input)?, 0))
             });
@@ -98,7 +100,7 @@ fn rope_is_right_on_both_sides_of_the_operators_limits() {
 }
 
 #[test]
-fn results_may_lie_on_their_operands() {
+fn operations_work_in_place() {
     on_stand_in(&CHIPS, |rig| {
         rig.compare(EXACT, |context| {
             let (in_place, x) = (context.in_place(), context.tensor(Type::F32, &[16, 2, 3])?);
@@ -117,7 +119,7 @@ fn only_large_batches_are_worth_copying_weights_for() {
     on_stand_in(&["", "GGML_OP_OFFLOAD_MIN_BATCH=8"], |rig| {
         let (context, least) = (Context::new(rig.core), if rig.setting.is_empty() { 32 } else { 8 });
         let offloads =
-            |rows| rig.npu(0).offloads(&product(&context, Type::F16, &[32, 4], &[32, rows]).unwrap()).unwrap();
+            |rows| rig.npu(0).offloads(&matmul(&context, Type::F16, &[32, 4], &[32, rows]).unwrap()).unwrap();
         assert_eq!((offloads(least - 1), offloads(least)), (false, true));
     });
 }

@@ -1,4 +1,4 @@
-//! The plugin and the stand-in, loaded into a test's own process.
+//! The test fixture, which loads the plugin, the ACL stand-in and a reference CPU backend into the test's process.
 
 use ggml_device_testkit::assert_same_on;
 use ggml_host::{Backend, Context, Core, Device, Result, Tensor, Type};
@@ -12,12 +12,12 @@ pub const RELEASE: Release = Release("0.29.0");
 pub const CHIPS: [&str; 2] = ["ACL_STANDIN_CHIP=910B", "ACL_STANDIN_CHIP=310P"];
 pub const POOLS: [&str; 2] = ["ACL_STANDIN_VMM=on", "ACL_STANDIN_VMM=off"];
 
-/// The stand-in's `ASCEND_TOOLKIT_HOME`.
+/// The folder of the stand-in's toolkit, for use as `ASCEND_TOOLKIT_HOME`.
 pub fn toolkit() -> PathBuf {
     dist("acl-standin").with_file_name("acl-standin")
 }
 
-/// The pairs in `A=1 B=2`.
+/// Splits a setting such as `A=1 B=2` into the names and values of environment variables.
 pub fn variables(setting: &str) -> impl Iterator<Item = (&str, &str)> {
     setting.split_whitespace().map(|pair| pair.split_once('=').expect("NAME=value"))
 }
@@ -30,7 +30,8 @@ pub struct Rig {
     stand_in: Module,
 }
 
-/// Runs `body` in a new process for each setting, with two devices. No rule may be broken and nothing left over.
+/// Runs `body` in a new process for each setting, with two simulated NPUs. Afterwards, asserts that the stand-in saw no
+/// violation and no leak.
 pub fn on_stand_in(settings: &[&'static str], body: impl FnOnce(&Rig)) {
     in_child(settings, |index| {
         let rig = Rig::load(settings[index]);
@@ -40,7 +41,8 @@ pub fn on_stand_in(settings: &[&'static str], body: impl FnOnce(&Rig)) {
 }
 
 fn init_of(plugin: &Path) -> ggml_backend_init_t {
-    // SAFETY: a plugin that fits the core, and stays loaded.
+    // SAFETY: callers pass our plugin or the stock CPU plugin of `RELEASE`, whose `ggml_backend_init` has this type.
+    // `keep_loaded` keeps the function pointer valid.
     unsafe {
         let module = Module::open(plugin).unwrap();
         let init = module.function(c"ggml_backend_init").unwrap();
@@ -52,7 +54,8 @@ fn init_of(plugin: &Path) -> ggml_backend_init_t {
 impl Rig {
     fn load(setting: &'static str) -> Self {
         let (toolkit, plugin) = (toolkit(), plugin("cann"));
-        // SAFETY: the process runs this one test, and the libraries are the real core and our own.
+        // SAFETY: this child process runs only one test, so no other thread reads the environment. The libraries are a
+        // real ggml release, our plugin and the stand-in, and `from_raw` gets the CPU plugin's own registry entry.
         unsafe {
             std::env::set_var("ASCEND_TOOLKIT_HOME", &toolkit);
             std::env::set_var("ACL_STANDIN_DEVICES", "2");
@@ -64,9 +67,9 @@ impl Rig {
         }
     }
 
-    /// Starts the plugin, unless it runs already.
+    /// Returns the plugin's backend, initializing the plugin on first use.
     pub fn backend(&self) -> Result<Backend> {
-        // SAFETY: the plugin's own entry, or NULL.
+        // SAFETY: `init` is the loaded plugin's `ggml_backend_init`, which returns its registry entry or null.
         unsafe { Backend::from_raw(self.core, (self.init)()) }
     }
 
@@ -78,7 +81,7 @@ impl Rig {
         self.setting.contains("310P")
     }
 
-    /// One of the plugin's counters.
+    /// Reads one of the plugin's diagnostic counters.
     pub fn counter(&self, name: &str) -> u64 {
         self.backend().unwrap().diagnostics().unwrap().unwrap().counter(name).unwrap()
     }
@@ -90,7 +93,7 @@ impl Rig {
     /// Changes a setting of the stand-in.
     pub fn set(&self, name: &str, value: &str) {
         let [name, value] = [name, value].map(|text| CString::new(text).unwrap());
-        // SAFETY: the stand-in's documented control function.
+        // SAFETY: this is the documented signature of `aclStandinSet`, and both C strings outlive the call.
         let status = unsafe {
             let set: unsafe extern "C" fn(*const c_char, *const c_char) -> c_int =
                 self.stand_in.function(c"aclStandinSet").unwrap();
@@ -100,7 +103,8 @@ impl Rig {
     }
 
     pub fn report(&self) -> serde_json::Value {
-        // SAFETY: the stand-in's documented control function.
+        // SAFETY: this is the documented signature of `aclStandinReport`. Its string is valid until this thread calls
+        // it again, and is parsed before then.
         let report = unsafe {
             let report: unsafe extern "C" fn() -> *const c_char = self.stand_in.function(c"aclStandinReport").unwrap();
             CStr::from_ptr(report())
@@ -118,7 +122,7 @@ impl Rig {
         assert_clean(&self.report());
     }
 
-    /// Runs what `build` makes on the first NPU and on the CPU, from the same inputs, and compares the results.
+    /// Computes the graph from `build` on the first NPU and on the CPU, with the same inputs, and compares the results.
     #[track_caller]
     pub fn compare(&self, tolerance: f64, build: impl Fn(&Context) -> Result<Tensor>) {
         assert_same_on([&self.npu(0), &self.cpu], tolerance, build);

@@ -1,4 +1,5 @@
-//! Queued work, events and threads. The stand-in runs nothing until a wait needs it, and reports each race.
+//! Asynchronous work, events and threads. The stand-in defers all work until a synchronize call needs it, and reports
+//! every race, so a missing wait fails these tests.
 
 use crate::rig::{on_stand_in, tensor_on};
 use ggml_device_testkit::{Job, assert_close, noise, stream_on};
@@ -22,7 +23,8 @@ fn transfers_with_pinned_memory_are_queued_and_done_when_an_event_is_reached() {
         event.synchronize().unwrap();
         let pinned = npu.host_buffer_type().unwrap().unwrap().allocate(8 * LEN).unwrap();
         for value in [3.0, 5.0, 7.0] {
-            // SAFETY: the buffer has room for two arrays, and they are touched only while nothing is queued.
+            // SAFETY: the pinned buffer holds two arrays of `LEN` floats, the size of each tensor. The host writes the
+            // input before enqueuing anything, and reads the output only after the event has completed.
             let result = unsafe {
                 let input = (api.ggml_backend_buffer_get_base)(pinned.as_raw()).cast::<[f32; LEN]>();
                 input.write([value; LEN]);
@@ -54,7 +56,8 @@ fn a_stream_that_waits_for_an_event_sees_the_other_streams_result() {
     });
 }
 
-/// The stand-in would report either as a race.
+/// Tries to change the indices with a blocking write, and with a copy on another stream. If `ggml_host` did not order
+/// either one against the graph, the stand-in would report a race.
 #[test]
 fn the_host_lets_nothing_change_indices_between_their_check_and_their_use() {
     on_stand_in(&[""], |rig| {
@@ -103,9 +106,10 @@ fn blocking_calls_and_frees_wait_for_queued_work() {
         job.leaves[0].write(&[0_f32; LEN]).unwrap();
         assert_eq!(job.output.read::<f32>().unwrap(), times(2.0));
 
-        // Through the raw interface, since the safe one keeps alive what queued work uses.
+        // Use ggml's C API, because the safe API would keep alive the buffers that queued work uses.
         let pinned = rig.npu(1).host_buffer_type().unwrap().unwrap().allocate(4 * LEN).unwrap();
-        // SAFETY: all is live during the calls, and the plugin waits before it frees.
+        // SAFETY: every object is live during the call that takes it, and the pinned buffer has `4 * LEN` bytes. The
+        // early drops are sound because the plugin waits for queued work before it frees, which is under test.
         unsafe {
             let memory = (api.ggml_backend_buffer_get_base)(pinned.as_raw());
             (api.ggml_backend_tensor_set_async)(stream.as_raw(), job.leaves[0].as_raw(), memory, 0, 4 * LEN);
@@ -127,7 +131,8 @@ fn an_operand_on_another_device_is_an_error_that_names_it() {
         let graph = ggml_host::Graph::new(&[&sum.unwrap()]).unwrap();
         context.allocate(&rig.npu(0).buffer_type().unwrap()).unwrap();
         let stream = rig.npu(0).stream().unwrap();
-        // SAFETY: both are live. The safe interface would refuse this itself.
+        // The safe API would refuse this graph before the plugin saw it.
+        // SAFETY: `stream` and `graph` own the objects behind both pointers, and outlive the call.
         assert_eq!(unsafe { (rig.core.api().ggml_backend_graph_compute)(stream.as_raw(), graph.as_raw()) }, -1);
         assert!(rig.last_error().unwrap().contains("lies in CANN1, not in CANN0"));
     });

@@ -1,4 +1,4 @@
-//! Tensors, scalars and integer arrays.
+//! The descriptors that operators take as arguments: `aclTensor`, `aclScalar` and `aclIntArray`.
 
 use super::{Layout, Number, Type, View};
 use crate::error::{Result, Rule};
@@ -24,14 +24,16 @@ impl Deref for Tensor {
     }
 }
 
+/// Reads a shape or a stride list, and refuses negative entries. `what` names the list in error messages.
+///
 /// # Safety
-/// `values` is null or has `count` elements.
+/// `values` must be null, or point to `count` readable elements.
 unsafe fn sizes(what: &str, values: *const i64, count: u64) -> Result<Vec<usize>> {
     if count == 0 {
         return Ok(Vec::new());
     }
     require!(!values.is_null(), Argument, "the {what} is null");
-    // SAFETY: the caller's promise.
+    // SAFETY: `values` is not null here, so the caller guarantees `count` readable elements.
     let values = unsafe { std::slice::from_raw_parts(values, count as usize) };
     let negative = |_| Rule::Argument.broken(format!("the {what} {values:?} has a negative entry"));
     values.iter().map(|&value| usize::try_from(value).map_err(negative)).collect()
@@ -42,9 +44,14 @@ export! { "base":
         shape: *const i64, rank: u64, kind: i32, strides: *const i64, offset: i64, format: i32,
         storage: *const i64, storage_rank: u64, data: usize
     ) -> Handle = construct(|state| {
-        // SAFETY: each array has the length that comes with it.
+        // SAFETY: `aclCreateTensor` requires `rank` entries in `shape` and `strides`, and `storage_rank` entries in
+        // `storage`.
         let (shape, strides, storage) = unsafe {
-            (sizes("shape", shape, rank)?, sizes("stride list", strides, rank)?, sizes("storage shape", storage, storage_rank)?)
+            (
+                sizes("shape", shape, rank)?,
+                sizes("stride list", strides, rank)?,
+                sizes("storage shape", storage, storage_rank)?,
+            )
         };
         require!(offset >= 0, Argument, "the offset {offset} is negative");
         require!(format != FRACTAL_NZ, NotModelled, "the format FRACTAL_NZ");
@@ -52,7 +59,9 @@ export! { "base":
         require!(data.is_multiple_of(32), Alignment, "the data at {data:#x} is not aligned to 32 bytes");
         let layout = Layout { kind: Type::from_code(kind)?, shape, strides, offset: offset as usize };
         let stored = storage.iter().copied().fold(1, usize::saturating_mul);
-        require!(layout.end() <= stored, Bounds, "the tensor reaches {} elements into a storage of {stored}", layout.end());
+        require!(
+            layout.end() <= stored, Bounds, "the tensor reaches {} elements into a storage of {stored}", layout.end()
+        );
         Ok(state.tensors.add(Tensor { layout, format, data }))
     });
 
@@ -60,7 +69,8 @@ export! { "base":
         let kind = Type::from_code(kind)?;
         require!(!value.is_null() && kind != Type::I4, Argument, "the value is null or INT4");
         let mut aligned = 0u64;
-        // SAFETY: the caller passes one value of the type, and its copy outlives the view.
+        // SAFETY: `aclCreateScalar` requires `value` to point to one element of `kind`, which is at most 8 bytes and so
+        // fits in `aligned`. That local is aligned for every type, and outlives the view.
         let view = unsafe {
             value.copy_to((&raw mut aligned).cast(), kind.bits() / 8);
             View::new(Layout { kind, shape: Vec::new(), strides: Vec::new(), offset: 0 }, &raw const aligned as usize)

@@ -1,4 +1,7 @@
-//! Step 1 checks an operation's arguments and keeps its plan. Step 2 checks the memory and queues the kernel.
+//! The two steps of an aclnn operator.
+//!
+//! Step 1 (`aclnnXGetWorkspaceSize`) validates the arguments and stores a plan in an executor. Step 2 (`aclnnX`)
+//! validates the memory of the operands and the workspace, and enqueues the kernel.
 
 use super::{Tensor, Type, View};
 use crate::error::{Result, Rule, code};
@@ -9,10 +12,12 @@ use crate::state::{Handle, State};
 use std::ops::Range;
 use std::sync::Arc;
 
+/// The padding that ACL requires after each tensor or workspace that is suballocated from a larger block.
 const SPARE_BYTES: usize = 32;
 
 type Kernel = dyn Fn(&[View], &[View]) -> Result + Send + Sync;
 
+/// A validated operator call: its operands, its CPU kernel and the workspace size that it asks for.
 #[derive(Clone)]
 pub struct Plan {
     inputs: Vec<Tensor>,
@@ -22,13 +27,13 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The kernel gets views of the inputs and of the outputs, in the same order.
+    /// `kernel` is later called with views of `inputs` and of `outputs`, in the order given here.
     pub fn new(
         inputs: Vec<Tensor>,
         outputs: Vec<Tensor>,
         kernel: impl Fn(&[View], &[View]) -> Result + Send + Sync + 'static,
     ) -> Self {
-        // Sizes that vary and are not round give a caller's pool something to get wrong.
+        // The kernels need no workspace. Asking for an odd size that varies exposes bugs in the caller's memory pool.
         let workspace = 1000 + 4 * outputs[0].count().min(1 << 18);
         Self { inputs, outputs, kernel: Arc::new(kernel), workspace }
     }
@@ -50,7 +55,8 @@ pub struct Executor {
     repeatable: bool,
 }
 
-/// Looks up the descriptors that step 1 is given, and remembers them.
+/// Resolves the tensor and scalar handles passed to step 1. It keeps the handles, so that step 2 can check that none
+/// was destroyed in between.
 pub struct Arguments<'a> {
     state: &'a mut State,
     descriptors: Vec<Handle>,
@@ -67,6 +73,7 @@ impl Arguments<'_> {
         Ok(())
     }
 
+    /// Resolves a tensor of any type, including INT4.
     pub fn maybe_packed(&mut self, handle: Handle) -> Result<Tensor> {
         self.note(handle)?;
         let tensor = self.state.tensors.get(handle)?;
@@ -93,6 +100,7 @@ impl Arguments<'_> {
 }
 
 impl State {
+    /// Step 1: builds the plan, and returns its workspace size and a new executor through the output parameters.
     pub fn prepare(
         &mut self,
         operation: &'static str,
@@ -119,6 +127,7 @@ impl State {
         if executor.repeatable { Ok(executor.clone()) } else { self.executors.remove(handle) }
     }
 
+    /// Step 2: checks the operands' memory and the workspace, and enqueues the kernel on `stream`.
     pub fn launch(&mut self, executor: Executor, workspace: usize, size: u64, stream: Handle) -> Result {
         let Executor { operation, device, plan, descriptors, .. } = executor;
         let stream = self.own_stream(stream)?;
@@ -135,7 +144,8 @@ impl State {
         let scratch = self.bind_workspace(workspace, plan.workspace, &mut accesses)?;
         let run = Box::new(move || {
             if !scratch.is_empty() {
-                // SAFETY: the range is checked, and cannot be freed while the task lives.
+                // SAFETY: `bind_workspace` checked that this range is within a live allocation, and `require_unused`
+                // refuses to free it while the task is queued or captured.
                 unsafe { std::ptr::write_bytes(scratch.start as *mut u8, JUNK, scratch.len()) };
             }
             if outputs[0].count() == 0 { Ok(()) } else { (plan.kernel)(&inputs, &outputs) }
@@ -143,8 +153,9 @@ impl State {
         self.submit(stream, Task { name: operation, is_kernel: true, accesses, run })
     }
 
-    /// Checks a piece of the current device's memory. Gives its host address and its size with any spare bytes.
-    fn piece(&mut self, what: &str, address: usize, size: usize) -> Result<(usize, usize)> {
+    /// Checks that a range is in the current device's memory, and is padded if it is a suballocation. Returns the host
+    /// address that backs it, and its size including any padding.
+    fn check_device_range(&mut self, what: &str, address: usize, size: usize) -> Result<(usize, usize)> {
         let place = self.memory.locate(address, size)?;
         let owner = place.device.ok_or_else(|| Rule::Bounds.broken(format!("{what} is in host memory")))?;
         self.require_current(owner, what)?;
@@ -160,26 +171,29 @@ impl State {
         Ok((place.host_address, size))
     }
 
+    /// Checks a tensor's memory, adds its range to `accesses` for race detection, and returns the kernel's view.
     fn bind(&mut self, tensor: &Tensor, writes: bool, accesses: &mut Vec<Access>) -> Result<View> {
         let size = tensor.end().saturating_mul(tensor.kind.bits()).div_ceil(8);
         let mut host_address = 0;
         if size > 0 {
-            (host_address, _) = self.piece("a tensor", tensor.data, size)?;
+            (host_address, _) = self.check_device_range("a tensor", tensor.data, size)?;
             let first = tensor.offset * tensor.kind.bits() / 8;
             accesses.push(Access { range: tensor.data + first..tensor.data + size, writes });
         }
-        // SAFETY: the data is aligned and in bounds, it cannot be freed while the task lives, and tasks run one by one.
+        // SAFETY: `aclCreateTensor` checked the alignment, and `check_device_range` the bounds. `require_unused`
+        // refuses to free the memory while the task is queued or captured, and tasks run one at a time under the state
+        // lock.
         Ok(unsafe { View::new(tensor.layout.clone(), host_address) })
     }
 
-    /// Gives the host addresses that the kernel may spoil.
+    /// Checks the workspace, and returns the range of host addresses that the task fills with junk.
     fn bind_workspace(&mut self, address: usize, size: usize, accesses: &mut Vec<Access>) -> Result<Range<usize>> {
         if size == 0 {
             return Ok(0..0);
         }
         require!(address != 0, Workspace(code::NN_NULL), "the workspace is null");
         require!(address.is_multiple_of(64), Alignment, "the workspace at {address:#x} is not aligned to 64 bytes");
-        let (host_address, padded) = self.piece("the workspace", address, size)?;
+        let (host_address, padded) = self.check_device_range("the workspace", address, size)?;
         let is_clear = |size| !accesses.iter().any(|access| overlap(&access.range, &(address..address + size)));
         require!(is_clear(size), Workspace, "the workspace overlaps an operand");
         require!(is_clear(padded), Padding, "an operand lies in the workspace's spare bytes");

@@ -45,7 +45,7 @@ impl Type {
         }
     }
 
-    /// One of the float types that the device computes in.
+    /// Whether this is F32, F16 or BF16, the float types that an NPU computes in. F64 is not included.
     pub fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F16 | Self::Bf16)
     }
@@ -54,6 +54,7 @@ impl Type {
         !self.is_float() && self != Self::F64
     }
 
+    /// The type in which an operation on operands of these two types computes.
     pub fn promote(self, other: Self) -> Self {
         let rank = |kind: Self| (!kind.is_integer(), kind.bits(), kind != Self::Bool);
         match (self, other) {
@@ -64,7 +65,8 @@ impl Type {
     }
 }
 
-/// The outermost dimension comes first. Strides and the offset count elements.
+/// A tensor's element type and geometry. The outermost dimension comes first, and the strides and the offset count
+/// elements.
 #[derive(Clone)]
 pub struct Layout {
     pub kind: Type,
@@ -82,7 +84,8 @@ impl Layout {
         self.shape.iter().product()
     }
 
-    /// One past the last element, or 0 when there is none. It saturates, so that a bounds check fails.
+    /// The storage index one past the last element, or 0 for an empty tensor. On overflow it saturates, so that a
+    /// bounds check fails.
     pub fn end(&self) -> usize {
         if self.shape.contains(&0) {
             return 0;
@@ -99,7 +102,7 @@ impl Layout {
         self.rank() == 2 && self.swapped(0, 1).is_contiguous()
     }
 
-    /// An index of a dimension, which counts from the end when it is negative.
+    /// Resolves an operator's `dim` argument, where a negative value counts from the last dimension.
     pub fn dimension(&self, index: i64) -> Result<usize> {
         let rank = self.rank() as i64;
         require!((-rank..rank).contains(&index), Operation, "dimension {index} of a tensor of rank {rank}");
@@ -113,7 +116,8 @@ impl Layout {
         layout
     }
 
-    /// Sizes and strides, innermost first, with dimensions that continue each other joined.
+    /// The `(size, stride)` of each dimension, innermost first. Dimensions of size 1 are dropped, and neighbours that
+    /// one stride can step through are merged.
     fn merged_dimensions(&self) -> Vec<(usize, usize)> {
         let mut merged: Vec<(usize, usize)> = Vec::new();
         for (&size, &stride) in self.shape.iter().zip(&self.strides).rev().filter(|(size, _)| **size != 1) {
@@ -125,7 +129,7 @@ impl Layout {
         merged
     }
 
-    /// Visits the elements in order, as runs of a first element, a length and a stride.
+    /// Visits all elements in row-major order, calling `visit(start, length, stride)` for each evenly strided run.
     pub fn for_each_run(&self, mut visit: impl FnMut(usize, usize, usize)) {
         if self.count() == 0 {
             return;
@@ -141,7 +145,7 @@ impl Layout {
     }
 }
 
-/// The shape that both stretch to. Only dimensions of size 1 stretch.
+/// The shape that `a` and `b` broadcast to. As in NumPy, only missing dimensions and those of size 1 broadcast.
 pub fn broadcast(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
     let mut shape = long.to_vec();

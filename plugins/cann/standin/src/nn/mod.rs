@@ -1,4 +1,4 @@
-//! aclnn's objects, and the two steps that every operation takes.
+//! aclnn's tensors, scalars and executors, and the two-step calling convention that all operators share.
 
 mod descriptor;
 mod executor;

@@ -1,4 +1,4 @@
-//! A kernel's access to a tensor's elements.
+//! Strided views, through which the CPU kernels read and write tensors.
 
 use super::{Layout, Type};
 use bytemuck::Pod;
@@ -6,7 +6,8 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use std::ops::{Add, Deref, Mul, Range};
 
-/// A layout over checked memory. Every view derived from it stays inside the same elements.
+/// A tensor layout over host memory whose bounds have been checked. A view derived from another covers a subset of its
+/// elements, so it needs no new check.
 #[derive(Clone)]
 pub struct View {
     layout: Layout,
@@ -22,8 +23,11 @@ impl Deref for View {
 }
 
 impl View {
+    /// Creates a view of the storage that starts at `host_address`.
+    ///
     /// # Safety
-    /// The address is aligned for the type, and the layout's elements are valid and unshared whenever the view is used.
+    /// `host_address` must be aligned for the element type. Whenever this view or one derived from it is used, the
+    /// first `layout.end()` elements there must be readable (writable, to store), and nothing else may access them.
     pub unsafe fn new(layout: Layout, host_address: usize) -> Self {
         Self { layout, host_address }
     }
@@ -40,7 +44,7 @@ impl View {
         view
     }
 
-    /// Fixes the dimensions in a range at the position that `index` counts to, and drops them.
+    /// Fixes and removes `dimensions`. `index` is a flat row-major index over those dimensions.
     pub fn select(&self, dimensions: Range<usize>, mut index: usize) -> Self {
         let mut view = self.clone();
         for dimension in dimensions.rev() {
@@ -58,6 +62,7 @@ impl View {
         view
     }
 
+    /// Broadcasts the view to `shape`, using a stride of 0 for repeated dimensions.
     pub fn stretch(&self, shape: &[usize]) -> Self {
         let mut view = (self.rank()..shape.len()).fold(self.clone(), |view, _| view.insert_dimension(0));
         for ((size, stride), &wanted) in view.layout.shape.iter_mut().zip(&mut view.layout.strides).zip(shape) {
@@ -68,12 +73,13 @@ impl View {
         view
     }
 
-    /// The elements in order, as they are stored.
+    /// Copies out the elements in row-major order, without conversion. `T` must have the size of the element type.
     pub fn read<T: Pod>(&self) -> Vec<T> {
         assert_eq!(size_of::<T>() * 8, self.kind.bits());
         let mut values = Vec::with_capacity(self.count());
         self.for_each_run(|start, length, stride| {
-            // SAFETY: the run lies within the layout's elements.
+            // SAFETY: `for_each_run` yields runs that end before `layout.end()`, which `View::new` requires to be
+            // readable and aligned. The assertion above checked the size of `T`.
             let run = unsafe {
                 std::slice::from_raw_parts((self.host_address as *const T).add(start), (length - 1) * stride + 1)
             };
@@ -85,10 +91,10 @@ impl View {
         values
     }
 
-    /// INT4 elements: two's complement, the even one in the low half of a byte.
+    /// Unpacks INT4 elements, which are two's complement, with the even element in the low nibble of each byte.
     pub fn read_nibbles(&self) -> Vec<i8> {
         assert_eq!(self.kind, Type::I4);
-        // SAFETY: these are the bytes up to the layout's last element.
+        // SAFETY: these bytes hold the first `layout.end()` 4-bit elements, which `View::new` requires to be readable.
         let bytes = unsafe { std::slice::from_raw_parts(self.host_address as *const i8, self.end().div_ceil(2)) };
         let halves = |byte: i8| [byte << 4 >> 4, byte >> 4];
         let mut values = Vec::with_capacity(self.count());
@@ -102,7 +108,8 @@ impl View {
     fn write<T: Pod>(&self, mut values: &[T]) {
         assert_eq!((size_of::<T>() * 8, values.len()), (self.kind.bits(), self.count()));
         self.for_each_run(|start, length, stride| {
-            // SAFETY: the run lies within the layout's elements, and `values` is a copy.
+            // SAFETY: `for_each_run` yields runs that end before `layout.end()`, which `View::new` requires to be
+            // writable and aligned. `values` does not alias the run, since kernels compute into vectors of their own.
             let run = unsafe {
                 std::slice::from_raw_parts_mut((self.host_address as *mut T).add(start), (length - 1) * stride + 1)
             };
@@ -115,7 +122,7 @@ impl View {
         });
     }
 
-    /// Copies from a view of the same shape: bit for bit if it has the same type, else converting.
+    /// Copies from a view of the same shape. The copy is bit-exact if the types match, and converts otherwise.
     pub fn copy_from(&self, source: &Self) {
         match (self.kind == source.kind, self.kind.bits()) {
             (true, 8) => self.write(&source.read::<u8>()),
@@ -128,7 +135,7 @@ impl View {
     }
 }
 
-/// A type that kernels compute in: `f32` for the device's float types, `f64` for the rest.
+/// A type that kernels compute in: `f32` for F32, F16 and BF16 tensors, and `f64` for all others.
 pub trait Number: Copy + Add<Output = Self> + Mul<Output = Self> {
     fn load(view: &View) -> Vec<Self>;
     fn store(view: &View, values: &[Self]);
@@ -147,7 +154,7 @@ where
     halves
 }
 
-/// Rounds to the nearest values that a float type holds.
+/// Rounds each value to the nearest F16 or BF16, if `kind` is one of those types.
 pub fn round_to(kind: Type, values: &mut [f32]) {
     match kind {
         Type::F16 => narrowed::<f16>(values).convert_to_f32_slice(values),

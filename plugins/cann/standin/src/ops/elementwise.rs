@@ -1,4 +1,4 @@
-//! Arithmetic, activations, casts and copies.
+//! Element-wise operators: add, multiply, scale, cast, copy, SiLU and SwiGLU.
 
 use super::{require_contiguous, require_like, require_shape};
 use crate::error::Result;

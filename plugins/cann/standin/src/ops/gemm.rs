@@ -1,11 +1,11 @@
-//! The matrix product in f32, with both operands stored as rows along the summed dimension.
+//! An f32 GEMM that computes `A * B^T`, so that both operands are contiguous along `k`.
 
 use std::ops::Range;
 
-/// Rows of the second operand that are unpacked at once: few enough to stay in the cache.
+/// The number of rows of `B` that are converted to f32 at a time, chosen to fit in the CPU cache.
 const PANEL: usize = 48;
 
-/// Gives the `m` by `n` products of the rows of `a` with the rows that `panel` unpacks.
+/// Returns the `m` by `n` matrix `A * B^T`. `panel` returns a range of the rows of `B`, converted to f32.
 pub fn multiply(a: &[f32], m: usize, n: usize, panel: impl Fn(Range<usize>) -> Vec<f32>) -> Vec<f32> {
     let mut out = vec![0.0; m * n];
     if a.is_empty() {
@@ -25,11 +25,12 @@ pub fn multiply(a: &[f32], m: usize, n: usize, panel: impl Fn(Range<usize>) -> V
     out
 }
 
+/// Multiplies `M` rows of `A` with one panel of `B`, three rows of `B` at a time. `n` is the row stride of `out`.
 fn strip<const M: usize>(a: &[f32], b: &[f32], k: usize, out: &mut [f32], n: usize) {
     let a: [&[f32]; M] = std::array::from_fn(|row| &a[row * k..][..k]);
     for (group, b) in b.chunks(3 * k).enumerate() {
         let columns = b.len() / k;
-        // A short group repeats its last row, and drops those sums.
+        // If fewer than three rows of `B` remain, repeat the last row to fill the tile, and discard the extra sums.
         let sums = tile(a, std::array::from_fn(|row| &b[row.min(columns - 1) * k..][..k]));
         for (row, sums) in sums.iter().enumerate() {
             out[row * n + 3 * group..][..columns].copy_from_slice(&sums[..columns]);
@@ -44,16 +45,17 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
 fn tile<const M: usize>(a: [&[f32]; M], b: [&[f32]; 3]) -> [[f32; 3]; M] {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-        // SAFETY: the processor has the features, and `strip` cuts all rows to one length.
+        // SAFETY: AVX2 and FMA were just detected, and `strip`, the only caller, slices every row to length `k`.
         return unsafe { tile_avx2(a, b) };
     }
     a.map(|a| b.map(|b| dot(a, b)))
 }
 
-/// Four by three sums and their operands fill AVX2's sixteen registers.
+/// Computes an `M` by 3 tile of dot products. With `M = 4`, the 12 accumulators and 4 operands fill AVX2's 16
+/// registers.
 ///
 /// # Safety
-/// All rows have the same length.
+/// The CPU must support AVX2 and FMA, and all rows of `a` and `b` must have the same length.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
 unsafe fn tile_avx2<const M: usize>(a: [&[f32]; M], b: [&[f32]; 3]) -> [[f32; 3]; M] {
@@ -61,7 +63,7 @@ unsafe fn tile_avx2<const M: usize>(a: [&[f32]; M], b: [&[f32]; 3]) -> [[f32; 3]
     let whole = a[0].len() / 8 * 8;
     let mut sums = [[_mm256_setzero_ps(); 3]; M];
     for at in (0..whole).step_by(8) {
-        // SAFETY: every row has eight elements from `at` on.
+        // SAFETY: `at + 8 <= whole <= a[0].len()`, and the caller guarantees that every row has that same length.
         let load = |row: &[f32]| unsafe { _mm256_loadu_ps(row.as_ptr().add(at)) };
         let right = [load(b[0]), load(b[1]), load(b[2])];
         for (sums, a) in sums.iter_mut().zip(a) {

@@ -1,4 +1,4 @@
-//! Gathering and scattering slices by index.
+//! The gather and scatter operators: `aclnnIndexSelect`, `aclnnGatherV2` and `aclnnInplaceIndexCopy`.
 
 use super::{require_contiguous, require_like};
 use crate::error::{Result, code};
@@ -68,7 +68,8 @@ pub fn scatter(
     )?;
     Ok(Plan::new(vec![source, index], vec![target], move |inputs, outputs| {
         let along = || dimension..dimension + 1;
-        // Repeated indices land in no set order. Going backwards exposes a caller that expects the last to win.
+        // On an NPU, the order of writes to a repeated index is unspecified. Writing in reverse exposes a caller that
+        // expects the last write to win.
         for (slot, position) in positions(&inputs[1], outputs[0].shape[dimension])?.into_iter().enumerate().rev() {
             outputs[0].select(along(), position).copy_from(&inputs[0].select(along(), slot));
         }

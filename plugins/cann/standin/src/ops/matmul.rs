@@ -1,10 +1,11 @@
-//! Float matrix products, at the precision that the math mode and the chip give.
+//! Float matmuls, with operands rounded as the math mode (`cubeMathType`) and the chip require.
 
 use super::{gemm, require_contiguous, require_shape, require_type};
 use crate::error::{Result, Rule};
 use crate::nn::{Arguments, Number, Plan, Type, View, broadcast, round_to};
 use crate::state::Handle;
 
+/// Which operator was called: `aclnnMm` (`Plain`), `aclnnBatchMatMul` (`Batched`) or `aclnnMatmul` (`General`).
 #[derive(Clone, Copy, PartialEq)]
 pub enum Flavour {
     Plain,
@@ -48,7 +49,7 @@ impl Precision {
     }
 }
 
-/// Rounds to ten fraction bits, ties to even.
+/// Rounds to HF32, Ascend's reduced-precision f32 with 10 fraction bits. Ties round to even.
 fn to_hf32(value: f32) -> f32 {
     let bits = value.to_bits();
     if value.is_nan() { value } else { f32::from_bits((bits + 0xfff + (bits >> 13 & 1)) & !0x1fff) }
@@ -69,7 +70,7 @@ pub fn matmul(arguments: &mut Arguments, flavour: Flavour, [a, b, out]: [Handle;
         require_type("the output", &out, kind)?;
     }
 
-    // A vector counts as one row on the left and one column on the right, and that dimension leaves the result.
+    // A rank-1 `a` is treated as one row and a rank-1 `b` as one column. The result omits that added dimension.
     let (a_batch, a_matrix) = a.shape.split_at(a.rank().saturating_sub(2));
     let (b_batch, b_matrix) = b.shape.split_at(b.rank().saturating_sub(2));
     let ((rows, k), columns) = (a_matrix.split_at(a_matrix.len() - 1), &b_matrix[1..]);

@@ -1,4 +1,4 @@
-//! The operations. Each is a function that checks its arguments and gives a plan.
+//! The aclnn operators. Each is implemented by a function that validates its arguments and returns a `Plan`.
 
 mod elementwise;
 mod gemm;
@@ -14,7 +14,8 @@ use crate::state::Handle;
 use elementwise::{add, cast, copy, mul, scale, silu};
 use matmul::{Flavour, matmul};
 
-/// Exports both steps of each operation. Its planner gets the descriptors' table, then the listed arguments.
+/// Exports both steps of each operator. In `run, prepare(parameters) = planner[arguments];`, step 1 calls `planner`
+/// with an `Arguments` for resolving handles, followed by the arguments in brackets.
 macro_rules! operations {
     ($group:literal: $($run:ident, $prepare:ident($($arg:ident: $type:ty),*) = $plan:path[$($passed:expr),*];)*) => {
         export! { $group: $(

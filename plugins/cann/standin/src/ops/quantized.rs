@@ -1,4 +1,4 @@
-//! The product with INT8 or INT4 weights.
+//! `aclnnWeightQuantBatchMatmulV2`: the matmul of F16 or BF16 activations with INT8 or INT4 weights.
 
 use super::{gemm, require_contiguous, require_like, require_type};
 use crate::error::Result;

@@ -1,4 +1,4 @@
-//! Operations that work along a row: soft max, RMS norm and rope.
+//! Row-wise operators: softmax, RMS norm and RoPE.
 
 use super::{require_contiguous, require_like, require_shape, require_type};
 use crate::error::Result;
@@ -72,7 +72,8 @@ pub fn rope(arguments: &mut Arguments, x: Handle, cos: Handle, sin: Handle, mode
     require!(mode == 0 || mode == 1, Operation, "unknown mode {mode}");
     let load = if mode == 0 { batch.max(heads) } else { batch * heads };
     require!(load < 1000, Operation, "B of {batch} and N of {heads} are too large for mode {mode}");
-    // Both modes turn the halves of a span: the whole row, or each pair.
+    // Both modes pair element `i` with element `i + half`, in spans of `2 * half` elements. The span is the whole row
+    // in mode 0 (NEOX), and two adjacent elements in mode 1.
     let half = if mode == 0 { width / 2 } else { 1 };
     Ok(Plan::new(vec![x, cos, sin], vec![out], move |inputs, outputs| {
         let [mut values, cos, sin] = [0, 1, 2].map(|index| f32::load(&inputs[index].stretch(&outputs[0].shape)));

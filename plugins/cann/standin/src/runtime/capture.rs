@@ -1,4 +1,4 @@
-//! Recording a stream's work as a graph, replaying it, and what is illegal meanwhile.
+//! Graph capture and replay, and detection of the calls that are illegal during a capture.
 
 use super::Task;
 use crate::error::{Error, Result, Rule, code};
@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 const GLOBAL: i32 = 0;
 const RELAXED: i32 = 2;
-/// Large graphs use up streams. The real rate is not documented.
+/// A captured graph uses up one of the device's streams per this many tasks. Huawei says that large graphs consume
+/// streams, but does not document the rate.
 const TASKS_PER_STREAM: usize = 1000;
 
 pub struct Capture {
@@ -26,7 +27,7 @@ impl Capture {
         Ok(())
     }
 
-    /// The call that invalidated the capture has had the blame.
+    /// Fails if the capture has been invalidated. That is not a new violation: the illegal call was already reported.
     fn require_valid(&self) -> Result {
         match self.invalidated {
             true => Err(Error::blameless(code::CAPTURE_INVALIDATED, "an illegal call has invalidated the capture")),
@@ -57,7 +58,8 @@ impl State {
         open.chain(self.graphs.0.values().flat_map(|graph| &graph.tasks))
     }
 
-    /// Invalidates the captures that `is_hit` picks by stream, device and capture, and fails if there are any.
+    /// Invalidates every open capture for which `is_hit(stream, device, capture)` is true, and reports a violation if
+    /// there was any.
     fn break_captures(&mut self, code: i32, what: &str, is_hit: impl Fn(Handle, usize, &Capture) -> bool) -> Result {
         let mut any = false;
         for (&handle, stream) in &mut self.streams.0 {
@@ -69,7 +71,8 @@ impl State {
         Ok(())
     }
 
-    /// `is_awaited` picks, by stream and device, the streams that the call waits for.
+    /// Refuses a synchronize or query call if this thread is capturing, or if the call would wait for a capturing
+    /// stream. `is_awaited(stream, device)` says which streams the call waits for.
     pub fn forbid_wait_in_capture(&mut self, is_awaited: impl Fn(Handle, usize) -> bool) -> Result {
         self.break_captures(code::STREAM_CAPTURED, "a wait or query", |stream, device, capture| {
             capture.thread == this_thread() || is_awaited(stream, device)

@@ -1,4 +1,4 @@
-//! Start-up, devices and their contexts.
+//! Initialization, device selection, contexts and peer access.
 
 use super::Stream;
 use crate::error::{Error, Result, Rule, code};
@@ -11,7 +11,7 @@ use std::ffi::{CString, c_char};
 #[derive(Default)]
 pub struct Device {
     references: usize,
-    /// The default stream, whose handle also serves as the default context's.
+    /// The handle of the device's default stream, which doubles as the handle of its default context.
     pub context: Handle,
     pub used: usize,
     pub peers: BTreeSet<usize>,

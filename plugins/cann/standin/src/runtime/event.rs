@@ -1,4 +1,4 @@
-//! Events: a stream's clock, as it stood when the event was last recorded.
+//! Events. An event holds a copy of a stream's vector clock (see `queue`) from when it was last recorded.
 
 use super::queue::{Clock, merge};
 use crate::error::{Error, Result, code};
@@ -98,7 +98,8 @@ export! { "rt":
 
     fn aclrtQueryEventStatus(event: Handle, status: Out<i32>) = attempt(|state| give(status, || {
         let clock = state.awaited_clock(event)?;
-        // A caller that polls must get to the end.
+        // The first query runs nothing, so that callers see "not ready". The second runs the pending work, so that a
+        // polling loop ends.
         if std::mem::replace(&mut state.events.get(event)?.polled, true) {
             state.run_until(&clock)?;
         }

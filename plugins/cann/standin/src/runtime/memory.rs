@@ -1,4 +1,4 @@
-//! Device and pinned memory, and the translation of device addresses to the pages behind them.
+//! Device memory and pinned host memory, and the translation of device addresses to the host pages that back them.
 
 use crate::error::{Error, Result, Rule, code};
 use crate::gate::{Out, give};
@@ -6,17 +6,17 @@ use crate::state::{Handle, State, Table};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// NaN in every float type, and out of range as an index.
+/// The byte that fills uninitialized memory. It reads as NaN in every float type, and as an out-of-range index.
 pub const JUNK: u8 = 0xff;
 pub const PAGE: usize = 2 << 20;
-/// No process has addresses here, so the host faults on them.
+/// Device addresses lie outside any process's address space, so dereferencing one on the host faults.
 const DEVICE_ADDRESSES: Range<usize> = 0x00a0 << 48..0x00b0 << 48;
 
 pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
     a.start.max(b.start) < a.end.min(b.end)
 }
 
-/// Host pages that cost nothing until they are touched.
+/// An anonymous host mapping. Its pages use no physical memory until they are touched.
 pub struct Pages {
     start: usize,
     size: usize,
@@ -26,7 +26,7 @@ impl Pages {
     pub fn new(size: usize) -> Result<Self> {
         require!(size > 0, Argument, "the size is 0");
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: a new anonymous mapping touches no existing memory.
+        // SAFETY: without `MAP_FIXED`, the kernel picks unused addresses, so no existing memory is affected.
         let start = unsafe { libc::mmap(std::ptr::null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
         if start == libc::MAP_FAILED {
             return Err(Error::blameless(code::OUT_OF_MEMORY, format!("the host cannot back {size} bytes")));
@@ -35,14 +35,15 @@ impl Pages {
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: the mapping is this value's own.
+        // SAFETY: `new` mapped `size` zeroed, writable bytes, which stay mapped until `drop`. Tasks also access them,
+        // but only under the state lock, which the holder of `&mut self` has.
         unsafe { std::slice::from_raw_parts_mut(self.start as *mut u8, self.size) }
     }
 }
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        // SAFETY: the mapping is this value's own.
+        // SAFETY: `new` mapped exactly this range, and only this drop unmaps it.
         unsafe { libc::munmap(self.start as *mut _, self.size) };
     }
 }
@@ -57,10 +58,10 @@ pub enum Kind {
 pub struct Block {
     pub kind: Kind,
     pub size: usize,
-    /// `None` for pinned memory, and for a reservation before its first mapping.
+    /// The owning device. `None` for pinned memory, and for a reservation before its first mapping.
     pub device: Option<usize>,
     pub pages: Pages,
-    /// A reservation's mappings by their start: their end and their physical memory.
+    /// For a reservation, maps the start address of each mapping to its end address and physical memory handle.
     pub mappings: BTreeMap<usize, (usize, Handle)>,
 }
 
@@ -68,14 +69,14 @@ pub struct Physical {
     pub device: usize,
     pub size: usize,
     pub mapped: bool,
-    /// What it held when it was last unmapped.
+    /// The contents when the memory was last unmapped, which the next mapping restores.
     pub contents: Option<Vec<u8>>,
 }
 
-/// Where a checked range lies.
+/// The location of an address range, as [`Memory::locate`] returns it.
 pub struct Place {
     pub device: Option<usize>,
-    /// Host memory that ACL did not allocate.
+    /// Whether this is ordinary host memory that ACL did not allocate, whose bounds cannot be checked.
     pub pageable: bool,
     pub host_address: usize,
     pub starts_allocation: bool,
@@ -161,7 +162,8 @@ impl State {
         Ok(())
     }
 
-    /// Queued and captured tasks hold host addresses. This check is what keeps those valid.
+    /// Refuses to free `range` while a queued or captured task uses it. Tasks hold raw host addresses, so the soundness
+    /// of running them depends on this check.
     pub fn require_unused(&self, range: &Range<usize>) -> Result {
         let mut queued = self.streams.0.values().flat_map(|stream| &stream.queue);
         if let Some(entry) = queued.find(|entry| entry.task.touches(range)) {
@@ -196,7 +198,7 @@ export! { "rt":
 
     fn aclrtMallocHost(out: Out<usize>, size: usize) = attempt(|state| give(out, || {
         state.current_device()?;
-        // Filling more than a test machine has would get the process killed.
+        // New memory is filled with junk, so a request beyond the test machine's RAM would get the process killed.
         if size > 16 << 30 {
             return Err(Error::blameless(code::OUT_OF_MEMORY, format!("{size} bytes cannot be pinned")));
         }

@@ -1,7 +1,8 @@
-//! Streams, and the deferred work in them.
+//! Streams and their queued tasks, which run only when a synchronize call needs them.
 //!
-//! Order is kept with vector clocks. A wait runs exactly the work that its clock covers, and work that conflicts with
-//! queued work outside its stream's clock is a race, whichever would have run first.
+//! Ordering is tracked with vector clocks. A synchronize call runs exactly the tasks that its clock covers. A new task
+//! is reported as a race if it conflicts with a queued task that its stream's clock does not cover, no matter which of
+//! the two would have run first.
 
 use super::capture::Capture;
 use super::overlap;
@@ -13,7 +14,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// For each stream, the ticket of the last task that is known to come before.
+/// A vector clock: for each stream, the ticket (sequence number) of its last task that happens before this point.
 pub type Clock = BTreeMap<Handle, usize>;
 
 pub struct Access {
@@ -76,7 +77,8 @@ pub fn merge(into: &mut Clock, from: &Clock) {
 }
 
 impl State {
-    /// Checks that a stream is the current device's. Null stands for its default stream.
+    /// Resolves a stream handle, and checks that the stream belongs to the current device. Null means the device's
+    /// default stream.
     pub fn own_stream(&mut self, handle: Handle) -> Result<Handle> {
         let device = self.current_device()?;
         let handle = if handle == 0 { self.devices[device].context } else { handle };
@@ -96,11 +98,12 @@ impl State {
         Ok(())
     }
 
-    /// Refuses a task that conflicts with queued work which it does not come after. `stream` is `None` for the host.
+    /// Reports a race if `task` conflicts with a queued task that it is not ordered after. `stream` is the stream that
+    /// gets the task, or `None` for a blocking call on the host.
     pub fn require_ordered(&self, task: &Task, stream: Option<Handle>) -> Result {
         let own = stream.and_then(|stream| self.streams.0.get(&stream));
         for (&handle, other) in self.streams.0.iter().filter(|(handle, _)| Some(**handle) != stream) {
-            // Kernels reach only their own device's memory.
+            // Kernels access only their own device's memory, so kernels on different devices cannot conflict.
             let apart = task.is_kernel && own.is_some_and(|own| own.device != other.device);
             let unordered = |entry: &&Queued| !own.is_some_and(|own| covers(&own.clock, handle, entry));
             let mut candidates = other.queue.iter().rev().take_while(unordered).map(|entry| &entry.task);
@@ -114,7 +117,7 @@ impl State {
         Ok(())
     }
 
-    /// Queues a task, or records it if the stream is capturing.
+    /// Enqueues a task, or adds it to the capture if the stream is capturing.
     pub fn submit(&mut self, stream: Handle, task: Task) -> Result {
         match &mut self.streams.get(stream)?.capture {
             Some(capture) => capture.add(task),
@@ -133,14 +136,14 @@ impl State {
         Ok(())
     }
 
-    /// The stream that holds the oldest task which the clock covers.
+    /// The stream with the oldest queued task that `clock` covers, or `None` if all such tasks have run.
     pub fn next_due(&self, clock: &Clock) -> Option<Handle> {
         let fronts = self.streams.0.iter().filter_map(|(&handle, stream)| Some((handle, stream.queue.front()?)));
         let due = fronts.filter(|(handle, entry)| covers(clock, *handle, entry));
         due.min_by_key(|(_, entry)| entry.ticket).map(|(handle, _)| handle)
     }
 
-    /// Runs all that the clock covers, and gives the first fault, or better the first broken rule.
+    /// Runs every queued task that `clock` covers. Returns the first rule violation, or else the first other failure.
     pub fn run_until(&mut self, clock: &Clock) -> Result {
         let mut faults = Vec::new();
         while let Some(stream) = self.next_due(clock) {
@@ -168,9 +171,10 @@ impl State {
                 return Err(Error::blameless(code::AICORE_EXCEPTION, "injected kernel fault"));
             }
         }
-        // After an injected fault a kernel may read junk, which is not its caller's doing.
-        let excused = self.counts.injected_faults > 0;
-        (task.run)().map_err(|error| Error { rule: error.rule.filter(|_| !excused), ..error })
+        // After an injected fault, later kernels may read junk, such as an out-of-range index. Do not report that as
+        // the caller's violation.
+        let after_injected_fault = self.counts.injected_faults > 0;
+        (task.run)().map_err(|error| Error { rule: error.rule.filter(|_| !after_injected_fault), ..error })
     }
 }
 

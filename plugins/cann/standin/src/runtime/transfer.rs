@@ -1,4 +1,4 @@
-//! Copies and fills, blocking and queued.
+//! `aclrtMemcpy` and `aclrtMemset`, and their asynchronous forms.
 
 use super::memory::Place;
 use super::{Access, Task};
@@ -33,7 +33,9 @@ impl State {
             (None, None) => {}
         }
         let run = Box::new(move || {
-            // SAFETY: ACL's memory is checked and outlives the task. Other memory is the caller's promise.
+            // SAFETY: `locate` checked the bounds of memory that ACL allocated, and `require_unused` refuses to free it
+            // while the task is pending. Pageable memory must be valid for `count` bytes by `aclrtMemcpy`'s contract,
+            // and such a copy runs before the call returns.
             unsafe { std::ptr::copy(source.host_address as *const u8, target.host_address as *mut u8, count) };
             Ok(())
         });
@@ -52,7 +54,8 @@ impl State {
         require!(!target.pageable, Bounds, "{to:#x} is host memory that ACL did not allocate");
         self.require_current(target.device.unwrap_or(current), "the memory")?;
         let run = Box::new(move || {
-            // SAFETY: the range is checked, and cannot be freed while the task lives.
+            // SAFETY: `destination` checked that the range is within a live ACL allocation, and `require_unused`
+            // refuses to free it while the task is pending.
             unsafe { std::ptr::write_bytes(target.host_address as *mut u8, value as u8, count) };
             Ok(())
         });
@@ -72,10 +75,14 @@ export! { "rt":
         state.run_blocking(&transfer.task)
     });
 
-    fn aclrtMemcpyAsync(to: usize, capacity: usize, from: usize, count: usize, kind: i32, stream: Handle) = attempt(|state| {
+    fn aclrtMemcpyAsync(
+        to: usize, capacity: usize, from: usize, count: usize, kind: i32, stream: Handle
+    ) = attempt(|state| {
         let stream = state.own_stream(stream)?;
         let transfer = state.plan_copy(to, capacity, from, count)?;
-        require!(kind == transfer.kind || kind == DEFAULT_KIND, Argument, "kind {kind} for a copy of kind {}", transfer.kind);
+        require!(
+            kind == transfer.kind || kind == DEFAULT_KIND, Argument, "kind {kind} for a copy of kind {}", transfer.kind
+        );
         if transfer.kind == 0 {
             return Err(Error::blameless(code::NOT_SUPPORTED, "a queued copy from host to host"));
         }

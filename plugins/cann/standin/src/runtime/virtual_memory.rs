@@ -1,10 +1,11 @@
-//! Reserved addresses, physical memory and the mappings between them.
+//! Virtual memory management: address reservations, physical memory, and the mappings between them.
 
 use super::memory::{JUNK, Kind, PAGE, Physical, overlap};
 use crate::error::{Error, Result, Rule, code};
 use crate::gate::{Out, give};
 use crate::state::{Handle, State};
 
+/// `aclrtPhysicalMemProp`.
 #[repr(C)]
 struct Properties {
     handle_type: i32,
@@ -75,13 +76,17 @@ impl State {
 }
 
 export! { "rt":
-    fn aclrtMemGetAllocationGranularity(properties: Option<&Properties>, option: i32, out: Out<usize>) = attempt(|state| {
+    fn aclrtMemGetAllocationGranularity(
+        properties: Option<&Properties>, option: i32, out: Out<usize>
+    ) = attempt(|state| {
         state.device_of(properties)?;
         require!(matches!(option, 0 | 1), Argument, "unknown granularity option {option}");
         give(out, || Ok(PAGE))
     });
 
-    fn aclrtReserveMemAddress(out: Out<usize>, size: usize, alignment: usize, wanted: usize, flags: u64) = attempt(|state| {
+    fn aclrtReserveMemAddress(
+        out: Out<usize>, size: usize, alignment: usize, wanted: usize, flags: u64
+    ) = attempt(|state| {
         state.require_virtual_memory()?;
         state.current_device()?;
         require!(alignment == 0 && wanted == 0, Argument, "the alignment and the wanted address must be 0");
@@ -89,7 +94,9 @@ export! { "rt":
         give(out, || state.memory.add(Kind::Reservation, size, None))
     });
 
-    fn aclrtMallocPhysical(out: Out<Handle>, size: usize, properties: Option<&Properties>, flags: u64) = attempt(|state| {
+    fn aclrtMallocPhysical(
+        out: Out<Handle>, size: usize, properties: Option<&Properties>, flags: u64
+    ) = attempt(|state| {
         let device = state.device_of(properties)?;
         state.require_current(device, "the wanted memory")?;
         require!(size > 0 && flags == 0, Argument, "the size must not be 0, and the flags must be");

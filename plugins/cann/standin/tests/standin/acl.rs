@@ -1,11 +1,12 @@
-//! ACL's functions, declared apart from their implementation, each looked up in the library that must give it.
+//! Bindings for the ACL functions, written separately from the stand-in's own definitions. Each function is looked up
+//! in the library that must export it.
 #![allow(non_snake_case, clippy::too_many_arguments)]
 
 use libloading::Library;
 use std::ffi::c_char;
 use std::path::PathBuf;
 
-/// Any pointer that the tests do not follow.
+/// A handle or address that the tests treat as an opaque integer.
 pub type P = usize;
 
 pub const F32: i32 = 0;
@@ -18,7 +19,7 @@ pub const I4: i32 = 29;
 
 pub fn open(file: &str) -> Library {
     let toolkit: PathBuf = ggml_testkit::dist("acl-standin").with_file_name("acl-standin");
-    // SAFETY: the stand-in runs nothing when it is loaded.
+    // SAFETY: the stand-in's libraries run no initialization code of their own when they are loaded.
     unsafe { Library::new(toolkit.join(file)) }.unwrap()
 }
 
@@ -26,13 +27,14 @@ macro_rules! functions {
     ($file:literal: $($name:ident($($arg:ident: $type:ty),*) -> $result:ty;)*) => {$(
         pub fn $name($($arg: $type),*) -> $result {
             let library = open(concat!("lib64/", $file));
-            // SAFETY: this is the function's signature, and the stand-in checks handles and device addresses.
+            // SAFETY: the lists below give each function's C signature. The stand-in validates handles and device
+            // addresses, and the tests pass only valid host pointers.
             unsafe { library.get::<extern "C" fn($($type),*) -> $result>(stringify!($name)) }.unwrap()($($arg),*)
         }
     )*};
 }
 
-/// What step 1 gives: its status, and on success all that step 2 needs.
+/// The result of an operator's `GetWorkspaceSize` call: its status, and on success what the launch call needs.
 #[derive(Clone, Copy)]
 pub struct Prepared {
     pub status: i32,
@@ -47,9 +49,13 @@ macro_rules! operations {
             type First = extern "C" fn($($type,)* &mut u64, &mut P) -> i32;
             let (library, mut workspace, mut executor) = (open(concat!("lib64/", $file)), 0, 0);
             let name = concat!("aclnn", stringify!($name));
-            // SAFETY: these are the signatures of the two steps, and the library is never unloaded.
+            // SAFETY: these are the C signatures of the operator's two functions. The stand-in stays loaded after
+            // `dlclose`, so the pointers remain valid when `library` is dropped.
             let (first, launch) = unsafe {
-                (*library.get::<First>(format!("{name}GetWorkspaceSize").as_str()).unwrap(), *library.get(name).unwrap())
+                (
+                    *library.get::<First>(format!("{name}GetWorkspaceSize").as_str()).unwrap(),
+                    *library.get(name).unwrap(),
+                )
             };
             Prepared { status: first($($arg,)* &mut workspace, &mut executor), workspace, executor, launch }
         }

@@ -1,4 +1,4 @@
-//! What each operation but the matrix products computes.
+//! The numerical results of all operators except the matmuls.
 
 use crate::acl::*;
 use crate::session::*;
@@ -74,7 +74,7 @@ fn rms_norm_gives_the_rows_and_their_factors() {
 }
 
 #[test]
-fn rope_turns_halves_in_mode_0_and_pairs_in_mode_1() {
+fn rope_rotates_halves_in_mode_0_and_pairs_in_mode_1() {
     let _session = Session::start(&[]);
     let (x, out) = (tensor(F32, &[1, 1, 2, 4], &[1., 2., 3., 4., 5., 6., 7., 8.]), blank(F32, &[1, 1, 2, 4]));
     let (cos, sin) = (tensor(F32, &[1, 1, 1, 4], &[100., 0., 0., 0.]), tensor(F32, &[1, 1, 1, 4], &[1., 1., 1., 10.]));

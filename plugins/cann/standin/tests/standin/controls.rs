@@ -1,4 +1,4 @@
-//! The libraries, the settings, injected failures and the report.
+//! The libraries' exports, the settings, failure injection and the report.
 
 use crate::acl::*;
 use crate::session::*;
@@ -18,7 +18,7 @@ fn each_library_gives_only_its_own_symbols() {
         ("legacy/lib64/libopapi.so", 2..5),
     ] {
         let library = open(file);
-        // SAFETY: the symbols are not used.
+        // SAFETY: the test only checks that each symbol exists, and never calls or dereferences it.
         let found: Vec<_> = symbols.into_iter().filter(|&name| unsafe { library.get::<P>(name) }.is_ok()).collect();
         assert_eq!(found, symbols[own], "{file}");
     }

@@ -111,7 +111,7 @@ fn rms_norm_and_rope_have_their_limits() {
 }
 
 #[test]
-fn float_products_have_their_limits() {
+fn float_matmuls_have_their_limits() {
     let session = Session::start(&[]);
     let (wide, narrow, brain) = (float(&[2, 2]), half(&[2, 2]), blank(BF16, &[2, 2]).id);
     ok(Mm(brain, brain, brain, 0).status);
@@ -129,7 +129,7 @@ fn float_products_have_their_limits() {
 }
 
 #[test]
-fn quantized_products_have_their_limits() {
+fn quantized_matmuls_have_their_limits() {
     let session = Session::start(&[]);
     let product = |[x, w]: [i32; 2], k, n, groups, group| {
         let [scale, y] = [groups, 1].map(|rows| blank(x, &[rows, n]).id);

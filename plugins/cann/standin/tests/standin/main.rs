@@ -1,10 +1,10 @@
-//! The stand-in as its users see it: through the libraries that `ci/dist` writes.
+//! Tests of the stand-in through its C API, using the libraries that `ci/dist` builds.
 
 mod acl;
 mod arithmetic;
 mod capture;
 mod controls;
 mod limits;
-mod products;
+mod matmul;
 mod runtime;
 mod session;

@@ -7,9 +7,9 @@ use std::os::fd::AsRawFd;
 const PAGE: usize = 2 << 20;
 const ON_DEVICE_0: Properties = Properties([0, 0, 4, 0, 1, 0, 0, 0]);
 
-/// Reads pinned memory as a program does, with no call that could notice a missing wait.
+/// Reads pinned memory directly, as a program would, so that no ACL call can run pending work or report a race.
 fn peek(pinned: P) -> u8 {
-    // SAFETY: the tests pass live pinned memory.
+    // SAFETY: every caller passes an address from `aclrtMallocHost` that has not been freed.
     unsafe { (pinned as *const u8).read_volatile() }
 }
 
@@ -71,7 +71,7 @@ fn device_memory_is_junk_bounded_limited_and_unreadable() {
     let (block, mut free, mut total) = (malloc(1000), 0, 0);
     assert_eq!(download(block, 1000), [0xff; 1000]);
     let (_reader, writer) = std::io::pipe().unwrap();
-    // SAFETY: the kernel checks the address, and reports a fault instead of raising it.
+    // SAFETY: only the kernel reads the address, and `write` returns `EFAULT` for a bad one instead of crashing.
     assert_eq!(unsafe { libc::write(writer.as_raw_fd(), block as *const _, 1) }, -1);
     assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EFAULT));
     ok(aclrtGetMemInfo(1, &mut free, &mut total));

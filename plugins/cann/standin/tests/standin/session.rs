@@ -1,4 +1,4 @@
-//! One test's turn with the stand-in, and shorthands for memory, tensors and expectations.
+//! Exclusive use of the stand-in for one test, and helpers for memory, tensors and assertions.
 
 use crate::acl::*;
 use half::{bf16, f16};
@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Fails its test if there was a violation that the test did not expect.
+/// Holds a freshly reset stand-in for one test. On drop, fails the test if there was an unexpected violation.
 pub struct Session {
     expected: Cell<usize>,
     _turn: MutexGuard<'static, ()>,
@@ -29,7 +29,7 @@ impl Session {
         session
     }
 
-    /// The last call broke exactly this rule.
+    /// Asserts that there is exactly one new violation and that it is of `rule`. Returns its entry in the report.
     #[track_caller]
     pub fn broke(&self, rule: &str) -> Value {
         let index = self.expected.replace(self.expected.get() + 1);
@@ -39,13 +39,14 @@ impl Session {
         report["violations"][index].clone()
     }
 
+    /// Asserts that the call which returned `status` violated `rule` and failed with `code`.
     #[track_caller]
     pub fn refused(&self, status: i32, code: i32, rule: &str) {
         self.broke(rule);
         assert_eq!(status, code);
     }
 
-    /// Step 1 refused the operation, for the reason that the text names.
+    /// Asserts that `GetWorkspaceSize` rejected the operator's arguments, with a message that contains `reason`.
     #[track_caller]
     pub fn declined(&self, prepared: Prepared, reason: &str) {
         self.refused(prepared.status, 161002, "operation");
@@ -63,7 +64,7 @@ impl Drop for Session {
 }
 
 pub fn text(pointer: *const c_char) -> String {
-    // SAFETY: the stand-in gives null or a C string.
+    // SAFETY: callers pass a pointer just returned by the stand-in, which is a valid C string when it is not null.
     if pointer.is_null() { String::new() } else { unsafe { CStr::from_ptr(pointer) }.to_str().unwrap().into() }
 }
 
@@ -86,6 +87,7 @@ pub fn ok(status: i32) {
     assert_eq!(status, 0, "{}", text(aclGetRecentErrMsg()));
 }
 
+/// Makes a call that has one output parameter, asserts that it succeeds, and returns the output.
 #[track_caller]
 pub fn made<T: Default>(call: impl FnOnce(&mut T) -> i32) -> T {
     let mut value = T::default();
@@ -121,7 +123,7 @@ pub fn scalar(value: f32) -> P {
     aclCreateScalar(&value, F32)
 }
 
-/// A contiguous tensor in an allocation of its own.
+/// A contiguous device tensor in its own allocation. `id` is its `aclTensor` handle.
 pub struct Tensor {
     pub id: P,
     pub data: P,
@@ -187,7 +189,7 @@ impl Prepared {
         ok(aclrtSynchronizeStream(0));
     }
 
-    /// Runs the operation and gives what the tensor then holds.
+    /// Runs the operator, waits for it, and returns the contents of `out`.
     #[track_caller]
     pub fn result(self, out: &Tensor) -> Vec<f32> {
         self.run();

@@ -1,9 +1,9 @@
-//! What the matrix products compute.
+//! The numerical results of the float and quantized matmuls.
 
 use crate::acl::*;
 use crate::session::*;
 
-/// Integers from -8 to 7, whose products and sums are exact in f32.
+/// Pseudo-random integers from -8 to 7, whose products and sums are exact in f32.
 fn integers(count: i64, seed: u32) -> Vec<f32> {
     let next = |state: &u32| Some(state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223));
     std::iter::successors(Some(seed), next)
@@ -13,14 +13,14 @@ fn integers(count: i64, seed: u32) -> Vec<f32> {
         .collect()
 }
 
-/// `b` has one row for each column of the result.
+/// The reference matmul, `A * B^T`, where both operands have rows of length `k`.
 fn naive(a: &[f32], b: &[f32], k: i64) -> Vec<f32> {
     let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum();
     a.chunks(k as usize).flat_map(|a| b.chunks(k as usize).map(move |b| dot(a, b))).collect()
 }
 
 #[test]
-fn a_product_matches_the_naive_one_at_every_edge_of_a_tile() {
+fn matmul_matches_the_reference_at_every_tile_edge() {
     let _session = Session::start(&[]);
     for (m, k, n) in [(1, 1, 1), (1, 64, 50), (4, 8, 3), (7, 19, 97), (9, 7, 5), (8, 33, 48)] {
         let (a, b, out) = (integers(m * k, 1), integers(n * k, 2), blank(F32, &[m, n]));
@@ -78,7 +78,7 @@ fn quantized_weights_are_scaled_by_group() {
 }
 
 #[test]
-fn a_quantized_product_takes_an_offset_and_a_bias() {
+fn a_quantized_matmul_takes_an_offset_and_a_bias() {
     let _session = Session::start(&[]);
     let (x, w, y) = (tensor(F16, &[1, 2], &[1., 2.]), tensor(I8, &[2, 2], &[1., 2., 3., 4.]), blank(F16, &[1, 2]));
     let [scale, offset, bias] = [[2., 3.], [1., -1.], [100., 200.]].map(|values| tensor(F16, &[1, 2], &values).id);
