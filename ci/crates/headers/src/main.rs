@@ -1,16 +1,19 @@
-//! `cargo run -p ggml-headers` rewrites the generated headers. Its test fails when they are out of date.
+//! Generates the C headers in `include/` from Rust source with cbindgen.
+//!
+//! Run `cargo run -p ggml-headers` to update them. This crate's test fails if a committed header is out of date.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
 
-/// Each header's name, which is also that of its settings in this crate's folder, and the module that it mirrors.
+/// Each header's name, and the Rust module that it is generated from. Its cbindgen settings are in `NAME.toml` in this
+/// crate's folder.
 const HEADERS: &[(&str, &str)] = &[
     ("ggml-plugin-abi", "plugin-sdk/abi/src/sys/mod.rs"),
     ("ggml-host", "host/c-library/src/lib.rs"),
     ("ggml-cann-rs", "plugins/cann/src/exports.rs"),
 ];
 
-/// A header's file, and what belongs in it.
+/// Returns the path of a header and its freshly generated contents.
 fn generate(name: &str, module: &str) -> Result<(PathBuf, Vec<u8>), Box<dyn Error>> {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
     let project = here.join("../../..");

@@ -1,11 +1,11 @@
 //! The aarch64 build under qemu, with the real Arm build of ggml.
 
 use crate::listing::{LIST, Listing, passed_check, text};
-use crate::port::{Application, PRODUCT, Port};
+use crate::port::{Application, COMPUTE_OUTPUT, Port};
 use ggml_testkit::run;
 use std::fs;
 
-/// It has dot products and half floats, and no SVE.
+/// A CPU with the dot-product and FP16 extensions, but without SVE.
 const NEOVERSE_N1: Port = Port::Aarch64("neoverse-n1");
 
 #[test]
@@ -46,5 +46,5 @@ fn stock_ggml_computes_with_the_reference_plugin() {
     let application = Application::new(NEOVERSE_N1);
     let mut compute = application.compute();
     let computed = run(compute.env("GGML_BACKEND_PATH", NEOVERSE_N1.plugin("cpu-ref")).arg("CPU-ref")).success();
-    assert_eq!(computed.stdout.trim_end(), PRODUCT, "{computed}");
+    assert_eq!(computed.stdout.trim_end(), COMPUTE_OUTPUT, "{computed}");
 }

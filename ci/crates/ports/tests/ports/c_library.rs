@@ -1,15 +1,15 @@
 //! The C library on Windows and on aarch64.
 
-use crate::port::{Application, PRODUCT, Port};
+use crate::port::{Application, COMPUTE_OUTPUT, Port};
 use ggml_testkit::{project, run};
 use std::fs;
 
-/// Builds and runs the library's own example, and gives what it printed.
+/// Builds and runs the C library's `compute.c` example, and returns its standard output.
 fn example(port: Port, application: &Application, program: &str, libraries: &[&str]) -> String {
     let (source, dist) = (project().join("host/c-library/examples/compute.c"), port.dist("c-library"));
     let folders = [format!("-I{}/include", dist.display()), format!("-L{}/lib", dist.display())];
     application.compile(source.to_str().unwrap(), program, &[&[&*folders[0], &*folders[1]], libraries].concat());
-    // It is the library's probe.
+    // The library runs the `ggml-host` command to probe plugins in a child process.
     application.add_host();
     let ran = run(&mut application.command(program)).success();
     assert!(ran.stdout.contains("result: 12 34 0"), "{ran}");
@@ -38,7 +38,7 @@ fn the_dll_can_take_the_place_of_ggmls_registry() {
     assert!(!run(&mut compute).status.success(), "the stock loader must die of the plugin");
     fs::rename(application.path().join("ggml-host.dll"), application.path().join("ggml.v0.4.0.dll")).unwrap();
     let computed = run(&mut compute).success();
-    assert_eq!(computed.stdout.trim_end(), PRODUCT, "{computed}");
+    assert_eq!(computed.stdout.trim_end(), COMPUTE_OUTPUT, "{computed}");
 }
 
 #[test]

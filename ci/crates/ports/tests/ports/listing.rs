@@ -1,13 +1,13 @@
-//! The command's JSON.
+//! Helpers for checking the JSON output of the `ggml-host` command.
 
 use ggml_testkit::{Finished, run};
 use serde_json::Value;
 use std::process::Command;
 
-/// The command's arguments for a [`Listing`].
+/// The `ggml-host` arguments that produce a [`Listing`].
 pub const LIST: &[&str] = &["--list-devices", "--json"];
 
-/// What `--list-devices --json` said.
+/// The parsed output of `ggml-host --list-devices --json`.
 pub struct Listing {
     pub json: Value,
     pub run: Finished,
@@ -24,7 +24,7 @@ impl Listing {
         self.json["plugins"].as_array().unwrap().iter()
     }
 
-    /// Asserts a file's verdict, and words in its reason.
+    /// Asserts that the plugin `file` got `verdict`, with a reason that contains all of `words`.
     #[track_caller]
     pub fn expect(&self, file: &str, verdict: &str, words: &[&str]) -> &Self {
         let plugin = self.plugins().find(|plugin| text(&plugin["path"]).ends_with(file));
@@ -34,7 +34,8 @@ impl Listing {
         self
     }
 
-    /// The CPU variants that can run, best first. The first must be loaded, and each file must have been probed.
+    /// Returns the CPU variants that can run, best first. Asserts that the best one was loaded, and that every variant
+    /// was probed.
     #[track_caller]
     pub fn ranking(&self) -> Vec<&str> {
         let variants = self.plugins().filter(|plugin| plugin["family"] == "cpu" && plugin["origin"] == "searched");
@@ -54,7 +55,8 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Runs a slice of `check` that has products on repacked weights, and gives its one device, which must pass it.
+/// Runs a subset of `ggml-host check` that includes matmuls on repacked weights. Asserts that exactly one device was
+/// checked and passed, and returns that device's JSON.
 #[track_caller]
 pub fn passed_check(command: &mut Command) -> Value {
     let products = r"^type=(Q4_0|Q8_0|Q4_K|F16),k=(160|256),m=(16|24|64),n=\d+,buffer";

@@ -1,4 +1,5 @@
-//! The product on other platforms, under Wine and qemu, against ggml releases that were built for them.
+//! Tests of the Windows and aarch64 builds, and of older x86-64 CPUs. They run under Wine and qemu, against real ggml
+//! releases for each platform.
 
 mod aarch64;
 mod c_library;

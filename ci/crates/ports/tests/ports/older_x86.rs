@@ -1,10 +1,11 @@
-//! Scoring on x86-64 processors that lack what this one has. qemu faults on an instruction that its model lacks.
+//! Plugin scoring on older x86-64 CPUs. qemu faults on any instruction that the emulated CPU lacks, so loading the
+//! wrong variant fails the test.
 
 use crate::listing::{LIST, Listing};
-use crate::port::{Application, PRODUCT, Port};
+use crate::port::{Application, COMPUTE_OUTPUT, Port};
 use ggml_testkit::run;
 
-/// Each processor, and the variants that it can run, best first.
+/// Each qemu CPU model, and the CPU backend variants that it can run, best first. `rs` is our plugin.
 const PROCESSORS: [(&str, &[&str]); 4] = [
     ("qemu64", &["x64"]),
     ("Nehalem", &["sse42", "x64"]),
@@ -29,7 +30,7 @@ fn the_host_picks_the_best_variant_that_the_processor_can_run() {
 fn stock_ggml_takes_our_plugin_only_where_it_can_run() {
     for (processor, ranking) in PROCESSORS {
         let computed = run(&mut with_our_plugin(processor).compute()).success();
-        assert_eq!(computed.stdout.trim_end(), PRODUCT, "on {processor}: {computed}");
+        assert_eq!(computed.stdout.trim_end(), COMPUTE_OUTPUT, "on {processor}: {computed}");
         assert_eq!(computed.stderr.contains(": counters: "), ranking[0] == "rs", "on {processor}: {computed}");
     }
 }

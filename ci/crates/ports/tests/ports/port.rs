@@ -1,4 +1,4 @@
-//! Another platform: our build for it, its real ggml release, and the emulator that runs both.
+//! The test fixtures for a target platform: our build for it, a real ggml release, and the emulator that runs both.
 
 use ggml_testkit::{Release, project, run, script};
 use std::fs;
@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
 
-/// Set it to test the optimized files that are shipped, in place of the quick build.
+/// Set this environment variable to test the optimized release build instead of the unoptimized quick build.
 const RELEASE_VARIABLE: &str = "GGML_TEST_PORTS_RELEASE";
 
-/// What `fixtures/compute.c` prints when all is well.
-pub const PRODUCT: &str = "0 4032 10080";
+/// The output of a successful run of `fixtures/compute.c`.
+pub const COMPUTE_OUTPUT: &str = "0 4032 10080";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Port {
     Windows,
-    /// With the processor that qemu emulates.
+    /// Linux on aarch64, with the name of the CPU model that qemu emulates.
     Aarch64(&'static str),
-    /// The usual build, with the processor that qemu emulates.
+    /// The native x86-64 Linux build, with the name of the CPU model that qemu emulates.
     X86(&'static str),
 }
 
@@ -30,7 +30,7 @@ impl Port {
         }
     }
 
-    /// Builds one part of `ci/dist` and gives the platform's folder.
+    /// Builds one part of the distribution with `ci/dist`, and returns the platform's output folder.
     pub fn dist(self, part: &str) -> PathBuf {
         let platform = format!("--{}", self.name());
         match std::env::var_os(RELEASE_VARIABLE).filter(|value| !value.is_empty()) {
@@ -40,7 +40,7 @@ impl Port {
         }
     }
 
-    /// Builds `cpu` or `cpu-ref` and gives its file.
+    /// Builds the `cpu` or `cpu-ref` plugin, and returns the path of its library.
     pub fn plugin(self, part: &str) -> PathBuf {
         let name = if part == "cpu" { "cpu-rs" } else { part };
         self.dist(part).join(match self {
@@ -49,7 +49,7 @@ impl Port {
         })
     }
 
-    /// The folder of the real release: `bin` and `src`.
+    /// The folder of the platform's ggml release, which contains `bin` and `src`.
     pub fn release(self) -> PathBuf {
         match self {
             Self::X86(_) => Release("0.29.0").stage(&["src"]),
@@ -58,7 +58,8 @@ impl Port {
     }
 }
 
-/// A private copy of a platform's release, in a folder whose name no single Windows code page can spell.
+/// A test's own copy of a platform's release. The folder's name mixes scripts that no single Windows code page can
+/// encode, which exposes any use of non-Unicode path APIs.
 pub struct Application {
     port: Port,
     folder: TempDir,
@@ -77,19 +78,20 @@ impl Application {
         Self { port, folder: tempfile::Builder::new().prefix("app 显卡 é я ").tempdir_in(port.release()).unwrap() }
     }
 
-    /// The release's files in it are hard links: remove or add, never write to one.
+    /// The application's folder. The release's files in it are hard links shared with other tests, so they may be
+    /// removed but never modified.
     pub fn path(&self) -> &Path {
         self.folder.path()
     }
 
-    /// Copies a file in.
+    /// Copies a file into the application's folder, and returns the copy's path.
     pub fn add(&self, file: &Path) -> PathBuf {
         let copy = self.path().join(file.file_name().unwrap());
         fs::copy(file, &copy).unwrap();
         copy
     }
 
-    /// Writes a file, in a subfolder if need be.
+    /// Writes a file in the application's folder, creating any subfolders in `name`.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
         let file = self.path().join(name);
         fs::create_dir_all(file.parent().unwrap()).unwrap();
@@ -97,7 +99,8 @@ impl Application {
         file
     }
 
-    /// One of its programs under the emulator, set to run in its folder, untouched by the tester's own settings.
+    /// A command that runs `program` under the emulator, in the application's folder. The tester's own `GGML_HOST_*`,
+    /// `GGML_BACKEND_*` and `LD_*` variables are removed.
     pub fn command(&self, program: &str) -> Command {
         let mut command = match self.port {
             Port::Windows => Command::new(project().join("ci/wine")),
@@ -112,7 +115,8 @@ impl Application {
         command
     }
 
-    /// Its settings are variables, so that they also reach the probe.
+    /// The qemu command. It is configured through environment variables rather than flags, so that the qemu which runs
+    /// the probe's child process inherits the settings.
     fn qemu(&self, processor: &str) -> Command {
         let emulator = format!("qemu-{}", self.port.name());
         self.compile("spawn_emulated.c", "spawn.so", &["-shared", "-fPIC", &format!("-DEMULATOR=\"{emulator}\"")]);
@@ -124,7 +128,7 @@ impl Application {
         qemu
     }
 
-    /// Copies the `ggml-host` command in, and gives its name.
+    /// Copies the `ggml-host` executable into the folder, and returns its file name.
     pub fn add_host(&self) -> &'static str {
         let program = if self.port == Port::Windows { "ggml-host.exe" } else { "ggml-host" };
         if !self.path().join(program).exists() {
@@ -133,14 +137,14 @@ impl Application {
         program
     }
 
-    /// The `ggml-host` command as one of its programs.
+    /// A command that runs `ggml-host` from the application's folder.
     pub fn host(&self, arguments: &[&str]) -> Command {
         let mut command = self.command(self.add_host());
         command.args(arguments);
         command
     }
 
-    /// `fixtures/compute.c` as one of its programs. It prints [`PRODUCT`].
+    /// Compiles `fixtures/compute.c` into the folder, and returns a command that runs it. It prints [`COMPUTE_OUTPUT`].
     pub fn compute(&self) -> Command {
         let (program, arguments): (_, &[_]) = match self.port {
             Port::Windows => ("compute.exe", &["ggml.v0.4.0.dll", "ggml-base.dll"]),
@@ -150,7 +154,8 @@ impl Application {
         self.command(program)
     }
 
-    /// Compiles a file of `ci/crates/ports/fixtures`. The output and any path among the arguments start at the folder.
+    /// Compiles a C file from `ci/crates/ports/fixtures` for the platform. `output` and any paths in `arguments` are
+    /// relative to the application's folder.
     pub fn compile(&self, source: &str, output: &str, arguments: &[&str]) -> PathBuf {
         let file = self.path().join(output);
         fs::create_dir_all(file.parent().unwrap()).unwrap();

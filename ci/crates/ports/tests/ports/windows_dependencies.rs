@@ -1,11 +1,12 @@
-//! The DLLs and the core that a Windows plugin needs.
+//! How the host finds a Windows plugin's dependencies, including ggml-base.dll, and reports those that are missing or
+//! damaged.
 
 use crate::listing::{LIST, Listing};
 use crate::port::{Application, Port};
 use std::fs;
 use std::path::Path;
 
-/// A file that imports the function `.1` from the DLL `.0`.
+/// An import, as the path of a DLL and the name of a function in it.
 type Import<'a> = (&'a str, &'a str);
 
 fn library(application: &Application, file: &str, exports: &str, import: Option<Import>) {
@@ -22,7 +23,7 @@ fn on_windows(path: &Path) -> String {
     format!("Z:{}", path.display()).replace('/', "\\")
 }
 
-/// As the CUDA plugin is on a machine without CUDA, and then with it.
+/// Simulates the CUDA plugin on a machine without the CUDA toolkit, and then with the toolkit on `PATH`.
 #[test]
 fn a_missing_dll_is_named_with_who_needs_it_and_is_found_on_path_but_never_in_the_current_folder() {
     let (application, toolkit) = (Application::new(Port::Windows), Application::empty(Port::Windows));
@@ -40,7 +41,7 @@ fn a_missing_dll_is_named_with_who_needs_it_and_is_found_on_path_but_never_in_th
     Listing::of(with_path.env("WINEPATH", on_windows(nested.parent().unwrap()))).expect("ggml-cuda.dll", "loaded", &[]);
 }
 
-/// As Ollama lays its files out. The command lies elsewhere.
+/// Uses Ollama's layout, with the GPU plugin in a subfolder. `ggml-host.exe` is in an unrelated folder.
 #[test]
 fn dlls_and_the_core_are_found_beside_a_plugin_and_in_the_folder_above() {
     let (application, tools) = (Application::new(Port::Windows), Application::empty(Port::Windows));

@@ -1,4 +1,4 @@
-//! `ggml-host.exe` with the real Windows build of ggml, with none, and with files that are no plugins.
+//! `ggml-host.exe` with a real Windows release of ggml, with no ggml at all, and with files that are not valid plugins.
 
 use crate::listing::{LIST, Listing, passed_check, text};
 use crate::port::{Application, Port};
@@ -43,7 +43,7 @@ fn check_passes_a_real_variant_with_repacked_weights() {
     passed_check(&mut application.host(&["check", "--device", "CPU-haswell"]));
 }
 
-/// ggml 0.23.0 claims this product on repacked weights, and then aborts.
+/// ggml 0.23.0 claims to support this batched matmul on repacked weights, and then aborts when it computes it.
 #[test]
 fn check_goes_on_after_its_child_has_aborted() {
     let application = Application::new(Port::Windows);
@@ -62,7 +62,7 @@ fn the_bundled_core_is_written_to_the_cache_or_else_to_the_temporary_folder() {
     application.write("a file", "");
     application.add_host();
     for (cache, expected) in [("cache", r"\cache\ggml-host\cores-1\"), ("a file", r"\temporary\ggml-host\cores-1\")] {
-        // Wine sets these variables itself, over those that it is given.
+        // Wine overrides these variables in the environment that it is given, so a batch file has to set them.
         let settings = format!("@set LOCALAPPDATA=%CD%\\{cache}\r\n@set TMP=%CD%\\temporary\r\n");
         application.write("list.bat", settings + "@ggml-host.exe --list-devices --json\r\n");
         let listing = Listing::of(&mut application.command("list.bat"));

@@ -1,11 +1,11 @@
-//! Our DLLs in the real Windows build of ggml and llama.cpp, which Visual C++'s runtime serves.
+//! Our plugin DLLs in a real Windows release of ggml and llama.cpp, which uses the Visual C++ runtime.
 
 use crate::listing::passed_check;
-use crate::port::{Application, PRODUCT, Port};
+use crate::port::{Application, COMPUTE_OUTPUT, Port};
 use ggml_testkit::{SuiteRun, run};
 use std::fs;
 
-/// The release with no variant that outscores ours, whatever this processor has.
+/// The Windows release without its CPU variants above Haswell, so that our plugin scores highest on any test machine.
 fn up_to_haswell() -> Application {
     let application = Application::new(Port::Windows);
     for variant in
@@ -21,14 +21,14 @@ fn stock_ggml_picks_the_cpu_dll_and_computes_with_it() {
     let application = up_to_haswell();
     application.add(&Port::Windows.plugin("cpu"));
     let computed = run(&mut application.compute()).success();
-    assert_eq!(computed.stdout.trim_end(), PRODUCT, "{computed}");
+    assert_eq!(computed.stdout.trim_end(), COMPUTE_OUTPUT, "{computed}");
     assert!(computed.stderr.contains("ggml-cpu-rs.dll") && computed.counter("mul_mat") == 1, "{computed}");
 }
 
 #[test]
 fn upstreams_suite_passes_both_cpu_dlls() {
     for (part, device) in [("cpu", "CPU-rs"), ("cpu-ref", "CPU-ref")] {
-        // Under a name that the stock search passes by, so that the suite compares with a stock variant.
+        // Give the DLL a name that ggml's plugin search ignores, so that a stock CPU variant remains the reference.
         let application = Application::new(Port::Windows);
         application.write("ours.dll", fs::read(Port::Windows.plugin(part)).unwrap());
         let mut suite = application.command("test-backend-ops.exe");

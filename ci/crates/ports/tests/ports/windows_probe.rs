@@ -1,4 +1,5 @@
-//! The probe on Windows: crashes, hangs, dialogs, output, and what a plugin starts.
+//! The plugin probe on Windows, with plugins that crash, hang, print or start child processes. Also checks that system
+//! error dialogs are turned off.
 
 use crate::listing::{LIST, Listing, text};
 use crate::port::{Application, Port};
@@ -6,7 +7,7 @@ use std::fs;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-/// The real release with copies of `fixtures/faulty.c`, each under a name that follows `ggml-`.
+/// The Windows release, plus a build of `fixtures/faulty.c` named `ggml-NAME.dll` for each of `names`.
 fn with_faulty(names: &[&str]) -> Application {
     let application = Application::new(Port::Windows);
     let built = fs::read(application.compile("faulty.c", "faulty.dll", &["-shared"])).unwrap();
@@ -28,7 +29,8 @@ fn expect_faults(rows: &[(&str, &str, &[&str])], more: &[&str]) -> Application {
     application
 }
 
-/// The command lines of the application's running programs. Under Wine each is a process of this machine.
+/// The command lines of the processes running from the application's folder. Each Wine process is a Linux process, so
+/// `/proc` lists them.
 fn running(application: &Application) -> Vec<String> {
     let folder = application.path().file_name().unwrap().to_str().unwrap();
     let lines =
@@ -85,7 +87,8 @@ fn a_hang_ends_at_the_deadline_and_nothing_that_a_plugin_started_is_left() {
 fn a_host_that_is_killed_leaves_nothing_running() {
     let application = with_faulty(&["gpu-init+start-and-hang"]);
     let mut host = application.host(LIST);
-    // With one plugin no second probe is being created at that moment, which Windows would leave suspended.
+    // Probe only one plugin. A second probe could be mid-creation when the host is killed, and Windows would leave that
+    // process suspended.
     host.args(["--timeout", "300", "--exclude", "cpu"]);
     let mut host = host.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     wait_until(&application, |running| running.iter().any(|line| line.contains("sleeper.exe")));
