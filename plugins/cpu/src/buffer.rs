@@ -1,4 +1,6 @@
-//! The extra buffer type that holds weights repacked. Reads and writes of any part see ggml's own layout.
+//! `CPU_RS_REPACK`, the extra buffer type that stores weights interleaved for the matmul kernels.
+//!
+//! Weights are repacked when written and unpacked when read, so the application only ever sees ggml's own layout.
 
 use crate::interleave::{self, Interleaving};
 use crate::ops::Engine;
@@ -32,7 +34,8 @@ impl BufferType for RepackBufferType {
     }
 }
 
-/// Whether a tensor lies in such a buffer. If so, whether the kernels can read it there.
+/// `None` if the tensor is not in a repack buffer. Otherwise, whether the matmul kernels can read it there: it must be
+/// stored interleaved, and a view must consist of whole row groups.
 pub fn repacked(tensor: Tensor<'_>) -> Option<bool> {
     let lanes = tensor.buffer_type()?.downcast::<RepackBufferType>()?.engine.lanes();
     let (owner, offset) = tensor.view_of().unwrap_or((tensor, 0));
@@ -44,28 +47,29 @@ pub struct RepackBuffer {
     pages: Pages,
     size: usize,
     engine: Arc<dyn Engine>,
-    /// Held while part of a group is touched: threads that load different bytes may meet in one.
+    /// Held while a transfer accesses only part of a row group. Threads that load different byte ranges may share a
+    /// group, and each of them rewrites the whole group.
     shared_groups: Mutex<()>,
 }
 
-/// Some bytes of one group.
+/// The part of a read or write that falls into one row group.
 struct Piece {
     layout: Interleaving,
-    /// The group, in the buffer.
+    /// The whole group's byte range in the buffer.
     group: Range<usize>,
-    /// The bytes, in the plain group.
+    /// The transferred bytes' range within the group, in ggml's layout.
     part: Range<usize>,
-    /// The bytes, in the transfer.
+    /// The same bytes' range within the application's data.
     data: Range<usize>,
 }
 
 impl RepackBuffer {
-    /// Where a tensor's bytes really are. ggml only knows a fake address.
+    /// The real address of a tensor's data. The `data` pointer that ggml holds for this buffer type is a placeholder.
     pub fn address_of(tensor: Tensor<'_>) -> Result<*mut u8> {
         tensor.locate::<Self>().map(|(buffer, start)| buffer.pages.start().wrapping_add(start))
     }
 
-    /// A region, group by group. `None` if its tensor is stored as it is.
+    /// Splits a region at the boundaries of row groups. `None` if the tensor is not stored interleaved.
     fn pieces(&self, region: Region<'_>) -> Option<impl Iterator<Item = Piece>> {
         let (owner, view_offset) = region.tensor.view_of().unwrap_or((region.tensor, 0));
         let layout = Interleaving::of(&owner.geometry(), self.engine.lanes())?;
@@ -83,19 +87,21 @@ impl RepackBuffer {
         }))
     }
 
-    fn place(&self, range: Range<usize>) -> *mut [u8] {
+    /// A pointer to a byte range of the buffer. Panics if the range ends outside the buffer.
+    fn bytes_at(&self, range: Range<usize>) -> *mut [u8] {
         assert!(range.end <= self.size, "a view reaches outside its buffer");
         std::ptr::slice_from_raw_parts_mut(self.pages.start().wrapping_add(range.start), range.len())
     }
 
-    /// Lets `access` see a group in ggml's layout, and stores what it changed if it says so.
+    /// Unpacks a row group and passes the piece's bytes to `access`. Repacks the group if `access` returns true.
     fn with_plain_group(&self, piece: &Piece, access: impl FnOnce(&mut [u8]) -> bool) {
         let _guard = self.shared_groups.lock().unwrap_or_else(PoisonError::into_inner);
-        let (packed, mut plain) = (self.place(piece.group.clone()), vec![0; piece.group.len()]);
-        // SAFETY: other transfers within the group hold the lock, and ggml computes on no tensor that is being set.
+        let (packed, mut plain) = (self.bytes_at(piece.group.clone()), vec![0; piece.group.len()]);
+        // SAFETY: `bytes_at` checked the range. Transfers to the rest of this group hold the lock, and ggml does not
+        // compute with a tensor while it is being written.
         piece.layout.unpack(unsafe { &*packed }, &mut plain);
         if access(&mut plain[piece.part.clone()]) {
-            // SAFETY: as above.
+            // SAFETY: the lock is still held, and the shared reference that `unpack` used has ended.
             self.engine.pack(piece.layout, &plain, unsafe { &mut *packed });
         }
     }
@@ -104,16 +110,17 @@ impl RepackBuffer {
 impl Buffer for RepackBuffer {
     fn write(&self, region: Region<'_>, data: &[u8]) -> Result<()> {
         let Some(pieces) = self.pieces(region) else {
-            // SAFETY: nothing else uses the bytes that are being set.
-            unsafe { &mut *self.place(region.range()) }.copy_from_slice(data);
+            // SAFETY: `bytes_at` checked the range, and ggml lets nothing else access bytes that are being written.
+            unsafe { &mut *self.bytes_at(region.range()) }.copy_from_slice(data);
             return Ok(());
         };
         self.pages.populate(region.range());
         for piece in pieces {
             let data = &data[piece.data.clone()];
             if data.len() == piece.group.len() {
-                // SAFETY: nothing else uses the bytes that are being set.
-                self.engine.pack(piece.layout, data, unsafe { &mut *self.place(piece.group) });
+                // SAFETY: `bytes_at` checked the range. This write covers the whole group, and ggml lets nothing else
+                // access bytes that are being written.
+                self.engine.pack(piece.layout, data, unsafe { &mut *self.bytes_at(piece.group) });
             } else {
                 self.with_plain_group(&piece, |part| {
                     part.copy_from_slice(data);
@@ -126,15 +133,16 @@ impl Buffer for RepackBuffer {
 
     fn read(&self, region: Region<'_>, data: &mut [u8]) -> Result<()> {
         let Some(pieces) = self.pieces(region) else {
-            // SAFETY: nothing writes the bytes that are being read.
-            data.copy_from_slice(unsafe { &*self.place(region.range()) });
+            // SAFETY: `bytes_at` checked the range, and ggml lets nothing write bytes that are being read.
+            data.copy_from_slice(unsafe { &*self.bytes_at(region.range()) });
             return Ok(());
         };
         for piece in pieces {
             let data = &mut data[piece.data.clone()];
             if data.len() == piece.group.len() {
-                // SAFETY: nothing writes the bytes that are being read.
-                piece.layout.unpack(unsafe { &*self.place(piece.group) }, data);
+                // SAFETY: `bytes_at` checked the range. This read covers the whole group, and ggml lets nothing write
+                // bytes that are being read.
+                piece.layout.unpack(unsafe { &*self.bytes_at(piece.group) }, data);
             } else {
                 self.with_plain_group(&piece, |part| {
                     data.copy_from_slice(part);
@@ -146,8 +154,8 @@ impl Buffer for RepackBuffer {
     }
 
     fn clear(&self, value: u8) -> Result<()> {
-        // SAFETY: nothing else uses a buffer that is being cleared.
-        unsafe { &mut *self.place(0..self.size) }.fill(value);
+        // SAFETY: the range is the whole buffer, which ggml does not otherwise use while clearing it.
+        unsafe { &mut *self.bytes_at(0..self.size) }.fill(value);
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What ran where, for `ggml-host inspect` and `GGML_PLUGIN_LOG=info`.
+//! Counts of which code path computed each node, shown by `ggml-host inspect` and with `GGML_PLUGIN_LOG=info`.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -12,28 +12,28 @@ macro_rules! counters {
 }
 
 counters! {
-    /// Nodes that we computed.
+    /// Nodes that this backend computed itself.
     Own = "own_nodes",
-    /// Nodes that the fallback computed.
+    /// Nodes passed to the fallback backend.
     HandedOver = "handed_over",
-    /// Own nodes that took no pass over memory of their own.
+    /// Nodes fused into an earlier node, which therefore needed no separate pass over memory.
     Fused = "fused_nodes",
     MulMat = "mul_mat",
     MulMatId = "mul_mat_id",
-    /// Products of either kind that read repacked weights.
+    /// MUL_MAT and MUL_MAT_ID nodes with repacked weights.
     Repacked = "repacked_products",
-    /// Products of either kind for which our threads called the stock plugin's kernel.
+    /// MUL_MAT and MUL_MAT_ID nodes that ran the stock plugin's dot-product kernel on this backend's threads.
     StockKernel = "stock_kernel_products",
-    /// Products that found their input quantized already.
+    /// Matmuls that reused the quantized activations of an earlier matmul.
     SharedInputs = "shared_inputs",
-    /// Products that were timed with one way of fetching weights.
+    /// Matmuls that were timed to compare prefetch strategies.
     Trials = "fetch_trials",
-    /// Streamed products, by the way that they took.
+    /// This and the next two count the streamed matmuls that used each prefetch strategy.
     FetchedNear = "fetched_near",
     FetchedUnaided = "fetched_unaided",
     FetchedChunks = "fetched_chunks",
     FlashAttention = "flash_attention",
-    /// Runs of own nodes on the stock plugin's threads.
+    /// Sequences of this backend's nodes that ran on the stock plugin's thread pool.
     BorrowedRuns = "borrowed_runs",
 }
 

@@ -1,4 +1,4 @@
-//! The one device.
+//! The backend's only device: its description, its buffer types and the nodes that it supports.
 
 use crate::buffer::{self, RepackBufferType};
 use crate::{CpuStream, Shared, system};
@@ -8,7 +8,7 @@ use ggml_plugin_sdk::{
 };
 use std::sync::Arc;
 
-/// The processor, as the device of [`CpuBackend`](crate::CpuBackend).
+/// The CPU, as the device of [`CpuBackend`](crate::CpuBackend).
 pub struct CpuDevice(pub(crate) Arc<Shared>);
 
 impl Device for CpuDevice {
@@ -29,12 +29,12 @@ impl Device for CpuDevice {
     }
 
     fn supports(&self, node: &Node<'_>) -> bool {
-        // The fallback cannot read our repacked weights, but does not know that.
+        // The fallback backend would claim nodes with our repacked weights, although it cannot read that layout.
         let is_plain = || node.tensors().all(|tensor| buffer::repacked(tensor).is_none());
-        // An empty result takes no work. llama.cpp has some in every part of a long prompt but the last.
+        // An empty result needs no kernel. llama.cpp builds such nodes in every batch of a long prompt but the last.
         node.output().is_empty()
             || self.0.engine.accepts(node, &self.0.fallback)
-            || is_plain() && self.0.fallback.supports(node) && !trips_stock_repack(node, &self.0.fallback)
+            || is_plain() && self.0.fallback.supports(node) && !breaks_stock_repack(node, &self.0.fallback)
     }
 
     fn open_stream(&self, _params: Option<&str>) -> Result<CpuStream> {
@@ -44,18 +44,20 @@ impl Device for CpuDevice {
     fn declare(&self, slots: &mut Slots<Self>) {
         slots.threads().abort_callback().use_host_memory();
         slots.extra_buffer_type(AnyBufferType::device(RepackBufferType { engine: self.0.engine.clone() }));
-        // For the types that we hand over and the stock plugin repacks.
+        // Offer the stock plugin's repack buffers too, for the weight types whose matmuls it computes.
         for buffer_type in self.0.fallback.extra_buffer_types() {
-            // SAFETY: it is an extra buffer type here too, and `supports` leaves nodes that read it to its owner.
+            // SAFETY: the type is offered only as an extra buffer type. Our kernels decline tensors in it, so
+            // `supports` accepts a node with such weights only if the stock plugin, which owns the type, does.
             slots.extra_buffer_type(unsafe { AnyBufferType::foreign(buffer_type) });
         }
     }
 }
 
-/// Products that the stock plugin accepts for the weights that it repacked, and then gets wrong: it aborts on a fourth
-/// dimension, reads each four rows of the input as if there were no gap between them, and for Q4_1 and Q5_1 overflows
-/// on large activations.
-fn trips_stock_repack(node: &Node<'_>, stock: &ForeignDevice) -> bool {
+/// Whether this is a matmul that the stock plugin accepts for weights that it repacked, and then computes wrongly.
+///
+/// The stock kernels abort if the activations have a fourth dimension, read each four activation rows as if they were
+/// contiguous, and overflow on large activations for Q4_1 and Q5_1.
+fn breaks_stock_repack(node: &Node<'_>, stock: &ForeignDevice) -> bool {
     let Op::MulMat(MulMat { weights, input, .. }) = *node.op() else { return false };
     let [_, rows, _, volumes] = input.shape();
     let may_overflow = matches!(weights.ty(), Type::Q4_1 | Type::Q5_1);

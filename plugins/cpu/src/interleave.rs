@@ -1,16 +1,18 @@
-//! The layout of repacked weights.
+//! The interleaved layout of repacked weights, in which one vector load reads the same 32-bit word of several rows.
 //!
-//! Rows go in groups of as many as a vector has lanes. A group keeps its place and its size, and is stored block by
-//! block. Within a block, each F16 scale and then each word is stored for all the group's rows together.
+//! Rows are grouped, one row for each SIMD lane. A row group has the same offset and size as in ggml's layout, and is
+//! stored block by block. Within a block, each F16 scale and then each word is stored for all rows of the group in
+//! turn.
 
 use crate::isa::{Floats, Ints, Isa};
-use crate::kernels::{LINE, vectorized};
+use crate::kernels::{CACHE_LINE, vectorized};
 use ggml_plugin_sdk::{Geometry, Type};
 
-/// The types that the stock AVX2 plugin copies too. Any other would double the memory that a mapped model takes,
-/// since llama.cpp keeps the file's pages, and it would take far longer to load than to map.
+/// The types that are repacked, all of which the stock AVX2 plugin repacks too. Repacking any other type would double
+/// the memory use of a memory-mapped model, since llama.cpp keeps the file's pages, and would slow loading.
 pub const TYPES: &[Type] = &[Type::Q4_0, Type::Q4_K, Type::IQ4_NL];
 
+/// The sizes that define the interleaved layout of one tensor.
 #[derive(Clone, Copy)]
 pub struct Interleaving {
     lanes: usize,
@@ -21,7 +23,7 @@ pub struct Interleaving {
 }
 
 impl Interleaving {
-    /// `None` for a tensor that is stored as it is.
+    /// The layout for a tensor, or `None` if its type or shape means that it stays in ggml's layout.
     pub fn of(tensor: &Geometry, lanes: usize) -> Option<Self> {
         let scale_bytes = match tensor.ty() {
             Type::Q4_0 | Type::IQ4_NL => 2,
@@ -37,7 +39,7 @@ impl Interleaving {
         self.lanes * self.row_bytes
     }
 
-    /// Whether a view at `offset` consists of whole groups.
+    /// Whether a view that starts `offset` bytes into the tensor consists of whole row groups.
     pub fn contains(&self, view: &Geometry, offset: usize) -> bool {
         let ([_, rows, ..], [_, row_stride, plane_stride, volume_stride]) = (view.shape(), view.strides());
         view.has_contiguous_rows()
@@ -46,17 +48,18 @@ impl Interleaving {
             && [offset, plane_stride, volume_stride].iter().all(|bytes| bytes.is_multiple_of(self.group_bytes()))
     }
 
-    /// Stores one group. This is most of the time that loading a model takes.
+    /// Interleaves one row group from `plain` into `packed`. Model loading spends most of its time here.
     pub fn pack<S: Isa>(self, isa: S, plain: &[u8], packed: &mut [u8]) {
         assert!(self.lanes == S::LANES && plain.len() == self.group_bytes() && packed.len() == plain.len());
         let Self { row_bytes, block_bytes, scale_bytes, .. } = self;
         let (plain, packed) = (plain.as_ptr(), packed.as_mut_ptr());
-        // SAFETY: every offset stays within a block, and both slices hold the group.
+        // SAFETY: the assertion shows that each slice holds exactly one row group. Every access stays within a block of
+        // one of its rows, apart from the prefetches, which cannot fault.
         unsafe {
             vectorized!(isa, {
                 for block in (0..row_bytes).step_by(block_bytes) {
-                    // The next group, which the hardware would not foresee.
-                    for line in (0..S::LANES * block_bytes).step_by(LINE) {
+                    // Prefetch the next group, since the hardware prefetcher does not predict this access pattern.
+                    for line in (0..S::LANES * block_bytes).step_by(CACHE_LINE) {
                         isa.prefetch(plain.wrapping_add(S::LANES * (row_bytes + block) + line));
                     }
                     for offset in (block..block + scale_bytes).step_by(2) {
@@ -66,7 +69,7 @@ impl Interleaving {
                         }
                     }
                     for offset in (scale_bytes..block_bytes).step_by(16) {
-                        // The last four words may overlap those before them.
+                        // If the quants are not a multiple of 16 bytes, the last load overlaps the previous one.
                         let offset = block + offset.min(block_bytes - 16);
                         for (word, rows) in isa.gather_words(plain.add(offset), row_bytes).into_iter().enumerate() {
                             rows.as_floats().store(packed.add((offset + 4 * word) * S::LANES).cast());
@@ -77,7 +80,7 @@ impl Interleaving {
         }
     }
 
-    /// Gives one group's original bytes back.
+    /// Restores one row group to ggml's layout: the inverse of `pack`.
     pub fn unpack(&self, packed: &[u8], plain: &mut [u8]) {
         let mut field = |offset: usize, len: usize| {
             for row in 0..self.lanes {

@@ -1,11 +1,15 @@
 //! A fast CPU backend for ggml.
 //!
-//! It computes the operations of a llama-style graph with its own kernels and threads, and hands every other node to
-//! the best stock CPU backend that fits, or to the reference backend where there is none.
+//! It computes the operations of a llama-style graph with its own SIMD kernels and thread pool. Every other node goes
+//! to a fallback: the best compatible stock CPU plugin, or the reference backend if there is none.
 //!
 //! Link it with [`ggml_plugin_sdk::entry_points`], or load `libggml-cpu-rs.so`.
+//!
+//! To compute a graph, `stream` picks out the nodes that have kernels here, `ops` turns them into the tasks of a
+//! `plan`, and the threads of `pool` run the tasks. Tasks call `kernels`, which are generic over the instruction sets
+//! in `isa`.
 
-// Other architectures have no instruction-set token yet, so no kernel is reached there and the score is 0.
+// Only x86-64 has an `Isa` implementation. Elsewhere the kernels are unused and the backend scores 0.
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 
 mod buffer;
@@ -38,10 +42,11 @@ use std::sync::Arc;
 const NUMA_INIT: &CStr = c"ggml_backend_cpu_numa_init";
 const IS_NUMA: &CStr = c"ggml_backend_cpu_is_numa";
 
-/// The backend, for `export_backend!` or `entry_points`. Its one device is `CPU`, or `CPU-rs` after another CPU device.
+/// The backend, for `export_backend!` or `entry_points`. Its only device is named `CPU`, or `CPU-rs` if another CPU
+/// device was registered first.
 pub struct CpuBackend(Arc<Shared>);
 
-/// What the backend, its device and its streams all use.
+/// State shared by the backend, its device and its streams.
 struct Shared {
     engine: Arc<dyn Engine>,
     fallback: ForeignDevice,
@@ -79,7 +84,7 @@ impl Backend for CpuBackend {
     }
 
     fn proc_address(&self, name: &CStr) -> Option<ProcAddress> {
-        // llama.cpp calls both without a null check.
+        // llama.cpp calls both NUMA functions without a null check, so stubs stand in if the fallback lacks them.
         extern "C" fn ignore_numa(_strategy: std::ffi::c_int) {}
         extern "C" fn never_numa() -> bool {
             false
@@ -89,7 +94,8 @@ impl Backend for CpuBackend {
             _ if name == IS_NUMA => never_numa as *const _,
             _ => return None,
         };
-        // SAFETY: each has the signature that ggml gives its name, and neither takes an object of a backend.
+        // SAFETY: the fallback's functions and the stubs have the signatures that ggml expects for these two names.
+        // Neither function takes a backend object, so the fallback's are never given one of ours.
         Some(unsafe { self.0.fallback.proc_address(name).unwrap_or(ProcAddress::new(otherwise)) })
     }
 
@@ -101,9 +107,9 @@ impl Backend for CpuBackend {
 }
 
 impl Shared {
-    /// Whether the application turned NUMA placement on, and the machine has several nodes.
+    /// Whether the application enabled NUMA placement and the machine has several NUMA nodes.
     fn is_numa(&self) -> bool {
-        // SAFETY: the stock function has had this signature in every release.
+        // SAFETY: `ggml_backend_cpu_is_numa` takes no arguments and returns `bool` in every ggml release.
         unsafe {
             self.fallback.proc_address(IS_NUMA).is_some_and(|function| {
                 std::mem::transmute::<*mut std::ffi::c_void, extern "C" fn() -> bool>(function.as_raw())()
@@ -116,10 +122,11 @@ fn engine() -> Result<Arc<dyn Engine>> {
     isa::detect().ok_or_else(|| Error::failed("it needs AVX2, FMA and F16C, enabled by the operating system"))
 }
 
-/// The best stock variant beside this plugin, else beside the core, else the one that the process has loaded.
+/// Finds the best stock CPU variant: beside this plugin, else beside ggml's core library, else already loaded.
 fn stock_plugin(core: &'static Core) -> Option<ForeignDevice> {
     let this = Module::this();
     let folders: Vec<_> = this.iter().map(Module::path).chain([core.path()]).filter_map(Path::parent).collect();
-    // SAFETY: these are the folders whose files the application's own loader runs.
+    // SAFETY: `find` runs code from the CPU plugins in these folders. The application already trusts both, having
+    // loaded this plugin and ggml from them.
     unsafe { ForeignDevice::find(core, &folders, "cpu") }
 }

@@ -1,4 +1,4 @@
-//! Zeroed memory straight from the system, which takes no room until it is touched.
+//! Anonymous memory mappings: zero-filled, and backed by physical memory only once they are touched.
 
 use ggml_plugin_sdk::{Error, Result};
 use memmap2::{MmapMut, MmapRaw};
@@ -15,23 +15,23 @@ impl Pages {
             .map_err(|why| Error::OutOfMemory(format!("{size} bytes: {why}")))
     }
 
-    /// For memory that is read again and again. Weights gain little by it, and in a virtual machine that hands its free
-    /// memory back they took twice as long to load.
+    /// Asks for huge pages, which suit scratch memory that is read many times. Weights do not use them: they gain
+    /// little, and took twice as long to load in a virtual machine that returns free memory to its host.
     fn huge(size: usize) -> Result<Self> {
         if size < HUGE_PAGE {
             return Self::new(size);
         }
         // Linux aligns a mapping to huge pages when its size is a multiple of one.
         let pages = Self::new(size.checked_next_multiple_of(HUGE_PAGE).unwrap_or(size))?;
-        // Only advice: a system without transparent huge pages refuses it.
+        // Errors are ignored: a kernel without transparent huge pages refuses the advice.
         #[cfg(target_os = "linux")]
         let _ = pages.0.advise(memmap2::Advice::HugePage);
         Ok(pages)
     }
 
-    /// Maps some bytes that are about to be written in one call, in place of a fault for each page.
+    /// Pre-faults a range that is about to be written. One system call is cheaper than a fault for each page.
     pub fn populate(&self, bytes: Range<usize>) {
-        // Only advice, which Linux takes from 5.14 on.
+        // Errors are ignored: Linux before 5.14 refuses the advice, and the pages then fault in as usual.
         #[cfg(target_os = "linux")]
         let _ = self.0.advise_range(memmap2::Advice::PopulateWrite, bytes.start, bytes.len());
         #[cfg(not(target_os = "linux"))]
@@ -52,7 +52,7 @@ impl Pages {
 pub struct Scratch(Option<Pages>);
 
 impl Scratch {
-    /// At least `size` bytes that start a page. What they hold is left over, and earlier pointers are void.
+    /// Returns at least `size` page-aligned bytes with arbitrary contents. Invalidates pointers returned earlier.
     pub fn reserve(&mut self, size: usize) -> Result<*mut u8> {
         let pages = match self.0.take().filter(|pages| pages.len() >= size) {
             Some(pages) => pages,

@@ -1,4 +1,4 @@
-//! Streams: which nodes are ours, and whose threads compute them.
+//! The stream, which divides a graph between this backend's kernels and the fallback, and chooses the thread pool.
 
 use crate::Shared;
 use crate::counters::Counter;
@@ -16,7 +16,7 @@ pub struct CpuStream {
     pool: Pool,
     workspace: Workspace,
     trials: Trials,
-    /// Opened for the first node that is not ours, so that most applications never start its threads.
+    /// Opened only when first needed, so that most applications never start the fallback's threads.
     fallback: Option<Fallback>,
 }
 
@@ -57,7 +57,8 @@ impl CpuStream {
         execution.lead(|| graph.check_abort())
     }
 
-    /// Two pools that took turns would each spin on the cores that the other needs.
+    /// Runs our nodes on the stock plugin's threads. If two thread pools alternated within a graph, the idle pool would
+    /// spin on the cores that the working pool needs.
     fn compute_on_borrowed_threads<'g>(&mut self, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Result<()> {
         let execution = self.plan(graph, nodes)?.prepare(&mut self.workspace)?;
         let lead = || execution.lead(|| graph.check_abort());
@@ -74,7 +75,7 @@ impl Stream for CpuStream {
         self.shared.counters.add(Counter::Trials, self.trials.begin_graph());
         let nodes: Vec<_> = graph.nodes().collect();
         let own: Vec<_> = nodes.iter().map(|node| self.shared.engine.accepts(node, &self.shared.fallback)).collect();
-        // Only a stock plugin lends its threads, and only it knows how to place them on NUMA nodes.
+        // Only a stock plugin, which has a path, can lend its threads. It also knows how to place them on NUMA nodes.
         let borrows = self.shared.fallback.path().is_some() && (own.contains(&false) || self.shared.is_numa());
         let mut rest = nodes.as_slice();
         for run in own.chunk_by(|a, b| a == b) {
@@ -84,7 +85,7 @@ impl Stream for CpuStream {
                 self.compute_on_pool(graph, nodes)?;
                 continue;
             }
-            self.pool.rest();
+            self.pool.stop_spinning();
             if run[0] {
                 self.compute_on_borrowed_threads(graph, nodes)?;
             } else {

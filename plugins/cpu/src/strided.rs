@@ -1,22 +1,24 @@
-//! A tensor's memory as tasks see it.
+//! A raw tensor pointer that tasks can copy between threads.
 
 use ggml_plugin_sdk::{Geometry, Result, Tensor};
 use std::ops::{Deref, Range};
 
-/// An address with a geometry, to which it dereferences.
+/// A tensor's data pointer with its type, shape and strides. It dereferences to the [`Geometry`].
+///
+/// Its methods only compute addresses, and check no bounds. A row is named by its indices in dimensions 1 to 3.
 #[derive(Clone, Copy)]
 pub struct Strided {
     start: *mut u8,
     geometry: Geometry,
 }
 
-// SAFETY: it is only an address. The plan orders the tasks that use the memory.
+// SAFETY: `Strided` never dereferences its pointer. Tasks that do are synchronized by the plan.
 unsafe impl Send for Strided {}
-// SAFETY: as above.
+// SAFETY: `Strided` is immutable and never dereferences its pointer.
 unsafe impl Sync for Strided {}
 
 impl Strided {
-    /// A tensor in system memory.
+    /// For a tensor in system memory. Fails for any other.
     pub fn of(tensor: Tensor<'_>) -> Result<Self> {
         Ok(Self::at(tensor.host_ptr()?.as_ptr(), tensor))
     }
@@ -29,7 +31,7 @@ impl Strided {
         self.start
     }
 
-    /// The addresses from its first byte to its last.
+    /// The address range from the tensor's first byte to its last, including any gaps.
     pub fn span(&self) -> Range<usize> {
         self.start.addr()..self.start.addr() + self.byte_len()
     }
@@ -40,13 +42,13 @@ impl Strided {
         self.start.wrapping_add(row[0] * first + row[1] * second + row[2] * third).cast()
     }
 
-    /// The row that broadcasting puts at `row` of a larger tensor.
+    /// The row of this tensor that is broadcast to `row` of a larger tensor.
     #[inline]
     pub fn repeated_row<T>(&self, row: [usize; 3]) -> *mut T {
         self.row([self.wrapped(row[0], 1), self.wrapped(row[1], 2), self.wrapped(row[2], 3)])
     }
 
-    /// An index modulo the length of a dimension, mostly without a division.
+    /// `index` modulo the length of dimension `dim`. The common cases avoid a division.
     #[inline]
     pub fn wrapped(&self, index: usize, dim: usize) -> usize {
         match self.shape()[dim] {
@@ -56,13 +58,14 @@ impl Strided {
         }
     }
 
-    /// One element, whatever the strides.
+    /// The address of one element, for any strides.
     #[inline]
     pub fn element<T>(&self, [column, row @ ..]: [usize; 4]) -> *mut T {
         self.row::<u8>(row).wrapping_add(column * self.strides()[0]).cast()
     }
 
-    /// Whether each element of this result can be written right after the same one of `source` was read.
+    /// Whether an elementwise kernel can write this tensor while it reads `source`: the two must be disjoint or
+    /// coincide exactly.
     pub fn can_replace(&self, source: &Self) -> bool {
         !overlap(&self.span(), &source.span()) || (self.start, self.geometry) == (source.start, source.geometry)
     }

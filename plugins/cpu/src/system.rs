@@ -1,4 +1,4 @@
-//! What the system says about the processor and its memory.
+//! The CPU's name and the amount of physical memory.
 
 use ggml_plugin_sdk::Memory;
 
@@ -10,7 +10,7 @@ pub fn processor_name() -> String {
     "CPU".to_owned()
 }
 
-/// As for the stock plugin all of it counts as free: the system gives up its caches when asked.
+/// Reports all physical memory as free, as the stock plugin does, since the OS drops its caches on demand.
 pub fn memory() -> Memory {
     let total = physical_bytes();
     Memory { free: total, total }
@@ -27,7 +27,7 @@ fn physical_bytes() -> usize {
 fn physical_bytes() -> usize {
     use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
     let mut status = MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
-    // SAFETY: the struct states its size. A failure leaves the total at 0.
+    // SAFETY: `status` is writable, and its `dwLength` is set as the call requires. A failure leaves the total at 0.
     unsafe { GlobalMemoryStatusEx(&mut status) };
     usize::try_from(status.ullTotalPhys).unwrap_or(usize::MAX)
 }

@@ -1,3 +1,4 @@
-//! `libggml-cpu-rs.so`. The exports live apart from the backend, so that a program can link it without them.
+//! The plugin file, `libggml-cpu-rs.so`. ggml's entry points are exported from this separate crate, so that a program
+//! can link the backend beside others without their symbols clashing.
 
 ggml_plugin_sdk::export_backend!(ggml_backend_cpu::CpuBackend);

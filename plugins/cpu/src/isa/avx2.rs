@@ -4,7 +4,8 @@ use super::{Floats, Ints, Isa};
 use std::arch::x86_64::*;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
-/// Proof that the instructions can be used. So is each vector, since only a token makes one.
+/// A token that proves the CPU supports AVX2, FMA and F16C: only `detect` creates one. The vector types prove the same,
+/// since every vector originates from a token.
 #[derive(Clone, Copy)]
 pub struct Avx2(());
 
@@ -17,7 +18,8 @@ pub struct F32x8(__m256);
 pub struct I32x8(__m256i);
 
 impl Avx2 {
-    /// The standard library also asks whether the system saves the wide registers.
+    /// Returns a token if the instructions are usable. The standard library's check includes whether the OS saves the
+    /// YMM registers.
     pub fn detect() -> Option<Self> {
         let usable =
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
@@ -25,19 +27,22 @@ impl Avx2 {
     }
 }
 
-/// Methods that are always inlined, and whose bodies are intrinsics.
+/// Defines always-inlined methods whose bodies call intrinsics. The `unsafe fn` form is for loads and stores, whose
+/// preconditions are stated on the traits.
 macro_rules! intrinsics {
     ($(fn $name:ident($self:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)? $body:block)*) => {$(
         #[inline(always)]
         fn $name($self $(, $argument: $type)*) $(-> $result)? {
-            // SAFETY: `self` proves that the instructions exist.
+            // SAFETY: `self` is a token or a vector, which exists only if the CPU supports the instructions. These
+            // bodies access no memory but their own arguments.
             unsafe { $body }
         }
     )*};
     ($(unsafe fn $name:ident($self:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)? $body:block)*) => {$(
         #[inline(always)]
         unsafe fn $name($self $(, $argument: $type)*) $(-> $result)? {
-            // SAFETY: `self` proves that the instructions exist, and the caller vouches for the memory.
+            // SAFETY: `self` is a token or a vector, which exists only if the CPU supports the instructions. The caller
+            // guarantees that the memory named in the trait method's documentation is valid.
             unsafe { $body }
         }
     )*};
@@ -62,36 +67,41 @@ operators! {
     I32x8: BitXor, bitxor, _mm256_xor_si256;
 }
 
+/// A mask that selects the first `count` lanes.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn first_lanes(count: usize) -> __m256i {
     _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
 }
 
+/// Returns `vector` unchanged, through an optimization barrier that forces it into a register.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn opaque(mut vector: __m256i) -> __m256i {
-    // SAFETY: there is no instruction.
+    // SAFETY: the assembly is only a comment, so it executes nothing.
     unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags)) };
     vector
 }
 
-/// Left alone, the compiler spills vectors to a stack that is aligned to 16 bytes. Whether they then straddle lines
-/// is chance, and on AMD that slows a kernel by a third.
+/// Makes the compiler align the enclosing function's stack frame to 32 bytes. Otherwise register spills go to a stack
+/// with 16-byte alignment and may straddle cache lines, which slows a kernel by a third on AMD CPUs.
 #[inline(always)]
 fn align_stack() {
     let vector = std::mem::MaybeUninit::<__m256>::uninit();
-    // SAFETY: there is no instruction.
+    // SAFETY: the assembly is only a comment, so it never reads the uninitialized vector.
     unsafe { std::arch::asm!("/* {0} */", in(reg) &vector, options(readonly, nostack, preserves_flags)) };
 }
 
-/// Broadcasts and blends leave the shuffle unit free. Unpinned, the compiler would turn them into insertions.
+/// Loads four 32-bit words that lie `stride` bytes apart.
+///
+/// It uses broadcasts and blends, which leave the shuffle unit free. Without `opaque`, the compiler would turn them
+/// into inserts.
 ///
 /// # Safety
-/// The instructions exist, and the words are readable.
+/// The CPU must support AVX2, and 4 bytes must be readable at `first + row * stride` for each `row` in `0..4`.
 #[inline(always)]
 unsafe fn four_words(first: *const u8, stride: usize) -> __m128i {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees AVX2 and that these four words are readable. The reads need no alignment.
     unsafe {
         let mut words = [_mm_setzero_si128(); 4];
         for (row, word) in words.iter_mut().enumerate() {
@@ -109,7 +119,7 @@ impl Isa for Avx2 {
     type Ints = I32x8;
 
     const FEATURES: &[&str] = &["AVX2", "FMA", "F16C"];
-    /// Stock `haswell` scores 64, and the next variant, with AVX-VNNI, 128.
+    /// Just above the stock `haswell` variant's 64, and below the 128 of the next variant, which has AVX-VNNI.
     const SCORE: u32 = 65;
     const LANES: usize = 8;
 
@@ -120,7 +130,7 @@ impl Isa for Avx2 {
             align_stack();
             kernel()
         }
-        // SAFETY: `self` proves that the instructions exist.
+        // SAFETY: an `Avx2` exists only if `detect` found all three features that `enabled` is compiled for.
         unsafe { enabled(kernel) }
     }
 
@@ -163,7 +173,7 @@ impl Isa for Avx2 {
         }
 
         unsafe fn gather_words(self, first: *const u8, stride: usize) -> [I32x8; 4] {
-            // Rows four apart share a vector, so that no shuffle has to cross its middle.
+            // Rows `r` and `r + 4` share a vector, so that no shuffle has to cross the 128-bit halves.
             let mut rows = [_mm256_setzero_si256(); 4];
             for (row, pair) in rows.iter_mut().enumerate() {
                 *pair = _mm256_loadu2_m128i(first.add((row + 4) * stride).cast(), first.add(row * stride).cast());

@@ -1,24 +1,26 @@
-//! Attention of some queries to a tile of keys at a time, with a running soft max.
+//! The flash attention kernel: a block of queries attends to one tile of keys at a time, with an online softmax.
 //!
-//! The queries of all heads that share a key head go through together, so the cache is read and widened once for them.
+//! The queries of all heads that share a KV head are processed together, so that they read and decode the KV cache
+//! once.
 
 use super::convert::Decode;
 use super::math::{exp, map, tanh};
-use super::matmul::float::{Matrix, Product, transpose};
-use super::{LINE, vectorized};
+use super::matmul::float::{Gemm, Matrix, transpose};
+use super::{CACHE_LINE, vectorized};
 use crate::isa::{Floats, Isa};
 use std::ptr::null;
 
-/// Keys in a tile, and the most queries. With heads 64 wide, each of the tile's matrices is 16 KiB.
+/// The keys in a tile. With a head size of 64, each of the tile's matrices takes 16 KiB.
 pub const KEYS: usize = 64;
+/// The most queries that are processed together.
 pub const QUERIES: usize = 64;
 
 /// Minus infinity as F16.
 const MASKED: u16 = 0xFC00;
 
-/// The keys or the values of one head.
+/// The keys or the values of one head in the KV cache: rows of `width` elements, `stride` bytes apart.
 #[derive(Clone, Copy)]
-pub struct Cache<S> {
+pub struct KvCache<S> {
     pub first: *const u8,
     pub stride: usize,
     pub width: usize,
@@ -26,19 +28,22 @@ pub struct Cache<S> {
     pub decode: Decode<S>,
 }
 
-impl<S: Isa> Cache<S> {
-    /// Widens some rows, with zeros for those that are `None`, and asks for the next tile's.
+impl<S: Isa> KvCache<S> {
+    /// Decodes the given cache rows into consecutive rows of `to`, with zeros for `None`. Prefetches the next tile.
+    ///
+    /// # Safety
+    /// Each given row must be readable in the cache, and `to` must be writable for `rows.len()` rows of `width` floats.
     unsafe fn widen(&self, isa: S, rows: &[Option<usize>], to: Matrix) {
         for (index, row) in rows.iter().enumerate() {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller guarantees that cache row `row` is readable and that `to` has row `index`.
             unsafe {
                 let Some(row) = row else {
                     to.row(index).write_bytes(0, self.width);
                     continue;
                 };
                 let from = self.first.add(row * self.stride);
-                for line in 0..self.row_bytes.div_ceil(LINE) {
-                    isa.prefetch_far(from.wrapping_add(KEYS * self.stride + line * LINE));
+                for line in 0..self.row_bytes.div_ceil(CACHE_LINE) {
+                    isa.prefetch_far(from.wrapping_add(KEYS * self.stride + line * CACHE_LINE));
                 }
                 (self.decode)(isa, from, to.row(index), self.width);
             }
@@ -46,38 +51,38 @@ impl<S: Isa> Cache<S> {
     }
 }
 
-/// One query's row of the mask.
+/// One query's row of the attention mask, and the ALiBi slope that scales it.
 #[derive(Clone, Copy)]
 pub struct Mask {
-    /// F16. NULL masks nothing.
+    /// F16 values, one for each key. Null if there is no mask.
     pub row: *const u16,
     pub slope: f32,
 }
 
-/// The soft max of one query so far: its largest logit, and the sum of the weights relative to that.
+/// The online softmax state of one query: its largest logit so far, and the sum of `exp(logit - max)`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Running {
+pub struct SoftmaxState {
     pub max: f32,
     pub sum: f32,
 }
 
-impl Running {
+impl SoftmaxState {
     pub const EMPTY: Self = Self { max: f32::NEG_INFINITY, sum: 0.0 };
 }
 
-/// Some queries, and what they have gathered so far.
+/// A block of queries, with the softmax state and the weighted sum of values that each has accumulated so far.
 pub struct Attention<S> {
     isa: S,
-    keys: Cache<S>,
-    values: Cache<S>,
+    keys: KvCache<S>,
+    values: KvCache<S>,
     soft_cap: f32,
     count: usize,
     masks: [Mask; QUERIES],
-    running: [Running; QUERIES],
+    running: [SoftmaxState; QUERIES],
     queries: Matrix,
-    gathered: Matrix,
-    /// The tile's keys, and later its values.
+    accumulated: Matrix,
+    /// Holds the tile's keys as F32, and is then reused for its values.
     widened: Matrix,
     transposed_keys: Matrix,
     logits: Matrix,
@@ -94,8 +99,9 @@ impl<S: Isa> Attention<S> {
     }
 
     /// # Safety
-    /// The scratch memory holds [`scratch_len`](Self::scratch_len) floats for as long as this is used.
-    pub unsafe fn new(isa: S, keys: Cache<S>, values: Cache<S>, soft_cap: f32, mut scratch: *mut f32) -> Self {
+    /// `scratch` must be valid for [`scratch_len`](Self::scratch_len) floats, and used by nothing else while the result
+    /// is in use. Each cache's `decode` must match its type.
+    pub unsafe fn new(isa: S, keys: KvCache<S>, values: KvCache<S>, soft_cap: f32, mut scratch: *mut f32) -> Self {
         let mut matrix = |rows: usize, stride: usize| {
             let first = scratch;
             scratch = scratch.wrapping_add(rows * stride);
@@ -109,65 +115,63 @@ impl<S: Isa> Attention<S> {
             soft_cap,
             count: 0,
             masks: [Mask { row: null(), slope: 0.0 }; QUERIES],
-            running: [Running::EMPTY; QUERIES],
+            running: [SoftmaxState::EMPTY; QUERIES],
             queries: matrix(QUERIES, key_width),
-            gathered: matrix(QUERIES, value_width),
+            accumulated: matrix(QUERIES, value_width),
             widened: matrix(KEYS, key_width.max(value_width)),
             transposed_keys: matrix(key_width, KEYS),
             logits: matrix(QUERIES, KEYS),
         }
     }
 
-    /// Adds one of at most [`QUERIES`].
+    /// Adds a query to the block, which holds at most [`QUERIES`].
     ///
     /// # Safety
-    /// The query is as wide as a key, and the mask's row is valid for every key that is attended to.
+    /// `query` must be readable for as many floats as a key has. Unless it is null, `mask.row` must stay readable for
+    /// every column that is later passed to `attend`. Either every query has a mask, or none does.
     pub unsafe fn push(&mut self, query: *const f32, scale: f32, mask: Mask) {
         let (isa, scale) = (self.isa, if self.soft_cap == 0.0 { scale } else { scale / self.soft_cap });
         self.masks[self.count] = mask;
-        // SAFETY: the caller's contract, and that of `new`.
+        // SAFETY: the caller guarantees `width` floats at `query`. The indexing above checked `count < QUERIES`, and
+        // `new` gave both matrices that many rows of scratch memory.
         unsafe {
             let (scaled, width) = (self.queries.row(self.count), self.keys.width);
             super::elementwise::map_rows!(isa, [query], scaled, width, |x| x * isa.splat(scale));
-            self.gathered.row(self.count).write_bytes(0, self.gathered.stride);
+            self.accumulated.row(self.count).write_bytes(0, self.accumulated.stride);
         }
         self.count += 1;
     }
 
-    /// A query's soft max, and its weighted sum of values, not yet divided.
-    pub fn result(&self, query: usize) -> (Running, *const f32) {
-        (self.running[query], self.gathered.row(query))
+    /// A query's softmax state and its weighted sum of values, not yet divided by the softmax denominator.
+    pub fn result(&self, query: usize) -> (SoftmaxState, *const f32) {
+        (self.running[query], self.accumulated.row(query))
     }
 
-    /// Attends to the keys of at most [`KEYS`] columns of the mask, from `first` on. `None` is masked.
+    /// Attends to one tile of keys. `rows[i]` is the KV cache row for mask column `first + i`, or `None` to skip it.
     ///
     /// # Safety
-    /// The caches have these rows.
+    /// `rows` must have at most [`KEYS`] entries. Each given row must be readable in both caches, and every query's
+    /// mask must have the columns `first..first + rows.len()`.
     pub unsafe fn attend(&mut self, first: usize, rows: &mut [Option<usize>]) {
         let isa = self.isa;
-        // SAFETY: the caller's contract, and that of `new`.
+        // SAFETY: the caller guarantees the cache rows and mask columns. `new` sized the scratch matrices for `QUERIES`
+        // queries and `KEYS` keys, with widths padded to two vectors as `transpose` and `Gemm` need.
         unsafe {
-            self.drop_unseen(first, rows);
+            self.drop_masked_keys(first, rows);
             let Some(last) = rows.iter().rposition(Option::is_some) else { return };
             let rows = &rows[..=last];
             let width = Self::padded(rows.len());
 
-            // The columns past the last key hold stale numbers, which `weigh` masks.
+            // Columns past the last key get logits from stale data, which `softmax_tile` masks out.
             self.keys.widen(isa, rows, self.widened);
             transpose(isa, self.widened, width, self.keys.width, self.transposed_keys);
-            Product {
-                right: self.transposed_keys,
-                depth: self.keys.width,
-                width,
-                sums: self.logits,
-                accumulate: false,
-            }
-            .compute(isa, self.count, |query| self.queries.row(query));
-            self.weigh(first, rows, width);
+            Gemm { right: self.transposed_keys, depth: self.keys.width, width, sums: self.logits, accumulate: false }
+                .compute(isa, self.count, |query| self.queries.row(query));
+            self.softmax_tile(first, rows, width);
 
             self.values.widen(isa, rows, self.widened);
-            let (right, sums) = (self.widened, self.gathered);
-            Product { right, depth: rows.len(), width: sums.stride, sums, accumulate: true }.compute(
+            let (right, sums) = (self.widened, self.accumulated);
+            Gemm { right, depth: rows.len(), width: sums.stride, sums, accumulate: true }.compute(
                 isa,
                 self.count,
                 |query| self.logits.row(query),
@@ -175,8 +179,11 @@ impl<S: Isa> Attention<S> {
         }
     }
 
-    /// Drops the keys that every query masks: half of a prompt's, and the unused cells of the cache.
-    unsafe fn drop_unseen(&self, first: usize, rows: &mut [Option<usize>]) {
+    /// Sets to `None` the keys that every query masks: half of those in a causal prompt, and unused KV cache cells.
+    ///
+    /// # Safety
+    /// Either no query has a mask, or each mask must be readable for the columns `first..first + rows.len()`.
+    unsafe fn drop_masked_keys(&self, first: usize, rows: &mut [Option<usize>]) {
         if self.masks[0].row.is_null() {
             return;
         }
@@ -185,7 +192,7 @@ impl<S: Isa> Attention<S> {
             let (mut seen, mut previous) = ([0; KEYS], null());
             for mask in &self.masks[..self.count] {
                 if std::mem::replace(&mut previous, mask.row) != mask.row {
-                    // SAFETY: the contract of `push`.
+                    // SAFETY: the first query has a mask, so the caller guarantees these columns of every mask.
                     let mask = unsafe { std::slice::from_raw_parts(mask.row.add(first), rows.len()) };
                     for (seen, &bias) in seen.iter_mut().zip(mask) {
                         *seen |= bias ^ MASKED;
@@ -198,15 +205,21 @@ impl<S: Isa> Attention<S> {
         });
     }
 
-    /// Turns the tile's logits into weights, and shrinks what was gathered under a smaller maximum.
-    unsafe fn weigh(&mut self, first: usize, rows: &[Option<usize>], width: usize) {
+    /// Turns the tile's logits into softmax weights in place. If a query's maximum grows, rescales what it has
+    /// accumulated.
+    ///
+    /// # Safety
+    /// `width` must be `rows.len()` rounded up to two vectors, and at most `KEYS`. Each non-null mask must be readable
+    /// for the columns `first..first + rows.len()`.
+    unsafe fn softmax_tile(&mut self, first: usize, rows: &[Option<usize>], width: usize) {
         let (isa, soft_cap) = (self.isa, self.soft_cap);
         let mut present = [f32::NEG_INFINITY; KEYS];
         for (present, row) in present.iter_mut().zip(rows) {
             *present = if row.is_some() { 0.0 } else { f32::NEG_INFINITY };
         }
         let mut short_mask = [0; KEYS];
-        // SAFETY: the contracts of `new` and `push`.
+        // SAFETY: `logits`, `present` and `short_mask` have `KEYS` columns, which covers `width`. A mask is read
+        // directly only if it has all `width` columns. `new` gave the matrices a row for each query.
         unsafe {
             vectorized!(isa, {
                 let masked = isa.splat(f32::NEG_INFINITY);
@@ -235,19 +248,20 @@ impl<S: Isa> Attention<S> {
                     }
                     let max = max.largest();
                     if max > running.max {
-                        let (shrink, gathered) = (exp(isa, isa.splat(running.max - max)), self.gathered.row(query));
+                        let (shrink, accumulated) =
+                            (exp(isa, isa.splat(running.max - max)), self.accumulated.row(query));
                         map(
                             isa,
-                            [gathered],
-                            gathered,
-                            self.gathered.stride,
+                            [accumulated],
+                            accumulated,
+                            self.accumulated.stride,
                             #[inline(always)]
                             |[x]| x * shrink,
                         );
-                        *running = Running { max, sum: running.sum * shrink.largest() };
+                        *running = SoftmaxState { max, sum: running.sum * shrink.largest() };
                     }
 
-                    // While every key is masked, any finite maximum gives weights of 0.
+                    // While all keys are masked the maximum is -∞. A finite substitute gives weights of 0, not NaN.
                     let (max, mut sum) = (isa.splat(max.max(f32::MIN)), isa.splat(0.0));
                     for vector in 0..width / S::LANES {
                         let weight = exp(isa, isa.load(logits.add(vector * S::LANES)) - max);
@@ -261,13 +275,14 @@ impl<S: Isa> Attention<S> {
     }
 }
 
-/// Joins one query's results over several ranges of keys, with a sink or minus infinity, into its output.
+/// Merges one query's partial results from several ranges of keys, and writes the normalized output. `sink` is the
+/// attention sink's logit, or minus infinity for none.
 ///
 /// # Safety
-/// Every pointer is valid for `width` values.
+/// `out` must be writable for `width` floats. Each part must be readable for as many, and not overlap `out`.
 pub unsafe fn finish<S: Isa>(
     isa: S,
-    parts: impl Iterator<Item = (Running, *const f32)> + Clone,
+    parts: impl Iterator<Item = (SoftmaxState, *const f32)> + Clone,
     sink: f32,
     out: *mut f32,
     width: usize,
@@ -275,12 +290,13 @@ pub unsafe fn finish<S: Isa>(
     let max = parts.clone().fold(sink.max(f32::MIN), |max, (running, _)| max.max(running.max));
     let weight = |logit: f32| if logit == max { 1.0 } else { (logit - max).exp() };
     let sum = parts.clone().fold(weight(sink), |sum, (running, _)| sum + running.sum * weight(running.max));
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees `width` floats at `out` and at each part, and that they do not overlap.
     unsafe {
         out.write_bytes(0, width);
-        for (running, gathered) in parts.filter(|_| sum != 0.0) {
+        for (running, accumulated) in parts.filter(|_| sum != 0.0) {
             let factor = weight(running.max) / sum;
-            super::elementwise::map_rows!(isa, [gathered, out], out, width, |x, sum| x.mul_add(isa.splat(factor), sum));
+            super::elementwise::map_rows!(isa, [accumulated, out], out, width, |x, sum| x
+                .mul_add(isa.splat(factor), sum));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Rows from one element type to another.
+//! Converts rows between F32 and other element types.
 
 use super::vectorized;
 use crate::isa::{Floats, Isa, MAX_LANES};
@@ -6,22 +6,24 @@ use ggml_plugin_sdk::Type;
 use ggml_plugin_sdk::half::bf16;
 use std::ptr::copy_nonoverlapping;
 
-/// A floating-point type that weights and caches come in.
+/// A floating-point element type of weights or of the KV cache.
 pub trait Float: 'static {
     type Bits: Copy + Default;
 
-    /// # Safety
-    /// `from` is valid for a vector.
-    unsafe fn load<S: Isa>(isa: S, from: *const Self::Bits) -> S::Floats;
-
-    /// Fewer values than a vector, and zeros.
+    /// Loads one vector, converted to F32.
     ///
     /// # Safety
-    /// `from` is valid for `count` values.
+    /// `from` must be readable for `S::LANES` elements.
+    unsafe fn load<S: Isa>(isa: S, from: *const Self::Bits) -> S::Floats;
+
+    /// Loads `count` elements as F32, and zeroes the remaining lanes.
+    ///
+    /// # Safety
+    /// `count` must be less than `S::LANES`, and `from` must be readable for `count` elements.
     #[inline(always)]
     unsafe fn load_first<S: Isa>(isa: S, from: *const Self::Bits, count: usize) -> S::Floats {
         let mut padded = [Self::Bits::default(); MAX_LANES];
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller guarantees `count` readable elements, fewer than a vector. `padded` holds a vector.
         unsafe {
             copy_nonoverlapping(from, padded.as_mut_ptr(), count);
             Self::load(isa, padded.as_ptr())
@@ -38,7 +40,7 @@ macro_rules! floats {
 
             #[inline(always)]
             unsafe fn load<S: Isa>(isa: S, from: *const $bits) -> S::Floats {
-                // SAFETY: the caller's contract.
+                // SAFETY: the caller guarantees `S::LANES` readable elements, which is what the load reads.
                 unsafe { isa.$load(from) }
             }
         }
@@ -55,10 +57,13 @@ pub fn is_float(ty: Type) -> bool {
     matches!(ty, Type::F32 | Type::F16 | Type::BF16)
 }
 
-/// Writes a number of elements as floats. Both pointers have to be valid for them, and may not overlap.
+/// Decodes a row to F32. The arguments are the instruction set, `from`, `to` and the number of elements.
+///
+/// # Safety
+/// The number must be whole blocks of the type. Both pointers must be valid for that many elements, and not overlap.
 pub type Decode<S> = unsafe fn(S, *const u8, *mut f32, usize);
 
-/// For the types that a key and value cache usually has.
+/// The SIMD decoder for a type, if there is one. The usual KV cache types are covered.
 pub fn decoder<S: Isa>(ty: Type) -> Option<Decode<S>> {
     Some(match ty {
         Type::F32 => widen::<S, F32>,
@@ -70,11 +75,13 @@ pub fn decoder<S: Isa>(ty: Type) -> Option<Decode<S>> {
     })
 }
 
+/// Converts `len` elements of type `T` to F32.
+///
 /// # Safety
-/// See [`Decode`].
+/// `from` must be readable and `to` writable for `len` elements, and they must not overlap.
 pub unsafe fn widen<S: Isa, T: Float>(isa: S, from: *const u8, to: *mut f32, len: usize) {
     let (from, whole) = (from.cast::<T::Bits>(), len - len % S::LANES);
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees `len` elements at both pointers. The tail uses a partial load and store.
     unsafe {
         vectorized!(isa, {
             for vector in 0..len / S::LANES {
@@ -87,10 +94,14 @@ pub unsafe fn widen<S: Isa, T: Float>(isa: S, from: *const u8, to: *mut f32, len
     }
 }
 
-/// Writes 32 bytes times the F16 at `scale`.
+/// Dequantizes one block: 32 signed bytes times an F16 scale.
+///
+/// # Safety
+/// `scale` must be readable for 2 bytes and `quants` for 32, and `to` must be writable for 32 floats.
 #[inline(always)]
 unsafe fn scale_block<S: Isa>(isa: S, scale: *const u8, quants: *const i8, to: *mut f32) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the loop covers the 32 quants and floats that the caller guarantees. The F16 vector is loaded from a
+    // local array of 32 copies.
     unsafe {
         let scale = isa.load_f16([scale.cast::<u16>().read_unaligned(); 32].as_ptr());
         for vector in 0..32 / S::LANES {
@@ -99,8 +110,10 @@ unsafe fn scale_block<S: Isa>(isa: S, scale: *const u8, quants: *const i8, to: *
     }
 }
 
+/// # Safety
+/// `from` must be readable for `len / 32` Q8_0 blocks, and `to` must be writable for `len` floats.
 unsafe fn decode_q8_0<S: Isa>(isa: S, from: *const u8, to: *mut f32, len: usize) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees `len / 32` blocks, each a 2-byte scale and 32 quants, and room for their floats.
     unsafe {
         vectorized!(isa, {
             for block in 0..len / 32 {
@@ -110,8 +123,11 @@ unsafe fn decode_q8_0<S: Isa>(isa: S, from: *const u8, to: *mut f32, len: usize)
     }
 }
 
+/// # Safety
+/// `from` must be readable for `len / 32` Q4_0 blocks, and `to` must be writable for `len` floats.
 unsafe fn decode_q4_0<S: Isa>(isa: S, from: *const u8, to: *mut f32, len: usize) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees `len / 32` blocks, each a 2-byte scale and 16 bytes of nibbles, and room for their
+    // floats.
     unsafe {
         vectorized!(isa, {
             for block in 0..len / 32 {
@@ -126,13 +142,13 @@ unsafe fn decode_q4_0<S: Isa>(isa: S, from: *const u8, to: *mut f32, len: usize)
     }
 }
 
-/// Writes floats as a type that [`is_float`].
+/// Converts `len` floats to `ty`, which must be a type for which [`is_float`] holds.
 ///
 /// # Safety
-/// Both pointers are valid for `len` elements.
+/// `from` must be readable for `len` floats, and `to` must be writable for `len` elements of `ty`.
 pub unsafe fn narrow<S: Isa>(isa: S, from: *const f32, ty: Type, to: *mut u8, len: usize) {
     let (halves, whole) = (to.cast::<u16>(), len - len % S::LANES);
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees `len` elements at both pointers. The F16 tail stores its vector to a local array.
     unsafe {
         match ty {
             Type::F32 => std::ptr::copy(from, to.cast(), len),

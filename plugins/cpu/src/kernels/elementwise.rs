@@ -1,12 +1,10 @@
-//! Functions of one or two rows, element by element.
-//!
-//! Every kernel needs its pointers valid for `len` values. `out` may be an input, but not overlap one otherwise.
+//! Elementwise kernels on F32 rows: unary and binary operations, GLU, and RoPE's rotations.
 
 use super::math::{clamp, gated, gelu};
 use crate::isa::{Floats, Isa};
 use ggml_plugin_sdk::op::{BinaryOp, GluOp, UnaryOp};
 
-/// Runs [`map`](super::math::map) over an expression of the named vectors.
+/// Applies a vector expression to whole rows with [`map`](super::math::map), whose preconditions the user must meet.
 macro_rules! map_rows {
     ($isa:ident, $inputs:expr, $out:expr, $len:expr, |$($value:ident),+| $result:expr) => {
         $isa.run(#[inline(always)] move || {
@@ -21,8 +19,10 @@ pub fn has_unary(op: UnaryOp) -> bool {
     matches!(op, Scale { .. } | Clamp { .. } | Square | Relu | Sigmoid | Silu | Gelu)
 }
 
+/// # Safety
+/// `x` must be readable and `out` writable for `len` floats. They must be equal or disjoint.
 pub unsafe fn unary<S: Isa>(isa: S, op: UnaryOp, x: *const f32, out: *mut f32, len: usize) {
-    // SAFETY: the caller's contract.
+    // SAFETY: `map` needs `x` and `out` valid for `len` floats and equal or disjoint, which the caller guarantees.
     unsafe {
         match op {
             UnaryOp::Scale { scale, bias } => {
@@ -43,8 +43,10 @@ pub fn has_binary(op: BinaryOp) -> bool {
     matches!(op, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div)
 }
 
+/// # Safety
+/// The inputs must be readable and `out` writable for `len` floats. Each input must equal `out` or be disjoint from it.
 pub unsafe fn binary<S: Isa>(isa: S, op: BinaryOp, inputs: [*const f32; 2], out: *mut f32, len: usize) {
-    // SAFETY: the caller's contract.
+    // SAFETY: `map` needs rows of `len` floats that do not partly overlap `out`, which the caller guarantees.
     unsafe {
         match op {
             BinaryOp::Add => map_rows!(isa, inputs, out, len, |a, b| a + b),
@@ -56,9 +58,12 @@ pub unsafe fn binary<S: Isa>(isa: S, op: BinaryOp, inputs: [*const f32; 2], out:
     }
 }
 
-/// With one `b` for the whole row.
+/// Like [`binary`], with the scalar `b` broadcast over the row.
+///
+/// # Safety
+/// `a` must be readable and `out` writable for `len` floats. They must be equal or disjoint.
 pub unsafe fn binary_scalar<S: Isa>(isa: S, op: BinaryOp, a: *const f32, b: f32, out: *mut f32, len: usize) {
-    // SAFETY: the caller's contract.
+    // SAFETY: `map` needs `a` and `out` valid for `len` floats and equal or disjoint, which the caller guarantees.
     unsafe {
         match op {
             BinaryOp::Add => map_rows!(isa, [a], out, len, |a| a + isa.splat(b)),
@@ -75,9 +80,12 @@ pub fn has_glu(op: GluOp) -> bool {
     matches!(op, Reglu | Geglu | Swiglu | SwigluOai { .. } | SwigluClamp { .. })
 }
 
-/// The inputs are the gate and the linear part.
+/// A gated linear unit. `inputs` is `[gate, up]`.
+///
+/// # Safety
+/// The inputs must be readable and `out` writable for `len` floats. Each input must equal `out` or be disjoint from it.
 pub unsafe fn glu<S: Isa>(isa: S, op: GluOp, inputs: [*const f32; 2], out: *mut f32, len: usize) {
-    // SAFETY: the caller's contract.
+    // SAFETY: `map` needs rows of `len` floats that do not partly overlap `out`, which the caller guarantees.
     unsafe {
         match op {
             GluOp::Reglu => map_rows!(isa, inputs, out, len, |gate, up| gate.max(isa.splat(0.0)) * up),
@@ -96,21 +104,27 @@ pub unsafe fn glu<S: Isa>(isa: S, op: GluOp, inputs: [*const f32; 2], out: *mut 
     }
 }
 
-/// Turns pairs of neighbours. Both elements of a pair have its cosine, and the first has its sine negated.
-pub unsafe fn rotate_neighbours<S: Isa>(isa: S, x: *const f32, turns: [*const f32; 2], out: *mut f32, len: usize) {
-    // SAFETY: the caller's contract.
-    unsafe { map_rows!(isa, [x, turns[0], turns[1]], out, len, |x, cos, sin| x.swap_pairs().mul_add(sin, x * cos)) }
+/// RoPE in normal mode, which rotates adjacent pairs. `cos_sin` has a cosine and a sine for every element, with the
+/// sine negated for the first element of each pair.
+///
+/// # Safety
+/// All four pointers must be valid for `len` floats. `out` may equal `x`, but must not otherwise overlap an input.
+pub unsafe fn rotate_neighbours<S: Isa>(isa: S, x: *const f32, cos_sin: [*const f32; 2], out: *mut f32, len: usize) {
+    // SAFETY: `map` needs rows of `len` floats that do not partly overlap `out`, which the caller guarantees.
+    unsafe { map_rows!(isa, [x, cos_sin[0], cos_sin[1]], out, len, |x, cos, sin| x.swap_pairs().mul_add(sin, x * cos)) }
 }
 
-/// Turns pairs whose elements lie `len / 2` apart. The cosines and sines are laid out as the elements are.
+/// RoPE in NeoX mode, which rotates pairs of elements `len / 2` apart. `cos_sin` has a cosine and a sine for every
+/// element, with the sines of the first half negated.
 ///
-/// `out` may not be `x`.
-pub unsafe fn rotate_halves<S: Isa>(isa: S, x: *const f32, turns: [*const f32; 2], out: *mut f32, len: usize) {
+/// # Safety
+/// All four pointers must be valid for `len` floats, and `out` must not overlap any input.
+pub unsafe fn rotate_halves<S: Isa>(isa: S, x: *const f32, cos_sin: [*const f32; 2], out: *mut f32, len: usize) {
     let half = len / 2;
     for (own, other) in [(0, half), (half, 0)] {
-        // SAFETY: the caller's contract.
+        // SAFETY: each pass accesses one half of rows that the caller guarantees for `len` floats.
         unsafe {
-            let inputs = [x.add(own), x.add(other), turns[0].add(own), turns[1].add(own)];
+            let inputs = [x.add(own), x.add(other), cos_sin[0].add(own), cos_sin[1].add(own)];
             map_rows!(isa, inputs, out.add(own), half, |x, partner, cos, sin| partner.mul_add(sin, x * cos));
         }
     }

@@ -1,12 +1,12 @@
-//! Functions of a vector, and loops over rows of any length.
+//! Vectorized math functions, and the loops that apply them to rows of any length.
 
 use crate::isa::{Floats, Ints, Isa};
 use std::f32::consts::LOG2_E;
 
-/// `e^x` within 3 units in the last place. It is 0 below -87.7 and infinite above 88.4.
+/// `e^x`, accurate to 3 ULP. Gives 0 below -87.7 and infinity above 88.4.
 #[inline(always)]
 pub fn exp<S: Isa>(isa: S, x: S::Floats) -> S::Floats {
-    // ln 2 in two parts, the first so short that its product with the exponent is exact.
+    // ln 2 split in two. The first part has so few bits that multiplying it by the exponent is exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     let x = isa.splat(89.0).min(isa.splat(-88.0).max(x));
     let exponent = (x * isa.splat(LOG2_E)).round();
@@ -25,7 +25,7 @@ pub fn gated<S: Isa>(isa: S, x: S::Floats, gate: S::Floats) -> S::Floats {
     x / (isa.splat(1.0) + exp(isa, isa.splat(0.0) - gate))
 }
 
-/// The approximation with `tanh`, by `1 + tanh(y) = 2 sigmoid(2y)`.
+/// GELU's tanh approximation, computed with the identity `1 + tanh(y) = 2 sigmoid(2y)`.
 #[inline(always)]
 pub fn gelu<S: Isa>(isa: S, x: S::Floats) -> S::Floats {
     const TWICE_ROOT_2_OVER_PI: f32 = 1.595_769_2;
@@ -33,7 +33,7 @@ pub fn gelu<S: Isa>(isa: S, x: S::Floats) -> S::Floats {
     gated(isa, x, x * slope)
 }
 
-/// Its error is small against 1, not against a tiny result.
+/// `tanh(x)` with a small absolute error. The relative error is large near 0.
 #[inline(always)]
 pub fn tanh<S: Isa>(isa: S, x: S::Floats) -> S::Floats {
     gated(isa, isa.splat(2.0), x + x) - isa.splat(1.0)
@@ -47,7 +47,7 @@ pub fn clamp<S: Isa>(isa: S, x: S::Floats, min: f32, max: f32) -> S::Floats {
 /// `out[i] = function(inputs[0][i], ..)`
 ///
 /// # Safety
-/// Each pointer is valid for `len` values. `out` may be one of the inputs, but not overlap one otherwise.
+/// The inputs must be readable and `out` writable for `len` floats. Each input must equal `out` or be disjoint from it.
 #[inline(always)]
 pub unsafe fn map<S: Isa, const N: usize>(
     isa: S,
@@ -58,7 +58,7 @@ pub unsafe fn map<S: Isa, const N: usize>(
 ) {
     let whole = len - len % S::LANES;
     let mut values = [isa.splat(0.0); N];
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees `len` floats at every pointer. The tail uses partial loads and a partial store.
     unsafe {
         for vector in 0..whole / S::LANES {
             for input in 0..N {
@@ -81,10 +81,10 @@ pub unsafe fn map<S: Isa, const N: usize>(
 /// `x` is valid for `len` values.
 #[inline(always)]
 pub unsafe fn sum_of<S: Isa>(isa: S, x: *const f32, len: usize, term: impl Fn(S::Floats) -> S::Floats) -> f32 {
-    /// Stretches of this length are summed in `f32` and then added in `f64`, so that long rows lose nothing.
+    /// Chunks of this length are summed in `f32` and their sums added in `f64`, so that long rows stay accurate.
     const STRETCH: usize = 256;
     let (mut total, mut at) = (0.0, 0);
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees `len` floats at `x`. The tail uses a partial load, and `terms` holds a vector.
     unsafe {
         while at + S::LANES <= len {
             let (mut sums, end) = (isa.splat(0.0), len.min(at + STRETCH));

@@ -1,7 +1,8 @@
-//! Arithmetic on raw memory, generic over the instruction set. Nothing here knows of graphs or threads.
+//! The SIMD kernels, generic over the instruction set. They know nothing of graphs or threads.
 //!
-//! Kernels take pointers, since ggml computes in place. Loops over arrays of vectors use plain indices: a closure or an
-//! iterator adapter that is not inlined would be compiled without the token's instructions.
+//! Kernels take raw pointers, because ggml computes in place and slices may not alias. Pointers must be aligned for
+//! their element type. Loops over arrays of vectors use plain indices: a closure or iterator adapter that was not
+//! inlined would be compiled without the SIMD instructions.
 #![allow(clippy::needless_range_loop)]
 
 pub mod attention;
@@ -12,17 +13,18 @@ pub mod matmul;
 pub mod reduce;
 
 /// Bytes in a cache line.
-pub const LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 
-/// The same number, of which the compiler then knows nothing. `black_box` would pass it through memory.
+/// Returns `number` unchanged, but hides its value from the optimizer. Unlike `black_box`, it stays in a register.
 #[inline(always)]
 fn opaque(mut number: usize) -> usize {
-    // SAFETY: there is no instruction.
+    // SAFETY: the assembly is only a comment, so it executes nothing.
     unsafe { std::arch::asm!("/* {0} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags)) };
     number
 }
 
-/// Runs a block with the token's instructions enabled. It takes copies, which stay in registers across its stores.
+/// Runs a block with the instruction set of `$isa` enabled. Variables are captured by value, so that the compiler can
+/// keep them in registers across stores through raw pointers.
 macro_rules! vectorized {
     ($isa:expr, $body:expr) => {
         $isa.run(
@@ -33,7 +35,7 @@ macro_rules! vectorized {
 }
 pub(crate) use vectorized;
 
-/// Repeats a block with a constant for each value, where the compiler would keep a loop.
+/// Unrolls a loop by hand, repeating the block with each value as a constant, where the compiler would not unroll it.
 macro_rules! unrolled {
     ($name:ident in [$($value:literal),*] $body:block) => {$({
         let $name: usize = $value;

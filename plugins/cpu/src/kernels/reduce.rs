@@ -1,6 +1,4 @@
-//! Functions of a whole row.
-//!
-//! Every kernel needs its pointers valid for `len` values. `out` may be an input, but not overlap one otherwise.
+//! Kernels that reduce over an F32 row: sums, norms and softmax.
 
 use super::elementwise::map_rows;
 use super::math::{exp, sum_of};
@@ -8,7 +6,7 @@ use super::vectorized;
 use crate::isa::{Floats, Isa};
 use ggml_plugin_sdk::op::NormOp;
 
-/// Runs [`sum_of`] over an expression of the named vector.
+/// Sums a vector expression over a row with [`sum_of`], whose precondition the user must meet.
 macro_rules! sum_row {
     ($isa:ident, $x:expr, $len:expr, |$value:ident| $term:expr) => {
         $isa.run(
@@ -26,8 +24,10 @@ macro_rules! sum_row {
     };
 }
 
+/// # Safety
+/// `x` must be readable for `len` floats.
 pub unsafe fn sum<S: Isa>(isa: S, x: *const f32, len: usize) -> f32 {
-    // SAFETY: the caller's contract.
+    // SAFETY: `sum_of` reads `len` floats from `x`, which the caller guarantees.
     unsafe { sum_row!(isa, x, len, |x| x) }
 }
 
@@ -35,7 +35,11 @@ pub fn has_norm(op: NormOp) -> bool {
     matches!(op, NormOp::Layer | NormOp::Rms | NormOp::L2)
 }
 
-/// Normalizes a row, and multiplies it by `weights`.
+/// Normalizes a row, and multiplies it by `weights` if given.
+///
+/// # Safety
+/// `x` and `weights` must be readable and `out` writable for `len` floats. Each must equal `out` or be disjoint from
+/// it.
 pub unsafe fn normalize<S: Isa>(
     isa: S,
     (op, eps): (NormOp, f32),
@@ -44,7 +48,7 @@ pub unsafe fn normalize<S: Isa>(
     out: *mut f32,
     len: usize,
 ) {
-    // SAFETY: the caller's contract.
+    // SAFETY: every pass covers the `len` floats that the caller guarantees, and only the last pass writes.
     unsafe {
         let mean = if op == NormOp::Layer { sum(isa, x, len) / len as f32 } else { 0.0 };
         let squares = sum_row!(isa, x, len, |x| (x - isa.splat(mean)) * (x - isa.splat(mean)));
@@ -59,7 +63,11 @@ pub unsafe fn normalize<S: Isa>(
     }
 }
 
-/// The soft max of `x * scale + mask * slope`. A sink joins the sum but has no column; minus infinity is none.
+/// The softmax of `x * scale + mask * slope`, where `mask` is a row and its slope. `sink` is an extra logit that counts
+/// in the denominator but has no output, or minus infinity for none.
+///
+/// # Safety
+/// `x` and the mask must be readable and `out` writable for `len` floats. Each must equal `out` or be disjoint from it.
 pub unsafe fn soft_max<S: Isa>(
     isa: S,
     (x, scale): (*const f32, f32),
@@ -68,7 +76,7 @@ pub unsafe fn soft_max<S: Isa>(
     out: *mut f32,
     len: usize,
 ) {
-    // SAFETY: the caller's contract.
+    // SAFETY: every pass covers the `len` floats that the caller guarantees. Passes after the first use only `out`.
     unsafe {
         match mask {
             Some((mask, slope)) => {
@@ -84,8 +92,10 @@ pub unsafe fn soft_max<S: Isa>(
     }
 }
 
+/// # Safety
+/// `x` must be readable for `len` floats.
 unsafe fn largest<S: Isa>(isa: S, x: *const f32, len: usize) -> f32 {
-    // SAFETY: the caller's contract.
+    // SAFETY: the vector loop and the scalar tail together read exactly the `len` floats that the caller guarantees.
     unsafe {
         vectorized!(isa, {
             let mut max = isa.splat(f32::NEG_INFINITY);

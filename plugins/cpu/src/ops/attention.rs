@@ -1,10 +1,10 @@
-//! Flash attention. See the parent module for why tasks may use their pointers.
+//! FLASH_ATTN_EXT: divides the queries, and if necessary the keys, into tasks.
 
 use super::reduce::sink_of;
 use super::{Planner, checked_index, is_f32};
 use crate::counters::Counter;
 use crate::isa::Isa;
-use crate::kernels::attention::{Attention, Cache, KEYS, Mask, QUERIES, Running, finish};
+use crate::kernels::attention::{Attention, KEYS, KvCache, Mask, QUERIES, SoftmaxState, finish};
 use crate::kernels::convert::decoder;
 use crate::kernels::reduce::sum;
 use crate::plan::{Slot, Worker};
@@ -14,12 +14,13 @@ use ggml_plugin_sdk::{Result, Tensor, Type};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// With fewer tasks the keys are split too. It is not the thread count, so that results do not depend on that.
+/// If the queries give fewer tasks than this, the keys are split too. It is a constant rather than the thread count, so
+/// that results do not depend on the number of threads.
 const WANTED_TASKS: usize = 64;
 const MIN_KEYS_PER_TASK: usize = 4 * KEYS;
 
-/// Floats that a partial result's [`Running`] takes before its values.
-const RUNNING: usize = size_of::<Running>() / size_of::<f32>();
+/// A partial result is a [`SoftmaxState`], which takes this many floats, followed by the weighted sum of values.
+const STATE_LEN: usize = size_of::<SoftmaxState>() / size_of::<f32>();
 
 pub fn accepts<S: Isa>(op: &FlashAttention<'_>, out: Tensor<'_>) -> bool {
     [op.q, out].into_iter().chain(op.sinks).all(is_f32)
@@ -28,6 +29,7 @@ pub fn accepts<S: Isa>(op: &FlashAttention<'_>, out: Tensor<'_>) -> bool {
         && op.mask.is_none_or(|mask| mask.ty() == Type::F16 && mask.has_contiguous_rows())
 }
 
+/// One flash attention node, shared by its tasks.
 struct Job<S> {
     isa: S,
     q: Strided,
@@ -41,15 +43,15 @@ struct Job<S> {
     soft_cap: f32,
     slopes: Vec<f32>,
     keys: usize,
-    /// Heads that share a key head. Its queries are numbered token by token, and within a token head by head.
+    /// Query heads for each KV head. A KV head's queries are numbered by token, and within a token by head.
     group: usize,
-    /// Blocks of queries for each key head.
+    /// Blocks of up to `QUERIES` queries for each KV head.
     blocks: usize,
     keys_per_split: usize,
     splits: usize,
 }
 
-/// The keys that a task attends to.
+/// The keys that a task attends to: one range of one KV head of one sequence.
 #[derive(Clone, Copy)]
 struct Part {
     split: usize,
@@ -92,12 +94,13 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         self.plan.add((reads, written), unsplit * splits, move |task, worker| attending.attend(task, worker));
         if splits > 1 {
             let [width, ..] = out.shape();
-            self.plan.reserve(Slot::Partials, out.row_count() * splits * (RUNNING + width) * size_of::<f32>());
+            self.plan.reserve(Slot::Partials, out.row_count() * splits * (STATE_LEN + width) * size_of::<f32>());
             let reads = [Slot::Partials.span()].into_iter().chain(job.sinks.map(|sinks| sinks.span()));
             self.plan.add_rows((reads, out.span()), [width * splits, heads, tokens, sequences], move |row, worker| {
                 let parts = (0..splits).map(|split| job.partial(worker, row, split));
-                // SAFETY: the first step wrote every part.
-                unsafe { job.finish(row, parts.map(|part| (*part.cast(), part.add(RUNNING).cast_const()))) };
+                // SAFETY: the previous step wrote this row's partial result for every split, each as wide as the output
+                // row. `add_rows` gives the row to this task alone.
+                unsafe { job.finish(row, parts.map(|part| (*part.cast(), part.add(STATE_LEN).cast_const()))) };
                 Ok(())
             });
         }
@@ -109,26 +112,28 @@ impl<S: Isa> Job<S> {
     fn attend(&self, task: usize, worker: &mut Worker<'_>) -> Result<()> {
         let (tokens, key_heads) = (self.q.shape()[1], self.k.shape()[2]);
         let (split, task) = (task % self.splits, task / self.splits);
-        // In a prompt the last queries see the most keys, so they go first.
+        // In a causal prompt the last queries see the most keys. Starting with them balances the threads' load.
         let (block, task) = (self.blocks - 1 - task % self.blocks, task / self.blocks);
         let part = Part { split, key_head: task % key_heads, sequence: task / key_heads };
         let queries = block * QUERIES..(tokens * self.group).min((block + 1) * QUERIES);
-        // Queries meet the values that they mask with a weight of 0, which an infinity turns into NaN. A query
-        // that goes alone skips them, so one request's overflow does not spoil the others in its batch.
+        // In a block, masked values are multiplied by a weight of 0, which gives NaN if a value is infinite. A query
+        // that is recomputed alone skips its masked values, so one sequence's overflow cannot corrupt the others in the
+        // batch.
         for query in self.attend_together(part, queries, worker)? {
             self.attend_together(part, query..query + 1, worker)?;
         }
         Ok(())
     }
 
-    /// Gives the queries that it has left out, which are those of several whose results are not finite.
+    /// Computes a block of queries. If there are several, those whose results are not finite are not stored, and are
+    /// returned for the caller to recompute one at a time.
     fn attend_together(&self, part: Part, queries: Range<usize>, worker: &mut Worker<'_>) -> Result<Vec<usize>> {
         let (Part { split, key_head, sequence }, key_width, value_width) = (part, self.k.shape()[0], self.v.shape()[0]);
-        // Their rows in the result.
+        // Each query's row in the output: `[head, token, sequence]`.
         let rows =
             queries.clone().map(|query| [key_head * self.group + query % self.group, query / self.group, sequence]);
 
-        let cache = |tensor: &Strided| Cache {
+        let cache = |tensor: &Strided| KvCache {
             first: tensor.repeated_row([0, key_head, sequence]),
             stride: tensor.strides()[1],
             width: tensor.shape()[0],
@@ -137,7 +142,9 @@ impl<S: Isa> Job<S> {
         };
         let mut left_out = Vec::new();
         let scratch = worker.scratch(Attention::<S>::scratch_len(key_width, value_width))?;
-        // SAFETY: the mask covers the queries and keys, and each row of the cache is checked.
+        // SAFETY: `scratch` has `scratch_len` floats. The SDK validated that queries are as wide as keys and that the
+        // mask covers every query and key, and `cache_rows` checks the indices into the KV cache. Only this task writes
+        // these queries' results for this split.
         unsafe {
             let mut attention = Attention::new(self.isa, cache(&self.k), cache(&self.v), self.soft_cap, scratch);
             for [head, token, _] in rows.clone() {
@@ -151,22 +158,23 @@ impl<S: Isa> Job<S> {
                 attention.attend(first, self.cache_rows(columns, sequence, &mut cache_rows)?);
             }
             for (query, row) in rows.enumerate() {
-                let (running, gathered) = attention.result(query);
-                if queries.len() > 1 && !sum(self.isa, gathered, value_width).is_finite() {
+                let (running, accumulated) = attention.result(query);
+                if queries.len() > 1 && !sum(self.isa, accumulated, value_width).is_finite() {
                     left_out.push(queries.start + query);
                 } else if self.splits == 1 {
-                    self.finish(row, std::iter::once((running, gathered)));
+                    self.finish(row, std::iter::once((running, accumulated)));
                 } else {
                     let partial = self.partial(worker, row, split);
-                    partial.cast::<Running>().write(running);
-                    partial.add(RUNNING).copy_from_nonoverlapping(gathered, value_width);
+                    partial.cast::<SoftmaxState>().write(running);
+                    partial.add(STATE_LEN).copy_from_nonoverlapping(accumulated, value_width);
                 }
             }
         }
         Ok(left_out)
     }
 
-    /// The row of the cache for each of some columns of the mask.
+    /// Maps mask columns to KV cache rows, through the `kv_rows` indices if the node has them. A negative index gives
+    /// `None`.
     fn cache_rows<'r>(
         &self,
         columns: Range<usize>,
@@ -175,7 +183,7 @@ impl<S: Isa> Job<S> {
     ) -> Result<&'r mut [Option<usize>]> {
         let rows = &mut rows[..columns.len()];
         for (row, column) in rows.iter_mut().zip(columns) {
-            // SAFETY: there is an index for each column and sequence.
+            // SAFETY: the SDK validated that `kv_rows` has an I32 index for each column and sequence.
             *row =
                 match self.kv_rows.as_ref().map(|indices| unsafe { *indices.element::<i32>([column, sequence, 0, 0]) })
                 {
@@ -187,16 +195,20 @@ impl<S: Isa> Job<S> {
         Ok(rows)
     }
 
+    /// The address in the workspace of one query's partial result for one split of the keys.
     fn partial(&self, worker: &Worker<'_>, [head, token, sequence]: [usize; 3], split: usize) -> *mut f32 {
         let [width, heads, tokens, _] = self.out.shape();
         let part = ((sequence * tokens + token) * heads + head) * self.splits + split;
-        worker.slot::<f32>(Slot::Partials).wrapping_add(part * (RUNNING + width))
+        worker.slot::<f32>(Slot::Partials).wrapping_add(part * (STATE_LEN + width))
     }
 
+    /// Merges a query's partial results into its row of the output.
+    ///
     /// # Safety
-    /// Each part is as wide as the result's row.
-    unsafe fn finish(&self, row: [usize; 3], parts: impl Iterator<Item = (Running, *const f32)> + Clone) {
-        // SAFETY: the caller's contract, and there is a sink for each head.
+    /// `row` must be a row of the output that no other task writes. Each part must be readable for that row's width.
+    unsafe fn finish(&self, row: [usize; 3], parts: impl Iterator<Item = (SoftmaxState, *const f32)> + Clone) {
+        // SAFETY: the caller guarantees the row and the parts, and the SDK validated that there is a sink for each
+        // head.
         unsafe { finish(self.isa, parts, sink_of(self.sinks.as_ref(), row[0]), self.out.row(row), self.out.shape()[0]) }
     }
 }

@@ -1,4 +1,4 @@
-//! Copies between floating-point tensors. See the parent module for why tasks may use their pointers.
+//! CPY, CONT and DUP between F32, F16 and BF16 tensors.
 
 use super::Planner;
 use crate::isa::Isa;
@@ -6,15 +6,16 @@ use crate::kernels::convert::{decoder, is_float, narrow};
 use crate::strided::Strided;
 use ggml_plugin_sdk::{Result, Tensor, Type};
 
-/// Elements in a piece of a copy between tensors without gaps.
+/// A copy between contiguous tensors is divided into pieces of this many elements.
 const PIECE: usize = 4096;
 
-/// One side has to be free of gaps, or have the other's shape, so that the other's rows can be found in it.
+/// The shapes must match or one tensor must be contiguous, so that each row of the other maps to evenly spaced
+/// elements.
 pub fn accepts(x: Tensor<'_>, out: Tensor<'_>) -> bool {
     is_float(x.ty()) && is_float(out.ty()) && (x.shape() == out.shape() || x.is_contiguous() || out.is_contiguous())
 }
 
-/// Elements of one type, some bytes apart.
+/// A sequence of elements of one type, `step` bytes apart.
 #[derive(Clone, Copy)]
 struct Run {
     first: *mut u8,
@@ -23,7 +24,7 @@ struct Run {
 }
 
 impl Run {
-    /// The elements of a tensor that have the place of a row in `shape`.
+    /// The elements of `tensor` that correspond to `row` of `shape`. The tensor has that shape or is contiguous.
     fn of(tensor: &Strided, shape: [usize; 4], row @ [i, j, k]: [usize; 3]) -> Self {
         if tensor.shape() == shape {
             return Self { first: tensor.row(row), step: tensor.strides()[0], ty: tensor.ty() };
@@ -44,15 +45,20 @@ impl Run {
         self.step == element_size(self.ty)
     }
 
-    /// Copies to a run of the same type.
+    /// Copies `len` elements without converting them.
+    ///
+    /// # Safety
+    /// Both runs must have the same type. `self` must be readable and `to` writable for `len` elements.
     unsafe fn move_to(self, to: Self, len: usize) {
+        /// # Safety
+        /// `T` must have the size of an element. `from` must be readable and `to` writable for `len` elements.
         unsafe fn each<T: Copy>(from: Run, to: Run, len: usize) {
             for at in 0..len {
-                // SAFETY: the caller's contract.
+                // SAFETY: `at` is below `len`, and the caller guarantees that many elements of `T`'s size in both runs.
                 unsafe { *to.first.add(at * to.step).cast() = *from.first.add(at * from.step).cast::<T>() };
             }
         }
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller guarantees `len` elements of one type in both runs: 4 bytes for F32, and otherwise 2.
         unsafe {
             match self.ty {
                 _ if self.is_packed() && to.is_packed() => std::ptr::copy(self.first, to.first, len * self.step),
@@ -62,9 +68,14 @@ impl Run {
         }
     }
 
-    /// `scratch` has room for twice `len` values.
+    /// Copies `len` elements, converting through F32 if the types differ.
+    ///
+    /// # Safety
+    /// `self` must be readable and `to` writable for `len` elements. `scratch` must be valid for `2 * len` floats, and
+    /// overlap neither.
     unsafe fn convert_to<S: Isa>(self, isa: S, to: Self, len: usize, scratch: *mut f32) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller guarantees both runs. `staged` and `widened` are the two halves of `scratch`, and no
+        // element is larger than a float.
         unsafe {
             if self.ty == to.ty {
                 return self.move_to(to, len);
@@ -105,7 +116,8 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
             } else {
                 (Run::of(&x, shape, row), Run::of(&out, shape, row), shape[0])
             };
-            // SAFETY: both tensors have as many elements, and each run lies among them.
+            // SAFETY: both tensors have the same number of elements, and each run of `count` lies within its tensor.
+            // The scratch memory has the `2 * count` floats that `convert_to` needs.
             unsafe { from.convert_to(isa, to, count, worker.scratch(2 * count)?) };
             Ok(())
         });

@@ -1,4 +1,4 @@
-//! Operations on each element alone. See the parent module for why tasks may use their pointers.
+//! Elementwise operations on F32 tensors: unary, binary with broadcasting, GLU and ADD_ID.
 
 use super::{Planner, checked_index};
 use crate::isa::Isa;
@@ -11,7 +11,7 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
     pub(super) fn unary(&mut self, op: UnaryOp, x: Tensor<'g>, out: Tensor<'g>) -> Result<()> {
         let (isa, x, out) = (self.isa, Strided::of(x)?, Strided::of(out)?);
         self.plan.add_rows(([x.span()], out.span()), out.shape(), move |row, _| {
-            // SAFETY: both have this row.
+            // SAFETY: `x` and `out` have the same shape and contiguous F32 rows, and only this task writes this row.
             unsafe { unary(isa, op, x.row(row), out.row(row), out.shape()[0]) };
             Ok(())
         });
@@ -23,7 +23,8 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let (width, period) = (out.shape()[0], b.shape()[0]);
         self.plan.add_rows(([a.span(), b.span()], out.span()), out.shape(), move |row, _| {
             let (a, b, out) = (a.row::<f32>(row), b.repeated_row::<f32>(row), out.row::<f32>(row));
-            // SAFETY: copies of `b` tile the row exactly.
+            // SAFETY: all three rows are contiguous F32. `a` is as wide as `out`, and the SDK validated that `period`,
+            // the width of `b`, divides that width.
             unsafe {
                 if period == 1 {
                     binary_scalar(isa, op, a, *b, out, width);
@@ -40,7 +41,8 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let (isa, gate, up, out) = (self.isa, Strided::of(op.gate)?, Strided::of(op.up)?, Strided::of(out)?);
         let Glu { op, gate_column, up_column, .. } = *op;
         self.plan.add_rows(([gate.span(), up.span()], out.span()), out.shape(), move |row, _| {
-            // SAFETY: each operand has a row's width from its column on.
+            // SAFETY: the rows are contiguous F32, and the SDK validated that `gate` and `up` each have a whole output
+            // row from their starting column on.
             unsafe {
                 let inputs = [gate.row::<f32>(row).add(gate_column), up.row::<f32>(row).add(up_column)];
                 glu(isa, op, inputs.map(<*mut f32>::cast_const), out.row(row), out.shape()[0]);
@@ -54,7 +56,8 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let (a, rows, ids, out) = (Strided::of(a)?, Strided::of(rows)?, Strided::of(ids)?, Strided::of(out)?);
         let (isa, width) = (self.isa, out.shape()[0]);
         self.plan.add_rows(([a.span(), rows.span(), ids.span()], out.span()), out.shape(), move |row, _| {
-            // SAFETY: there is an id for each row, and it is checked.
+            // SAFETY: the SDK validated that `ids` has an I32 for each output row and that the three F32 tensors are
+            // equally wide. The id is checked before it selects a row.
             unsafe {
                 match *ids.element::<i32>([row[0], row[1], 0, 0]) {
                     -1 => std::ptr::copy(a.row::<f32>(row), out.row(row), width),

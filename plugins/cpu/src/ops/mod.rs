@@ -1,7 +1,13 @@
-//! Which nodes are ours, and their steps. Each family has an `accepts`, and a planner that relies on it.
+//! Decides which nodes this backend computes, and turns them into the steps of a plan. Each family of operations has a
+//! check for what it accepts, and a planning method that relies on that check.
 //!
-//! Tasks take pointers into tensors. That is sound because the decoder checked the shapes and `accepts` the types and
-//! strides, because each step declares its memory to the plan, and because the stream waits for the last task.
+//! Tasks access tensors through raw pointers. Each `unsafe` block says why it stays in bounds, and all of them rely on
+//! the following:
+//!
+//! - The SDK validated the shapes when it decoded the node, and `accepts` checked the types and strides.
+//! - Each step declares the memory that it reads and writes, so the plan never runs conflicting steps at once.
+//! - The stream waits for the last task, so the tensors outlive every pointer.
+//! - In a ggml graph, a result either is disjoint from a source or, when computed in place, coincides with it.
 
 mod attention;
 mod copy;
@@ -23,23 +29,23 @@ use ggml_plugin_sdk::op::{BinaryOp, MulMat, MulMatId, ReduceOp};
 use ggml_plugin_sdk::{Error, ForeignDevice, Graph, Node, Op, Result, Tensor, Type};
 use std::sync::LazyLock;
 
-/// The stock plugin's own switch, for profiling nodes one by one.
+/// Whether fusion is on. The stock plugin's variable turns it off here too, for profiling nodes one by one.
 static FUSES: LazyLock<bool> =
     LazyLock::new(|| !std::env::var("GGML_CPU_DISABLE_FUSION").is_ok_and(|setting| setting.trim() == "1"));
 
-/// The kernels of one instruction set.
+/// The kernels of one instruction set, behind a trait object so that the rest of the backend need not be generic.
 pub trait Engine: Send + Sync {
     fn score(&self) -> u32;
     fn features(&self) -> &'static [&'static str];
     fn lanes(&self) -> usize;
 
-    /// Stores one group of rows in the layout that the kernels read fastest.
+    /// Repacks one group of weight rows into the interleaved layout.
     fn pack(&self, layout: Interleaving, plain: &[u8], packed: &mut [u8]);
 
-    /// Whether the kernels compute a node, with its tensors where they are.
+    /// Whether the kernels can compute a node, given the buffers that its tensors are in.
     fn accepts(&self, node: &Node<'_>, stock: &ForeignDevice) -> bool;
 
-    /// Adds the steps of consecutive nodes that it accepts.
+    /// Adds to `plan` the steps for consecutive nodes, all of which must have passed `accepts`.
     fn plan<'g>(
         &self,
         graph: &Graph<'g>,
@@ -111,12 +117,13 @@ impl<S: Isa> Engine for S {
     }
 }
 
-/// F32, in rows without gaps.
+/// Whether a tensor is F32 with contiguous rows.
 fn is_f32(tensor: Tensor<'_>) -> bool {
     tensor.ty() == Type::F32 && (tensor.strides()[0] == size_of::<f32>() || tensor.shape()[0] == 1)
 }
 
-/// Whether every tensor is in system memory or not yet placed, except for a product's weights that we repacked.
+/// Whether the kernels can access every tensor: each is in system memory, is not yet allocated, or is a matmul's
+/// weights in our repack buffer.
 fn is_reachable(node: &Node<'_>) -> bool {
     let weights = match *node.op() {
         Op::MulMat(MulMat { weights, .. }) | Op::MulMatId(MulMatId { experts: weights, .. }) => Some(weights),
@@ -128,7 +135,7 @@ fn is_reachable(node: &Node<'_>) -> bool {
     })
 }
 
-/// An index that the application computed, as a row among `count`.
+/// Checks that an index read from a tensor is in `0..count`. `what` names the thing indexed in the error message.
 fn checked_index(index: i64, count: usize, what: &str) -> Result<usize> {
     match usize::try_from(index) {
         Ok(index) if index < count => Ok(index),
@@ -136,6 +143,7 @@ fn checked_index(index: i64, count: usize, what: &str) -> Result<usize> {
     }
 }
 
+/// Adds the steps of nodes to a plan. Each family of operations implements its methods in its own file.
 struct Planner<'a, 'g, S> {
     isa: S,
     graph: &'a Graph<'g>,
@@ -146,11 +154,11 @@ struct Planner<'a, 'g, S> {
 }
 
 impl<'g, S: Isa> Planner<'_, 'g, S> {
-    /// Adds a node, and says how many of the `later` ones it took along.
+    /// Plans a node, and returns how many of the `later` nodes were fused into it.
     fn add(&mut self, node: &Node<'g>, later: &[Node<'g>]) -> Result<usize> {
         let out = *node.output();
         match *node.op() {
-            Op::MulMat(_) | Op::MulMatId(_) => return self.product(node, later),
+            Op::MulMat(_) | Op::MulMatId(_) => return self.matmul(node, later),
             Op::Norm { op, x, eps } => return self.norm((op, eps), x, out, later.first()),
             Op::FlashAttention(op) => self.flash_attention(&op, out),
             Op::Rope(op) => self.rope(&op, out),
@@ -169,8 +177,9 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         Ok(0)
     }
 
-    /// If `next` combines `result` with another tensor, in either order, and is all that reads it: that other tensor.
-    fn sole_partner(&self, result: Tensor<'g>, next: &Node<'g>, op: BinaryOp) -> Option<Tensor<'g>> {
+    /// If `next` applies `op` to `result` and another tensor, in either order, returns that other tensor. `None` if the
+    /// two nodes cannot be fused, because the shapes differ or something else needs `result`.
+    fn fusable_operand(&self, result: Tensor<'g>, next: &Node<'g>, op: BinaryOp) -> Option<Tensor<'g>> {
         let partner = match *next.op() {
             Op::Binary { op: found, a, b } if found == op && a == result => b,
             Op::Binary { op: found, a, b } if found == op && b == result => a,

@@ -1,4 +1,4 @@
-//! Operations on a whole row. See the parent module for why tasks may use their pointers.
+//! Operations that reduce over each row: norms, SOFT_MAX, SUM_ROWS and ARGSORT.
 
 use super::{Planner, is_f32};
 use crate::isa::Isa;
@@ -13,17 +13,17 @@ pub fn accepts_soft_max(op: &SoftMax<'_>, out: Tensor<'_>) -> bool {
         && op.mask.is_none_or(|mask| matches!(mask.ty(), Type::F32 | Type::F16) && mask.has_contiguous_rows())
 }
 
-/// A head's sink. Minus infinity stands for none.
+/// The logit of a head's attention sink, or minus infinity if there are no sinks.
 ///
 /// # Safety
-/// The sinks are readable, and include this head's.
+/// If given, `sinks` must be a readable F32 tensor with more than `head` elements.
 pub unsafe fn sink_of(sinks: Option<&Strided>, head: usize) -> f32 {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees that element `head` is a readable F32.
     sinks.map_or(f32::NEG_INFINITY, |sinks| unsafe { *sinks.element([head, 0, 0, 0]) })
 }
 
 impl<'g, S: Isa> Planner<'_, 'g, S> {
-    /// Takes along the multiplication by weights that usually follows.
+    /// Plans a norm, fused with the MUL by weights that usually follows. Returns the number of later nodes fused.
     pub(super) fn norm(
         &mut self,
         op: (NormOp, f32),
@@ -34,7 +34,7 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let (isa, x) = (self.isa, Strided::of(x)?);
         let (mut weights, mut out) = (None, Strided::of(normalized)?);
         if let Some(next) = next
-            && let Some(partner) = self.sole_partner(normalized, next, BinaryOp::Mul)
+            && let Some(partner) = self.fusable_operand(normalized, next, BinaryOp::Mul)
         {
             let (partner, product) = (Strided::of(partner)?, Strided::of(*next.output())?);
             if product.can_replace(&x) && product.can_replace(&partner) {
@@ -44,7 +44,8 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let reads = [x.span()].into_iter().chain(weights.map(|weights| weights.span()));
         self.plan.add_rows((reads, out.span()), out.shape(), move |row, _| {
             let weights = weights.as_ref().map(|weights| weights.repeated_row::<f32>(row).cast_const());
-            // SAFETY: all three rows are as wide.
+            // SAFETY: `x`, `weights` and `out` have contiguous F32 rows of one width. If the MUL is fused,
+            // `can_replace` ruled out a partial overlap with `out`.
             unsafe { normalize(isa, op, x.row(row), weights, out.row(row), out.shape()[0]) };
             Ok(())
         });
@@ -58,7 +59,8 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let slopes: Vec<_> = (0..heads).map(|head| op.slope(head)).collect();
         let reads = [Some(x), mask, sinks].into_iter().flatten().map(|source| source.span());
         self.plan.add_rows((reads, out.span()), out.shape(), move |row @ [_, head, _], worker| {
-            // SAFETY: the mask's rows are as wide, and there is a sink for each head.
+            // SAFETY: the SDK validated that the mask's rows are as wide as those of `x` and `out`, and that there is a
+            // sink for each head. An F16 mask is first converted into `width` floats of scratch memory.
             unsafe {
                 let biases = match &mask {
                     Some(mask) if mask.ty() == Type::F16 => {
@@ -79,7 +81,7 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
     pub(super) fn sum_rows(&mut self, x: Tensor<'g>, out: Tensor<'g>) -> Result<()> {
         let (isa, x, out) = (self.isa, Strided::of(x)?, Strided::of(out)?);
         self.plan.add_rows(([x.span()], out.span()), x.shape(), move |row, _| {
-            // SAFETY: the result has one value for each row.
+            // SAFETY: `x` has contiguous F32 rows, and `out` has one F32 for each of them.
             unsafe { *out.row(row) = sum(isa, x.row(row), x.shape()[0]) };
             Ok(())
         });
@@ -91,7 +93,8 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let [width, rows, planes, volumes] = x.shape();
         let work = width * (width.ilog2() as usize + 1);
         self.plan.add_rows(([x.span()], out.span()), [work, rows, planes, volumes], move |row, _| {
-            // SAFETY: both rows are as wide, and ggml never sorts in place.
+            // SAFETY: both rows have `width` contiguous elements. ggml never sorts in place, so the slices do not
+            // alias.
             let (values, indices) = unsafe {
                 let values = std::slice::from_raw_parts(x.row::<f32>(row), width);
                 (values, std::slice::from_raw_parts_mut(out.row::<i32>(row), width))

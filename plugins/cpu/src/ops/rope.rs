@@ -1,6 +1,7 @@
-//! Rotary position embedding. See the parent module for why tasks may use their pointers.
+//! ROPE (rotary position embedding), in the normal and NeoX modes.
 //!
-//! The cosines and sines are worked out once, for all the heads and layers that turn by the same positions.
+//! The cosines and sines go into a table once, and all heads and layers with the same positions and parameters reuse
+//! it.
 
 use super::{Planner, is_f32};
 use crate::isa::Isa;
@@ -11,8 +12,8 @@ use ggml_plugin_sdk::op::{Rope, RopeMode, Yarn};
 use ggml_plugin_sdk::{Result, Tensor};
 use std::ptr::copy;
 
-/// A sine and a cosine cost about as much as this many elements of a simple operation.
-const TURN_WORK: usize = 32;
+/// A sine and cosine cost about as much as this many elements of a simple elementwise operation.
+const SIN_COS_WORK: usize = 32;
 
 pub fn accepts(op: &Rope<'_>, out: Tensor<'_>) -> bool {
     matches!(op.mode, RopeMode::Normal | RopeMode::Neox) && op.dims > 0 && is_f32(op.x) && is_f32(out)
@@ -20,26 +21,27 @@ pub fn accepts(op: &Rope<'_>, out: Tensor<'_>) -> bool {
 
 impl<'g, S: Isa> Planner<'_, 'g, S> {
     pub(super) fn rope(&mut self, op: &Rope<'g>, out: Tensor<'g>) -> Result<()> {
-        self.tabulate_turns(op)?;
+        self.fill_rope_table(op)?;
         let (isa, x, out) = (self.isa, Strided::of(op.x)?, Strided::of(out)?);
         let (Rope { mode, dims, offset, .. }, width) = (*op, out.shape()[0]);
         self.plan.add_rows(
-            ([x.span(), Slot::Turns.span()], out.span()),
+            ([x.span(), Slot::RopeTable.span()], out.span()),
             out.shape(),
             move |row @ [_, token, _], worker| {
-                // SAFETY: the turned elements lie within the row, and the table has this token.
+                // SAFETY: the SDK validated that the rotated range `offset..offset + dims` lies within the row, and the
+                // table has `2 * dims` floats for each token. NeoX reads from a scratch copy, since `x` may be `out`.
                 unsafe {
-                    let cosines = worker.slot::<f32>(Slot::Turns).add(token * 2 * dims).cast_const();
-                    let (x, turns, out) = (x.row::<f32>(row), [cosines, cosines.add(dims)], out.row::<f32>(row));
+                    let cosines = worker.slot::<f32>(Slot::RopeTable).add(token * 2 * dims).cast_const();
+                    let (x, cos_sin, out) = (x.row::<f32>(row), [cosines, cosines.add(dims)], out.row::<f32>(row));
                     if dims < width {
                         copy(x, out, width);
                     }
                     if mode == RopeMode::Normal {
-                        rotate_neighbours(isa, x.add(offset), turns, out.add(offset), dims);
+                        rotate_neighbours(isa, x.add(offset), cos_sin, out.add(offset), dims);
                     } else {
                         let original = worker.scratch(dims)?;
                         copy(x.add(offset), original, dims);
-                        rotate_halves(isa, original, turns, out.add(offset), dims);
+                        rotate_halves(isa, original, cos_sin, out.add(offset), dims);
                     }
                 }
                 Ok(())
@@ -48,8 +50,9 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         Ok(())
     }
 
-    /// For each token: a cosine for each turned element, then the factor for that element's partner.
-    fn tabulate_turns(&mut self, op: &Rope<'g>) -> Result<()> {
+    /// Adds a step that fills the table, unless an earlier node's table is still valid. For each token it holds `dims`
+    /// cosines and then `dims` sines, negated for the first element of each pair.
+    fn fill_rope_table(&mut self, op: &Rope<'g>) -> Result<()> {
         let (positions, factors) = (Strided::of(op.positions)?, op.freq_factors.map(Strided::of).transpose()?);
         let (Rope { mode, dims, freq_base, yarn, .. }, tokens) = (*op, positions.shape()[0]);
         let sources = [positions.span(), factors.map_or(0..0, |factors| factors.span())];
@@ -66,19 +69,21 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
             dims,
             (mode == RopeMode::Normal).into(),
         ]);
-        if self.plan.holds(Slot::Turns, &key) {
+        if self.plan.holds(Slot::RopeTable, &key) {
             return Ok(());
         }
 
-        // Each angle is the last times this, as in ggml: at far positions the rounding of that product shows.
+        // Each angle is the previous one times `ratio`, as in ggml. At large positions the rounding errors of that
+        // recurrence are visible, so a more exact formula would not match.
         let ratio = freq_base.powf(-2.0 / dims as f32);
-        self.plan.reserve(Slot::Turns, tokens * 2 * dims * size_of::<f32>());
-        let shape = [dims / 2 * TURN_WORK, tokens, 1, 1];
-        self.plan.add_rows((sources.clone(), Slot::Turns.span()), shape, move |[token, ..], worker| {
-            // SAFETY: there is a position for each token and a factor for each pair, and the slot has room.
+        self.plan.reserve(Slot::RopeTable, tokens * 2 * dims * size_of::<f32>());
+        let shape = [dims / 2 * SIN_COS_WORK, tokens, 1, 1];
+        self.plan.add_rows((sources.clone(), Slot::RopeTable.span()), shape, move |[token, ..], worker| {
+            // SAFETY: the SDK validated that there is a position for each token and a factor for each pair. The slot
+            // was reserved for `2 * dims` floats per token, and only this task writes this token's.
             unsafe {
                 let row =
-                    std::slice::from_raw_parts_mut(worker.slot::<f32>(Slot::Turns).add(token * 2 * dims), 2 * dims);
+                    std::slice::from_raw_parts_mut(worker.slot::<f32>(Slot::RopeTable).add(token * 2 * dims), 2 * dims);
                 let (cosines, sines) = row.split_at_mut(dims);
                 let mut angle = *positions.element::<i32>([token, 0, 0, 0]) as f32;
                 for pair in 0..dims / 2 {
@@ -93,7 +98,7 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
             }
             Ok(())
         });
-        self.plan.remember(Slot::Turns, key, sources);
+        self.plan.remember(Slot::RopeTable, key, sources);
         Ok(())
     }
 }

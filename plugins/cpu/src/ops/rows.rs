@@ -1,4 +1,4 @@
-//! Picking and placing rows by index. See the parent module for why tasks may use their pointers.
+//! GET_ROWS and SET_ROWS, which gather and scatter rows by index.
 
 use super::{Planner, checked_index, is_f32};
 use crate::isa::Isa;
@@ -7,7 +7,7 @@ use crate::strided::Strided;
 use ggml_plugin_sdk::{Result, Tensor, Type};
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-/// Any type that the core can decode, so that no model's embeddings make a graph leave our threads.
+/// Accepts any type that ggml can dequantize, so that a model's token embeddings never send a graph to the fallback.
 pub fn accepts_get(table: Tensor<'_>, out: Tensor<'_>) -> bool {
     let decodable = table.ty() == Type::F32 || table.geometry().type_info().can_decode();
     decodable && table.has_contiguous_rows() && is_f32(out)
@@ -23,7 +23,8 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let (isa, table, indices, out) = (self.isa, Strided::of(table)?, Strided::of(indices)?, Strided::of(out)?);
         let ([width, count, ..], decode) = (table.shape(), decoder::<S>(table.ty()));
         self.plan.add_rows(([table.span(), indices.span()], out.span()), out.shape(), move |row @ [i, j, k], _| {
-            // SAFETY: there is an index for each row, it is checked, and ggml never gets rows in place.
+            // SAFETY: the SDK validated that there is an index for each output row, and the index is checked against
+            // the table. ggml never computes GET_ROWS in place, so the rows do not overlap.
             unsafe {
                 let index = checked_index((*indices.element::<i32>([i, j, k, 0])).into(), count, "row")?;
                 let (from, to) = (table.row::<u8>([index, j, k]), out.row(row));
@@ -44,7 +45,8 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         let ([width, count, ..], ty, is_long) = (out.shape(), out.ty(), indices.ty() == Type::I64);
         self.plan.add_rows(([rows.span(), indices.span()], out.span()), rows.shape(), move |row @ [i, j, k], _| {
             let index = indices.element::<i32>([i, indices.wrapped(j, 1), indices.wrapped(k, 2), 0]);
-            // SAFETY: there is an index for each row, it is checked, and ggml forbids setting a row twice.
+            // SAFETY: the SDK validated that there is an index for each source row, and the index is checked against
+            // `out`. ggml requires the indices to be distinct (which is not checked), so no two tasks write one row.
             unsafe {
                 let index = if is_long { *index.cast::<i64>() } else { (*index).into() };
                 let (from, to) = (rows.row::<f32>(row), out.row([checked_index(index, count, "row")?, j, k]));

@@ -1,7 +1,7 @@
-//! Running a plan on whichever threads turn up.
+//! Runs a plan on however many threads join in.
 //!
-//! Threads wait for tasks to end, never for each other: one that is late or descheduled holds nobody up,
-//! and a single thread can do it all.
+//! Threads wait for a phase's tasks to finish, not for each other at a barrier. So a thread that starts late, or is
+//! descheduled between tasks, delays nobody, and one thread alone can finish the plan.
 
 use super::workspace::Addresses;
 use super::{Slot, Step};
@@ -18,7 +18,7 @@ thread_local! {
     static SCRATCH: RefCell<Scratch> = RefCell::default();
 }
 
-/// The memory that a task may use besides its tensors.
+/// The memory that a task may use besides its tensors: the workspace slots and its thread's scratch memory.
 pub struct Worker<'a> {
     slots: Addresses,
     scratch: &'a mut Scratch,
@@ -29,13 +29,13 @@ impl Worker<'_> {
         self.slots.of(slot).cast()
     }
 
-    /// Room for `len` values, this thread's own until the next call.
+    /// Page-aligned scratch memory for `len` values, private to this thread and valid until the next call.
     pub fn scratch<T>(&mut self, len: usize) -> Result<*mut T> {
         self.scratch.reserve(len * size_of::<T>()).map(<*mut u8>::cast)
     }
 }
 
-/// A line of its own, since threads spin on it.
+/// Steps whose tasks may all run concurrently. Aligned to a cache line, because threads spin on the counters.
 #[repr(align(64))]
 struct Phase {
     steps: Range<usize>,
@@ -44,12 +44,13 @@ struct Phase {
     finished: AtomicUsize,
 }
 
+/// A plan that is ready to run, with the progress that its threads share.
 pub struct Execution {
     steps: Vec<Step>,
     phases: Vec<Phase>,
     threads: usize,
     slots: Addresses,
-    /// Once it is set, the remaining tasks are counted off without being run.
+    /// The first error. Once it is set, the remaining tasks are marked finished without being run.
     failure: OnceLock<Error>,
 }
 
@@ -67,12 +68,13 @@ impl Execution {
         Self { steps, phases, threads, slots, failure: OnceLock::new() }
     }
 
-    /// How many threads it can keep busy.
+    /// How many threads the plan can keep busy.
     pub fn threads(&self) -> usize {
         self.threads
     }
 
-    /// Works until every task has ended, and asks `proceed` before each phase. Tensors are not touched after that.
+    /// Runs tasks on the calling thread until all have finished, after which no thread accesses a tensor. Calls
+    /// `proceed` before each phase: an error from it cancels the remaining tasks.
     pub fn lead(&self, mut proceed: impl FnMut() -> Result<()>) -> Result<()> {
         self.work(|| {
             if self.failure.get().is_none() {
@@ -82,7 +84,7 @@ impl Execution {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Works until every task has ended.
+    /// Runs tasks on a helper thread until all have finished.
     pub fn help(&self) {
         self.work(|| {});
     }
@@ -118,7 +120,7 @@ impl Execution {
         }
         let run =
             || SCRATCH.with_borrow_mut(|scratch| (steps[0].run)(task, &mut Worker { slots: self.slots, scratch }));
-        // The other threads would wait for ever for a task that unwound.
+        // Catch panics, or the other threads would wait forever for this task to finish.
         self.record(catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             Err(Error::Failed(format!("a kernel panicked: {}", text.unwrap_or("for no stated reason"))))

@@ -1,7 +1,8 @@
-//! A run of nodes as tasks for any number of threads.
+//! A plan: consecutive nodes, broken into tasks that any number of threads can run.
 //!
-//! An operation adds steps, each of some tasks that may run at once, and says what memory they read and write.
-//! Consecutive steps that do not depend on each other form one phase, and threads wait only between phases.
+//! Each operation adds one or more steps. A step is a set of tasks that may run concurrently, and declares the memory
+//! that they read and write. Consecutive steps that do not depend on each other form a phase, and threads synchronize
+//! only between phases.
 
 mod execution;
 mod workspace;
@@ -14,13 +15,13 @@ use ggml_plugin_sdk::Result;
 use std::ops::Range;
 use workspace::Slots;
 
-/// Addresses.
+/// A range of memory addresses.
 pub type Span = Range<usize>;
 
-/// A phase ends after this many steps, which bounds the search for dependencies.
+/// The most steps in a phase, which bounds the cost of checking a new step for dependencies.
 const MAX_PHASE_STEPS: usize = 16;
 
-/// Elements of a simple operation that are worth a task: a few microseconds.
+/// The least work worth a task, in elements of a simple elementwise operation. It takes a few microseconds.
 const TASK_ELEMENTS: usize = 8192;
 
 type Task = dyn Fn(usize, &mut Worker<'_>) -> Result<()> + Send + Sync;
@@ -33,9 +34,9 @@ struct Step {
 pub struct Plan {
     threads: usize,
     steps: Vec<Step>,
-    /// The first step of each phase.
+    /// The index of each phase's first step.
     phases: Vec<usize>,
-    /// What the last phase reads and writes.
+    /// The memory that the steps of the last phase read and write.
     read: Vec<Span>,
     written: Vec<Span>,
     slots: Slots,
@@ -51,7 +52,8 @@ impl Plan {
         self.threads
     }
 
-    /// Adds a step. While one of its tasks runs, no other step writes what it reads, or touches what it writes.
+    /// Adds a step that calls `run` with each task number in `0..tasks`. While its tasks run, no other step writes the
+    /// `reads` spans, or accesses the `write` span.
     pub fn add(
         &mut self,
         (reads, write): (impl IntoIterator<Item = Span>, Span),
@@ -73,7 +75,8 @@ impl Plan {
         self.steps.push(Step { tasks, run: Box::new(run) });
     }
 
-    /// Adds a step that calls `run` for each row of a shape. The first length only says how much work a row is.
+    /// Adds a step that calls `run` for each row of a shape. The shape's first dimension is only an estimate of the
+    /// work in a row, used to size the tasks.
     pub fn add_rows(
         &mut self,
         access: (impl IntoIterator<Item = Span>, Span),
@@ -97,22 +100,24 @@ impl Plan {
         });
     }
 
-    /// Makes a slot at least this large.
+    /// Makes a workspace slot at least `bytes` large.
     pub fn reserve(&mut self, slot: Slot, bytes: usize) {
         self.slots.reserve(slot, bytes);
     }
 
-    /// Whether a slot still holds what [`remember`](Self::remember) was told.
+    /// Whether a slot still holds the contents that were passed to [`remember`](Self::remember) under this key.
     pub fn holds(&self, slot: Slot, key: &Key) -> bool {
         self.slots.holds(slot, key)
     }
 
-    /// Notes what the last step put in a slot. It is forgotten when the slot or one of its sources is written.
+    /// Records what the last step stores in a slot, so that later nodes can reuse it. The record is dropped when a step
+    /// writes to the slot or to one of `sources`.
     pub fn remember(&mut self, slot: Slot, key: Key, sources: [Span; 2]) {
         self.slots.remember(slot, key, sources);
     }
 
-    /// The workspace has to stay as it is until the execution has ended.
+    /// Allocates the slots. The execution points into `workspace`, which must not be reused or dropped until every task
+    /// has finished.
     pub fn prepare(self, workspace: &mut Workspace) -> Result<Execution> {
         Ok(Execution::new(self.steps, &self.phases, self.threads, workspace.addresses(&self.slots)?))
     }
@@ -143,10 +148,10 @@ mod tests {
     #[test]
     fn a_slot_is_forgotten_when_its_source_is_overwritten() {
         let (mut plan, key) = (Plan::new(1), Key::default());
-        plan.remember(Slot::Turns, key, [100..200, 0..0]);
+        plan.remember(Slot::RopeTable, key, [100..200, 0..0]);
         plan.add(([], 200..300), 1, |_, _| Ok(()));
-        assert!(plan.holds(Slot::Turns, &key));
+        assert!(plan.holds(Slot::RopeTable, &key));
         plan.add(([], 150..160), 1, |_, _| Ok(()));
-        assert!(!plan.holds(Slot::Turns, &key));
+        assert!(!plan.holds(Slot::RopeTable, &key));
     }
 }

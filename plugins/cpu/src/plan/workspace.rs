@@ -1,4 +1,4 @@
-//! Scratch memory through which one step passes results to later ones.
+//! The workspace: scratch buffers, called slots, through which a step passes intermediate results to later steps.
 
 use super::Span;
 use crate::pages::Scratch;
@@ -7,29 +7,30 @@ use ggml_plugin_sdk::Result;
 
 #[derive(Clone, Copy)]
 pub enum Slot {
-    /// A product's input, in each of the encodings.
-    ByteInputs,
-    GuardedInputs,
-    StockInputs,
+    /// This and the next two hold a matmul's quantized activations, one slot for each encoding.
+    ByteActivations,
+    GuardedActivations,
+    StockActivations,
     /// RoPE's cosines and sines.
-    Turns,
-    /// Attention's results over each range of keys.
+    RopeTable,
+    /// Flash attention's partial results, when the keys are split between tasks.
     Partials,
 }
 
 const SLOTS: usize = 5;
 
 impl Slot {
-    /// It has no memory yet when steps are added, so it goes by an address that no tensor has.
+    /// A fake address range that stands for the slot in dependency checks, since slots are allocated only after
+    /// planning. The addresses are too low to belong to a tensor.
     pub fn span(self) -> Span {
         self as usize + 1..self as usize + 2
     }
 }
 
-/// All that decides what a slot holds.
+/// Identifies a slot's contents, by packing every parameter that they depend on.
 pub type Key = [usize; 12];
 
-/// What a plan needs of each slot, and what is in it after the last step.
+/// The size that a plan needs for each slot, and what each holds after the latest step.
 #[derive(Default)]
 pub struct Slots {
     sizes: [usize; SLOTS],
@@ -56,16 +57,16 @@ impl Slots {
     }
 }
 
-/// A stream's slots, kept from graph to graph.
+/// The memory of a stream's slots, reused from graph to graph.
 #[derive(Default)]
 pub struct Workspace([Scratch; SLOTS]);
 
 #[derive(Clone, Copy)]
 pub struct Addresses([*mut u8; SLOTS]);
 
-// SAFETY: they are only addresses. The plan orders the tasks that use the memory.
+// SAFETY: `Addresses` never dereferences its pointers. Tasks that do are synchronized by the plan.
 unsafe impl Send for Addresses {}
-// SAFETY: as above.
+// SAFETY: `Addresses` is immutable and never dereferences its pointers.
 unsafe impl Sync for Addresses {}
 
 impl Addresses {

@@ -1,4 +1,4 @@
-//! A stream's threads. They help with whatever execution is posted, spin a little for the next, and then sleep.
+//! A stream's thread pool. Helper threads work on the current execution, spin briefly for the next, and then sleep.
 
 mod placement;
 #[cfg(test)]
@@ -12,17 +12,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-/// ggml's default, on its scale of 0 to 100.
+/// ggml's default polling level, on its scale of 0 to 100.
 const DEFAULT_POLL: u32 = 50;
-/// The default then spins for 2 ms, which covers sampling a token and building the next graph.
+/// The spin time for each polling level. The default gives 2 ms, enough to sample a token and build the next graph.
 const SPIN_PER_POLL: Duration = Duration::from_micros(40);
 
-/// Waiting that starts as a spin and goes on by yielding, since the thread that is awaited may need this core.
+/// A busy-wait that spins at first and then yields, since the awaited thread may need this core.
 #[derive(Default)]
 pub struct Backoff(u32);
 
 impl Backoff {
-    /// Some microseconds.
+    /// This many spins take a few microseconds.
     const SPINS: u32 = 256;
 
     pub fn wait(&mut self) {
@@ -35,64 +35,67 @@ impl Backoff {
     }
 }
 
+/// The execution that the helper threads should work on.
 #[derive(Clone, Default)]
-struct Post {
+struct Job {
     execution: Weak<Execution>,
-    /// The threads numbered below this take part. The calling thread is number 0.
+    /// Threads with a number below this take part. The calling thread is number 0.
     threads: usize,
     settings: Option<Arc<ThreadPoolSettings>>,
 }
 
+/// What the pool shares with its helper threads.
 #[derive(Default)]
-struct Board {
-    post: Mutex<Post>,
-    /// Counts the posts.
+struct PoolState {
+    job: Mutex<Job>,
+    /// Incremented for each new job, so that helpers can poll without taking the lock.
     generation: AtomicU64,
-    resting: AtomicBool,
+    skip_spin: AtomicBool,
     closed: AtomicBool,
 }
 
 #[derive(Default)]
 pub struct Pool {
-    board: Arc<Board>,
+    state: Arc<PoolState>,
     helpers: Vec<JoinHandle<()>>,
-    /// The process in which the helpers run.
+    /// The id of the process that spawned the helpers, for detecting a fork.
     process: u32,
     caller: Placement,
 }
 
 impl Pool {
-    /// Sets helpers to work on an execution, which the calling thread then has to lead.
+    /// Wakes the helper threads to work on an execution. The calling thread must then call [`Execution::lead`].
     pub fn start(&mut self, execution: &Arc<Execution>, settings: Option<&Arc<ThreadPoolSettings>>) {
         let threads = execution.threads();
         self.forget_inherited_helpers();
-        self.hire(threads - 1);
+        self.spawn_helpers(threads - 1);
         self.caller.apply(settings, 0);
         if threads > 1 {
-            *self.board.post() = Post { execution: Arc::downgrade(execution), threads, settings: settings.cloned() };
-            self.board.resting.store(false, Ordering::Relaxed);
-            self.board.generation.fetch_add(1, Ordering::Release);
+            *self.state.job() = Job { execution: Arc::downgrade(execution), threads, settings: settings.cloned() };
+            self.state.skip_spin.store(false, Ordering::Relaxed);
+            self.state.generation.fetch_add(1, Ordering::Release);
             self.helpers.iter().take(threads - 1).for_each(|helper| helper.thread().unpark());
         }
     }
 
-    /// Sends the helpers to sleep at once, because other threads need the cores.
-    pub fn rest(&self) {
-        self.board.resting.store(true, Ordering::Relaxed);
+    /// Makes idle helpers sleep without spinning first, because another thread pool needs the cores.
+    pub fn stop_spinning(&self) {
+        self.state.skip_spin.store(true, Ordering::Relaxed);
     }
 
-    /// After a fork they do not exist: nothing may join them, and one may have held the board's lock.
+    /// In a forked child, leaks the parent's helpers and their shared state. The threads do not exist in the child, so
+    /// they cannot be joined, and one of them may have held the lock at the time of the fork.
     fn forget_inherited_helpers(&mut self) {
         let process = std::process::id();
         if std::mem::replace(&mut self.process, process) != process && !self.helpers.is_empty() {
-            std::mem::forget((std::mem::take(&mut self.helpers), std::mem::take(&mut self.board)));
+            std::mem::forget((std::mem::take(&mut self.helpers), std::mem::take(&mut self.state)));
         }
     }
 
-    fn hire(&mut self, count: usize) {
+    fn spawn_helpers(&mut self, count: usize) {
         while self.helpers.len() < count {
-            let (board, number) = (self.board.clone(), self.helpers.len() + 1);
-            match thread::Builder::new().name(format!("ggml-cpu-{number}")).spawn(move || board.serve(number)) {
+            let (state, number) = (self.state.clone(), self.helpers.len() + 1);
+            match thread::Builder::new().name(format!("ggml-cpu-{number}")).spawn(move || state.serve(number)) {
                 Ok(helper) => self.helpers.push(helper),
                 Err(why) => return log::warn!("CPU: computing on {number} threads, since no more start: {why}"),
             }
@@ -103,41 +106,43 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         self.forget_inherited_helpers();
-        self.rest();
-        self.board.closed.store(true, Ordering::Release);
+        self.stop_spinning();
+        self.state.closed.store(true, Ordering::Release);
         self.helpers.iter().for_each(|helper| helper.thread().unpark());
         for helper in self.helpers.drain(..) {
-            // Tasks do not unwind, so there is no panic to pass on.
+            // Panics in tasks are caught, so there is none to propagate.
             let _ = helper.join();
         }
     }
 }
 
-impl Board {
-    fn post(&self) -> MutexGuard<'_, Post> {
-        self.post.lock().unwrap_or_else(PoisonError::into_inner)
+impl PoolState {
+    fn job(&self) -> MutexGuard<'_, Job> {
+        self.job.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The main loop of helper thread `number`.
     fn serve(&self, number: usize) {
         let (mut seen, mut spin, mut placement) = (0, Duration::ZERO, Placement::default());
-        while let Some(generation) = self.next_post(seen, std::mem::take(&mut spin)) {
+        while let Some(generation) = self.next_job(seen, std::mem::take(&mut spin)) {
             seen = generation;
-            let post = self.post().clone();
-            if number < post.threads {
-                placement.apply(post.settings.as_ref(), number);
-                post.execution.upgrade().inspect(|execution| execution.help());
-                spin = SPIN_PER_POLL * post.settings.map_or(DEFAULT_POLL, |settings| settings.poll.min(100));
+            let job = self.job().clone();
+            if number < job.threads {
+                placement.apply(job.settings.as_ref(), number);
+                job.execution.upgrade().inspect(|execution| execution.help());
+                spin = SPIN_PER_POLL * job.settings.map_or(DEFAULT_POLL, |settings| settings.poll.min(100));
             }
         }
     }
 
-    /// `None` when the pool has closed.
-    fn next_post(&self, seen: u64, spin: Duration) -> Option<u64> {
+    /// Waits for a generation other than `seen`, spinning for up to `spin` before sleeping. `None` once the pool
+    /// closes.
+    fn next_job(&self, seen: u64, spin: Duration) -> Option<u64> {
         let (since, mut backoff) = (Instant::now(), Backoff::default());
         while !self.closed.load(Ordering::Acquire) {
             match self.generation.load(Ordering::Acquire) {
                 generation if generation != seen => return Some(generation),
-                _ if since.elapsed() < spin && !self.resting.load(Ordering::Relaxed) => backoff.wait(),
+                _ if since.elapsed() < spin && !self.skip_spin.load(Ordering::Relaxed) => backoff.wait(),
                 _ => thread::park(),
             }
         }

@@ -1,16 +1,17 @@
-//! The processors and the priority that the application asked for.
+//! Applies the CPU affinity and thread priority that the application asked for.
 
 use ggml_plugin_sdk::{ThreadPoolSettings, log};
 use std::io;
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
-/// What was last applied, and to which thread.
+/// The settings last applied and the thread that got them, kept to avoid repeating the system calls.
 #[derive(Default)]
 pub struct Placement(Option<(ThreadId, Arc<ThreadPoolSettings>)>);
 
 impl Placement {
-    /// Places the calling thread as the pool's `number`th. As in ggml, no settings leave a thread as it is.
+    /// Applies the settings to the calling thread, as thread `number` of the pool. As in ggml, a thread is left
+    /// unchanged if there are no settings.
     pub fn apply(&mut self, settings: Option<&Arc<ThreadPoolSettings>>, number: usize) {
         let Some(settings) = settings else { return };
         let wanted = Some((thread::current().id(), settings.clone()));
@@ -37,7 +38,8 @@ impl Placement {
 
 #[cfg(target_os = "linux")]
 fn set_affinity(cpus: &[usize]) -> io::Result<()> {
-    // SAFETY: all zeros is the empty set, and ggml's masks are shorter than the system's.
+    // SAFETY: an all-zero `cpu_set_t` is a valid empty set, with more bits than ggml's CPU mask. The size passed to
+    // `sched_setaffinity` is that of `set`.
     let status = unsafe {
         let mut set = std::mem::zeroed();
         cpus.iter().for_each(|&cpu| libc::CPU_SET(cpu, &mut set));
@@ -46,7 +48,7 @@ fn set_affinity(cpus: &[usize]) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// The levels mean what they do for the stock plugin.
+/// Maps ggml's priority levels to the same scheduling policies as the stock plugin.
 #[cfg(target_os = "linux")]
 fn set_priority(priority: i32) -> io::Result<()> {
     let (policy, level) = match priority {
@@ -55,7 +57,7 @@ fn set_priority(priority: i32) -> io::Result<()> {
         2 => (libc::SCHED_FIFO, 80),
         _ => (libc::SCHED_FIFO, 90),
     };
-    // SAFETY: the parameters are plain integers, and the thread is this one.
+    // SAFETY: `sched_param` holds only integers, so all zeros is valid, and `pthread_self` is a live thread.
     let status = unsafe {
         let mut parameters: libc::sched_param = std::mem::zeroed();
         parameters.sched_priority = level;
@@ -64,12 +66,12 @@ fn set_priority(priority: i32) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(status)) }
 }
 
-/// Within the thread's processor group, which holds 64 at most.
+/// Sets the affinity within the thread's processor group, so CPU numbers from 64 up are ignored.
 #[cfg(windows)]
 fn set_affinity(cpus: &[usize]) -> io::Result<()> {
     use windows_sys::Win32::System::Threading::{GetCurrentThread, SetThreadAffinityMask};
     let mask = cpus.iter().filter_map(|&cpu| 1usize.checked_shl(cpu as u32)).fold(0, |mask, bit| mask | bit);
-    // SAFETY: the handle stands for this thread.
+    // SAFETY: the pseudo-handle from `GetCurrentThread` is always valid.
     let earlier = unsafe { SetThreadAffinityMask(GetCurrentThread(), mask) };
     if earlier != 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
@@ -83,7 +85,7 @@ fn set_priority(priority: i32) -> io::Result<()> {
         2 => system::THREAD_PRIORITY_HIGHEST,
         _ => system::THREAD_PRIORITY_TIME_CRITICAL,
     };
-    // SAFETY: the handle stands for this thread.
+    // SAFETY: the pseudo-handle from `GetCurrentThread` is always valid.
     let status = unsafe { SetThreadPriority(GetCurrentThread(), level) };
     if status != 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

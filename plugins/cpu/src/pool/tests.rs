@@ -1,4 +1,4 @@
-//! The pool and the executions that it runs, with tasks that only watch.
+//! Tests of the thread pool and of plan execution, with tasks that only record where and when they run.
 
 use super::*;
 use crate::plan::{Plan, Workspace};
@@ -8,7 +8,7 @@ use std::sync::Barrier;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-/// Runs `phases` dependent steps of `tasks` each. A task is told its phase.
+/// Runs `phases` steps of `tasks` tasks, each step depending on the one before. `task` receives the phase number.
 fn run(
     (pool, threads, settings): (&mut Pool, usize, Option<ThreadPoolSettings>),
     (phases, tasks): (usize, usize),
@@ -25,7 +25,7 @@ fn run(
     execution.lead(proceed)
 }
 
-/// What `look` gives on each of the threads, which all have to be at work at once.
+/// Collects the results of `look` from every thread, three times each. A barrier forces all threads to take part.
 fn on_each_thread<T: Send + 'static>(setup: (&mut Pool, usize, Option<ThreadPoolSettings>), look: fn() -> T) -> Vec<T> {
     let (threads, seen) = (setup.1, Arc::new(Mutex::new(Vec::new())));
     let (everyone, noted) = (Barrier::new(threads), seen.clone());

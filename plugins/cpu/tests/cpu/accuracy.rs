@@ -1,6 +1,6 @@
-//! A real model's KL divergence from its F16 weights, against that of the stock plugin.
+//! Compares this backend with the stock plugin by a quantized model's KL divergence from the F16 model.
 //!
-//! Perplexity cannot judge a kernel: which way each activation happens to round moves it by half a percent, up or down.
+//! Perplexity is too noisy to judge a kernel: the chance rounding of activations moves it by half a percent either way.
 
 use crate::llama::{avx2_app, on_two_threads};
 use crate::rig::NEWEST;
@@ -8,15 +8,15 @@ use ggml_testkit::{App, Finished, plugin, smollm2};
 use std::path::PathBuf;
 use std::process::Command;
 
-/// Of the stock plugin's divergence.
-const MOST: f64 = 1.1;
-/// The largest standard error, as a share of the mean, with which that limit can be told from noise.
-const MOST_UNCERTAINTY: f64 = 0.04;
+/// The largest divergence allowed, as a multiple of the stock plugin's.
+const MAX_RATIO: f64 = 1.1;
+/// The largest relative standard error at which that limit can still be told from noise.
+const MAX_RELATIVE_ERROR: f64 = 0.04;
 
 struct Comparison {
     stock: App,
     ours: App,
-    /// Pieces of 256 tokens.
+    /// The length of the text, in chunks of 256 tokens.
     chunks: usize,
     f16_logits: PathBuf,
 }
@@ -30,7 +30,7 @@ impl Comparison {
         comparison
     }
 
-    /// Without `--kl-divergence` it writes the logits.
+    /// The `llama-perplexity` command. Unless `--kl-divergence` is added, it writes the baseline logits.
     fn command(&self, app: &App, weights: &str) -> Command {
         let mut command = app.command("llama-perplexity");
         command.arg("-m").arg(smollm2(weights)).arg("-f").arg(NEWEST.source().join("docs/build.md"));
@@ -49,19 +49,19 @@ impl Comparison {
         let ([stock, stock_error], [ours, our_error]) = (divergence(&stock), divergence(&ours));
         let summary = format!("{weights}: {ours} ± {our_error} against {stock} ± {stock_error}, {:.3}", ours / stock);
         println!("{summary}");
-        assert!((stock_error / stock).max(our_error / ours) < MOST_UNCERTAINTY, "too little text for {summary}");
-        assert!(ours <= MOST * stock, "{summary}");
+        assert!((stock_error / stock).max(our_error / ours) < MAX_RELATIVE_ERROR, "too little text for {summary}");
+        assert!(ours <= MAX_RATIO * stock, "{summary}");
     }
 }
 
-/// The mean and its standard error.
+/// Parses the mean KL divergence and its standard error from the output of `llama-perplexity`.
 fn divergence(run: &Finished) -> [f64; 2] {
     let line = run.stdout.lines().chain(run.stderr.lines()).find_map(|line| line.split_once("Mean    KLD:"));
     let (mean, error) = line.and_then(|(_, numbers)| numbers.split_once('±')).unwrap_or_else(|| panic!("{run}"));
     [mean, error].map(|number| number.trim().parse().unwrap())
 }
 
-/// Q8_0 is the hardest case: its weights add least to the error of the activations, which it rounds most coarsely.
+/// Q8_0 is the hardest case: its weights have the least error, and its activations are quantized most coarsely.
 #[test]
 fn plain_and_repacked_weights_diverge_from_f16_no_more_than_with_the_stock_plugin() {
     let comparison = Comparison::new(16);

@@ -1,4 +1,4 @@
-"""Negate a product of Q8_0 weights on the best CPU plugin beside a ggml library, which ctypes opens RTLD_LOCAL."""
+"""Negate a matmul with Q8_0 weights on the best CPU plugin beside a ggml library, which ctypes opens RTLD_LOCAL."""
 
 import ctypes
 import os

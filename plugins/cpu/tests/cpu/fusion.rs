@@ -19,9 +19,9 @@ fn random_graphs_leave_the_same_memory_fused_as_node_by_node() {
 fn a_result_that_is_not_flagged_as_an_output_is_written_all_the_same() {
     with_rig(|rig| {
         let (ones, bias) = (rig.tensor(Type::F32, &[64, 64], &[1f32; 64 * 64]), rig.random(Type::F32, &[64]));
-        let [product, normalized] = [node!(rig.mul_mat(ones, ones)), node!(rig.rms_norm(ones, 0f32))];
-        rig.compute(node!(rig.add(node!(rig.add(product, bias)), node!(rig.mul(normalized, bias)))));
-        assert_eq!((rig.read(product), rig.read(normalized)), (vec![64.0; 64 * 64], vec![1.0; 64 * 64]));
+        let [matmul, normalized] = [node!(rig.mul_mat(ones, ones)), node!(rig.rms_norm(ones, 0f32))];
+        rig.compute(node!(rig.add(node!(rig.add(matmul, bias)), node!(rig.mul(normalized, bias)))));
+        assert_eq!((rig.read(matmul), rig.read(normalized)), (vec![64.0; 64 * 64], vec![1.0; 64 * 64]));
     });
 }
 

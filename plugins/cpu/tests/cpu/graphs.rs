@@ -1,4 +1,4 @@
-//! Whole graphs: fusion, threads and handing over.
+//! Whole graphs: fusion, thread counts, and nodes that go to the fallback backend.
 
 use crate::rig::{Backend, NEWEST, Rig, Tensor, relative_error, with_rig};
 use ggml_backend_cpu::CpuBackend;
@@ -8,30 +8,30 @@ use ggml_testkit::{App, in_releases};
 
 /// A llama-style layer with 4 heads of 64, which attends to 700 earlier tokens.
 fn layer(rig: &Rig, tokens: usize, gate: Type) -> Tensor {
-    let product = |ty, rows, input: Tensor| {
+    let matmul = |ty, rows, input: Tensor| {
         let depth = unsafe { (*input).ne[0] } as usize;
         let values: Vec<_> = rig.values(depth * rows).iter().map(|value| value / 8.0).collect();
         node!(rig.mul_mat(rig.tensor(ty, &[depth, rows], &rig.encode(ty, &values)), input))
     };
-    // As ggml's allocator would, it reuses the memory of results that have one reader.
+    // Imitate ggml's allocator, which reuses the memory of a result that has only one reader.
     let norm = |x: Tensor| node!(rig.mul_inplace(node!(rig.rms_norm(x, 1e-5f32)), rig.random(Type::F32, &[256])));
     let positions = rig.tensor(Type::I32, &[tokens], &Vec::from_iter(700..700 + tokens as i32));
 
     let x = rig.random(Type::F32, &[256, tokens]);
-    let q = node!(rig.reshape_3d(product(Type::Q4_0, 256, norm(x)), 64i64, 4i64, tokens));
+    let q = node!(rig.reshape_3d(matmul(Type::Q4_0, 256, norm(x)), 64i64, 4i64, tokens));
     let q = node!(rig.permute(node!(rig.rope(q, positions, 64, 0)), 0, 2, 1, 3));
     let [k, v] = [(); 2].map(|()| rig.random(Type::F16, &[64, 700, 2]));
     let attended = node!(rig.flash_attn_ext(q, k, v, rig.random(Type::F16, &[700, tokens]), 0.5f32, 0f32, 0f32));
-    let x = node!(rig.add_inplace(product(Type::Q8_0, 256, node!(rig.reshape_2d(attended, 256i64, tokens))), x));
+    let x = node!(rig.add_inplace(matmul(Type::Q8_0, 256, node!(rig.reshape_2d(attended, 256i64, tokens))), x));
     let normed = norm(x);
-    let [gate, up] = [(); 2].map(|()| product(gate, 256, normed));
-    let down = product(Type::Q6_K, 256, node!(rig.swiglu_split(gate, up)));
+    let [gate, up] = [(); 2].map(|()| matmul(gate, 256, normed));
+    let down = matmul(Type::Q6_K, 256, node!(rig.swiglu_split(gate, up)));
     let result = node!(rig.scale(node!(rig.add_inplace(down, x)), 1f32));
     let result = node!(rig.scale(rig.reusing(gate, result), 1f32));
     rig.reusing(up, result)
 }
 
-/// The stock plugin rounds the inputs of products too, so its distance from the reference is the measure.
+/// The stock plugin quantizes activations too, so its error against the reference backend sets the tolerance.
 #[track_caller]
 fn check_against_reference(rig: &Rig, layer: Tensor, actual: &[f32]) {
     let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
@@ -48,7 +48,7 @@ fn a_fused_layer_agrees_with_the_reference_and_gives_the_same_bits_on_any_number
             let (layer, fused) = (layer(rig, tokens, Type::Q4_K), rig.cpu.counter("fused_nodes"));
             rig.cpu.set_threads(1);
             let alone = rig.compute(layer);
-            // Two weights of a norm, two residuals, and a product with its gate.
+            // Two norm MULs, two residual ADDs, and the up matmul with its GLU.
             assert_eq!(rig.cpu.counter("fused_nodes") - fused, 6);
             check_against_reference(rig, layer, &alone);
             for threads in [2, 3, 7, 16, 64] {
@@ -61,13 +61,13 @@ fn a_fused_layer_agrees_with_the_reference_and_gives_the_same_bits_on_any_number
 }
 
 #[test]
-fn an_input_is_quantized_once_unless_it_changes() {
+fn activations_are_quantized_once_unless_they_change() {
     with_rig(|rig| {
         let (weights, input) = (rig.random(Type::Q4_0, &[64, 8]), rig.random(Type::F32, &[64, 3]));
-        let product = |input: Tensor| node!(rig.mul_mat(weights, input));
-        let once = rig.compute(product(input));
-        let twice = node!(rig.add(product(input), product(input)));
-        let four_times = rig.compute(node!(rig.add(twice, product(node!(rig.scale_inplace(input, 2f32))))));
+        let matmul = |input: Tensor| node!(rig.mul_mat(weights, input));
+        let once = rig.compute(matmul(input));
+        let twice = node!(rig.add(matmul(input), matmul(input)));
+        let four_times = rig.compute(node!(rig.add(twice, matmul(node!(rig.scale_inplace(input, 2f32))))));
         assert_eq!(four_times, once.iter().map(|value| 4.0 * value).collect::<Vec<_>>());
         assert_eq!(rig.cpu.counter("shared_inputs"), 1);
     });
@@ -120,7 +120,7 @@ fn linked_in_and_with_no_stock_plugin_it_hands_over_to_the_reference() {
 #[test]
 fn an_infinite_value_spoils_only_the_queries_that_see_it() {
     with_rig(|rig| {
-        // The second number of keys is split among tasks.
+        // 700 keys are split between tasks, and 40 are not.
         for keys in [40, 700] {
             let mask: Vec<_> =
                 (0..2 * keys).map(|at| if at / keys == at % 2 { 0.0 } else { f32::NEG_INFINITY }).collect();

@@ -1,4 +1,4 @@
-//! What an application may do to a stream besides computing: abort it, fork, and take its processors away.
+//! Streams under an abort callback, after a fork, and with a reduced CPU affinity.
 
 use crate::rig::{NEWEST, Rig, Tensor, with_rig};
 use ggml_plugin_sdk::Type;
@@ -8,6 +8,10 @@ use ggml_testkit::{Release, in_releases};
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+/// An abort callback that counts down, and aborts at zero.
+///
+/// # Safety
+/// `calls_left` must point to an `i32` that nothing else accesses during the call.
 unsafe extern "C" fn stops_at_zero(calls_left: *mut c_void) -> bool {
     let calls_left = unsafe { &mut *calls_left.cast::<i32>() };
     *calls_left -= 1;
@@ -30,7 +34,7 @@ fn the_abort_callback_stops_a_graph_and_the_next_one_runs() {
 #[test]
 fn the_abort_callback_is_asked_at_each_node_on_borrowed_threads_too() {
     with_rig(|rig| {
-        // Large enough for several threads, and the last node is handed over.
+        // The tensor is large enough for several threads, and the final TANH goes to the stock plugin.
         let (x, mut calls_left) = (rig.random(Type::F32, &[1024, 64]), 90);
         let result = node!(rig.tanh((0..100).fold(x, |x, _| node!(rig.scale_inplace(x, 2f32)))));
         let set_callback = unsafe { procs::SET_ABORT_CALLBACK.lookup(rig.cpu.reg) }.unwrap();
@@ -41,7 +45,7 @@ fn the_abort_callback_is_asked_at_each_node_on_borrowed_threads_too() {
     });
 }
 
-/// Whether `work` returns true in a child process. A hang ends as a failure.
+/// Whether `work` returns true in a forked child. A hang counts as a failure after a minute.
 fn succeeds_after_fork(work: impl FnOnce() -> bool) -> bool {
     let mut status = -1;
     unsafe {
@@ -63,12 +67,12 @@ fn thread_count() -> usize {
 #[test]
 fn a_forked_child_computes_on_threads_of_its_own_and_frees_the_stream() {
     with_rig(|rig| {
-        let product = node!(rig.mul_mat(rig.random(Type::F32, &[256, 512]), rig.random(Type::F32, &[256, 64])));
+        let matmul = node!(rig.mul_mat(rig.random(Type::F32, &[256, 512]), rig.random(Type::F32, &[256, 64])));
         rig.cpu.set_threads(2);
-        let expected = rig.compute(product);
+        let expected = rig.compute(matmul);
         for computes_first in [true, false] {
             let in_child = || {
-                let is_right = !computes_first || rig.compute(product) == expected && thread_count() == 2;
+                let is_right = !computes_first || rig.compute(matmul) == expected && thread_count() == 2;
                 unsafe { (rig.core.api().ggml_backend_free)(rig.cpu.stream) };
                 is_right && rig.cpu.diagnostics().last_error.is_none()
             };
@@ -77,7 +81,7 @@ fn a_forked_child_computes_on_threads_of_its_own_and_frees_the_stream() {
     });
 }
 
-/// The stock plugin of the first has a thread pool of its own, and that of the second uses OpenMP.
+/// The first release's stock plugin uses ggml's own thread pool, and the second's uses OpenMP.
 const THREAD_MODELS: [Release; 2] = [Release("0.29.0"), NEWEST];
 
 /// One of our nodes, large enough for several threads, and then a matmul for the stock plugin.

@@ -4,7 +4,7 @@ use crate::rig::NEWEST;
 use ggml_testkit::{App, Finished, Release, plugin, run, smollm2};
 use std::process::Command;
 
-/// An application as a machine with AVX2 sees it. On a wider one, a stock variant rightly outranks the plugin.
+/// An application with no stock CPU variant above AVX2, since those would outscore this plugin on a newer CPU.
 pub fn avx2_app(release: Release, extras: &[&str]) -> App {
     let app = App::new(release, extras);
     let usable = ["", "-x64", "-sse42", "-sandybridge", "-haswell"].map(|variant| format!("libggml-cpu{variant}.so"));
@@ -13,7 +13,7 @@ pub fn avx2_app(release: Release, extras: &[&str]) -> App {
 }
 
 pub fn on_two_threads(mut command: Command) -> Finished {
-    // OpenMP's spinning threads make the stock side crawl on a busy machine.
+    // OpenMP's spinning threads make the stock plugin very slow on a busy machine.
     run(command.args(["-t", "2"]).env("OMP_WAIT_POLICY", "passive")).success()
 }
 

@@ -1,4 +1,4 @@
-//! The plugin file: its score, what it needs, and Python as its host.
+//! Loading the plugin file: its score, its library dependencies, and use from Python.
 
 use crate::llama::avx2_app;
 use crate::rig::NEWEST;
@@ -41,7 +41,7 @@ fn on_an_emulated_processor_that_lacks_an_extension_it_scores_zero_and_stock_is_
     };
     let capable = load("Haswell");
     assert!(capable.stderr.contains("libggml-cpu-rs.so"), "{capable}");
-    // Without XSAVE the processor still names AVX2, but no system can enable it.
+    // Without XSAVE, CPUID still reports AVX2, but the OS cannot enable it.
     for processor in ["Nehalem", "Haswell,-avx2", "Haswell,-fma", "Haswell,-xsave"] {
         let loaded = load(processor);
         assert!(loaded.stderr.contains("scores 0: it needs AVX2, FMA and F16C"), "{loaded}");

@@ -1,6 +1,7 @@
-//! The CPU backend in real ggml releases: against naive arithmetic, the reference, upstream's suite and applications.
+//! Tests the CPU backend in real ggml releases: against naive arithmetic, the reference backend, upstream's
+//! `test-backend-ops` and applications.
 
-// These tests play the C application: every block calls the core with objects that the test keeps alive.
+// These tests act as a C application: every unsafe block calls ggml with objects that the test keeps alive.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 #[macro_use]
@@ -12,10 +13,10 @@ mod graphs;
 mod interruptions;
 mod llama;
 mod loading;
-mod neighbours;
-mod products;
+mod matmul;
 mod repacking;
 mod rig;
+mod stock_fallback;
 mod stock_kernels;
 mod suite;
 mod whisper;

@@ -1,4 +1,4 @@
-//! Just enough of an application to build graphs and compute them on the plugin file.
+//! A minimal ggml application that builds graphs and computes them on the plugin file.
 
 use ggml_plugin_sdk::abi::sys::*;
 use ggml_plugin_sdk::abi::{Module, procs};
@@ -54,7 +54,7 @@ impl Backend {
     }
 }
 
-/// A core, the plugin, and a context that holds its tensors' memory too.
+/// ggml's core library, the plugin, and a context that also allocates its tensors' data.
 pub struct Rig {
     pub core: &'static Core,
     pub context: *mut ggml_context,
@@ -135,7 +135,7 @@ impl Rig {
         self.in_extra_buffer(0, ty, shape, bytes)
     }
 
-    /// The plugin's own type comes first, then the stock plugin's.
+    /// A tensor in extra buffer type number `index`. The plugin's own type is 0, and the stock plugin's follow.
     pub fn in_extra_buffer(&self, index: usize, ty: Type, shape: &[usize], bytes: &[u8]) -> Tensor {
         let extra = unsafe { *procs::EXTRA_BUFFER_TYPES.lookup(self.cpu.reg).unwrap()(self.cpu.device).add(index) };
         self.in_buffer(extra, ty, shape, bytes)
@@ -151,7 +151,7 @@ impl Rig {
         let api = self.core.api();
         unsafe {
             let context = (api.ggml_init)(ggml_init_params { mem_size: 4096, mem_buffer: null_mut(), no_alloc: true });
-            // It does not start its buffer.
+            // Allocate another tensor first, so that the one under test is not at offset 0.
             self.empty(context, Type::F32, &[5]);
             let tensor = self.empty(context, ty, shape);
             assert!(!(api.ggml_backend_alloc_ctx_tensors_from_buft)(context, buffer_type).is_null());
@@ -160,7 +160,7 @@ impl Rig {
         }
     }
 
-    /// Puts a result into the memory of an earlier one that is as large.
+    /// Places `result` in the memory of an earlier tensor of the same size, as ggml's allocator might.
     pub fn reusing(&self, earlier: Tensor, result: Tensor) -> Tensor {
         unsafe { (*result).data = (*earlier).data };
         result
@@ -176,7 +176,7 @@ impl Rig {
         self.with_bytes(tensor, |bytes| bytemuck::pod_collect_to_vec(bytes))
     }
 
-    /// Results that are not views are spoiled first, so that none can stay from an earlier run.
+    /// Computes a graph. Results that are not views are first filled with NaN, so that stale values cannot pass a test.
     pub fn try_compute(&self, backend: &Backend, result: Tensor) -> ggml_status {
         let api = self.core.api();
         unsafe {
@@ -202,7 +202,7 @@ impl Rig {
     }
 }
 
-/// The squared error as a share of the squared values, as upstream's suite measures it.
+/// The normalized mean squared error, the measure that upstream's `test-backend-ops` uses.
 pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
     assert_eq!(actual.len(), expected.len());
     let error: f64 = actual.iter().zip(expected).map(|(a, b)| f64::from(a - b).powi(2)).sum();

@@ -1,34 +1,35 @@
-//! One token's products with the stock plugin's kernels on our threads, against that plugin's own results.
+//! Single-token matmuls that call the stock plugin's kernels on our threads, checked against the stock plugin itself.
 
 use crate::rig::{Backend, NEWEST, Rig, Tensor, relative_error};
 use ggml_plugin_sdk::Type;
 use ggml_testkit::{RELEASES, in_releases};
 
-/// Some for each quantized type of input. Upstream's suite has the others, whose encoders are slow.
+/// A few weight types for each type of quantized activations. The rest are slow to quantize, and are left to upstream's
+/// `test-backend-ops`.
 const TYPES: [Type; 5] = [Type::MXFP4, Type::Q2_K, Type::Q3_K, Type::IQ4_XS, Type::TQ2_0];
 
-/// A block of the first two meets several of the input's, and the last takes floats.
+/// A block of NVFP4 or Q1_0 spans several activation blocks, and F8_E4M3 takes floating-point activations.
 const NEWER_TYPES: [Type; 3] = [Type::NVFP4, Type::Q1_0, Type::F8_E4M3];
 
 #[test]
-fn they_give_what_the_stock_plugin_does_in_each_release() {
+fn stock_kernels_on_our_threads_match_the_stock_plugin_in_each_release() {
     in_releases(&RELEASES, |release| {
         let rig = &Rig::new(release);
         let stock = Backend::stock(rig.core, release);
-        let mut products = 0;
+        let mut matmuls = 0;
         let mut check = |result: Tensor, count: u64, what: &dyn std::fmt::Debug| {
-            products += count;
-            rig.cpu.set_threads(1 + products as i32 % 3);
+            matmuls += count;
+            rig.cpu.set_threads(1 + matmuls as i32 % 3);
             // Only the order of the sums differs.
             let error = relative_error(&rig.compute(result), &rig.compute_on(&stock, result));
             assert!(error < 1e-10, "{what:?}: {error}");
-            assert_eq!([rig.cpu.counter("stock_kernel_products"), rig.cpu.counter("handed_over")], [products, 0]);
+            assert_eq!([rig.cpu.counter("stock_kernel_products"), rig.cpu.counter("handed_over")], [matmuls, 0]);
         };
         for ty in TYPES.into_iter().chain(NEWER_TYPES.into_iter().filter(|_| release == NEWEST)) {
             let block = rig.info(ty).block_len();
             for (depth, rows) in [(block, 1), (1024, 8), (2048 + block, 13), (6144 - block, 17), (256, 530)] {
-                let product = node!(rig.mul_mat(rig.random(ty, &[depth, rows]), rig.random(Type::F32, &[depth])));
-                check(product, 1, &(ty, depth, rows));
+                let matmul = node!(rig.mul_mat(rig.random(ty, &[depth, rows]), rig.random(Type::F32, &[depth])));
+                check(matmul, 1, &(ty, depth, rows));
             }
             let weights = rig.random(ty, &[1280, 9, 3]);
             check(node!(rig.mul_mat(weights, rig.random(Type::F32, &[1280, 1, 6, 2]))), 1, &(ty, "shared"));
@@ -38,10 +39,10 @@ fn they_give_what_the_stock_plugin_does_in_each_release() {
             }
         }
 
-        // One input in two encodings, which take turns in one slot.
+        // The same activations in two quantized types, which share one workspace slot.
         let (input, shared) = (rig.random(Type::F32, &[512]), rig.cpu.counter("shared_inputs"));
         let each = TYPES.map(|ty| node!(rig.mul_mat(rig.random(ty, &[512, 16]), input)));
-        check(each.into_iter().reduce(|sum, product| node!(rig.add(sum, product))).unwrap(), 5, &"one input");
+        check(each.into_iter().reduce(|sum, matmul| node!(rig.add(sum, matmul))).unwrap(), 5, &"one input");
         assert_eq!(rig.cpu.counter("shared_inputs") - shared, 3);
     });
 }

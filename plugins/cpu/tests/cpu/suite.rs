@@ -1,4 +1,4 @@
-//! Upstream's `test-backend-ops` as the judge, of one and the same file. `ci/suite` runs all of it.
+//! Runs part of each release's `test-backend-ops` against the same plugin file. `ci/suite` runs all of it.
 
 use crate::llama::avx2_app;
 use ggml_testkit::{RELEASES, SuiteRun, plugin};
@@ -6,11 +6,11 @@ use ggml_testkit::{RELEASES, SuiteRun, plugin};
 const DEVICE: &str = "CPU-rs";
 
 #[test]
-fn its_own_kernels_pass_each_releases_products() {
+fn its_own_kernels_pass_each_releases_matmuls() {
     for release in RELEASES {
         let app = avx2_app(release, &["ops"]);
         let mut suite = app.suite_command(&plugin("cpu"), DEVICE);
-        // The stock side spins on four threads, so on a small machine all of the cases take minutes.
+        // Only some cases: the stock plugin spins on four threads, so all of them take minutes on a small machine.
         let some = r"^type_a=(f32|f16|bf16|q[458]_0|q[3456]_K|iq4_nl),type_b=f32,m=16,n=[149],k=256,bs=.1,1.,nr=.1,1.,per=.0,1,2";
         suite.env("OMP_WAIT_POLICY", "passive").args(["-o", "MUL_MAT", "-p", some]);
         let SuiteRun { passed, finished, .. } = SuiteRun::passing(&mut suite);

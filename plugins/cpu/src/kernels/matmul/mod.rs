@@ -1,14 +1,15 @@
-//! Matrix products: a strip of rows of weights times some inputs.
+//! Matmul kernels. Each call multiplies a strip of weight rows by some rows of activations, which are called tokens
+//! here.
 //!
-//! The quantized kernels work on groups of as many rows as a vector has lanes. One vector holds four neighbouring
-//! weights of each row, and meets one broadcast word of an input. So a lane is a result: nothing is summed across lanes,
-//! and one instruction scales a whole group.
+//! The quantized kernels work on row groups, with one weight row in each SIMD lane. A vector holds four adjacent
+//! weights of each row, and is multiplied by a broadcast word of four activations. So each lane accumulates one result:
+//! there are no horizontal sums, and one instruction applies the scales of a whole group.
 
+pub mod activations;
 pub mod float;
 mod formats;
-pub mod inputs;
+mod prefetch;
 mod quantized;
-mod reading;
 mod scales;
 mod sources;
 mod stock;
@@ -16,74 +17,81 @@ mod units;
 
 use super::convert::{Bf16, F16, F32};
 use crate::isa::Isa;
+use activations::Encoding;
 use formats::{Format, Iq4Nl, Q4_0, Q4_1, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0};
 use ggml_plugin_sdk::{RowDot, Type};
-use inputs::Encoding;
-pub use reading::Fetch;
+pub use prefetch::Prefetch;
 use sources::{Interleaved, Plain, Source};
 
-/// Bytes of scratch memory that a kernel needs for its panel.
+/// Bytes of scratch memory that a kernel needs for its panel, the tile of weights that it has unpacked.
 pub const PANEL_BYTES: usize = 96 << 10;
 
-/// Inputs that the quantized kernels take at once.
-pub const INPUTS: usize = 4;
+/// Tokens that the quantized kernels multiply at once.
+pub const TILE_TOKENS: usize = 4;
 
-/// One call's work: `sums[input][row] = dot(weights[row], inputs[input])`.
+/// The work of one kernel call: `sums[token][row] = dot(weights[row], activations[token])`.
+///
+/// A strip is valid if `weights` is readable for `rows` rows of `depth` elements, each of `activations` is readable for
+/// `depth` elements, and every field meets its description. Nothing else may access `sums` or `panel` during the call.
 #[derive(Clone, Copy)]
 pub struct Strip<'a> {
     pub weights: *const u8,
-    /// Bytes from one row to the next. Interleaved rows have their own length here.
+    /// Bytes from one weight row to the next. For interleaved weights, the size of a row.
     pub row_stride: usize,
-    /// A multiple of the lanes.
+    /// The number of weight rows: a nonzero multiple of the SIMD lanes.
     pub rows: usize,
-    /// The rows that this thread goes on to read, these included.
+    /// The rows that this thread will read from `weights` on, including this strip's. It limits prefetching.
     pub rows_ahead: usize,
-    /// How a stream reads them.
-    pub fetch: Fetch,
-    /// Elements in a row.
+    /// The streaming kernels' prefetch strategy.
+    pub prefetch: Prefetch,
+    /// Elements in a row: whole blocks of the weights' type.
     pub depth: usize,
-    /// At least one, in the kernel's encoding.
-    pub inputs: &'a [*const u8],
-    /// With room for a multiple of [`INPUTS`] inputs, and of two groups of rows.
+    /// One aligned row for each token, in the kernel's encoding. There is at least one.
+    pub activations: &'a [*const u8],
+    /// The results. Kernels write whole tiles, so the tokens are padded to a multiple of [`TILE_TOKENS`], and the rows
+    /// to a multiple of two row groups.
     pub sums: *mut f32,
-    /// Floats from one input's sums to the next's.
+    /// Floats from one token's sums to the next token's.
     pub sums_stride: usize,
-    /// [`PANEL_BYTES`], aligned to a cache line.
+    /// Scratch memory of [`PANEL_BYTES`], aligned to a cache line.
     pub panel: *mut u8,
 }
 
-/// The products for one type and layout of weights.
+/// The matmul kernel for one type and layout of weights.
 #[derive(Clone, Copy)]
 pub enum Kernel<S> {
     Own {
-        /// How it wants its inputs. `None` is F32.
+        /// How the activations must be quantized. `None` means that they stay F32.
         encoding: Option<Encoding>,
-        /// Up to this many inputs, streaming is faster than tiling.
+        /// Up to this many tokens, streaming is faster than tiling.
         max_streamed: usize,
-        /// Multiplies the weights as they are read.
+        /// Multiplies the weights as they are read from memory.
         stream: unsafe fn(S, &Strip<'_>),
-        /// Unpacks a panel of weights into the nearest cache, and runs every input over it.
+        /// Unpacks a panel of weights into the L1 cache, and multiplies it by every token.
         tile: unsafe fn(S, &Strip<'_>),
     },
-    /// The stock plugin's, which only streams.
+    /// The stock plugin's dot-product kernel, which can only stream.
     Stock(RowDot),
 }
 
 impl<S: Isa> Kernel<S> {
-    pub fn streams(&self, inputs: usize) -> bool {
+    pub fn streams(&self, tokens: usize) -> bool {
         match *self {
-            Self::Own { max_streamed, .. } => inputs <= max_streamed,
+            Self::Own { max_streamed, .. } => tokens <= max_streamed,
             Self::Stock(_) => true,
         }
     }
 
+    /// Streams or tiles, whichever is faster for the strip's number of tokens.
+    ///
     /// # Safety
-    /// The strip's pointers are valid.
+    /// `strip` must be valid, as [`Strip`] defines, with the weight type, layout and activation encoding of this
+    /// kernel.
     pub unsafe fn multiply(&self, isa: S, strip: &Strip<'_>) {
-        // SAFETY: the caller's contract.
+        // SAFETY: each of these functions needs a valid strip in this kernel's formats, which the caller guarantees.
         unsafe {
             match self {
-                Self::Own { stream, .. } if self.streams(strip.inputs.len()) => stream(isa, strip),
+                Self::Own { stream, .. } if self.streams(strip.activations.len()) => stream(isa, strip),
                 Self::Own { tile, .. } => tile(isa, strip),
                 Self::Stock(kernel) => stock::stream(isa, kernel, strip),
             }

@@ -1,35 +1,36 @@
-//! The tasks of MUL_MAT.
+//! Divides a MUL_MAT into tasks, each a range of weight rows times a batch of tokens.
 
-use super::product::{MAX_INPUTS, Product};
+use super::task::{MAX_TOKENS, Matmul};
 use crate::isa::Isa;
 use crate::plan::Plan;
 
-/// A matrix with fewer rows takes smaller batches, so that it too gives every thread a task.
+/// A matrix with fewer rows than this uses smaller batches of tokens, so that there are still tasks for every thread.
 const TALL: usize = 1024;
 
-pub fn plan<S: Isa>(plan: &mut Plan, product: Product<S>) {
+pub fn plan<S: Isa>(plan: &mut Plan, matmul: Matmul<S>) {
     let ([_, rows, planes, volumes], [_, tokens, out_planes, out_volumes]) =
-        (product.weights.shape(), product.out.shape());
-    // Neighbouring planes of the input that share a matrix are one batch, as are the heads that share keys.
+        (matmul.weights.shape(), matmul.out.shape());
+    // Activation planes that are broadcast against one weight matrix, such as heads sharing a KV head, batch together.
     let (plane_share, volume_share) = (out_planes / planes, out_volumes / volumes);
-    let inputs = tokens * plane_share * volume_share;
-    let batches = inputs.div_ceil(if rows < TALL { MAX_INPUTS / 4 } else { MAX_INPUTS });
-    let batch_len = inputs.div_ceil(batches);
-    let bounds = product.split_rows(batches * planes * volumes, batch_len, plan.threads());
+    let activation_rows = tokens * plane_share * volume_share;
+    let batches = activation_rows.div_ceil(if rows < TALL { MAX_TOKENS / 4 } else { MAX_TOKENS });
+    let batch_len = activation_rows.div_ceil(batches);
+    let bounds = matmul.split_rows(batches * planes * volumes, batch_len, plan.threads());
 
     let all_batches = batches * planes * volumes;
-    plan.add((product.reads(), product.out.span()), all_batches * (bounds.len() - 1), move |task, worker| {
+    plan.add((matmul.reads(), matmul.out.span()), all_batches * (bounds.len() - 1), move |task, worker| {
         let (range, batch) = (task / all_batches, task % all_batches);
         let (first, matrix) = (batch % batches * batch_len, batch / batches);
         let (plane, volume) = (matrix % planes, matrix / planes);
-        let results = (first..inputs.min(first + batch_len)).map(|input| match input {
-            _ if input < tokens => [input, plane * plane_share, volume * volume_share],
+        let results = (first..activation_rows.min(first + batch_len)).map(|index| match index {
+            _ if index < tokens => [index, plane * plane_share, volume * volume_share],
             _ => {
-                let (token, shared) = (input % tokens, input / tokens);
+                let (token, shared) = (index % tokens, index / tokens);
                 [token, plane * plane_share + shared % plane_share, volume * volume_share + shared / plane_share]
             }
         });
-        // SAFETY: the tasks divide the result among them.
-        unsafe { product.compute(worker, ([plane, volume], bounds[range]..bounds[range + 1]), results) }
+        // SAFETY: `bounds` lies within the weight rows, and a batch has at most `MAX_TOKENS` rows of the output. Each
+        // task has a different pair of range and batch, so no two write the same elements.
+        unsafe { matmul.compute(worker, ([plane, volume], bounds[range]..bounds[range + 1]), results) }
     });
 }

@@ -1,29 +1,29 @@
-//! MUL_MAT and MUL_MAT_ID: what is accepted, and what is fused.
+//! MUL_MAT and MUL_MAT_ID: which nodes are accepted, which kernel they use, and which later nodes are fused into them.
 
+mod activations;
 mod batches;
-mod input;
-mod product;
 mod routed;
+mod task;
 
 use super::{Planner, is_f32};
 use crate::buffer::{self, RepackBuffer};
 use crate::counters::Counter;
 use crate::isa::Isa;
-use crate::kernels::matmul::{Fetch, Kernel};
+use crate::kernels::matmul::{Kernel, Prefetch};
 use crate::strided::{Strided, overlap};
 use crate::trials::Kind;
 use ggml_plugin_sdk::op::{BinaryOp, Glu, GluOp, MulMat, MulMatId};
 use ggml_plugin_sdk::{Error, ForeignDevice, Node, Op, Result, Tensor};
-use product::{Finish, Product};
+use task::{Epilogue, Matmul};
 
-/// The stock plugin has a shorter way for a Hadamard matrix. It is not worth leaving our threads for one as small as
-/// those with which llama.cpp turns each head of a quantized cache.
+/// A matmul with a larger Hadamard matrix goes to the stock plugin, which has a fast transform for it. For small ones,
+/// such as llama.cpp uses to rotate each head of a quantized KV cache, switching thread pools costs more than it saves.
 const MAX_HADAMARD: usize = 256;
 
-/// A smaller matrix is not worth a trial.
+/// Matmuls with fewer bytes of weights are too short to be worth timing for a prefetch strategy.
 const MIN_TRIAL_BYTES: usize = 64 << 10;
 
-/// The tensors of either kind of product.
+/// The tensors of a MUL_MAT, or of a MUL_MAT_ID, which also has `ids`.
 #[derive(Clone, Copy)]
 struct Operands<'g> {
     weights: Tensor<'g>,
@@ -55,7 +55,7 @@ impl<'g> Operands<'g> {
             return Kernel::interleaved(self.weights.ty());
         }
         Kernel::plain(self.weights.ty()).or_else(|| {
-            // For several tokens the stock plugin may have better than a row at a time, so it gets the whole node.
+            // For several tokens the stock plugin may beat a row-by-row dot product, so it gets the whole node.
             let tokens = self.ids.unwrap_or(self.input).shape()[1];
             stock.row_dot(self.weights.geometry().type_info()).filter(|_| tokens == 1).map(Kernel::Stock)
         })
@@ -69,28 +69,28 @@ pub fn accepts<S: Isa>(node: &Node<'_>, stock: &ForeignDevice) -> bool {
 }
 
 impl<'g, S: Isa> Planner<'_, 'g, S> {
-    /// Takes along a second product and the gate between the two, or an addition to the result.
-    pub(super) fn product(&mut self, node: &Node<'g>, later: &[Node<'g>]) -> Result<usize> {
+    /// Plans a matmul, fusing either gate/up + GLU or MUL_MAT + ADD. Returns the number of later nodes fused.
+    pub(super) fn matmul(&mut self, node: &Node<'g>, later: &[Node<'g>]) -> Result<usize> {
         let operands = Operands::of(node).ok_or_else(|| Error::unsupported(node))?;
         let kernel = operands.kernel(self.stock).ok_or_else(|| Error::unsupported(node))?;
         let ids = operands.ids.map(Strided::of).transpose()?;
-        let mut product = Product {
+        let mut matmul = Matmul {
             isa: self.isa,
             kernel,
-            // Hints just past a row would land in the gap.
-            fetch: if operands.weights.strides()[1] == operands.weights.geometry().row_bytes() {
-                Fetch::Near
+            // If the rows have gaps between them, prefetching past the end of a row would load unused memory.
+            prefetch: if operands.weights.strides()[1] == operands.weights.geometry().row_bytes() {
+                Prefetch::Near
             } else {
-                Fetch::Unaided
+                Prefetch::Unaided
             },
             timing: None,
             weights: self.weights(&operands, &kernel)?,
-            input: self.input(Strided::of(operands.input)?, &kernel),
-            finish: Finish::Store,
+            activations: self.activations(Strided::of(operands.input)?, &kernel),
+            epilogue: Epilogue::Store,
             out: Strided::of(operands.out)?,
         };
-        // A later node's result may lie where this one's operands were, which are dead by then.
-        let still_read = [Some(product.weights.span()), Some(product.input.span()), ids.map(|ids| ids.span())];
+        // ggml may have placed a later node's result over this matmul's operands, which are dead by then unless fused.
+        let still_read = [Some(matmul.weights.span()), Some(matmul.activations.span()), ids.map(|ids| ids.span())];
         let is_free = |out: &Strided| still_read.iter().flatten().all(|span| !overlap(span, &out.span()));
 
         let mut fused = 0;
@@ -100,39 +100,40 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
             && is_free(&out)
         {
             let other = self.weights(if gate.out == operands.out { &up } else { &gate }, &kernel)?;
-            let (gate, up) = if gate.out == operands.out { (product.weights, other) } else { (other, product.weights) };
-            self.counters.add(Counter::SharedInputs, product.input.encoded.is_some().into());
-            (product.weights, product.finish, product.out, fused) = (gate, Finish::Gate { op, up }, out, 2);
+            let (gate, up) = if gate.out == operands.out { (matmul.weights, other) } else { (other, matmul.weights) };
+            self.counters.add(Counter::SharedInputs, matmul.activations.encoded.is_some().into());
+            (matmul.weights, matmul.epilogue, matmul.out, fused) = (gate, Epilogue::Gate { op, up }, out, 2);
         } else if let [sum, ..] = later
-            && let Some(addend) = self.sole_partner(operands.out, sum, BinaryOp::Add)
+            && let Some(addend) = self.fusable_operand(operands.out, sum, BinaryOp::Add)
             && let (addend, out) = (Strided::of(addend)?, Strided::of(*sum.output())?)
             && is_free(&out)
             && out.can_replace(&addend)
         {
-            (product.finish, product.out, fused) = (Finish::Add(addend), out, 1);
+            (matmul.epilogue, matmul.out, fused) = (Epilogue::Add(addend), out, 1);
         }
 
-        self.choose_fetch(&mut product, &operands);
+        self.choose_prefetch(&mut matmul, &operands);
         match ids {
-            Some(ids) => routed::plan(self.plan, product, ids),
-            None => batches::plan(self.plan, product),
+            Some(ids) => routed::plan(self.plan, matmul, ids),
+            None => batches::plan(self.plan, matmul),
         }
         Ok(fused)
     }
 
-    fn choose_fetch(&mut self, product: &mut Product<S>, operands: &Operands<'g>) {
+    /// Chooses the prefetch strategy of a streamed matmul, and counts it.
+    fn choose_prefetch(&mut self, matmul: &mut Matmul<S>, operands: &Operands<'g>) {
         let weights = operands.weights.geometry();
         let ([_, rows, planes, volumes], row_bytes) = (weights.shape(), weights.row_bytes());
-        // Of each matrix, on average.
+        // The average number of tokens for each weight matrix.
         let inputs = operands.out.geometry().row_count().div_ceil(planes * volumes);
-        if !product.kernel.streams(inputs) {
+        if !matmul.kernel.streams(inputs) {
             return;
         }
         if rows * row_bytes >= MIN_TRIAL_BYTES {
-            (product.fetch, product.timing) = self.trials.choose(Kind {
+            (matmul.prefetch, matmul.timing) = self.trials.choose(Kind {
                 ty: operands.weights.ty(),
                 is_repacked: operands.is_repacked(),
-                is_fused: !matches!(product.finish, Finish::Store),
+                is_fused: !matches!(matmul.epilogue, Epilogue::Store),
                 row_bytes: row_bytes.next_power_of_two(),
                 row_stride: weights.strides()[1].next_power_of_two(),
                 rows: rows.next_power_of_two(),
@@ -140,14 +141,15 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
                 threads: self.plan.threads().next_power_of_two(),
             });
         }
-        let counter = match product.fetch {
-            Fetch::Near => Counter::FetchedNear,
-            Fetch::Unaided => Counter::FetchedUnaided,
-            Fetch::Chunks => Counter::FetchedChunks,
+        let counter = match matmul.prefetch {
+            Prefetch::Near => Counter::FetchedNear,
+            Prefetch::Unaided => Counter::FetchedUnaided,
+            Prefetch::Chunks => Counter::FetchedChunks,
         };
         self.counters.add(counter, 1);
     }
 
+    /// Locates a matmul's weights, and counts the matmul in the diagnostics.
     fn weights(&self, operands: &Operands<'g>, kernel: &Kernel<S>) -> Result<Strided> {
         self.counters.add(if operands.ids.is_some() { Counter::MulMatId } else { Counter::MulMat }, 1);
         if let Kernel::Stock(_) = kernel {
@@ -160,7 +162,8 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         Strided::of(operands.weights)
     }
 
-    /// The gate's product and the linear one, if two alike feed a gated activation and nothing else.
+    /// Matches gate/up + GLU: two matmuls with the same activations and weight geometry, whose results only the GLU
+    /// node `gated` needs. Returns the GLU operation and `[gate, up]`.
     fn gated_pair(
         &self,
         first: Operands<'g>,
@@ -169,7 +172,7 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
     ) -> Option<(GluOp, [Operands<'g>; 2])> {
         let (second, Op::Glu(Glu { op, gate, up, .. })) = (Operands::of(second)?, *gated.op()) else { return None };
         let pair = [[first, second], [second, first]].into_iter().find(|[a, b]| (a.out, b.out) == (gate, up))?;
-        // Weights that a graph computed could lie where the fused result goes.
+        // Weights computed earlier in the graph could share memory with the fused result.
         let is_constant =
             |operands: &Operands<'_>| operands.is_repacked() || !operands.weights.overlaps(&gated.output());
         let fusable = (first.input, first.ids, first.is_repacked()) == (second.input, second.ids, second.is_repacked())

@@ -1,21 +1,23 @@
-//! The tasks of MUL_MAT_ID. The ids are not known yet when it is planned, so each task looks for its own.
+//! Divides a MUL_MAT_ID (an MoE layer's matmul) into tasks. The expert ids are not yet computed when the node is
+//! planned, so each task scans them for the tokens that are routed to its expert.
 
-use super::product::{MAX_INPUTS, Product};
+use super::task::{MAX_TOKENS, Matmul};
 use crate::isa::Isa;
 use crate::ops::checked_index;
 use crate::plan::{Plan, Worker};
 use crate::strided::Strided;
 use ggml_plugin_sdk::Result;
 
-pub fn plan<S: Isa>(plan: &mut Plan, product: Product<S>, ids: Strided) {
-    let (experts, choices) = (product.weights.shape()[2], ids.len());
-    // With few tokens most experts are idle. Then there is a batch for each choice, which the first of equals computes.
+pub fn plan<S: Isa>(plan: &mut Plan, matmul: Matmul<S>, ids: Strided) {
+    let (experts, choices) = (matmul.weights.shape()[2], ids.len());
+    // With few tokens most experts are unused, so there is a batch for each id rather than for each expert. If several
+    // ids name one expert, the batch of the first does all the work.
     let batches = experts.min(choices);
-    let bounds = product.split_rows(batches, choices / batches, plan.threads());
+    let bounds = matmul.split_rows(batches, choices / batches, plan.threads());
     let tasks = batches * (bounds.len() - 1);
-    plan.add((product.reads().chain([ids.span()]), product.out.span()), tasks + 1, move |task, worker| {
+    plan.add((matmul.reads().chain([ids.span()]), matmul.out.span()), tasks + 1, move |task, worker| {
         if task == tasks {
-            return finish_unrouted(&product, &ids, worker);
+            return finish_unrouted(&matmul, &ids, worker);
         }
         let (range, batch) = (task / batches, task % batches);
         let expert = if batches == experts {
@@ -28,34 +30,35 @@ pub fn plan<S: Isa>(plan: &mut Plan, product: Product<S>, ids: Strided) {
             }
         };
         let results: Vec<_> = routes(&ids).filter(|&(_, id)| id == expert as i32).map(|(result, _)| result).collect();
-        results.chunks(MAX_INPUTS).try_for_each(|results| {
-            // SAFETY: the expert exists, and one batch has all of its results.
-            unsafe { product.compute(worker, ([expert, 0], bounds[range]..bounds[range + 1]), results.iter().copied()) }
+        results.chunks(MAX_TOKENS).try_for_each(|results| {
+            // SAFETY: `expert` is in range, and `bounds` lies within the weight rows. Only one batch handles each
+            // expert, and its tasks have disjoint ranges of rows.
+            unsafe { matmul.compute(worker, ([expert, 0], bounds[range]..bounds[range + 1]), results.iter().copied()) }
         })
     });
 }
 
-/// Each row of the result, with its id.
+/// Each row of the output, with the id of the expert that computes it.
 fn routes(ids: &Strided) -> impl Iterator<Item = ([usize; 3], i32)> {
     let [chosen, tokens, ..] = ids.shape();
-    // SAFETY: the step declared that it reads the ids.
+    // SAFETY: the indices are within the shape of the I32 `ids`, and the step declared that it reads them.
     let route = |choice, token| ([choice, token, 0], unsafe { *ids.element([choice, token, 0, 0]) });
     (0..tokens).flat_map(move |token| (0..chosen).map(move |choice| route(choice, token)))
 }
 
-/// Gives the rows whose id is -1 sums of zero, and refuses any other id that names no expert.
-fn finish_unrouted<S: Isa>(product: &Product<S>, ids: &Strided, worker: &mut Worker<'_>) -> Result<()> {
-    let [_, rows, experts, _] = product.weights.shape();
+/// Writes the output rows whose id is -1, treating their sums as zero. Fails on any other id that names no expert.
+fn finish_unrouted<S: Isa>(matmul: &Matmul<S>, ids: &Strided, worker: &mut Worker<'_>) -> Result<()> {
+    let [_, rows, experts, _] = matmul.weights.shape();
     for (result, id) in routes(ids) {
         if id != -1 {
             checked_index(id.into(), experts, "expert")?;
             continue;
         }
         let zeros = worker.scratch::<f32>(rows)?;
-        // SAFETY: no expert's task writes this row.
+        // SAFETY: `zeros` has `rows` floats, the width of the output. The row's id is -1, so no other task writes it.
         unsafe {
             zeros.write_bytes(0, rows);
-            product.finish([zeros, zeros], result, 0..rows);
+            matmul.finish([zeros, zeros], result, 0..rows);
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Which stock backend gets the nodes that the plugin hands over, when the files beside it are stale or damaged.
+//! Which stock backend becomes the fallback when the files beside the plugin are from another release or damaged.
 
 use crate::rig::{Backend, NEWEST, Rig, relative_error};
 use ggml_backend_cpu_ref::ReferenceBackend;
@@ -16,7 +16,7 @@ fn lowest(release: Release) -> &'static str {
     if release == NEWEST { "libggml-cpu.so" } else { "libggml-cpu-x64.so" }
 }
 
-/// An application with our plugin and only that stock one.
+/// An application with our plugin and only the lowest-scoring stock CPU plugin.
 fn app_with_ours(release: Release) -> App {
     let app = App::new(release, &["ops"]);
     app.keep_cpu_plugins(&[lowest(release)]);
@@ -47,16 +47,17 @@ fn fallback_of(rig: &Rig) -> String {
     rig.cpu.diagnostics().kernels.into_iter().find(|(what, _)| what == "other operations").unwrap().1
 }
 
-/// An early, a late and a redefined operation, all of which are handed over.
+/// Checks three operations that go to the fallback and that a mismatched release would get wrong: one early in ggml's
+/// numbering, one late, and one whose meaning changed.
 fn check_handed_over_nodes(rig: &Rig) {
     let x = rig.random(Type::F32, &[256, 2, 3]);
     let rotated = node!(rig.rope(rig.random(Type::F16, &[64, 2, 3]), rig.tensor(Type::I32, &[3], &[1, 2, 3]), 16, 0));
     if rig.core.has(c"ggml_rope_set_offset") {
         unsafe { rig.function::<unsafe extern "C" fn(_, i32) -> usize>(c"ggml_rope_set_offset")(rotated, 32) };
     }
-    let product = node!(rig.mul_mat(rig.random(Type::Q3_K, &[256, 8]), x));
+    let matmul = node!(rig.mul_mat(rig.random(Type::Q3_K, &[256, 8]), x));
     let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
-    for result in [product, node!(rig.tanh(x)), node!(rig.cast(rotated, Type::F32.0))] {
+    for result in [matmul, node!(rig.tanh(x)), node!(rig.cast(rotated, Type::F32.0))] {
         let error = relative_error(&rig.compute(result), &rig.compute_on(&reference, result));
         assert!(error < 5e-4, "{error}");
     }
@@ -94,7 +95,7 @@ fn under_the_host_it_is_not_blamed_for_a_variant_of_any_other_release_and_that_o
             plugins.find(|plugin| plugin["path"].as_str().unwrap().ends_with(file)).unwrap()["verdict"].clone()
         };
         assert_eq!(verdict("libggml-cpu-rs.so"), "loaded", "{release} with {stale}: {report}");
-        // A newer variant may pass the probe, and be skipped by the plugin alone.
+        // A newer variant may pass the host's probe, and be rejected only by the plugin's own checks.
         let is_named = verdict(HASWELL) != "outranked" || report.stderr.contains(&format!("{HASWELL} is no fallback"));
         assert!(is_named, "{release} with {stale}: {report}");
     }
@@ -129,7 +130,7 @@ fn a_damaged_file_that_the_stock_loader_ignores_is_ignored() {
     let log = load_log(&app);
     assert!(log.contains("libggml-cpu-rs.so") && !log.contains("no fallback"), "{log}");
 
-    // With no sound one left, it is the last hope.
+    // With no intact stock plugin left, the damaged file is tried, and must be rejected with a reason.
     app.keep_cpu_plugins(&["libggml-cpu-rs.so", "libggml-cpu-haswell.so.1"]);
     let log = load_log(&app);
     assert!(log.contains("libggml-cpu-rs.so") && log.contains("so.1 is no fallback: it is truncated"), "{log}");
@@ -138,7 +139,7 @@ fn a_damaged_file_that_the_stock_loader_ignores_is_ignored() {
 #[test]
 fn a_build_for_a_newer_processor_is_not_started() {
     let app = App::new(Release("0.29.0"), &["ops"]);
-    // A build for one processor has no score.
+    // Hide the score function, to imitate a build for one specific CPU, which has none.
     let mut bytes = std::fs::read(app.path().join("libggml-cpu-skylakex.so")).unwrap();
     let name = bytes.windows(19).position(|name| name == b"ggml_backend_score\0").unwrap();
     bytes[name] = b'G';

@@ -1,4 +1,4 @@
-//! Each kernel against a naive product of the weights as the core decodes them.
+//! Checks each matmul kernel against a naive matmul of the weights as ggml dequantizes them.
 
 use crate::rig::{Rig, Tensor, relative_error, with_rig};
 use ggml_plugin_sdk::Type;
@@ -9,7 +9,7 @@ const QUANTIZED: [Type; 9] =
 const FLOATS: [Type; 3] = [Type::F32, Type::F16, Type::BF16];
 pub const REPACKED: [Type; 3] = [Type::Q4_0, Type::Q4_K, Type::IQ4_NL];
 
-/// Each type, and whether it is repacked.
+/// Each kernel, as its weight type and whether the weights are repacked.
 fn kernels() -> impl Iterator<Item = (Type, bool)> {
     QUANTIZED.into_iter().chain(FLOATS).map(|ty| (ty, false)).chain(REPACKED.map(|ty| (ty, true)))
 }
@@ -18,10 +18,10 @@ fn place(rig: &Rig, (ty, repacked): (Type, bool), shape: &[usize], bytes: &[u8])
     if repacked { rig.repacked(ty, shape, bytes) } else { rig.tensor(ty, shape, bytes) }
 }
 
-/// Inputs that rounding to 8 bits leaves as they are, so that a product can be checked as closely as one in F32.
+/// Activations that quantize to 8 bits without error, so that a quantized matmul can be checked as tightly as F32.
 ///
-/// Each run of 32 has its own step, and one value of 127 steps with no neighbour in its word.
-fn exact_inputs(rig: &Rig, depth: usize, count: usize) -> Vec<f32> {
+/// Each block of 32 has its own step, and one value of ±127 steps whose three neighbours in the same word are zero.
+fn exact_activations(rig: &Rig, depth: usize, count: usize) -> Vec<f32> {
     let (mut values, mut rng) = (vec![0.0; depth * count], rig.rng.borrow_mut());
     for run in values.chunks_mut(depth).flat_map(|row| row.chunks_mut(32)) {
         let (step, largest) = (rng.f32() / 100.0 + 0.001, rng.usize(..run.len()));
@@ -33,7 +33,7 @@ fn exact_inputs(rig: &Rig, depth: usize, count: usize) -> Vec<f32> {
     values
 }
 
-/// Checks one result, to a share of the sum of its terms' magnitudes.
+/// Checks one dot product. The tolerance is `share` times the sum of the magnitudes of its terms.
 #[track_caller]
 fn check_dot(actual: f32, weights: &[f32], input: &[f32], share: f64, what: impl std::fmt::Debug) {
     let (mut expected, mut size) = (0.0, 0.0);
@@ -45,7 +45,7 @@ fn check_dot(actual: f32, weights: &[f32], input: &[f32], share: f64, what: impl
 }
 
 #[track_caller]
-fn check_product(rig: &Rig, kernel: (Type, bool), bytes: &[u8], depth: usize, inputs: &[f32], share: f64) {
+fn check_matmul(rig: &Rig, kernel: (Type, bool), bytes: &[u8], depth: usize, inputs: &[f32], share: f64) {
     let weights = rig.decode(kernel.0, bytes);
     let (rows, count) = (weights.len() / depth, inputs.len() / depth);
     let input = rig.tensor(Type::F32, &[depth, count], inputs);
@@ -58,41 +58,41 @@ fn check_product(rig: &Rig, kernel: (Type, bool), bytes: &[u8], depth: usize, in
 }
 
 #[test]
-fn every_kernel_agrees_with_a_naive_product_at_the_edges_of_its_tiles() {
+fn every_kernel_agrees_with_a_naive_matmul_at_the_edges_of_its_tiles() {
     with_rig(|rig| {
-        let mut products = 0;
+        let mut matmuls = 0;
         for kernel @ (ty, repacked) in kernels() {
             let depths = match rig.info(ty).block_len() {
                 1 => [1, 7, 33, 256, 601],
                 32 => [32, 96, 512, 544, 1120],
                 _ => [256, 256, 512, 768, 1280],
             };
-            // On both sides of where quantized and floating-point weights go from streams to tiles.
+            // Token counts on both sides of the switch from streaming to tiling, for quantized and float weights.
             let counts = (1..=18).chain(48..=55);
             let few = counts.map(|count| ([1, 7, 8, 9, 17, 24, 41][count % 7], depths[count % 5], count));
             let many = [(67, depths[4], 57), (280, depths[0], 3), (1030, depths[0], 50), (9, depths[1], 530)];
-            // An odd number of groups, which one token reads in pairs where they are repacked.
+            // An odd number of row groups, since repacked groups are read in pairs for one token.
             let paired = (56, depths[4], 1);
             for (rows, depth, count) in few.chain(many).chain([paired]) {
                 let rows = if repacked { usize::next_multiple_of(rows, 8) } else { rows };
                 let bytes = rig.encode(ty, &rig.values(rows * depth));
-                rig.cpu.set_threads(1 + products % 3);
-                check_product(rig, kernel, &bytes, depth, &exact_inputs(rig, depth, count), 4e-6);
-                products += 1;
+                rig.cpu.set_threads(1 + matmuls % 3);
+                check_matmul(rig, kernel, &bytes, depth, &exact_activations(rig, depth, count), 4e-6);
+                matmuls += 1;
             }
         }
-        assert_eq!([rig.cpu.counter("mul_mat"), rig.cpu.counter("handed_over")], [products as u64, 0]);
+        assert_eq!([rig.cpu.counter("mul_mat"), rig.cpu.counter("handed_over")], [matmuls as u64, 0]);
         assert_eq!(rig.cpu.counter("repacked_products"), 3 * 31);
     });
 }
 
 #[test]
-fn every_way_of_fetching_weights_gives_the_same_bits_and_stays_in_the_matrix() {
+fn every_prefetch_strategy_gives_the_same_bits_and_stays_in_the_matrix() {
     with_rig(|rig| {
         let counters = ["fetched_near", "fetched_unaided", "fetched_chunks", "fetch_trials"];
         let counts = || counters.map(|name| rig.cpu.counter(name));
         for kernel @ (ty, repacked) in kernels().chain([(Type::IQ4_XS, false)]) {
-            // Whole groups, since the rows of a partial one are copied, and no kernel would read up to the guard.
+            // Use whole row groups: a partial group is copied first, so no kernel would read up to the guard page.
             let (depth, rows) = (if FLOATS.contains(&ty) { 1033 } else { 1024 }, 272);
             let bytes = rig.encode(ty, &rig.values(rows * depth));
             let whole = place(rig, kernel, &[depth, rows], &bytes);
@@ -106,10 +106,10 @@ fn every_way_of_fetching_weights_gives_the_same_bits_and_stays_in_the_matrix() {
                 // The stock plugin's kernel is called for one token only.
                 let count = if ty == Type::IQ4_XS { 1 } else { count };
                 rig.cpu.set_threads(threads);
-                let product = node!(rig.mul_mat(weights, rig.random(Type::F32, &[depth, count])));
-                let (first, before) = (rig.compute(product), counts());
-                // A trial of each way, and a graph that takes in the last one's timing.
-                (0..4).for_each(|_| assert_eq!(rig.compute(product), first, "{kernel:?}"));
+                let matmul = node!(rig.mul_mat(weights, rig.random(Type::F32, &[depth, count])));
+                let (first, before) = (rig.compute(matmul), counts());
+                // Three graphs time one strategy each, and a fourth records the last timing.
+                (0..4).for_each(|_| assert_eq!(rig.compute(matmul), first, "{kernel:?}"));
                 let [near, unaided, chunks, timed] = std::array::from_fn(|index| counts()[index] - before[index]);
                 assert!(near > 0 && unaided > 0 && chunks > 0 && timed == 3, "{kernel:?}: {before:?}, {:?}", counts());
             }
@@ -117,7 +117,7 @@ fn every_way_of_fetching_weights_gives_the_same_bits_and_stays_in_the_matrix() {
     });
 }
 
-/// A copy after whose last byte a read faults.
+/// Copies `bytes` to just before a guard page, so that reading past their end faults.
 fn before_a_guard_page(bytes: &[u8]) -> *mut std::ffi::c_void {
     const GUARD: usize = 1 << 20;
     let len = bytes.len().next_multiple_of(GUARD);
@@ -128,7 +128,7 @@ fn before_a_guard_page(bytes: &[u8]) -> *mut std::ffi::c_void {
 }
 
 #[test]
-fn the_largest_weights_times_the_largest_inputs_do_not_overflow() {
+fn the_largest_weights_times_the_largest_activations_do_not_overflow() {
     with_rig(|rig| {
         for kernel @ (ty, _) in kernels().filter(|(ty, _)| QUANTIZED.contains(ty)) {
             let block_bytes = rig.info(ty).block_bytes();
@@ -137,7 +137,7 @@ fn the_largest_weights_times_the_largest_inputs_do_not_overflow() {
                 Type::Q6_K => 208..210,
                 _ => 0..2,
             };
-            // Each row repeats a pair of bytes, but for the F16 scales of 1 and 1/4.
+            // Each row repeats one pair of bytes, except that the F16 scales are 1 and 1/4.
             let pairs = [0x0000u16, 0xFFFF, 0x7F7F, 0x8080, 0x8181, 0x7F80, 0x807F, 0x00FF];
             let byte = |pair: u16, at: usize| match at % block_bytes {
                 at if scales.contains(&at) => [0x00, 0x3C, 0x00, 0x34][at - scales.start],
@@ -145,11 +145,11 @@ fn the_largest_weights_times_the_largest_inputs_do_not_overflow() {
             };
             let row = |pair| (0..rig.info(ty).row_bytes(256)).map(move |at| byte(pair, at));
             let bytes: Vec<_> = pairs.into_iter().flat_map(row).collect();
-            // Every pattern of -1, 0 and 1 in a word.
+            // Every pattern of -1, 0 and 1 over four adjacent activations.
             let inputs = (0..81).flat_map(|signs| (0..256).map(move |at| (signs / 3i32.pow(at % 4) % 3 - 1) as f32));
             let inputs: Vec<_> = inputs.collect();
             for batch in [1, 3, 81].into_iter().flat_map(|count| inputs.chunks(256 * count)) {
-                check_product(rig, kernel, &bytes, 256, batch, 0.01);
+                check_matmul(rig, kernel, &bytes, 256, batch, 0.01);
             }
         }
     });
@@ -161,24 +161,24 @@ fn a_block_of_large_activations_gives_finite_and_right_results_in_every_type() {
         let handed_over = [Type::Q2_K, Type::Q3_K, Type::IQ4_XS, Type::MXFP4, Type::NVFP4, Type::TQ2_0, Type::Q1_0];
         for kernel @ (ty, _) in kernels().chain(handed_over.map(|ty| (ty, false))) {
             let bytes = rig.encode(ty, &rig.values(512 * 32));
-            // Streamed and tiled.
+            // Token counts for both the streaming and the tiled kernels.
             for tokens in [1, 3, 20] {
                 let mut inputs = rig.values(512 * tokens);
-                // Their sum is past F16's 65504.
+                // The sum of the first 32 activations exceeds 65504, the largest F16.
                 inputs
                     .chunks_mut(512)
                     .flat_map(|row| &mut row[..32])
                     .for_each(|value| *value = 3000.0 + 1500.0 * *value);
-                check_product(rig, kernel, &bytes, 512, &inputs, 0.01);
+                check_matmul(rig, kernel, &bytes, 512, &inputs, 0.01);
             }
         }
     });
 }
 
 #[test]
-fn rounding_the_inputs_costs_about_what_8_bits_must() {
+fn quantizing_activations_costs_about_what_8_bits_must() {
     with_rig(|rig| {
-        // Sums of three, which are nearly normal.
+        // Sums of three uniform values are nearly normally distributed.
         let inputs: Vec<f32> = rig.values(3 * 1024 * 16).chunks(3).map(|terms| terms.iter().sum()).collect();
         let input = rig.tensor(Type::F32, &[1024, 16], &inputs);
         for ty in QUANTIZED {
@@ -193,7 +193,7 @@ fn rounding_the_inputs_costs_about_what_8_bits_must() {
                 [rig.tensor(ty, &[1024, 64], &bytes), exact].map(|weights| node!(rig.mul_mat(weights, input)));
             let error = relative_error(&rig.compute(results[0]), &rig.compute(results[1]));
             let ratio = error / relative_error(&rounded, &inputs);
-            // Its guard against overflow costs weights of 8 bits half a bit, on values with no outlier.
+            // For 8-bit weights, the guard against overflow costs half a bit on activations with no outlier.
             assert!(
                 ratio < if matches!(ty, Type::Q8_0 | Type::IQ4_NL) { 2.2 } else { 1.2 },
                 "{ty}: {ratio} times the squared error of plain rounding"
@@ -203,7 +203,7 @@ fn rounding_the_inputs_costs_about_what_8_bits_must() {
 }
 
 #[test]
-fn zeros_and_tiny_inputs_give_zeros_and_a_nan_is_not_lost() {
+fn zeros_and_tiny_activations_give_zeros_and_a_nan_is_not_lost() {
     with_rig(|rig| {
         for kernel @ (ty, _) in kernels() {
             let weights = place(rig, kernel, &[256, 8], &rig.encode(ty, &rig.values(256 * 8)));
@@ -217,7 +217,7 @@ fn zeros_and_tiny_inputs_give_zeros_and_a_nan_is_not_lost() {
 }
 
 #[test]
-fn each_token_meets_the_experts_that_its_ids_name() {
+fn each_token_is_routed_to_the_experts_that_its_ids_name() {
     with_rig(|rig| {
         let (depth, rows, experts, used) = (256, 24, 5, 3);
         rig.cpu.set_threads(3);
@@ -226,10 +226,10 @@ fn each_token_meets_the_experts_that_its_ids_name() {
             let (weights, placed) = (rig.decode(ty, &bytes), place(rig, kernel, &[depth, rows, experts], &bytes));
             for (tokens, inputs_each) in [(1, 1), (1, used), (2, 1), (60, 1), (130, used)] {
                 let ids: Vec<_> = (0..used * tokens).map(|_| rig.rng.borrow_mut().i32(-1..experts as i32)).collect();
-                let inputs = exact_inputs(rig, depth, inputs_each * tokens);
+                let inputs = exact_activations(rig, depth, inputs_each * tokens);
                 let input = rig.tensor(Type::F32, &[depth, inputs_each, tokens], &inputs);
-                let product = node!(rig.mul_mat_id(placed, input, rig.tensor(Type::I32, &[used, tokens], &ids)));
-                for (index, actual) in rig.compute(product).into_iter().enumerate() {
+                let matmul = node!(rig.mul_mat_id(placed, input, rig.tensor(Type::I32, &[used, tokens], &ids)));
+                for (index, actual) in rig.compute(matmul).into_iter().enumerate() {
                     let (row, choice) = (index % rows, index / rows);
                     let input = &inputs[(choice / used * inputs_each + choice % inputs_each) * depth..][..depth];
                     // An id of -1 names no expert, and gives 0.

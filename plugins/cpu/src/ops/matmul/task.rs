@@ -1,10 +1,10 @@
-//! What a task of either kind of product does: some rows of one matrix, times some inputs.
+//! The body of a MUL_MAT or MUL_MAT_ID task: multiplies a range of one matrix's weight rows by a batch of tokens.
 
-use super::input::Input;
+use super::activations::Activations;
 use crate::isa::Isa;
-use crate::kernels::LINE;
+use crate::kernels::CACHE_LINE;
 use crate::kernels::elementwise::{binary, glu};
-use crate::kernels::matmul::{Fetch, INPUTS, Kernel, PANEL_BYTES, Strip};
+use crate::kernels::matmul::{Kernel, PANEL_BYTES, Prefetch, Strip, TILE_TOKENS};
 use crate::plan::{Span, Worker};
 use crate::strided::Strided;
 use crate::trials::Timing;
@@ -14,92 +14,102 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-/// The most inputs that one unpacking of the weights serves.
-pub const MAX_INPUTS: usize = 512;
+/// The most tokens in a batch. The weights are unpacked once for each batch.
+pub const MAX_TOKENS: usize = 512;
 
-/// Rows whose sums are kept in scratch memory at once: for 512 inputs they fit the second-level cache.
+/// Weight rows in one call of a tiled kernel. Their sums for 512 tokens fit in the L2 cache.
 const TILED_ROWS: usize = 64;
+/// Weight rows in one call of a streaming kernel.
 const STREAMED_ROWS: usize = 256;
 
-/// How many results ahead their memory is asked for.
+/// The epilogue prefetches the output this many rows ahead.
 const RESULTS_AHEAD: usize = 4;
 
-/// A task reads at least this much, which takes a microsecond or two.
+/// The least work in a task, as bytes of weights times tokens. It takes a microsecond or two.
 const MIN_TASK_BYTES: usize = 32 << 10;
 
-/// What becomes of the sums while they are in the cache.
+/// How the sums are written to the output. Fused operations are applied here, while the sums are still in the cache.
 #[derive(Clone, Copy)]
-pub enum Finish {
+pub enum Epilogue {
     Store,
     Add(Strided),
-    /// They gate the sums of a second matrix of the same geometry.
+    /// A GLU whose gate is this matmul's sums. `up` is a second weight matrix with the same geometry.
     Gate {
         op: GluOp,
         up: Strided,
     },
 }
 
-pub struct Product<S> {
+/// A planned matmul, shared by its tasks.
+pub struct Matmul<S> {
     pub isa: S,
     pub kernel: Kernel<S>,
-    pub fetch: Fetch,
-    /// Where a trial reports.
+    pub prefetch: Prefetch,
+    /// Where tasks report their time, if this matmul is a trial of a prefetch strategy.
     pub timing: Option<Arc<Timing>>,
     pub weights: Strided,
-    pub input: Input,
-    pub finish: Finish,
+    pub activations: Activations,
+    pub epilogue: Epilogue,
     pub out: Strided,
 }
 
-impl<S: Isa> Product<S> {
+impl<S: Isa> Matmul<S> {
     pub fn reads(&self) -> impl Iterator<Item = Span> + use<S> {
-        let more = match &self.finish {
-            Finish::Store => None,
-            Finish::Add(source) | Finish::Gate { up: source, .. } => Some(source.span()),
+        let more = match &self.epilogue {
+            Epilogue::Store => None,
+            Epilogue::Add(source) | Epilogue::Gate { up: source, .. } => Some(source.span()),
         };
-        [self.weights.span(), self.input.span()].into_iter().chain(more)
+        [self.weights.span(), self.activations.span()].into_iter().chain(more)
     }
 
-    /// The bounds of ranges of rows, for one of `batches` that each have about so many inputs.
+    /// Splits the weight rows into one range for each task and returns the boundaries, given the number of `batches`
+    /// and the approximate `tokens` in each.
     ///
-    /// They shrink as they go: long streams are fastest, and short ones let the threads end together.
-    pub fn split_rows(&self, batches: usize, inputs: usize, threads: usize) -> Vec<usize> {
+    /// The ranges get shorter towards the end: long ones stream fastest, and short ones let the threads finish
+    /// together.
+    pub fn split_rows(&self, batches: usize, tokens: usize, threads: usize) -> Vec<usize> {
         let rows = self.weights.shape()[1];
         if threads == 1 || batches >= 8 * threads {
             return vec![0, rows];
         }
         let shares = (2 * threads).div_ceil(batches).max(2);
-        let is_tall = !self.kernel.streams(inputs) && rows * batches >= 4 * threads * TILED_ROWS;
+        let is_tall = !self.kernel.streams(tokens) && rows * batches >= 4 * threads * TILED_ROWS;
         let granule = if is_tall { TILED_ROWS } else { 2 * S::LANES };
-        let least = MIN_TASK_BYTES.div_ceil(self.weights.row_bytes() * inputs);
+        let least = MIN_TASK_BYTES.div_ceil(self.weights.row_bytes() * tokens);
         let next = |&first: &usize| {
             (first < rows).then(|| rows.min(first + ((rows - first) / shares).max(least).next_multiple_of(granule)))
         };
         std::iter::successors(Some(0), next).collect()
     }
 
-    /// Computes some rows of the matrix at `plane` for at most [`MAX_INPUTS`] rows of the result.
+    /// Multiplies `rows` of the weight matrix at `plane` by at most [`MAX_TOKENS`] tokens. `results` gives each token's
+    /// row of the output.
     ///
     /// # Safety
-    /// The indices are in range, and no other task writes these results.
+    /// `plane` and `rows` must lie within the weights, and `results` must be one or more rows of the output. No other
+    /// task may access the columns `rows` of those output rows. For interleaved weights, `rows` must be whole row
+    /// groups.
     pub unsafe fn compute(
         &self,
         worker: &mut Worker<'_>,
         (plane, rows): ([usize; 2], Range<usize>),
         results: impl Iterator<Item = [usize; 3]> + Clone,
     ) -> Result<()> {
-        // A product with ids gives each of a token's experts the same input, or one each.
-        let input =
-            |[i, j, k]: [usize; 3]| self.input.row(worker, [self.input.floats.wrapped(i, 1), j, k]).cast_const();
-        let inputs: Vec<_> = results.clone().map(input).collect();
-        let is_streamed = self.kernel.streams(inputs.len());
+        // In MUL_MAT_ID, a token's experts either share one activation row or have one each.
+        let row_of = |[i, j, k]: [usize; 3]| {
+            self.activations.row(worker, [self.activations.floats.wrapped(i, 1), j, k]).cast_const()
+        };
+        let token_rows: Vec<_> = results.clone().map(row_of).collect();
+        let is_streamed = self.kernel.streams(token_rows.len());
         let strip_rows = if is_streamed { STREAMED_ROWS } else { TILED_ROWS };
         let sums_stride = strip_rows + 2 * S::LANES;
-        let (sums_len, row_bytes) = (inputs.len().next_multiple_of(INPUTS) * sums_stride, self.weights.row_bytes());
+        let (sums_len, row_bytes) =
+            (token_rows.len().next_multiple_of(TILE_TOKENS) * sums_stride, self.weights.row_bytes());
         let panel = worker.scratch::<u8>(PANEL_BYTES + 2 * sums_len * size_of::<f32>() + S::LANES * row_bytes)?;
         let trial = self.timing.as_ref().filter(|_| is_streamed).map(|timing| (timing, Instant::now()));
 
-        // SAFETY: the caller's contract, and the scratch memory holds the panel, two sets of sums and one group.
+        // SAFETY: the caller guarantees the weight and output rows, and exclusive access to the latter. The scratch
+        // memory holds the panel, two sets of sums with the padding that `Strip` requires, and one row group.
         unsafe {
             let sums = panel.add(PANEL_BYTES).cast::<f32>();
             let (up_sums, last_group) = (sums.add(sums_len), sums.add(2 * sums_len).cast::<u8>());
@@ -114,9 +124,9 @@ impl<S: Isa> Product<S> {
                         row_stride,
                         rows,
                         rows_ahead,
-                        fetch: self.fetch,
+                        prefetch: self.prefetch,
                         depth,
-                        inputs: &inputs,
+                        activations: &token_rows,
                         sums,
                         sums_stride,
                         panel,
@@ -125,7 +135,7 @@ impl<S: Isa> Product<S> {
                         self.kernel.multiply(self.isa, &strip);
                     }
                     if rows < count {
-                        // Kernels read whole groups, so the last row is repeated to make one.
+                        // Kernels read whole row groups, so copy the partial group and pad it with its last row.
                         for lane in 0..S::LANES {
                             let row = weights.add((rows + lane).min(count - 1) * row_stride);
                             last_group.add(lane * row_bytes).copy_from_nonoverlapping(row, row_bytes);
@@ -138,7 +148,7 @@ impl<S: Isa> Product<S> {
                     }
                 };
                 multiply(&self.weights, sums);
-                if let Finish::Gate { up, .. } = &self.finish {
+                if let Epilogue::Gate { up, .. } = &self.epilogue {
                     multiply(up, up_sums);
                 }
                 let mut later = results.clone().skip(RESULTS_AHEAD);
@@ -152,37 +162,40 @@ impl<S: Isa> Product<S> {
             }
         }
         if let Some((timing, start)) = trial {
-            let matrices = if matches!(self.finish, Finish::Gate { .. }) { 2 } else { 1 };
+            let matrices = if matches!(self.epilogue, Epilogue::Gate { .. }) { 2 } else { 1 };
             timing.add(start, matrices * rows.len() * row_bytes);
         }
         Ok(())
     }
 
-    /// Each result's part lies in a page of its own, where the hardware foresees nothing.
+    /// Prefetches part of an output row and of its addend. Each row's part lies in a different page, which the hardware
+    /// prefetcher does not predict.
     fn prefetch_result(&self, result: [usize; 3], columns: Range<usize>) {
-        let addend = if let Finish::Add(addend) = &self.finish { Some(addend.repeated_row(result)) } else { None };
+        let addend = if let Epilogue::Add(addend) = &self.epilogue { Some(addend.repeated_row(result)) } else { None };
         for row in addend.into_iter().chain([self.out.row::<f32>(result)]) {
-            for column in columns.clone().step_by(LINE / size_of::<f32>()) {
+            for column in columns.clone().step_by(CACHE_LINE / size_of::<f32>()) {
                 self.isa.prefetch(row.wrapping_add(column).cast());
             }
         }
     }
 
-    /// Writes part of a row of the result, from the sums of both matrices.
+    /// Applies the epilogue and writes `columns` of output row `result`. `sums[1]` is the up projection's, for a GLU.
     ///
     /// # Safety
-    /// As for [`compute`](Self::compute), and the sums are valid for the columns.
+    /// The row and columns must lie within the output, and no other task may access them. `sums[0]`, and for a GLU
+    /// `sums[1]`, must be readable for `columns.len()` floats outside the output.
     pub unsafe fn finish(&self, sums: [*const f32; 2], result: [usize; 3], columns: Range<usize>) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller guarantees the sums and this part of the output. Fusion checked that an addend is as wide
+        // as the output, and either disjoint from it or identical to it.
         unsafe {
             let (out, len) = (self.out.row::<f32>(result).add(columns.start), columns.len());
-            match &self.finish {
-                Finish::Store => out.copy_from_nonoverlapping(sums[0], len),
-                Finish::Add(addend) => {
+            match &self.epilogue {
+                Epilogue::Store => out.copy_from_nonoverlapping(sums[0], len),
+                Epilogue::Add(addend) => {
                     let addend = addend.repeated_row::<f32>(result).add(columns.start);
                     binary(self.isa, BinaryOp::Add, [sums[0], addend], out, len);
                 }
-                Finish::Gate { op, .. } => glu(self.isa, *op, sums, out, len),
+                Epilogue::Gate { op, .. } => glu(self.isa, *op, sums, out, len),
             }
         }
     }
