@@ -1,18 +1,18 @@
-//! Several dot products at once.
+//! Dot products of several matrix rows with one vector, vectorized without changing the order of any sum.
 
 use crate::values::{Read, Row};
 use ggml_plugin_sdk::View;
 
-/// Rows in a band. Their sums fill half of x86-64's baseline vector registers.
+/// Rows in a band. Their f64 sums fill half of the 16 SSE2 registers of baseline x86-64.
 pub const BAND: usize = 16;
 
-/// Some rows, decoded side by side, so that one step of all their sums is a vector operation.
+/// Up to [`BAND`] rows, decoded and transposed, so that one vector operation advances the dot products of several rows.
 pub struct Band {
     columns: Vec<[f64; BAND]>,
 }
 
 impl Band {
-    /// At most [`BAND`] rows. Zeros stand in for the missing ones.
+    /// Decodes at most [`BAND`] rows of a tensor, and pads the band with rows of zeros.
     pub fn decode(view: &View<'_>, rows: impl Iterator<Item = Row>) -> Self {
         let length = view.shape()[0];
         let mut decoded = vec![0.0; BAND * length];

@@ -1,10 +1,10 @@
-//! A whole tensor as f64, for kernels that read elements many times or in no order.
+//! A whole tensor decoded to f64, for kernels that read elements repeatedly or in arbitrary order.
 
 use crate::values::{Read, Row};
 use ggml_plugin_sdk::{Error, Result, View};
 use std::ops::{Index, IndexMut, Range};
 
-/// Elements in order, without gaps. It is indexed as ggml does, innermost dimension first.
+/// A contiguous f64 tensor, indexed as in ggml with the innermost dimension first.
 pub struct Dense {
     pub shape: [usize; 4],
     pub values: Vec<f64>,

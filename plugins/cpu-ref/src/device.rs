@@ -1,4 +1,4 @@
-//! The device.
+//! The backend's only device, which computes in system memory.
 
 use crate::{ReferenceBackend, ReferenceStream, ops};
 use ggml_plugin_sdk::{AnyBufferType, Backend, Device, DeviceInfo, DeviceType, Node, Result, Slots};

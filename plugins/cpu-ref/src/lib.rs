@@ -1,7 +1,7 @@
-//! The reference backend, `CPU-ref`: the executable definition of ggml's operations.
+//! The reference backend, `CPU-ref`: an executable definition of ggml's operations.
 //!
-//! Each kernel decodes its sources to f64, computes in f64 and rounds once, to the result's type. So one kernel serves
-//! every type and any strides. No sum is ever split between threads, so their number cannot change a result.
+//! Each kernel decodes its sources to f64, computes in f64, and rounds once to the result's type, so one kernel serves
+//! every type and any strides. No sum is split between threads, so results do not depend on the thread count.
 //!
 //! Link it with [`ggml_plugin_sdk::entry_points`], or load `libggml-cpu-ref.so`.
 

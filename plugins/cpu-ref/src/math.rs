@@ -1,6 +1,6 @@
-//! Arithmetic that several families share.
+//! f64 arithmetic that several families of operations share.
 
-/// Independent partial sums, so that the compiler may use vectors without changing the order of any additions.
+/// A dot product keeps this many partial sums, so that the compiler can vectorize it without reordering additions.
 const LANES: usize = 8;
 
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -44,7 +44,8 @@ pub fn softplus(x: f64) -> f64 {
     x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
 
-/// Turns logits into probabilities. A sink takes its share and gets no column. With nothing but -∞, all are 0.
+/// Softmax in place. `sink` is an extra logit that counts in the denominator but has no output. If every logit is -∞,
+/// the result is all zeros.
 pub fn soft_max(logits: &mut [f64], sink: Option<f64>) {
     let sink = sink.unwrap_or(f64::NEG_INFINITY);
     let largest = max(logits).max(sink);

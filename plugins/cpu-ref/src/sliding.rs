@@ -1,8 +1,11 @@
-//! A kernel that slides over a plane of up to three dimensions. Convolutions and pools are all written with it.
+//! The index arithmetic of a sliding window in up to three dimensions, shared by all convolutions and pooling.
 
 use ggml_plugin_sdk::op::Window;
 
-/// Taps, positions and the plane's elements are each numbered in order, the width fastest.
+/// A window sliding over a plane, which is one channel of one input. A tap is an element of the window, and a position
+/// is a place where the window is applied.
+///
+/// Taps, positions and the plane's elements all have flat indices, with the width varying fastest.
 pub struct Sliding {
     windows: [Window; 3],
     positions: [usize; 3],
@@ -10,7 +13,8 @@ pub struct Sliding {
 }
 
 impl Sliding {
-    /// The two shapes are read as far as there are windows.
+    /// Takes one window for each dimension. `positions` and `lengths` are the sizes of the output and of the plane in
+    /// those dimensions; further entries are ignored.
     pub fn new(windows: impl IntoIterator<Item = Window>, positions: &[usize], lengths: &[usize]) -> Self {
         let mut sliding = Self { windows: [Window::POINT; 3], positions: [1; 3], lengths: [1; 3] };
         for (dim, window) in windows.into_iter().enumerate() {
@@ -20,7 +24,7 @@ impl Sliding {
         sliding
     }
 
-    /// In one dimension, or with `down` in two.
+    /// A 1D window, or a 2D one if `down` is given.
     pub fn flat(across: Window, down: Option<Window>, positions: &[usize], lengths: &[usize]) -> Self {
         Self::new(std::iter::once(across).chain(down), positions, lengths)
     }
@@ -37,12 +41,12 @@ impl Sliding {
         self.lengths.iter().product()
     }
 
-    /// The `number`th plane of a series.
+    /// Plane number `number` of several that are stored consecutively.
     pub fn plane<'a>(&self, planes: &'a [f64], number: usize) -> &'a [f64] {
         &planes[number * self.plane_len()..][..self.plane_len()]
     }
 
-    /// Each tap that is not over the padding at one position, with the element under it.
+    /// The `(tap, plane element)` pairs of the window at one position, leaving out the taps that fall on padding.
     pub fn taps(&self, position: usize) -> impl Iterator<Item = (usize, usize)> {
         let [across, down, _] = self.positions;
         let position = [position % across, position / across % down, position / across / down];

@@ -1,4 +1,4 @@
-//! The stream, which computes one node after the other.
+//! The stream, which computes a graph's nodes one at a time.
 
 use crate::job::Job;
 use crate::ops;
@@ -7,10 +7,10 @@ use ggml_plugin_sdk::{Error, Graph, Result, Stream, ThreadPoolSettings, Threaded
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// As in ggml, until the application sets a count.
+/// ggml's default thread count, used until the application sets one.
 const DEFAULT_THREADS: usize = 4;
 
-/// A stream of `CPU-ref`. A graph is done when its call returns.
+/// A stream of `CPU-ref`. It is synchronous: a graph has been computed when the call returns.
 #[derive(Debug)]
 pub struct ReferenceStream {
     thread_count: usize,

@@ -1,4 +1,4 @@
-//! Spreading independent tasks over threads.
+//! Runs independent tasks on short-lived threads.
 
 use ggml_plugin_sdk::Result;
 use std::ops::Range;
@@ -6,21 +6,22 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-/// Threads are started for one node and end with it, which pays from about this many steps for each.
-const STEPS_PER_THREAD: usize = 1 << 17;
+/// Threads are spawned for each node, which is only worthwhile with about this many arithmetic operations for each.
+const COST_PER_THREAD: usize = 1 << 17;
 
 /// The most threads that a node may use, the calling one included.
 #[derive(Clone, Copy, Debug)]
 pub struct Threads(pub usize);
 
 impl Threads {
-    /// Runs tasks `0..count`, of about `steps` arithmetic steps each, in any order. An error ends them early.
-    pub fn run(self, count: usize, steps: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
-        self.run_erased(count, steps, &task)
+    /// Runs tasks `0..count` in any order, and stops starting new ones after an error. `cost` estimates the arithmetic
+    /// operations in one task.
+    pub fn run(self, count: usize, cost: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+        self.run_erased(count, cost, &task)
     }
 
-    fn run_erased(self, count: usize, steps: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
-        let threads = self.0.min(count).min(count.saturating_mul(steps) / STEPS_PER_THREAD);
+    fn run_erased(self, count: usize, cost: usize, task: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
+        let threads = self.0.min(count).min(count.saturating_mul(cost) / COST_PER_THREAD);
         if threads <= 1 {
             return (0..count).try_for_each(task);
         }
@@ -33,7 +34,7 @@ impl Threads {
         };
         thread::scope(|scope| {
             for _ in 1..threads {
-                // Where the system refuses a thread, the others do its share.
+                // If a thread cannot be spawned, the others take its share of the tasks.
                 let _ = thread::Builder::new().spawn_scoped(scope, work);
             }
             work();
@@ -42,7 +43,7 @@ impl Threads {
     }
 }
 
-/// The `number`th run of `length` in `0..total`. The last may be shorter.
-pub fn run_of(number: usize, length: usize, total: usize) -> Range<usize> {
+/// The range of chunk `number`, when `0..total` is cut into chunks of `length`. The last may be shorter.
+pub fn chunk_range(number: usize, length: usize, total: usize) -> Range<usize> {
     (number * length).min(total)..((number + 1) * length).min(total)
 }

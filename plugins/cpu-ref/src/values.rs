@@ -1,4 +1,4 @@
-//! Rows of any type as f64, and indices that come from a tensor.
+//! Reads and writes tensor rows of any type as f64, and checks indices that are read from tensors.
 
 use ggml_plugin_sdk::half::f16;
 use ggml_plugin_sdk::{Error, Geometry, Result, Type, View, ViewMut};
@@ -18,22 +18,22 @@ pub fn is_writable(tensor: &Geometry) -> bool {
     is_plain(tensor.ty()) || tensor.type_info().can_encode()
 }
 
-/// Checks an index that a tensor gave.
+/// Checks that an index read from a tensor is in `0..length`.
 pub fn index_below(index: i64, length: usize) -> Result<usize> {
     let valid = usize::try_from(index).ok().filter(|&index| index < length);
     valid.ok_or_else(|| Error::Failed(format!("index {index} is outside 0..{length}")))
 }
 
-/// As [`index_below`], where -1 stands for none.
+/// Like [`index_below`], but -1 gives `None`.
 pub fn optional_index_below(index: i64, length: usize) -> Result<Option<usize>> {
     (index != -1).then(|| index_below(index, length)).transpose()
 }
 
 pub trait Read {
-    /// Decodes a row into `values`, which has its length.
+    /// Decodes a row into `values`, which must be as long as the row.
     fn read(&self, row: Row, values: &mut [f64]);
 
-    /// A row, decoded.
+    /// Decodes a row into a new vector.
     fn values(&self, row: Row) -> Vec<f64>;
 
     /// An element of an I32 or I64 tensor.
@@ -44,7 +44,7 @@ impl Read for View<'_> {
     fn read(&self, row @ [i, j, k]: Row, values: &mut [f64]) {
         let columns = values.iter_mut().enumerate();
         match self.ty() {
-            // These would lose bits on the way through f32.
+            // F64, I32 and I64 would lose precision if they were converted through f32.
             Type::F64 => columns.for_each(|(column, value)| *value = self.get([column, i, j, k])),
             Type::I32 | Type::I64 => {
                 columns.for_each(|(column, value)| *value = self.integer([column, i, j, k]) as f64)
@@ -74,7 +74,7 @@ fn widen(floats: &[f32], values: &mut [f64]) {
 }
 
 pub trait Write {
-    /// Rounds `values` into a row. Integer types drop the fraction, and saturate.
+    /// Converts `values` to the tensor's type and stores them as a row. Integer types truncate and saturate.
     fn write(&mut self, row: Row, values: &[f64]);
 }
 
@@ -91,8 +91,10 @@ impl Write for ViewMut<'_> {
     }
 }
 
-/// The core's encoder and the stock CPU's settle values halfway between two steps differently. Neither is closer, but
-/// F16 and BF16 sources hold many such values, and upstream's suite allows for one. This is the choice of the AVX CPUs.
+/// Quantizes to Q8_0 with ties rounded to even, as the stock AVX CPU backends do.
+///
+/// The quantizer in ggml's core library breaks ties differently. Neither is more accurate, but F16 and BF16 sources
+/// produce many ties, and upstream's `test-backend-ops` tolerates only the stock CPU's choice.
 fn encode_q8_0(values: &[f64]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for block in values.as_chunks::<32>().0 {

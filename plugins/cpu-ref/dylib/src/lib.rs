@@ -1,4 +1,5 @@
-//! The reference backend's plugin file. The exports stand apart so that the backend can be linked beside others.
+//! The plugin file, `libggml-cpu-ref.so`. ggml's entry points are exported from this separate crate, so that a program
+//! can link the backend beside others without their symbols clashing.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,4 @@
-//! Soft max and attention.
+//! Softmax and flash attention.
 
 use crate::dense::Dense;
 use crate::job::Job;
@@ -7,7 +7,7 @@ use crate::values::{Read, Row, Write, index_below};
 use ggml_plugin_sdk::op::{FlashAttention, SoftMax};
 use ggml_plugin_sdk::{Result, View};
 
-/// Queries that share the work of decoding a key or a value.
+/// Queries in one task, which decodes each key and value once for all of them.
 const QUERIES_PER_TASK: usize = 32;
 
 pub fn soft_max<'g>(job: Job<'_, 'g>, op: SoftMax<'g>) -> Result<()> {
@@ -29,10 +29,10 @@ pub fn flash_attention<'g>(job: Job<'_, 'g>, op: FlashAttention<'g>) -> Result<(
     let queries: Vec<_> = attention.q.rows().collect();
     let tasks: Vec<_> = queries
         .chunk_by(|&a, &b| attention.cache_of(a) == attention.cache_of(b))
-        .flat_map(|sharers| sharers.chunks(QUERIES_PER_TASK))
+        .flat_map(|group| group.chunks(QUERIES_PER_TASK))
         .collect();
-    let steps = tasks[0].len() * attention.key_count() * (op.k.shape()[0] + op.v.shape()[0]);
-    out.threads.run(tasks.len(), steps, |task| {
+    let cost = tasks[0].len() * attention.key_count() * (op.k.shape()[0] + op.v.shape()[0]);
+    out.threads.run(tasks.len(), cost, |task| {
         let results = attention.attend(tasks[task])?;
         let mut out = out.lock();
         for (number, &[query, head, sequence]) in tasks[task].iter().enumerate() {
@@ -52,9 +52,9 @@ struct Attention<'a> {
     sinks: Option<Vec<f64>>,
 }
 
-/// Where a query finds its keys and values.
+/// The part of the KV cache that a query attends to.
 #[derive(Clone, Copy, PartialEq)]
-struct Cache {
+struct KvHeads {
     key_head: usize,
     value_head: usize,
     sequence: usize,
@@ -65,28 +65,28 @@ impl Attention<'_> {
         self.kv_rows.as_ref().map_or(self.k.shape()[1], |rows| rows.shape()[0])
     }
 
-    fn cache_of(&self, [_, head, sequence]: Row) -> Cache {
+    fn cache_of(&self, [_, head, sequence]: Row) -> KvHeads {
         let shared = |cache: &View<'_>| head / (self.q.shape()[2] / cache.shape()[2]);
-        Cache { key_head: shared(&self.k), value_head: shared(&self.v), sequence }
+        KvHeads { key_head: shared(&self.k), value_head: shared(&self.v), sequence }
     }
 
-    /// The row of `k` or `v` that a column of the mask stands for, if any.
+    /// The row of `cache` (K or V) for mask column `key`. `None` if `kv_rows` has a negative index there.
     fn cached_row(&self, cache: &View<'_>, key: usize, head: usize, sequence: usize) -> Result<Option<Row>> {
         let row = self.kv_rows.as_ref().map_or(key as i64, |rows| rows.integer([key, sequence, 0, 0]));
         let sequence = sequence / (self.q.shape()[3] / cache.shape()[3]);
         (row >= 0).then(|| Ok([index_below(row, cache.shape()[1])?, head, sequence])).transpose()
     }
 
-    /// One row of the result for each of some queries that share a cache.
+    /// Computes one output row for each of `queries`, which must share their KV heads and sequence.
     fn attend(&self, queries: &[Row]) -> Result<Dense> {
-        let Cache { value_head, sequence, .. } = self.cache_of(queries[0]);
+        let KvHeads { value_head, sequence, .. } = self.cache_of(queries[0]);
         let mut weights = self.logits(queries)?;
         for (number, &[_, head, _]) in queries.iter().enumerate() {
             math::soft_max(weights.row_mut([number, 0, 0]), self.sinks.as_ref().map(|sinks| sinks[head]));
         }
         let mut results = Dense::zeros([self.v.shape()[0], queries.len(), 1, 1])?;
         for key in 0..self.key_count() {
-            // A masked value is never read: the cache may hold anything there.
+            // Never read a masked value: unused KV cache cells may hold anything, including NaN.
             let mut readers = (0..queries.len()).filter(|&number| weights[[key, number, 0, 0]] != 0.0).peekable();
             if readers.peek().is_some()
                 && let Some(row) = self.cached_row(&self.v, key, value_head, sequence)?
@@ -98,9 +98,9 @@ impl Attention<'_> {
         Ok(results)
     }
 
-    /// `[keys, queries]`
+    /// The scaled and masked attention logits, with shape `[keys, queries]`.
     fn logits(&self, queries: &[Row]) -> Result<Dense> {
-        let Cache { key_head, sequence, .. } = self.cache_of(queries[0]);
+        let KvHeads { key_head, sequence, .. } = self.cache_of(queries[0]);
         let mut logits = Dense::zeros([self.key_count(), queries.len(), 1, 1])?;
         if let Some(mask) = &self.mask {
             for (number, &query @ [_, head, _]) in queries.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Convolutions and their helpers.
+//! Convolutions, transposed convolutions, im2col and col2im.
 
 use crate::dense::Dense;
 use crate::job::Job;
@@ -8,8 +8,9 @@ use crate::values::Write;
 use ggml_plugin_sdk::op::{Conv2d, ConvTranspose, Im2Col, Volumes, Window};
 use ggml_plugin_sdk::{Result, Tensor};
 
-/// Fills a patch of zeros with what the kernel covers at one position of one image, channel after channel.
-fn cut_patch(sliding: &Sliding, images: &Dense, image: usize, position: usize, patch: &mut [f64]) {
+/// Copies the elements under the window at one position of one image into `patch`, channel by channel. `patch` must
+/// start as zeros, which remain as the padding.
+fn extract_patch(sliding: &Sliding, images: &Dense, image: usize, position: usize, patch: &mut [f64]) {
     let taps: Vec<_> = sliding.taps(position).collect();
     let channels = patch.len() / sliding.tap_count().max(1);
     for (channel, patch) in patch.chunks_mut(sliding.tap_count().max(1)).enumerate() {
@@ -18,28 +19,30 @@ fn cut_patch(sliding: &Sliding, images: &Dense, image: usize, position: usize, p
     }
 }
 
-/// One row for each position in each image.
-fn cut_patches<'g>(job: Job<'_, 'g>, images: Tensor<'g>, sliding: &Sliding) -> Result<()> {
+/// im2col: writes one row with the patch for each position in each image.
+fn extract_patches<'g>(job: Job<'_, 'g>, images: Tensor<'g>, sliding: &Sliding) -> Result<()> {
     let (out, [images]) = job.open_dense([images])?;
     let positions = sliding.position_count();
-    out.fill_runs(out.shape()[0], 2, |row, patch| cut_patch(sliding, &images, row / positions, row % positions, patch))
+    out.fill_chunks(out.shape()[0], 2, |row, patch| {
+        extract_patch(sliding, &images, row / positions, row % positions, patch)
+    })
 }
 
 pub fn im2col<'g>(job: Job<'_, 'g>, Im2Col { image, across, down }: Im2Col<'g>) -> Result<()> {
     let sliding = Sliding::flat(across, down, &job.output.shape()[1..], &image.shape());
-    cut_patches(job, image, &sliding)
+    extract_patches(job, image, &sliding)
 }
 
 pub fn im2col_3d<'g>(job: Job<'_, 'g>, Volumes { x, channels, windows }: Volumes<'g>) -> Result<()> {
     let ([_, across, down, layers], batch) = (job.output.shape(), x.shape()[3] / channels);
-    cut_patches(job, x, &Sliding::new(windows, &[across, down, layers / batch], &x.shape()))
+    extract_patches(job, x, &Sliding::new(windows, &[across, down, layers / batch], &x.shape()))
 }
 
 pub fn col2im<'g>(job: Job<'_, 'g>, patches: Tensor<'g>, across: Window, down: Option<Window>) -> Result<()> {
     let (out, [patches]) = job.open_dense([patches])?;
     let sliding = Sliding::flat(across, down, &patches.shape[1..], &out.shape());
     let (taps, channels) = (sliding.tap_count(), out.shape()[if down.is_some() { 2 } else { 1 }]);
-    out.fill_runs(sliding.plane_len(), taps, |number, plane| {
+    out.fill_chunks(sliding.plane_len(), taps, |number, plane| {
         let (first_row, channel) = (number / channels * sliding.position_count(), number % channels);
         sliding
             .scatter(plane, |position, tap| patches.values[((first_row + position) * channels + channel) * taps + tap]);
@@ -57,11 +60,11 @@ fn convolve<'g>(
     let (out, [kernels, images]) = job.open_dense([kernels, images])?;
     let (width, patch_len) = (out.shape()[0], kernels.values.len() / outputs);
     let rows_per_plane = sliding.position_count() / width;
-    // A task does one row in every output channel, so that each patch is cut once.
+    // Each task computes one output row for all channels, so that each patch is extracted only once.
     out.threads.run(out.row_count() / outputs, width * kernels.values.len(), |task| {
         let (image, row) = (task / rows_per_plane, task % rows_per_plane);
         let mut patches = Dense::zeros([patch_len, width, 1, 1])?;
-        (0..width).for_each(|x| cut_patch(sliding, &images, image, row * width + x, patches.row_mut([x, 0, 0])));
+        (0..width).for_each(|x| extract_patch(sliding, &images, image, row * width + x, patches.row_mut([x, 0, 0])));
         for channel in 0..outputs {
             let kernel = &kernels.values[channel * patch_len..][..patch_len];
             let values: Vec<_> = (0..width).map(|x| dot(patches.row([x, 0, 0]), kernel)).collect();
@@ -77,7 +80,7 @@ pub fn conv_2d<'g>(job: Job<'_, 'g>, Conv2d { kernel, image, windows, depthwise 
         return convolve(job, kernel, image, &sliding, outputs);
     }
     let (out, [kernels, images]) = job.open_dense([kernel, image])?;
-    out.fill_runs(sliding.position_count(), sliding.tap_count(), |number, values| {
+    out.fill_chunks(sliding.position_count(), sliding.tap_count(), |number, values| {
         let plane = sliding.plane(&images.values, number);
         let kernel = &kernels.values[number % outputs * sliding.tap_count()..];
         for (position, value) in values.iter_mut().enumerate() {
@@ -100,7 +103,7 @@ pub fn conv_transpose<'g>(
         (Sliding::flat(across, down, &x.shape, &out.shape()), if down.is_some() { 2 } else { 1 });
     let (channels, outputs) = (x.shape[channel_dim], out.shape()[channel_dim]);
     let (taps, positions) = (sliding.tap_count(), sliding.position_count());
-    out.fill_runs(sliding.plane_len(), channels * taps, |number, plane| {
+    out.fill_chunks(sliding.plane_len(), channels * taps, |number, plane| {
         let (image, output) = (number / outputs, number % outputs);
         // What each tap adds at each position, summed over the channels.
         let mut sums = vec![vec![0.0; positions]; taps];

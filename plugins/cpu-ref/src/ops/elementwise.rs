@@ -1,4 +1,4 @@
-//! Functions of one element, or of two.
+//! Elementwise operations: unary, binary with broadcasting, ADD_ID, GLU and FILL.
 
 use super::undefined;
 use crate::job::Job;
@@ -8,8 +8,8 @@ use ggml_plugin_sdk::op::{BinaryOp, Glu, GluOp, UnaryOp};
 use ggml_plugin_sdk::{Result, Tensor};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-/// What a call into the maths library costs, roughly.
-const FUNCTION_STEPS: usize = 8;
+/// The rough cost of a function such as `exp`, in arithmetic operations.
+const FUNCTION_COST: usize = 8;
 
 fn relu(x: f64) -> f64 {
     if x > 0.0 { x } else { 0.0 }
@@ -19,7 +19,7 @@ fn silu(x: f64) -> f64 {
     x * sigmoid(x)
 }
 
-/// `(1 + tanh(y)) / 2` is `sigmoid(2 y)`, which does not cancel below zero.
+/// GELU's tanh approximation. It uses `(1 + tanh(y)) / 2 = sigmoid(2y)`, which avoids cancellation for negative `x`.
 fn gelu(x: f64) -> f64 {
     x * sigmoid(2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x))
 }
@@ -36,7 +36,7 @@ fn hard_sigmoid(x: f64) -> f64 {
     ((x + 3.0) / 6.0).clamp(0.0, 1.0)
 }
 
-/// Unlike `f64::clamp`, it takes any bounds.
+/// Unlike `f64::clamp`, this does not panic if `min > max` or a bound is NaN.
 fn clamp(x: f64, min: f32, max: f32) -> f64 {
     x.min(max.into()).max(min.into())
 }
@@ -44,7 +44,7 @@ fn clamp(x: f64, min: f32, max: f32) -> f64 {
 pub fn unary<'g>(job: Job<'_, 'g>, op: UnaryOp, x: Tensor<'g>) -> Result<()> {
     let (out, x) = job.open(x)?;
     let map = |function: &(dyn Fn(f64) -> f64 + Sync)| {
-        out.fill_rows(FUNCTION_STEPS, |row, values| {
+        out.fill_rows(FUNCTION_COST, |row, values| {
             x.read(row, values);
             values.iter_mut().for_each(|value| *value = function(*value));
         })
@@ -97,7 +97,7 @@ pub fn binary<'g>(job: Job<'_, 'g>, op: BinaryOp, a: Tensor<'g>, b: Tensor<'g>) 
     }
 }
 
-/// A function of `a` and of `b`, which repeats to its shape.
+/// Applies `function` elementwise to `a` and `b`, broadcasting `b` to the shape of `a`.
 pub fn combine<'g>(
     job: Job<'_, 'g>,
     a: Tensor<'g>,
@@ -128,7 +128,7 @@ pub fn add_id<'g>(job: Job<'_, 'g>, a: Tensor<'g>, rows: Tensor<'g>, ids: Tensor
 pub fn glu<'g>(job: Job<'_, 'g>, glu: Glu<'g>) -> Result<()> {
     let (out, (gate, up)) = job.open((glu.gate, glu.up))?;
     let map = |function: &(dyn Fn(f64, f64) -> f64 + Sync)| {
-        out.fill_rows(FUNCTION_STEPS, |row, values| {
+        out.fill_rows(FUNCTION_COST, |row, values| {
             let (gate, up) = (gate.values(row), up.values(row));
             for (column, value) in values.iter_mut().enumerate() {
                 *value = function(gate[glu.gate_column + column], up[glu.up_column + column]);

@@ -15,7 +15,7 @@ pub fn mix<'g>(job: Job<'_, 'g>, op: HyperMix<'g>) -> Result<()> {
             matrix[column..].iter_mut().step_by(streams).for_each(|value| *value /= total + eps);
         }
     };
-    out.fill_runs(streams * streams, 8 * op.iterations, |token, matrix| {
+    out.fill_chunks(streams * streams, 8 * op.iterations, |token, matrix| {
         matrix.copy_from_slice(&bias.values[2 * streams..]);
         add_scaled(matrix, scales.values[2], &mixes.row([token, 0, 0])[2 * streams..]);
         matrix.chunks_mut(streams).for_each(|row| soft_max(row, None));

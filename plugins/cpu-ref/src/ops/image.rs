@@ -1,4 +1,4 @@
-//! Pooling, and the windows and relative positions of vision transformers.
+//! Pooling, and the window partitioning and relative position biases of vision transformers.
 
 use super::undefined;
 use crate::job::Job;
@@ -18,7 +18,7 @@ pub fn pool<'g>(job: Job<'_, 'g>, Pool { op, x, across, down }: Pool<'g>) -> Res
         PoolOp::Mean => &|covered| covered.iter().sum::<f64>() / covered.len().max(1) as f64,
         _ => return Err(undefined(op)),
     };
-    out.fill_runs(sliding.position_count(), sliding.tap_count(), |number, values| {
+    out.fill_chunks(sliding.position_count(), sliding.tap_count(), |number, values| {
         let plane = sliding.plane(&x.values, number);
         for (position, value) in values.iter_mut().enumerate() {
             *value = reduce(&sliding.taps(position).map(|(_, element)| plane[element]).collect::<Vec<_>>());
@@ -32,10 +32,10 @@ pub fn pool_back<'g>(job: Job<'_, 'g>, Pool { op, x, across, down }: Pool<'g>, g
     let (taps, positions) = (sliding.tap_count(), sliding.position_count());
     let gradient_of = |number: usize| &gradient.values[number * positions..][..positions];
     match op {
-        PoolOp::Mean => out.fill_runs(sliding.plane_len(), taps, |number, plane| {
+        PoolOp::Mean => out.fill_chunks(sliding.plane_len(), taps, |number, plane| {
             sliding.scatter(plane, |position, _| gradient_of(number)[position] / taps as f64);
         }),
-        PoolOp::Max => out.fill_runs(sliding.plane_len(), taps, |number, plane| {
+        PoolOp::Max => out.fill_chunks(sliding.plane_len(), taps, |number, plane| {
             let x = sliding.plane(&x.values, number);
             for (position, gradient) in gradient_of(number).iter().enumerate() {
                 let covered = sliding.taps(position).map(|(_, element)| element).filter(|&element| x[element] > LOWEST);

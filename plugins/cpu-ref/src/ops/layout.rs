@@ -1,4 +1,5 @@
-//! Moving elements. Between tensors of one type the bytes move as they are.
+//! Operations that rearrange elements: copies, gathering and scattering rows, repeat, concat, pad, roll, SET and ACC.
+//! Rows that are copied between tensors of the same type keep their exact bytes.
 
 use crate::job::Job;
 use crate::values::{Read, Row, Write, index_below};
@@ -13,11 +14,11 @@ fn copy_row(source: &View<'_>, from: Row, out: &mut ViewMut<'_>, to: Row) {
     }
 }
 
-/// Cuts a series of runs into runs of another length.
-fn recut<T: Copy>(runs: impl Iterator<Item = impl AsRef<[T]>>, length: usize, mut emit: impl FnMut(&[T])) {
+/// Concatenates `chunks`, and passes the elements to `emit` in new chunks of `length`.
+fn rechunk<T: Copy>(chunks: impl Iterator<Item = impl AsRef<[T]>>, length: usize, mut emit: impl FnMut(&[T])) {
     let mut pending = Vec::new();
-    for run in runs {
-        pending.extend_from_slice(run.as_ref());
+    for chunk in chunks {
+        pending.extend_from_slice(chunk.as_ref());
         pending.chunks_exact(length).for_each(&mut emit);
         pending.drain(..pending.len() / length * length);
     }
@@ -29,9 +30,9 @@ pub fn copy<'g>(job: Job<'_, 'g>, x: Tensor<'g>) -> Result<()> {
     let mut next_row = || rows.next().expect("both have the same number of elements");
     if x.ty() == target.ty() {
         let bytes = x.rows().map(|row| x.packed_row(row));
-        recut(bytes, target.row_bytes(), |bytes| out.write_packed_row(next_row(), bytes));
+        rechunk(bytes, target.row_bytes(), |bytes| out.write_packed_row(next_row(), bytes));
     } else {
-        recut(x.rows().map(|row| x.values(row)), target.shape()[0], |values| out.write(next_row(), values));
+        rechunk(x.rows().map(|row| x.values(row)), target.shape()[0], |values| out.write(next_row(), values));
     }
     Ok(())
 }
@@ -45,7 +46,7 @@ pub fn get_rows<'g>(job: Job<'_, 'g>, table: Tensor<'g>, indices: Tensor<'g>) ->
     Ok(())
 }
 
-/// Of two rows with the same index, the later stays. After a bad index nothing has been written.
+/// If two rows have the same index, the later one wins. All indices are checked before any row is written.
 pub fn set_rows<'g>(job: Job<'_, 'g>, rows: Tensor<'g>, indices: Tensor<'g>) -> Result<()> {
     let (out, (rows, indices)) = job.open((rows, indices))?;
     let [_, planes, volumes, _] = indices.shape();
@@ -79,7 +80,8 @@ pub fn concat<'g>(job: Job<'_, 'g>, a: Tensor<'g>, b: Tensor<'g>, dim: usize) ->
     Ok(())
 }
 
-/// Fills the result from `x`. `source(dim, index)` says where along a dimension an element comes from: `None` gives 0.
+/// Fills the result from `x`. `source(dim, index)` maps an index of the result to an index of `x` in that dimension, or
+/// to `None` for a zero.
 fn gather<'g>(job: Job<'_, 'g>, x: Tensor<'g>, source: impl Fn(usize, usize) -> Option<usize> + Sync) -> Result<()> {
     let (out, x) = job.open(x)?;
     out.fill_rows(2, |[i, j, k], values| {
@@ -91,8 +93,8 @@ fn gather<'g>(job: Job<'_, 'g>, x: Tensor<'g>, source: impl Fn(usize, usize) -> 
     })
 }
 
-/// `index - shift`, around a circle of `length`.
-fn shifted_around(index: usize, shift: isize, length: usize) -> Option<usize> {
+/// `index - shift`, modulo `length`.
+fn wrapping_shift(index: usize, shift: isize, length: usize) -> Option<usize> {
     (index as isize - shift).checked_rem_euclid(length as isize).map(|index| index as usize)
 }
 
@@ -100,7 +102,7 @@ pub fn pad<'g>(job: Job<'_, 'g>, Pad { x, before, circular }: Pad<'g>) -> Result
     let shape = x.shape();
     gather(job, x, |dim, index| {
         if circular {
-            shifted_around(index, before[dim] as isize, shape[dim])
+            wrapping_shift(index, before[dim] as isize, shape[dim])
         } else {
             index.checked_sub(before[dim]).filter(|&index| index < shape[dim])
         }
@@ -114,7 +116,7 @@ pub fn pad_reflect<'g>(job: Job<'_, 'g>, x: Tensor<'g>, before: usize) -> Result
 
 pub fn roll<'g>(job: Job<'_, 'g>, x: Tensor<'g>, shifts: [isize; 4]) -> Result<()> {
     let shape = x.shape();
-    gather(job, x, |dim, index| shifted_around(index, shifts[dim], shape[dim]))
+    gather(job, x, |dim, index| wrapping_shift(index, shifts[dim], shape[dim]))
 }
 
 pub fn insert<'g>(job: Job<'_, 'g>, op: Insert<'g>) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The kernels, one file for each family. [`ggml_plugin_sdk::op`] says in words what each operation means.
+//! The kernels, with one file for each family of operations. [`ggml_plugin_sdk::op`] documents what each computes.
 
 mod attention;
 mod convolution;
@@ -20,7 +20,7 @@ use crate::job::Job;
 use crate::values::{is_readable, is_writable};
 use ggml_plugin_sdk::{Error, Node, Op, Result, Tensor, Type};
 
-/// Whatever the SDK can decode, in any types that the core can convert.
+/// Supports every operation that the SDK can decode, for any types that ggml can convert to and from F32.
 pub fn supports(node: &Node<'_>) -> bool {
     let output = node.output();
     let converts = || output.sources().all(|source| is_readable(&source.geometry())) && is_writable(&output.geometry());
@@ -30,7 +30,7 @@ pub fn supports(node: &Node<'_>) -> bool {
         Op::Copy { x } | Op::GetRows { table: x, .. } | Op::SetRows { rows: x, .. } => moves_bytes(x) || converts(),
         Op::Repeat { x } => moves_bytes(x),
         Op::Concat { a, b, .. } => moves_bytes(a) && moves_bytes(b),
-        // These write single elements, and ggml builds them with no other type.
+        // These kernels write single F32 elements. ggml never gives these operations another result type.
         Op::MulMat(_) | Op::MulMatId(_) | Op::SsmScan(_) | Op::LinearAttention(_) | Op::GatedDeltaNet(_) => {
             output.ty() == Type::F32 && converts()
         }
@@ -131,7 +131,7 @@ pub fn compute<'g>(job: Job<'_, 'g>, node: &Node<'g>) -> Result<()> {
     }
 }
 
-/// For a function that the SDK has gained and this backend has not.
+/// The error for a variant of an operation that the SDK knows but this backend has no kernel for.
 fn undefined(function: impl std::fmt::Debug) -> Error {
     Error::Failed(format!("there is no kernel for {function:?}"))
 }

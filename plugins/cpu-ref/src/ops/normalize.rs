@@ -1,4 +1,4 @@
-//! Normalization.
+//! Layer, RMS, L2 and group normalization.
 
 use super::undefined;
 use crate::job::Job;

@@ -1,4 +1,4 @@
-//! Results whose elements follow from their positions.
+//! Operations defined by each element's index: ARANGE, timestep embeddings, and diagonal and triangular matrices.
 
 use crate::job::Job;
 use crate::values::Read;

@@ -1,4 +1,4 @@
-//! State space models and linear attention. A state stays in f64 from the first token to the last.
+//! State space models and linear attention. The recurrent state stays in f64 from the first token to the last.
 
 use super::undefined;
 use crate::dense::Dense;
@@ -16,12 +16,13 @@ pub fn ssm_conv<'g>(job: Job<'_, 'g>, x: Tensor<'g>, kernel: Tensor<'g>) -> Resu
     })
 }
 
-/// Takes `[head, token, sequence]`, the state to update, and zeros for the token's output.
+/// One token's update of one head. Takes `[head, token, sequence]`, the state to update, and a zeroed output to fill.
 type Step<'a> = &'a (dyn Fn(Row, &mut [f64], &mut [f64]) + Sync);
 
-/// Runs each head of each sequence through its tokens, and lays out the outputs and the states.
+/// Applies `step` to every token of each head and sequence, starting from the consecutive initial `states`.
 ///
-/// `states` holds the starting states in order.
+/// The result holds all the outputs, and then `snapshots` copies of the states. Copy 0 is the final state, and copy `n`
+/// the state `n` tokens earlier.
 fn scan(
     out: &Target<'_>,
     shape @ [width, heads, tokens, sequences]: [usize; 4],
@@ -50,7 +51,7 @@ fn scan(
     })
 }
 
-/// The stored states that some ids name, one after the other.
+/// Gathers each sequence's initial state from `states`, at the index that `ids` gives.
 fn chosen_states<'g>(job: &Job<'_, 'g>, states: Tensor<'g>, ids: Tensor<'g>) -> Result<Dense> {
     let (states, ids) = (job.graph.view(states)?, job.graph.view(ids)?);
     let [size, width, heads, stored] = states.shape();
@@ -100,7 +101,7 @@ pub fn linear_attention<'g>(job: Job<'_, 'g>, op: LinearAttention<'g>) -> Result
         };
         scan(&job.open(())?.0, [width, heads, tokens, sequences], &states.values, 1, &step)
     };
-    // The part of a state that belongs to element `i` of the key takes in the value.
+    // Updates row `i` of the state: decays it, and adds the value times element `i` of the key.
     let absorb = |row: Row, i: usize, part: &mut [f64]| {
         let (kept, key) = (decay.row(row)[i], k.row(row)[i]);
         part.iter_mut().zip(v.row(row)).for_each(|(state, value)| *state = *state * kept + key * value);

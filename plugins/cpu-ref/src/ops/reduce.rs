@@ -1,4 +1,4 @@
-//! Sums, extremes and sorting.
+//! Sums, means, argmax, sorting and top-k.
 
 use super::undefined;
 use crate::job::Job;
@@ -8,7 +8,7 @@ use ggml_plugin_sdk::op::{ReduceOp, SortOrder};
 use ggml_plugin_sdk::{Result, Tensor};
 use std::cmp::Ordering;
 
-/// Of equal elements the last wins, as in ggml.
+/// The index of the maximum. If several elements tie, the last wins, as in ggml.
 fn argmax(values: &[f64]) -> f64 {
     let largest = math::max(values);
     values.iter().rposition(|&value| value == largest).unwrap_or(0) as f64
@@ -44,12 +44,12 @@ pub fn count_equal<'g>(job: Job<'_, 'g>, a: Tensor<'g>, b: Tensor<'g>) -> Result
     out.store(&[pairs.filter(|(a, b)| a == b).count() as f64])
 }
 
-/// Fills each row with the first indices of the order that sorts `x`. Equal elements keep their order.
+/// A stable argsort of each row of `x`. If the result's rows are shorter, they get only the first indices.
 pub fn argsort<'g>(job: Job<'_, 'g>, x: Tensor<'g>, order: SortOrder) -> Result<()> {
     let (out, x) = job.open(x)?;
     out.fill_rows(16 * x.shape()[0] / out.shape()[0], |row, indices| {
         let sign = if order == SortOrder::Ascending { 1.0 } else { -1.0 };
-        // Adding 0 makes the two zeros one.
+        // Adding 0.0 turns -0.0 into 0.0, which `total_cmp` would otherwise tell apart.
         let mut keys: Vec<_> = x.values(row).iter().map(|value| sign * value + 0.0).zip(0usize..).collect();
         let compare = |a: &(f64, usize), b: &(f64, usize)| -> Ordering { a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)) };
         keys.select_nth_unstable_by(indices.len() - 1, compare);

@@ -1,4 +1,4 @@
-//! Rotary position embedding.
+//! RoPE (rotary position embedding) in all its modes, and its gradient.
 
 use super::undefined;
 use crate::job::Job;
@@ -6,12 +6,12 @@ use crate::values::{Read, Write};
 use ggml_plugin_sdk::Result;
 use ggml_plugin_sdk::op::{Rope, RopeMode};
 
-/// Two elements of a row that turn together.
+/// Two elements of a row that are rotated together.
 struct Pair {
     columns: [usize; 2],
-    /// Which of a token's positions turns it.
+    /// Which of the token's positions sets the angle. Multimodal RoPE has four for each token, and other modes one.
     axis: usize,
-    /// Its angle at position 1.
+    /// The angle in radians for each unit of position.
     frequency: f64,
 }
 
@@ -29,11 +29,11 @@ fn rotate<'g>(job: Job<'_, 'g>, op: Rope<'g>, direction: f64) -> Result<()> {
     let (positions, magnitude) = (positions.values([0; 3]), f64::from(op.yarn.magnitude));
     let [width, heads, tokens, sequences] = x.shape();
     out.threads.run(tokens, 4 * width * heads * sequences, |token| {
-        let turn = |pair: &Pair| (direction * positions[pair.axis * tokens + token] * pair.frequency).sin_cos();
-        let turns: Vec<_> = pairs.iter().map(turn).collect();
+        let sin_cos_of = |pair: &Pair| (direction * positions[pair.axis * tokens + token] * pair.frequency).sin_cos();
+        let rotations: Vec<_> = pairs.iter().map(sin_cos_of).collect();
         for row in (0..sequences).flat_map(|sequence| (0..heads).map(move |head| [head, token, sequence])) {
             let mut values = x.values(row);
-            for (&Pair { columns: [first, second], .. }, (sin, cos)) in pairs.iter().zip(&turns) {
+            for (&Pair { columns: [first, second], .. }, (sin, cos)) in pairs.iter().zip(&rotations) {
                 let (a, b) = (values[first] * magnitude, values[second] * magnitude);
                 (values[first], values[second]) = (a * cos - b * sin, a * sin + b * cos);
             }
@@ -64,7 +64,7 @@ fn pairs(op: &Rope<'_>, factors: Option<Vec<f64>>) -> Result<Vec<Pair>> {
     (0..count).map(describe).collect()
 }
 
-/// The section that a pair falls into, and its place there. The sections repeat.
+/// The multimodal section that a pair belongs to, and the pair's index within it. The sections repeat cyclically.
 fn section_of(pair: usize, sections: [usize; 4]) -> (usize, usize) {
     let (mut section, mut place) = (0, pair % sections.iter().sum::<usize>());
     while place >= sections[section] {

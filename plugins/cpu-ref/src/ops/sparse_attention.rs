@@ -1,8 +1,8 @@
-//! Choosing the keys that a query attends to.
+//! Sparse attention: scores the keys with an indexer, and masks all but the top k.
 
 use crate::band::{BAND, Band};
 use crate::job::Job;
-use crate::threads::run_of;
+use crate::threads::chunk_range;
 use crate::values::{Read, Row};
 use ggml_plugin_sdk::op::{LightningIndexer, TopKMask};
 use ggml_plugin_sdk::{Result, View};
@@ -11,7 +11,7 @@ pub fn lightning_indexer<'g>(job: Job<'_, 'g>, op: LightningIndexer<'g>) -> Resu
     let (out, [q, k, weights, mask]) = job.open([op.q, op.k, op.weights, op.mask])?;
     let ([width, heads, _, sequences], keys) = (q.shape(), k.shape()[2]);
     let bands_of = |sequence| {
-        let band = |band| Band::decode(&k, run_of(band, BAND, keys).map(|key| [0, key, sequence]));
+        let band = |band| Band::decode(&k, chunk_range(band, BAND, keys).map(|key| [0, key, sequence]));
         (0..keys.div_ceil(BAND)).map(band).collect::<Vec<_>>()
     };
     let bands: Vec<_> = (0..sequences).map(bands_of).collect();
@@ -27,7 +27,7 @@ pub fn lightning_indexer<'g>(job: Job<'_, 'g>, op: LightningIndexer<'g>) -> Resu
     })
 }
 
-/// The indices in one row, without the negative ones.
+/// The indices in one row of an integer tensor, skipping negative ones.
 fn indices<'a>(view: &'a View<'_>, [i, j, k]: Row) -> impl Iterator<Item = usize> + 'a {
     (0..view.shape()[0]).filter_map(move |column| usize::try_from(view.integer([column, i, j, k])).ok())
 }

@@ -1,11 +1,11 @@
-//! Scaling images. Every filter is a product of one along each dimension.
+//! Image resizing. Every filter is separable, so its weights are computed for each dimension alone.
 
 use super::undefined;
 use crate::job::Job;
 use ggml_plugin_sdk::Result;
 use ggml_plugin_sdk::op::{ScaleMode, Upscale};
 
-/// The elements along one dimension that make up a sample, each with its weight.
+/// The source indices along one dimension that contribute to an output element, each with its weight.
 type Taps = Vec<(usize, f64)>;
 
 pub fn upscale<'g>(job: Job<'_, 'g>, Upscale { x, mode, align_corners }: Upscale<'g>) -> Result<()> {
@@ -23,11 +23,12 @@ pub fn upscale<'g>(job: Job<'_, 'g>, Upscale { x, mode, align_corners }: Upscale
     })
 }
 
-/// One dimension. Places along it are F32, since their rounding decides which element ggml takes.
+/// The resampling along one dimension. Coordinates are F32, as in ggml, since their rounding decides which source
+/// element is taken.
 struct Axis {
     length: usize,
     factor: f32,
-    /// From an element's index to its centre.
+    /// The offset from an element's index to its centre: 0.5, or 0 with `align_corners`.
     centre: f32,
 }
 
@@ -53,7 +54,7 @@ impl Axis {
         index.clamp(0, self.length as isize - 1) as usize
     }
 
-    /// `reach` elements on either side, weighted by their distance.
+    /// Taps for the `reach` elements on either side of `place`, weighted by their distance from it.
     fn neighbours(&self, place: f32, reach: isize, weight: fn(f64) -> f64) -> Taps {
         let place = f64::from(place - self.centre);
         let below = place.floor() as isize;
@@ -61,6 +62,7 @@ impl Axis {
         (below + 1 - reach..=below + reach).map(tap).collect()
     }
 
+    /// Taps for antialiased bilinear filtering: a triangle filter that widens by the downscaling factor.
     fn widened_triangle(&self, place: f32) -> Taps {
         let reach = self.factor.recip().max(1.0);
         let [first, end] = [-reach, reach].map(|side| ((place + side + self.centre) as usize).min(self.length));

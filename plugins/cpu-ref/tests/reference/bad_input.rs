@@ -5,7 +5,7 @@ use ggml_plugin_sdk::Type;
 use ggml_plugin_sdk::abi::sys::GGML_STATUS_FAILED;
 use ggml_testkit::{Release, in_releases};
 
-/// One node of each operation that takes indices, where `index` picks one of three.
+/// One node for each operation that takes indices. `index` is valid in `0..3`.
 fn indexed_nodes(ggml: &Ggml, index: i32) -> [(&'static str, Tensor); 6] {
     let (ids, random) = (ggml.indices(&[index]), |shape: &[i64]| ggml.random(shape));
     let [x, dt, a, b] = [&[4, 2][..], &[2], &[1, 2], &[8]].map(random);
@@ -113,7 +113,7 @@ fn a_part_that_would_end_outside_its_tensor_is_declined() {
     });
 }
 
-/// No staged release has that form, so the test gives an older node the shapes that it is documented to have.
+/// None of the tested releases builds this form of the node, so the test imitates its documented shapes.
 #[test]
 fn delta_net_snapshots_that_a_larger_state_asks_for_are_declined() {
     in_releases(&[Release("0.9.7")], |release| {

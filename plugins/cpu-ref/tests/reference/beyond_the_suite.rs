@@ -1,4 +1,4 @@
-//! What upstream's suite has no case for, against the stock CPU of each release.
+//! Cases that upstream's `test-backend-ops` lacks, checked against each release's stock CPU backend.
 
 use crate::ggml::{Ggml, Tensor, assert_close};
 use ggml_plugin_sdk::Type;
@@ -41,7 +41,7 @@ fn the_gradients_of_patches_and_pools_agree_with_the_stock_cpu() {
             node!(ggml.im2col_back(gradient, kernel, image.as_ptr(), 2, 1, 1, 2, 1, 2, is_2d))
         };
         let pool_back = |op: i32| {
-            // Rounding makes equal largest elements.
+            // STEP leaves only 0 and 1, so the maximum of a window has ties.
             let x = node!(ggml.step(ggml.random(&[9, 7, 2, 2])));
             let pooled = node!(ggml.pool_2d(x, op, 3, 2, 2, 1, 1f32, 1f32));
             node!(ggml.pool_2d_back(ggml.random(&unsafe { (*pooled).ne }), x, op, 3, 2, 2, 1, 1f32, 1f32))
@@ -92,7 +92,7 @@ fn adamw_updates_its_moments_as_the_stock_cpu_does() {
 fn values_halfway_between_two_q8_0_steps_round_as_on_the_stock_cpu() {
     in_each_release(|release| {
         let ggml = Ggml::new(release);
-        // Block `b` has the largest value `b`, and the others lie halfway between its steps.
+        // Block `b` has the maximum `b`, and its other values lie halfway between two quantization steps.
         let value = |block: i16, i: i16| f32::from(block) * if i == 0 { 1.0 } else { f32::from(16 * i - 257) / 254.0 };
         let values: Vec<_> = (0..64).flat_map(|block| (0..32).map(move |i| value(block, i))).collect();
         let encoded = node!(ggml.cast(ggml.floats(&values), Type::Q8_0.0));

@@ -1,4 +1,4 @@
-//! The application's own functions as nodes.
+//! Custom operations, whose nodes call the application's own functions.
 
 use crate::ggml::{Ggml, Tensor};
 use ggml_plugin_sdk::Type;
@@ -6,13 +6,13 @@ use ggml_testkit::in_each_release;
 use std::sync::Mutex;
 use std::thread::ThreadId;
 
-/// Each call's place among the threads, their number, and the thread that it ran on.
+/// For each call of a custom function: its thread index, the thread count, and the OS thread that it ran on.
 type Calls = Mutex<Vec<(i32, i32, ThreadId)>>;
 
 const ALL_THREADS: i32 = -1;
 const LENGTH: usize = 5;
 
-/// Writes its share of `a + 10 b + 100 c`, as far as there are sources.
+/// Writes this thread's share of `a + 10 b + 100 c`, leaving out the terms that have no source.
 fn mix(result: Tensor, sources: &[Tensor], thread: i32, threads: i32, calls: &Calls) {
     calls.lock().unwrap().push((thread, threads, std::thread::current().id()));
     let element = |tensor: Tensor, index| unsafe { (*tensor).data.cast::<f32>().add(index) };

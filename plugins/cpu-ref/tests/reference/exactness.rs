@@ -1,4 +1,4 @@
-//! Answers that are known exactly: in every type, with any strides, and where F32 sums would lose them.
+//! Results that are known exactly: in every type, with any strides, and where F32 sums would lose precision.
 
 use crate::ggml::{Ggml, NEWEST, NONE, Tensor};
 use ggml_plugin_sdk::half::f16;

@@ -1,4 +1,4 @@
-//! Just enough of an application to build any node and compute it.
+//! A minimal ggml application that can build and compute any node.
 
 use ggml_backend_cpu_ref::ReferenceBackend;
 use ggml_plugin_sdk::abi::sys::*;
@@ -13,7 +13,7 @@ pub type Tensor = *mut ggml_tensor;
 pub const NEWEST: Release = Release("1.0.0");
 pub const NONE: Tensor = null_mut();
 
-/// A core with a context that holds the tensors' memory too.
+/// ggml's core library, with a context that also allocates its tensors' data.
 pub struct Ggml {
     pub core: &'static Core,
     pub context: *mut ggml_context,
@@ -115,7 +115,8 @@ impl Ggml {
         }
     }
 
-    /// The result's elements. Unless it is a view, they are spoiled first, so that none can stay from an earlier run.
+    /// Computes `result` and returns its elements. Unless it is a view, it is first overwritten, so that stale values
+    /// cannot pass a test.
     #[track_caller]
     pub fn compute_on<T: bytemuck::Pod>(&self, backend: &Backend, result: Tensor) -> Vec<T> {
         if unsafe { (*result).view_src }.is_null() {
@@ -131,7 +132,7 @@ impl Ggml {
     }
 }
 
-/// For values of about 1, as far as F32 arithmetic can be expected to agree.
+/// Compares with a tolerance that suits F32 arithmetic on values of about 1.
 #[track_caller]
 pub fn assert_close(what: &str, actual: &[f32], expected: &[f32]) {
     assert_eq!(actual.len(), expected.len(), "{what}");

@@ -1,4 +1,4 @@
-//! Unmodified llama.cpp.
+//! The plugin file in unmodified llama.cpp.
 
 use crate::ggml::NEWEST;
 use ggml_testkit::{App, plugin, run, smollm2};

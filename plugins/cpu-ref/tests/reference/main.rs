@@ -1,6 +1,7 @@
-//! The reference backend in real ggml releases: against upstream's suite, the stock CPU, known answers and llama.cpp.
+//! Tests the reference backend in real ggml releases: against upstream's `test-backend-ops`, the stock CPU backend,
+//! known answers and llama.cpp.
 
-// These tests play the C application: every block calls the core with objects that the test keeps alive.
+// These tests act as a C application: every unsafe block calls ggml with objects that the test keeps alive.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 #[macro_use]

@@ -10,7 +10,7 @@ use std::ffi::c_void;
 fn results_are_the_same_bits_with_any_number_of_threads() {
     in_releases(&[NEWEST], |release| {
         let ggml = Ggml::new(release);
-        // Each is large enough to be spread, and no size is a multiple of a task's.
+        // Each node is large enough to use several threads, and no size divides evenly into tasks.
         let random = |shape: &[i64]| ggml.random(shape);
         let (x, cache, per_head) = (random(&[96, 9, 211]), random(&[96, 77, 3]), random(&[1, 9, 211]));
         let (keys, decay) = (node!(ggml.l2_norm(x, 0f32)), node!(ggml.neg(node!(ggml.abs(per_head)))));
@@ -37,6 +37,10 @@ fn results_are_the_same_bits_with_any_number_of_threads() {
 
 #[test]
 fn the_abort_callback_stops_a_graph_between_nodes_and_only_computed_ones_count() {
+    /// An abort callback that counts down, and aborts at zero.
+    ///
+    /// # Safety
+    /// `calls_left` must point to an `i32` that nothing else accesses during the call.
     unsafe extern "C" fn stops_at_zero(calls_left: *mut c_void) -> bool {
         let calls_left = unsafe { &mut *calls_left.cast::<i32>() };
         *calls_left -= 1;

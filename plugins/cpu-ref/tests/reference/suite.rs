@@ -1,4 +1,4 @@
-//! Upstream's `test-backend-ops` as the judge. `ci/suite` runs all of it.
+//! Runs part of each release's `test-backend-ops` against the plugin file. `ci/suite` runs all of it.
 
 use ggml_testkit::{App, RELEASES, plugin};
 
