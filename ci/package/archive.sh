@@ -21,7 +21,7 @@ triple=$("${cross[@]}" printenv CARGO_BUILD_TARGET || rustc --print host-tuple)
 generate doc/ggml-host/THIRD-PARTY-LICENCES python3 "$ci/package/licences.py" "$triple"
 # With the sources that the manual links to, at the same places.
 examples=(host/c-library/examples/* plugins/examples/c/example.c plugins/examples/rust/src/lib.rs include/*.h)
-for file in README.md CHANGELOG.md LICENSE-* docs/* plugins/cann/standin/README.md "${examples[@]}"; do
+for file in README.md CHANGELOG.md CONTRIBUTING.md LICENSE-* docs/* plugins/cann/standin/README.md "${examples[@]}"; do
   place "$file" "$dist/share/doc/ggml-host/$file"
 done
 
