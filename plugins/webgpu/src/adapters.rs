@@ -1,9 +1,9 @@
-//! Finding the machine's GPUs, and asking how much memory they have.
+//! Enumerates the machine's GPUs and queries their memory.
 
 use ggml_plugin_sdk::Memory;
 use wgpu::{Adapter, AdapterInfo, Backend, DeviceType};
 
-/// One adapter for each physical GPU, discrete ones first.
+/// Returns one adapter for each physical GPU, discrete GPUs first. `software` includes adapters that run on the CPU.
 pub fn find(software: bool) -> Vec<Adapter> {
     let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
     descriptor.flags = wgpu::InstanceFlags::empty();
@@ -15,7 +15,7 @@ pub fn find(software: bool) -> Vec<Adapter> {
     distinct(&infos).into_iter().map(|index| adapters[index].clone()).collect()
 }
 
-/// Whether it can run the portable tier.
+/// Whether the adapter meets WebGPU's default compute limits, which the portable tier needs.
 fn is_capable(adapter: &Adapter) -> bool {
     let (own, needed) = (adapter.limits(), wgpu::Limits::defaults());
     let capable = adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
@@ -28,7 +28,8 @@ fn is_capable(adapter: &Adapter) -> bool {
     capable
 }
 
-/// The indices of the adapters to use, best first. One GPU may appear under two APIs or two drivers.
+/// The indices of the adapters to use, best first, without duplicates: one GPU may be listed by two APIs or two
+/// drivers.
 fn distinct(infos: &[AdapterInfo]) -> Vec<usize> {
     let mut order: Vec<_> = (0..infos.len()).collect();
     order.sort_by_key(|&index| {
@@ -45,18 +46,22 @@ fn distinct(infos: &[AdapterInfo]) -> Vec<usize> {
     kept
 }
 
-/// One driver never lists a GPU twice, whatever addresses it reports.
+/// Whether two adapters are the same physical GPU. One driver never lists a GPU twice, so two adapters of the same
+/// driver are different GPUs, whatever PCI addresses they report.
 fn is_same_gpu(a: &AdapterInfo, b: &AdapterInfo) -> bool {
     let same_address = pci_address(a).zip(pci_address(b)).is_none_or(|(a, b)| a == b);
     (a.backend, &a.driver) != (b.backend, &b.driver) && (a.vendor, a.device) == (b.vendor, b.device) && same_address
 }
 
-/// As CUDA's and Vulkan's backends write it, such as `0000:c1:00.0`.
+/// The adapter's PCI address in the format of ggml's CUDA and Vulkan backends, such as `0000:c1:00.0`.
 pub fn pci_address(info: &AdapterInfo) -> Option<String> {
     (!info.device_pci_bus_id.is_empty()).then(|| info.device_pci_bus_id.to_ascii_lowercase())
 }
 
-/// WebGPU does not tell, so Vulkan is asked directly. Elsewhere the largest buffer stands for the whole.
+/// The adapter's total and free memory. WebGPU has no such query, so this asks Vulkan directly.
+///
+/// On other APIs the maximum buffer size is reported as the total. If the driver reports no budget, the free memory is
+/// the total minus `allocated`, the bytes in this plugin's tensor buffers.
 pub fn memory(adapter: &Adapter, allocated: usize) -> Memory {
     let (total, free) = vulkan_memory(adapter).unwrap_or((adapter.limits().max_buffer_size as usize, None));
     Memory { total, free: free.unwrap_or(total.saturating_sub(allocated)).min(total) }
@@ -67,11 +72,11 @@ fn vulkan_memory(_: &Adapter) -> Option<(usize, Option<usize>)> {
     None
 }
 
-/// The size of the device's own heaps, and what is left of its budget where the driver says.
+/// The total size of the GPU's memory heaps, and the unused part of their budget if the driver reports a budget.
 #[cfg(not(target_vendor = "apple"))]
 fn vulkan_memory(adapter: &Adapter) -> Option<(usize, Option<usize>)> {
     use ash::vk;
-    // SAFETY: the handles are only used to ask, while the adapter lives.
+    // SAFETY: the raw handles are only used for queries and are never destroyed here, and `adapter` outlives them.
     let raw = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
     let (instance, device) = (raw.shared_instance(), raw.raw_physical_device());
     let has_budget = instance.instance_api_version() >= vk::API_VERSION_1_1
@@ -79,10 +84,11 @@ fn vulkan_memory(adapter: &Adapter) -> Option<(usize, Option<usize>)> {
     let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
     if has_budget {
         let mut properties = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
-        // SAFETY: the instance has the function, and the device the extension.
+        // SAFETY: `has_budget` shows that the instance has Vulkan 1.1, which provides this function, and that the
+        // device supports `VK_EXT_memory_budget`, which allows the chained struct.
         unsafe { instance.raw_instance().get_physical_device_memory_properties2(device, &mut properties) };
     }
-    // SAFETY: the device is this instance's.
+    // SAFETY: `device` and `instance` come from the same live adapter, so the device belongs to the instance.
     let properties = unsafe { instance.raw_instance().get_physical_device_memory_properties(device) };
     let shares_memory = adapter.get_info().device_type != DeviceType::DiscreteGpu;
     let heaps = properties.memory_heaps_as_slice().iter().enumerate();

@@ -1,7 +1,8 @@
-//! Buffers of tensors, and which of those tensors are repacked.
+//! Tensor buffers in GPU memory, and the tracking of which tensors in them are repacked.
 //!
-//! A quantized tensor that is written whole is repacked. Products and row look-ups read it so. Any other use puts it
-//! back into ggml's layout first, so applications never see the difference.
+//! A quantized tensor that is written in one call is repacked into a layout with aligned loads (see [`Format`]).
+//! Matmuls and GET_ROWS read that layout directly. Any other use restores ggml's layout first, so applications never
+//! see the difference.
 
 use crate::engine::{Format, Placement, TENSOR_USAGE};
 use crate::gpu::{Gpu, STAGING_BYTES, is_whole_words};
@@ -12,7 +13,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-/// The rows of one repacked tensor.
+/// The byte range, type and row length of one repacked tensor.
 #[derive(Clone)]
 struct Repacked {
     bytes: Range<usize>,
@@ -21,14 +22,14 @@ struct Repacked {
 }
 
 impl Repacked {
-    /// Pieces of whole rows that each fit a staging buffer.
+    /// Splits the tensor into ranges of whole rows that each fit a staging buffer.
     fn chunks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let (row, end) = (self.format.row_bytes(self.width), self.bytes.end);
         let step = (STAGING_BYTES / row).max(1) * row;
         self.bytes.clone().step_by(step).map(move |start| start..end.min(start + step))
     }
 
-    /// Whether a tensor that starts here is some of these rows.
+    /// Whether `tensor`, at offset `start` in the buffer, consists of whole rows of this repacked tensor.
     fn holds(&self, tensor: Tensor<'_>, start: usize) -> bool {
         let row = self.format.row_bytes(self.width);
         (tensor.ty(), tensor.shape()[0]) == (self.format.ty, self.width)
@@ -42,7 +43,7 @@ impl Repacked {
 pub struct GpuBuffer {
     gpu: Arc<Gpu>,
     buffer: wgpu::Buffer,
-    /// By their first byte. They never overlap.
+    /// The repacked tensors, keyed by their offset in the buffer. Their ranges never overlap.
     repacked: Mutex<BTreeMap<usize, Repacked>>,
 }
 
@@ -53,7 +54,7 @@ impl GpuBuffer {
         Ok(Self { gpu, buffer, repacked: Mutex::default() })
     }
 
-    /// A tensor's buffer and its start there, if that is memory of this GPU.
+    /// The buffer that holds `tensor` and the tensor's offset in it. Fails unless the buffer belongs to `gpu`.
     pub fn of<'a>(gpu: &Arc<Gpu>, tensor: Tensor<'a>) -> Result<(&'a Self, usize)> {
         let (buffer, start) = tensor.locate::<Self>()?;
         match Arc::ptr_eq(&buffer.gpu, gpu) {
@@ -67,7 +68,8 @@ impl GpuBuffer {
         Placement { buffer: &self.buffer, offset, repacked }
     }
 
-    /// Readies a tensor for a kernel, which may be one that reads repacked rows.
+    /// Restores ggml's layout for a tensor, unless its kernel `reads_repacked` rows and the tensor consists of whole
+    /// repacked rows.
     pub fn prepare(&self, tensor: Tensor<'_>, start: usize, reads_repacked: bool) -> Result<()> {
         let bytes = start..start + tensor.byte_len();
         match &self.repacked_in(&bytes)[..] {
@@ -76,7 +78,7 @@ impl GpuBuffer {
         }
     }
 
-    /// The buffer, with these bytes in ggml's layout.
+    /// Restores ggml's layout for every repacked tensor that overlaps `bytes`, and returns the wgpu buffer.
     pub fn plain(&self, bytes: &Range<usize>) -> Result<&wgpu::Buffer> {
         self.release(bytes, false).map(|()| &self.buffer)
     }
@@ -85,9 +87,11 @@ impl GpuBuffer {
         overlapping(&lock(&self.repacked), bytes)
     }
 
-    /// Ends the repacking of each tensor that meets `bytes`. Those that are about to be overwritten need no restoring.
+    /// Stops treating the tensors that overlap `bytes` as repacked, and restores ggml's layout for them. With
+    /// `overwriting`, tensors that lie entirely inside `bytes` are not restored, since the caller replaces their
+    /// contents.
     fn release(&self, bytes: &Range<usize>, overwriting: bool) -> Result<()> {
-        // Held throughout, so that no other thread finds a tensor half restored.
+        // The lock is held throughout, so that no other thread sees a half-restored tensor.
         let mut repacked = lock(&self.repacked);
         for rows in overlapping(&repacked, bytes) {
             if !(overwriting && bytes.start <= rows.bytes.start && rows.bytes.end <= bytes.end) {
@@ -109,7 +113,8 @@ impl GpuBuffer {
         self.gpu.finish_download(download, |repacked| rows.format.restore(rows.width, repacked, plain))
     }
 
-    /// Queues a copy from another buffer of this GPU. `None` if the GPU's own copies cannot do it.
+    /// Queues a GPU-side copy of `source` to offset `start`. Returns `None` if WebGPU's buffer copy cannot do it: the
+    /// source is on another device, in this same buffer or repacked, or a range is not word-aligned.
     pub fn copy_from(&self, source: Tensor<'_>, start: usize) -> Result<Option<wgpu::SubmissionIndex>> {
         let Ok((from, from_start)) = Self::of(&self.gpu, source) else { return Ok(None) };
         let (read, written) = (from_start..from_start + source.byte_len(), start..start + source.byte_len());
@@ -136,7 +141,8 @@ fn overlapping(repacked: &BTreeMap<usize, Repacked>, bytes: &Range<usize>) -> Ve
     before_the_end.take_while(|rows| rows.bytes.end > bytes.start).cloned().collect()
 }
 
-/// The region as rows to repack, if it is a whole tensor that is likely to stay.
+/// Describes the region as a repacked tensor, if it is a whole tensor whose type benefits from repacking. Tensors in
+/// compute buffers are short-lived, so they are never repacked.
 fn worth_repacking(region: &Region<'_>) -> Option<Repacked> {
     let (tensor, width) = (region.tensor, region.tensor.shape()[0]);
     let format = Format::of(tensor.ty()).filter(|format| format.gains_from_repacking(width))?;
@@ -190,13 +196,14 @@ impl CopyTensor for GpuBuffer {
 }
 
 impl Drop for GpuBuffer {
-    /// Stale plans still refer to the buffer, so its memory is given back by hand, once the GPU is done with it.
+    /// Stale plans still hold references to the wgpu buffer, so it is destroyed explicitly to free its memory once the
+    /// GPU has finished with it.
     fn drop(&mut self) {
         self.gpu.epoch.fetch_add(1, Relaxed);
         self.gpu.counters.allocated_bytes.fetch_sub(self.buffer.size() as usize, Relaxed);
         if let Ok(last_use) = self.gpu.submit([]) {
             self.buffer.destroy();
-            // A failure has become the device's fault, which the next graph reports.
+            // A lost device is recorded in the engine, and the next graph reports it.
             let _ = self.gpu.wait(last_use);
         }
     }

@@ -1,4 +1,4 @@
-//! One GPU as ggml sees it.
+//! One GPU as a ggml device and buffer type.
 
 use crate::buffer::GpuBuffer;
 use crate::engine::{self, Capabilities};
@@ -14,7 +14,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-/// With fewer columns than this, uploading a matrix takes longer than multiplying it on the CPU.
+/// The smallest batch worth offloading. With fewer columns, uploading the weights takes longer than the matmul on the
+/// CPU.
 const COLUMNS_WORTH_AN_UPLOAD: usize = 32;
 
 #[derive(Clone)]
@@ -23,7 +24,7 @@ pub struct WebGpuDevice {
     pub capabilities: Capabilities,
     adapter: wgpu::Adapter,
     settings: Settings,
-    /// Opened at first use, since listing devices should take none of their memory.
+    /// Opened on first use, so that merely listing devices allocates no GPU memory.
     gpu: Arc<Mutex<Option<Arc<Gpu>>>>,
 }
 
@@ -42,7 +43,7 @@ impl WebGpuDevice {
     }
 }
 
-/// Each device's tier, and the counters of all together.
+/// Reports each device's tier, and the counters summed over all devices.
 pub fn diagnose(devices: &[WebGpuDevice], diagnostics: &mut Diagnostics) {
     let mut totals = BTreeMap::new();
     for device in devices {
@@ -60,7 +61,7 @@ impl Device for WebGpuDevice {
 
     fn info(&self) -> DeviceInfo {
         let adapter = self.adapter.get_info();
-        // A software adapter counts as a GPU: applications take a device of type CPU to compute on their own memory.
+        // A software adapter is reported as a GPU, because applications assume that a CPU device works on host memory.
         let integrated = adapter.device_type == wgpu::DeviceType::IntegratedGpu;
         let mut info = DeviceInfo::new(
             &self.name,
@@ -133,7 +134,7 @@ impl Events for WebGpuDevice {
         Ok(())
     }
 
-    /// A device's streams share one queue, so what was recorded is ahead of all later work already.
+    /// Does nothing: all streams of a device share one queue, so the recorded work already precedes any later work.
     fn wait_in_stream(&self, _: &mut GpuStream, _: &Self::Event) -> Result<()> {
         Ok(())
     }

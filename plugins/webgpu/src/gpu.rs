@@ -1,4 +1,4 @@
-//! An open device with what only a native program can do: waiting, and transfers built on waiting.
+//! An open device, with the blocking operations that the engine leaves out: waiting, uploads and downloads.
 
 use crate::engine::{Capabilities, Engine};
 use crate::lock;
@@ -12,15 +12,16 @@ use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 use wgpu::{BufferUsages, SubmissionIndex};
 
-/// The most that one staging buffer holds, and that small writes may queue before they wait.
+/// The size limit of a staging buffer. Small writes also wait for the GPU once they have queued this many bytes.
 pub const STAGING_BYTES: usize = 16 << 20;
-/// Writes from this size on use staging buffers of our own.
+/// Writes of at least this size go through the reusable staging buffers of [`Uploads`].
 const LARGE_WRITE: usize = 1 << 20;
 /// How many staging buffers are kept for later reads.
 const SPARE_STAGING: usize = 5;
-/// How long a read polls before it sleeps. Waking takes a good part of a small model's token.
+/// How long a read busy-polls before it blocks. Waking a blocked thread takes a large part of a small model's time per
+/// token.
 const SPIN: Duration = Duration::from_millis(5);
-/// Copies start and end on multiples of this.
+/// WebGPU requires the offsets and sizes of copies to be multiples of this.
 const WORD: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
 
 #[derive(Default)]
@@ -37,25 +38,25 @@ pub struct Counters {
 pub struct Gpu {
     pub engine: Engine,
     pub counters: Counters,
-    /// Grows when a buffer is freed or a tensor changes its layout. Plans from before are stale.
+    /// Incremented when a buffer is freed or a tensor's layout changes. Plans from an earlier epoch are stale.
     pub epoch: AtomicUsize,
     uploads: Mutex<Uploads>,
-    /// Bytes of small writes since those last waited.
+    /// The bytes that small writes have queued since they last waited for the GPU.
     queued_bytes: AtomicUsize,
     spare_staging: Mutex<Vec<wgpu::Buffer>>,
     spin: Duration,
-    /// Held while a write reads and rewrites the words at its ends.
+    /// Held during the read-modify-write of a partial word, at either end of an unaligned write.
     patching: Mutex<()>,
 }
 
-/// Some bytes on their way back from the GPU.
+/// A pending read from the GPU into a staging buffer.
 pub struct Download {
     staging: wgpu::Buffer,
     bytes: Range<usize>,
     mapping: Mapping,
 }
 
-/// A staging buffer that becomes accessible when a submission is done.
+/// A pending mapping of a staging buffer, which completes when a submission has finished.
 pub struct Mapping {
     submission: SubmissionIndex,
     mapped: mpsc::Receiver<Result<(), wgpu::BufferAsyncError>>,
@@ -71,7 +72,7 @@ impl Mapping {
     pub fn wait(self, gpu: &Gpu) -> Result<()> {
         let patience = Instant::now() + gpu.spin;
         loop {
-            // Another thread's wait may be the one that reports the mapping.
+            // The callback may run inside another thread's poll, so keep checking the channel.
             match self.mapped.try_recv() {
                 Err(mpsc::TryRecvError::Empty) if Instant::now() < patience => gpu.poll(wgpu::PollType::Poll)?,
                 Err(mpsc::TryRecvError::Empty) => gpu.wait(self.submission.clone())?,
@@ -90,7 +91,7 @@ impl Gpu {
             uploads: Mutex::default(),
             queued_bytes: AtomicUsize::new(0),
             spare_staging: Mutex::default(),
-            // A software adapter needs the processor itself.
+            // Do not busy-poll on a software adapter, which needs the CPU for its own work.
             spin: if adapter.get_info().device_type == wgpu::DeviceType::Cpu { Duration::ZERO } else { SPIN },
             patching: Mutex::default(),
         })
@@ -110,7 +111,7 @@ impl Gpu {
         ]
     }
 
-    /// Submits commands, after all writes so far.
+    /// Submits commands, which run after all writes queued so far.
     pub fn submit(&self, commands: impl IntoIterator<Item = wgpu::CommandBuffer>) -> Result<SubmissionIndex> {
         let submission = self.engine.queue.submit(commands);
         self.engine.check()?;
@@ -129,14 +130,14 @@ impl Gpu {
 
     fn poll(&self, kind: wgpu::PollType) -> Result<()> {
         self.engine.check()?;
-        // wgpu panics when the driver fails while it waits.
+        // wgpu panics if the driver fails during a wait.
         let polled = catch_unwind(AssertUnwindSafe(|| self.engine.device.poll(kind)));
         self.engine.check()?;
         let polled = polled.map_err(|_| self.engine.lose("the driver failed while the GPU was working"))?;
         polled.map(drop).map_err(Error::failed)
     }
 
-    /// Queues a write of any bytes. `data` is free again when this returns.
+    /// Queues a write of any offset and length. `data` has been copied when this returns.
     pub fn write(&self, buffer: &wgpu::Buffer, start: usize, data: &[u8]) -> Result<()> {
         let (head, rest) = data.split_at((start.next_multiple_of(WORD) - start).min(data.len()));
         let (middle, tail) = rest.split_at(rest.len() / WORD * WORD);
@@ -148,7 +149,8 @@ impl Gpu {
                 continue;
             }
             self.engine.queue.write_buffer(buffer, at as u64, chunk);
-            // Each write holds staging memory until the GPU has taken it.
+            // Each write holds staging memory until the GPU has consumed it, so wait from time to time to bound that
+            // memory.
             if self.queued_bytes.fetch_add(chunk.len(), Relaxed) + chunk.len() >= STAGING_BYTES {
                 self.queued_bytes.store(0, Relaxed);
                 self.wait(self.submit([])?)?;
@@ -157,7 +159,7 @@ impl Gpu {
         self.engine.check()
     }
 
-    /// Writes part of one word.
+    /// Writes part of one word, by reading the word back and rewriting it.
     fn patch(&self, buffer: &wgpu::Buffer, start: usize, data: &[u8]) -> Result<()> {
         if !data.is_empty() {
             let _alone = lock(&self.patching);
@@ -191,7 +193,7 @@ impl Gpu {
         Ok(self.start_downloads(&[(buffer, bytes)])?.remove(0))
     }
 
-    /// Several ranges in one submission.
+    /// Starts downloading several ranges in one submission.
     pub fn start_downloads(&self, sources: &[(&wgpu::Buffer, Range<usize>)]) -> Result<Vec<Download>> {
         let mut encoder = self.engine.device.create_command_encoder(&Default::default());
         let mut copies = Vec::with_capacity(sources.len());

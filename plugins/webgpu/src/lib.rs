@@ -1,6 +1,7 @@
 //! A ggml backend for any GPU: WGSL kernels that wgpu runs on Vulkan or DirectX 12.
 //!
-//! `engine` turns graphs into GPU commands. The other modules serve it to ggml and do all the waiting.
+//! `engine` turns graphs into GPU commands. The other modules expose it to ggml as devices, buffers and streams, and do
+//! everything that blocks on the GPU.
 
 mod adapters;
 mod buffer;
@@ -47,7 +48,7 @@ impl Backend for WebGpu {
     }
 }
 
-/// A panic has poisoned the device already, so the lock need not be.
+/// Locks a mutex, ignoring poisoning: after a panic the SDK has already poisoned the whole device.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

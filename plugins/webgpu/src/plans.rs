@@ -1,4 +1,4 @@
-//! A stream's plans for the graphs that it has seen.
+//! A stream's cache of plans, so that a graph that repeats is lowered only once.
 
 use crate::buffer::GpuBuffer;
 use crate::engine::{self, Plan};
@@ -9,19 +9,20 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The oldest plans go when all together have more steps than this.
+/// The least recently used plans are evicted when the cached plans have more steps than this in total.
 const MOST_STEPS: usize = 4096;
 
 pub struct Cached {
     pub plan: Plan,
     pub runs: usize,
-    /// The commands for its next run, if they were recorded while the GPU was busy with the last.
+    /// The command buffers for the plan's next run, if they were recorded while the GPU was busy with its previous run.
     pub recorded: Vec<wgpu::CommandBuffer>,
     uid: Option<NonZeroU64>,
     key: Key,
 }
 
-/// All that decides a plan. It is compared whole, so no two graphs can collide.
+/// The fingerprint of a graph's nodes, which determines its plan. This `Hasher` stores every byte instead of hashing,
+/// so two different graphs cannot collide.
 #[derive(Default, PartialEq)]
 struct Key(Vec<u8>);
 
@@ -45,7 +46,7 @@ impl Key {
 
 #[derive(Default)]
 pub struct Plans {
-    /// The most recently used is last.
+    /// Ordered from least to most recently used.
     cached: Vec<Cached>,
     epoch: usize,
     scratch: Option<wgpu::Buffer>,
@@ -93,7 +94,7 @@ impl Plans {
         let plan = pollster::block_on(Plan::new(&gpu.engine, graph, &locate, &mut self.scratch, labelled))?;
         gpu.counters.plans_built.fetch_add(1, Relaxed);
 
-        // Older plans would keep an outgrown scratch buffer alive.
+        // If the scratch buffer was replaced, evict all older plans, which would keep the old buffer alive.
         let room = if old_scratch == self.scratch { MOST_STEPS } else { 0 };
         let mut steps: usize = self.cached.iter().map(|cached| cached.plan.len() + 1).sum();
         while steps > room {

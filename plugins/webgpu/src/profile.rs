@@ -1,4 +1,4 @@
-//! CPU and GPU time for each kernel, printed when the stream is freed.
+//! Measures CPU and GPU time for each kernel, and prints a table when the stream is freed.
 
 use crate::engine::Plan;
 use crate::gpu::Gpu;
@@ -9,7 +9,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 use wgpu::BufferUsages;
 
-/// Steps that are timed in one submission, with two timestamps each.
+/// How many steps are timed in one submission, with two timestamps each.
 const BATCH: usize = 256;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ struct Times {
 
 pub struct Profile {
     device: String,
-    /// `None` where the adapter has no timestamps.
+    /// `None` if the adapter does not support timestamp queries.
     queries: Option<wgpu::QuerySet>,
     kernels: BTreeMap<String, Times>,
 }
@@ -38,7 +38,7 @@ impl Profile {
         Self { device: device.into(), queries, kernels: BTreeMap::new() }
     }
 
-    /// Runs a labelled plan to its end, with each step in a pass of its own.
+    /// Runs a labelled plan and waits for it, with each step in its own compute pass so that it can be timed.
     pub fn run(&mut self, gpu: &Gpu, plan: &Plan) -> Result<()> {
         for (first, labels) in (0..).step_by(BATCH).zip(plan.labels.chunks(BATCH)) {
             let mut commands = Vec::new();
@@ -95,7 +95,7 @@ impl fmt::Display for Profile {
 }
 
 impl Drop for Profile {
-    /// Straight to standard error, because benchmarks silence ggml's log.
+    /// Prints directly to standard error, because benchmarks silence ggml's log.
     fn drop(&mut self) {
         if !self.kernels.is_empty() {
             let _ = write!(std::io::stderr().lock(), "{self}");

@@ -1,4 +1,4 @@
-//! The environment variables.
+//! The plugin's settings, read from the `GGML_WEBGPU_*` environment variables.
 
 use crate::engine::Tier;
 

@@ -1,4 +1,4 @@
-//! A stream: graphs and transfers on the device's one queue, and waiting for them.
+//! A stream (a ggml backend instance): submits graphs and transfers to the device's single queue, and waits for them.
 
 use crate::buffer::GpuBuffer;
 use crate::engine::{self, bad_index};
@@ -16,12 +16,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use wgpu::SubmissionIndex;
 
-/// The most submissions that a stream leaves unfinished. Each holds command memory.
+/// The limit on a stream's unfinished submissions, each of which holds command buffer memory.
 const MOST_IN_FLIGHT: usize = 32;
 
 type Reads = Arc<Mutex<VecDeque<(Download, Target)>>>;
 
-/// What a download is for.
+/// The destination of a download.
 enum Target {
     Application(PendingRead),
     BadIndexCheck,
@@ -32,7 +32,7 @@ pub struct GpuStream {
     plans: Plans,
     in_flight: VecDeque<SubmissionIndex>,
     reads: Reads,
-    /// A graph with indices has run since the record of bad ones was last fetched.
+    /// Whether a graph that checks indices has run since the bad-index record was last downloaded.
     indices_unchecked: bool,
     profile: Option<Profile>,
 }
@@ -47,7 +47,7 @@ pub struct Mark {
 
 impl Mark {
     pub fn wait(self) -> Result<()> {
-        // Held while they are delivered, so that a second waiter cannot return before that.
+        // The lock is held while the reads are delivered, so that a second waiter cannot return before they are.
         let mut reads = lock(&self.reads);
         while let Some((download, target)) = reads.pop_front() {
             match target {
@@ -60,7 +60,8 @@ impl Mark {
     }
 }
 
-/// The steps of each submission. The first are few, so that the GPU starts while the rest are prepared.
+/// Splits a plan's steps into submissions. The first submissions are small, so that the GPU starts working while the
+/// rest are recorded.
 fn batches(steps: usize) -> impl Iterator<Item = Range<usize>> {
     let next = |last: &Range<usize>| Some(last.end..last.end + (4 * last.len()).min(128));
     std::iter::successors(Some(0..8), next)
@@ -69,7 +70,7 @@ fn batches(steps: usize) -> impl Iterator<Item = Range<usize>> {
 }
 
 impl GpuStream {
-    /// With a name, the stream is profiled under it.
+    /// Opens a stream. If `profiled_as` is given, the stream is profiled under that device name.
     pub fn new(gpu: Arc<Gpu>, profiled_as: Option<&str>) -> Self {
         let profile = profiled_as.map(|name| Profile::new(&gpu, name));
         Self {
@@ -87,7 +88,8 @@ impl GpuStream {
         Ok(Mark { gpu: self.gpu.clone(), submission: self.in_flight.back().cloned(), reads: self.reads.clone() })
     }
 
-    /// Queues a read, if there is one, behind the record of bad indices, if that is due. A bad index fails the read too.
+    /// Queues a download of the bad-index record, if one is due, followed by `read`, if given. The record comes first
+    /// so that a bad index fails the read too.
     fn queue_reads(&mut self, read: Option<((&wgpu::Buffer, Range<usize>), Target)>) -> Result<()> {
         let check = ((&self.gpu.engine.bad_index, 0..bad_index::RECORD_BYTES), Target::BadIndexCheck);
         let check = std::mem::take(&mut self.indices_unchecked).then_some(check);
@@ -99,7 +101,7 @@ impl GpuStream {
         Ok(())
     }
 
-    /// A graph that came twice will likely come again, so its next commands are recorded while the GPU is busy.
+    /// A graph that has run twice will probably run again, so this records its next commands while the GPU is busy.
     fn record_ahead(&mut self) {
         let repeats = |cached: &&mut Cached| cached.runs > 1 && cached.recorded.is_empty();
         if let Some(cached) = self.plans.latest(&self.gpu).filter(repeats) {
@@ -138,7 +140,7 @@ impl Stream for GpuStream {
 }
 
 impl Synchronize for GpuStream {
-    /// Writes need no waiting for: their data is staged, and whatever follows in the queue sees it.
+    /// Does not wait for writes: their data is already staged, and all later work in the queue sees it.
     fn synchronize(&mut self) -> Result<()> {
         let mark = self.mark()?;
         if !self.in_flight.is_empty() {

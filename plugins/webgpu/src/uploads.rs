@@ -1,18 +1,18 @@
-//! Staging buffers that large writes take turns with. wgpu's own writes ask the driver for new memory each time.
+//! Reusable staging buffers for large writes. wgpu's `write_buffer` allocates new staging memory on every call.
 
 use crate::gpu::{Gpu, Mapping, STAGING_BYTES};
 use ggml_plugin_sdk::{Error, Result};
 use std::collections::VecDeque;
 use wgpu::BufferUsages;
 
-/// One is filled while the GPU empties the other.
+/// Double buffering: the CPU fills one staging buffer while the GPU copies from the other.
 const BUFFERS: usize = 2;
 
 #[derive(Default)]
 pub struct Uploads(VecDeque<(wgpu::Buffer, Mapping)>);
 
 impl Uploads {
-    /// Queues a write of whole words, at most [`STAGING_BYTES`].
+    /// Queues a word-aligned write of at most [`STAGING_BYTES`].
     pub fn write(&mut self, gpu: &Gpu, target: &wgpu::Buffer, start: usize, data: &[u8]) -> Result<()> {
         let (staging, mapping) = match self.0.len() {
             BUFFERS => self.0.pop_front().expect("a buffer"),

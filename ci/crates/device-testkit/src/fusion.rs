@@ -1,4 +1,5 @@
-//! The rule that fusion is invisible: a graph leaves the same memory as its nodes do one at a time.
+//! Checks that fusion is invisible: computing a whole graph leaves the same memory as computing its nodes one at a
+//! time.
 
 use crate::job::{fill, is_view, leaves_of, stream_on};
 use crate::random_graph::random_outputs;
@@ -7,24 +8,25 @@ use ggml_host::{Context, Device, Graph, Result, Stream, Tensor, Type};
 use ggml_plugin_abi::sys::{GGML_STATUS_SUCCESS, ggml_init_params};
 use std::ops::Range;
 
-/// A last bit that differs can change how an activation is quantized. Stale memory is off by about 1.
+/// The NMSE bound. It is loose because a last-bit difference can change how an activation is quantized, while stale
+/// memory gives an error of about 1.
 const TOLERANCE: f64 = 1e-3;
 
-/// No node computes this, so it shows where nothing was written.
+/// Results are prefilled with this value. No node computes it, so it reveals memory that was not written.
 const UNWRITTEN: f32 = 1e6;
 
 #[derive(Clone, Copy, Debug)]
 enum Memory {
-    /// Every tensor has its own.
+    /// Every tensor has its own memory.
     Separate,
-    /// ggml's allocator reuses that of results whose readers have run.
+    /// ggml's graph allocator reuses a result's memory once its readers have run.
     Reused,
-    /// Results overlap at random, even those that are still needed. Only a node's own sources are kept clear.
+    /// Results overlap at random, even results that are still needed. A result only avoids its own node's sources.
     Crowded,
 }
 
-/// Computes a random graph for each seed and each way of allocating it, whole and node by node, and compares every
-/// tensor, not only the outputs.
+/// Computes a random graph for each seed and each allocation strategy, once whole and once node by node, and compares
+/// every tensor, not only the outputs.
 #[track_caller]
 pub fn assert_fusion_is_invisible(device: &Device, seeds: Range<u64>) {
     let stream = stream_on(device);
@@ -66,7 +68,8 @@ fn first_difference(device: &Device, stream: &Stream, memory: Memory, rng: &mut 
     Ok(position.map(|at| format!("{:?} holds {:?}, not {:?}, in {graph:#?}", owners[at], whole[at], node_by_node[at])))
 }
 
-/// Integers and quantized weights are only ever read.
+/// Whether the tensor's memory is compared. Views are skipped, as are integers and quantized weights, which are never
+/// written.
 fn owns_memory(tensor: &Tensor) -> bool {
     !is_view(tensor) && matches!(tensor.ty(), Type::F32 | Type::F16)
 }
@@ -76,7 +79,7 @@ fn is_close(actual: &[f32], expected: &[f32]) -> bool {
     error <= TOLERANCE * expected.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>()
 }
 
-/// Places the results in a buffer that has room for only a few of them.
+/// Places the results at random offsets in a buffer with room for only a few of them.
 fn crowd(device: &Device, graph: &Graph, rng: &mut Rng) -> Result<()> {
     let (buffer_type, results) = (device.buffer_type()?, graph.nodes().filter(|node| owns_memory(node)));
     let results: Vec<_> = results.collect();
@@ -100,17 +103,19 @@ fn crowd(device: &Device, graph: &Graph, rng: &mut Rng) -> Result<()> {
 
 /// The addresses of the tensors that own the memory of a node's sources.
 fn source_owners(node: &Tensor) -> Vec<usize> {
-    // SAFETY: the handle keeps the tensor and its sources alive.
+    // SAFETY: the `node` handle keeps the tensor and its sources alive, and null sources are filtered out.
     unsafe {
         let sources = (*node.as_raw()).src.into_iter().filter(|source| !source.is_null());
         sources.map(|source| if (*source).view_src.is_null() { source } else { (*source).view_src }.addr()).collect()
     }
 }
 
-/// The host's graphs include all that a node depends on, so this one is made by hand.
+/// Computes a single node. The host's `Graph` always includes a node's dependencies, so this builds a graph with ggml's
+/// C API.
 fn compute_alone(stream: &Stream, node: &Tensor) -> Result<()> {
     let api = node.core().api();
-    // SAFETY: the context has room for the graph, and the stream has computed this node as part of the whole graph.
+    // SAFETY: the context is sized for a graph of one node, and is freed only after the synchronous compute. The node
+    // is alive, allocated and supported, since the stream has already computed it as part of the whole graph.
     let status = unsafe {
         let mem_size = (api.ggml_graph_overhead_custom)(1, false);
         let context = (api.ggml_init)(ggml_init_params { mem_size, mem_buffer: std::ptr::null_mut(), no_alloc: true });

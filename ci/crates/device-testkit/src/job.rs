@@ -2,7 +2,8 @@
 
 use ggml_host::{Context, Device, Graph, Result, Stream, Tensor, Type};
 
-/// A graph on a device, with its leaves filled: integers count down to 0, and all else is noise.
+/// A graph allocated on a device, with its leaves filled: integer leaves count down to 0, and all others hold seeded
+/// noise.
 #[allow(missing_docs)]
 pub struct Job {
     pub graph: Graph,
@@ -11,13 +12,13 @@ pub struct Job {
 }
 
 impl Job {
-    /// For a graph that has to fit.
+    /// Builds and allocates the graph whose output `build` returns. Panics on failure.
     #[track_caller]
     pub fn new(device: &Device, build: impl Fn(&Context) -> Result<Tensor>) -> Self {
         Self::try_new(device, build).unwrap()
     }
 
-    /// For a device that may fail.
+    /// Like [`new`](Self::new), but returns the error, for tests in which the device may fail.
     pub fn try_new(device: &Device, build: impl Fn(&Context) -> Result<Tensor>) -> Result<Self> {
         let context = Context::new(device.core());
         let output = build(&context)?;
@@ -27,8 +28,8 @@ impl Job {
         Ok(Self { graph: Graph::new(&[&output])?, leaves, output })
     }
 
-    /// Adds a last node that overwrites every result but the output, as a model's next layer would. Backends fuse only
-    /// such results.
+    /// Like [`new`](Self::new), but adds a last node that overwrites every intermediate result, as a model's next layer
+    /// would. Backends only fuse away results that are later overwritten.
     #[track_caller]
     pub fn with_reused_memory(device: &Device, build: impl Fn(&Context) -> Result<Tensor>) -> Self {
         let make = || -> Result<Self> {
@@ -49,22 +50,22 @@ impl Job {
         make().unwrap()
     }
 
-    /// Computes the output.
+    /// Computes the graph and returns its output. Panics on failure.
     #[track_caller]
     pub fn run(&self, stream: &Stream) -> Vec<f32> {
         self.try_run(stream).unwrap()
     }
 
-    /// The same, on a device that may fail.
+    /// Like [`run`](Self::run), but returns the error, for tests in which the device may fail.
     pub fn try_run(&self, stream: &Stream) -> Result<Vec<f32>> {
         stream.compute(&self.graph)?;
         self.output.read_f32()
     }
 }
 
-/// Whether it lies in another tensor's memory, as the result of an in-place node does.
+/// Whether the tensor is a view of another tensor's memory, as the result of an in-place node is.
 pub(crate) fn is_view(tensor: &Tensor) -> bool {
-    // SAFETY: the handle keeps the tensor alive.
+    // SAFETY: the `tensor` handle keeps the `ggml_tensor` alive while its field is read.
     unsafe { !(*tensor.as_raw()).view_src.is_null() }
 }
 
@@ -80,7 +81,7 @@ pub(crate) fn fill(leaves: &[Tensor]) -> Result<()> {
     })
 }
 
-/// A stream with one thread.
+/// Opens a stream on the device, set to one thread.
 #[track_caller]
 pub fn stream_on(device: &Device) -> Stream {
     let stream = device.stream().unwrap();
@@ -88,13 +89,14 @@ pub fn stream_on(device: &Device) -> Stream {
     stream
 }
 
-/// Values from -1 to 1, the same for a seed.
+/// Pseudo-random values from -1 to 1, determined by `seed`.
 pub fn noise(len: usize, seed: usize) -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(seed as u64);
     (0..len).map(|_| 2.0 * random.f32() - 1.0).collect()
 }
 
-/// By the normalized mean squared error, as upstream's suite does.
+/// Asserts that the normalized mean squared error (NMSE), the measure that `test-backend-ops` uses, is within
+/// `tolerance`.
 #[track_caller]
 pub fn assert_close(actual: &[f32], expected: &[f32], tolerance: f64) {
     assert_eq!(actual.len(), expected.len());
@@ -103,7 +105,8 @@ pub fn assert_close(actual: &[f32], expected: &[f32], tolerance: f64) {
     assert!(energy > 0.0 && error <= tolerance * energy, "the error is {:e} of the signal", error / energy);
 }
 
-/// Runs what `build` makes on a device and on its judge, from the same inputs, and compares the results.
+/// Runs the graph from `build` on the device under test and on a reference device, in that order, with the same inputs,
+/// and compares the results.
 #[track_caller]
 pub fn assert_same_on(devices: [&Device; 2], tolerance: f64, build: impl Fn(&Context) -> Result<Tensor>) {
     let [actual, expected] = devices.map(|device| Job::new(device, &build).run(&stream_on(device)));

@@ -1,4 +1,4 @@
-//! What the tests of accelerator plugins share: graphs and transfers on a device, through the host's library.
+//! Shared helpers for the tests of accelerator plugins: running graphs and transfers on a device through `ggml-host`.
 
 mod fusion;
 mod job;

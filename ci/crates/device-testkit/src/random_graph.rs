@@ -1,4 +1,5 @@
-//! Random graphs made of the chains that backends fuse, with their results read again and changed in place at random.
+//! Generates random graphs from the chains of nodes that backends fuse. Intermediate results are randomly given extra
+//! readers or modified in place, to catch fusions that are not valid.
 
 use fastrand::Rng;
 use ggml_host::{Context, Glu, Result, Rope, RopeMode, Tensor, Type};
@@ -7,7 +8,7 @@ const WIDTH: usize = 64;
 const HEAD: usize = 32;
 const EXPERTS: usize = 2;
 
-/// The outputs of a graph in which every node's own memory is F32.
+/// Builds a random graph and returns its outputs. Every node that is not a view has an F32 result.
 pub fn random_outputs(context: &Context, rng: &mut Rng) -> Result<Vec<Tensor>> {
     let tokens = if rng.bool() { 1 } else { 3 };
     let (values, positions) =
@@ -17,7 +18,7 @@ pub fn random_outputs(context: &Context, rng: &mut Rng) -> Result<Vec<Tensor>> {
         let result = builder.chain()?;
         builder.values.push(result);
     }
-    // Like llama.cpp's cache writes, these come first and nothing depends on them.
+    // The final result goes last. The earlier outputs have no dependents, like llama.cpp's KV cache writes.
     builder.outputs.extend(builder.values.pop());
     Ok(builder.outputs)
 }
@@ -81,7 +82,7 @@ impl Builder<'_> {
         Ok(self.perhaps_share(product))
     }
 
-    /// A bias or a residual, in either order and perhaps in place.
+    /// Randomly adds a bias or a residual, in either operand order and sometimes in place.
     fn perhaps_add(&mut self, x: Tensor) -> Result<Tensor> {
         let (c, residual) = (self.context, self.values[self.rng.usize(..self.values.len())].clone());
         match self.rng.u8(..6) {
@@ -100,7 +101,7 @@ impl Builder<'_> {
         self.matmul(&gated)
     }
 
-    /// Keys that go to a cache, and queries.
+    /// Attention projections: K with RoPE, stored in a KV cache, and Q with RoPE, which is returned.
     fn projections(&mut self, x: &Tensor) -> Result<Tensor> {
         let (c, keys) = (self.context, self.matmul(x)?);
         let keys = self.perhaps_add(keys)?;

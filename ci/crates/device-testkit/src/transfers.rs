@@ -1,4 +1,4 @@
-//! Bytes into a device's tensors and out again.
+//! Helpers that test writing bytes to a device's tensors and reading them back.
 
 use crate::{noise, stream_on};
 use ggml_host::{Context, Device, Tensor, Type};
@@ -6,19 +6,20 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-/// All of a tensor.
+/// Reads all of a tensor's bytes.
 pub fn bytes_of(tensor: &Tensor) -> Vec<u8> {
     let mut bytes = vec![0; tensor.bytes()];
     tensor.read_bytes(0, &mut bytes).unwrap();
     bytes
 }
 
-/// Bytes that are the same for a seed.
+/// Pseudo-random bytes, determined by `seed`.
 pub fn pattern(len: usize, seed: usize) -> Vec<u8> {
     noise(len, seed).into_iter().map(|value| (value * 128.0) as i8 as u8).collect()
 }
 
-/// Writes, fills and reads random ranges of so many tensors and of a view of each, at once and through a stream.
+/// Writes, fills and reads random byte ranges of `cases` tensors and of a view of each, both synchronously and through
+/// a stream, and checks the contents after every step.
 pub fn assert_ranges_read_back(device: &Device, types: &[Type], widths: &[usize], cases: u32) {
     let stream = stream_on(device);
     let steps = prop::collection::vec((0..5, any::<bool>(), any::<Index>(), any::<Index>(), any::<u8>()), 1..12);

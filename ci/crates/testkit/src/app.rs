@@ -1,4 +1,4 @@
-//! An unmodified application in a folder of its own, into which a test drops plugins.
+//! An unmodified ggml application in a temporary folder, to which a test adds plugins.
 
 use crate::{Finished, Release, run};
 use std::ffi::OsString;
@@ -14,14 +14,15 @@ pub struct App {
 }
 
 impl App {
-    /// Copies a release with the tools of some extras of `ci/stage`, such as `ops` or `llama`.
+    /// Copies a release, staged with the given `ci/stage` extras, such as `ops` or `llama`.
     pub fn new(release: Release, extras: &[&str]) -> Self {
         Self::copy_of(&release.stage(extras))
     }
 
-    /// Copies the `bin` of a folder that one of the staging scripts made.
+    /// Copies the `bin` folder of `staged`, a folder that one of the staging scripts made.
     pub fn copy_of(staged: &Path) -> Self {
-        // On the same file system, so that hard links work. A symbolic link would lead `$ORIGIN` back.
+        // The copy is on the same file system so that hard links work. With symbolic links, `$ORIGIN` would resolve to
+        // the staged folder.
         let folder = tempfile::Builder::new().prefix("app-").tempdir_in(staged).expect("a scratch folder");
         for entry in staged.join("bin").read_dir().expect("a staged folder") {
             let entry = entry.expect("an entry");
@@ -31,23 +32,23 @@ impl App {
         Self { folder, variables: Vec::new() }
     }
 
-    /// Sets a variable for all of its tools.
+    /// Sets an environment variable for all of the application's tools.
     pub fn with_env(mut self, name: &str, value: impl Into<OsString>) -> Self {
         self.variables.push((name.into(), value.into()));
         self
     }
 
-    /// Its folder. The files in it are hard links: remove or add, never write to one.
+    /// The application's folder. Its files are hard links to shared files: add or remove files, but never write to one.
     pub fn path(&self) -> &Path {
         self.folder.path()
     }
 
-    /// Copies a plugin in under its own name.
+    /// Copies a plugin into the folder under its own file name, and returns the copy's path.
     pub fn add(&self, plugin: &Path) -> PathBuf {
         self.add_as(plugin, plugin.file_name().and_then(|name| name.to_str()).expect("a file name"))
     }
 
-    /// Copies a plugin in under another name.
+    /// Copies a plugin into the folder as `name`, replacing any file of that name, and returns the copy's path.
     pub fn add_as(&self, plugin: &Path, name: &str) -> PathBuf {
         let copy = self.path().join(name);
         if copy.exists() {
@@ -57,7 +58,7 @@ impl App {
         copy
     }
 
-    /// Removes the stock CPU plugins but for the files named.
+    /// Removes all stock CPU plugins except the files named in `kept`.
     pub fn keep_cpu_plugins(&self, kept: &[&str]) {
         for entry in self.path().read_dir().expect("the folder") {
             let entry = entry.expect("an entry");
@@ -68,7 +69,7 @@ impl App {
         }
     }
 
-    /// One of its tools, set to run in its folder, with the SDK's counters logged.
+    /// A command that runs one of the application's tools in its folder, with logging of the SDK's counters enabled.
     pub fn command(&self, tool: &str) -> Command {
         let mut command = Command::new(self.path().join(tool));
         command.current_dir(self.path()).env_remove("GGML_BACKEND_PATH").env("GGML_PLUGIN_LOG", "info");
@@ -76,7 +77,7 @@ impl App {
         command
     }
 
-    /// `llama-perplexity` over `chunks` pieces of 256 tokens of the Apache licence.
+    /// A command that runs `llama-perplexity` on `chunks` chunks of 256 tokens of the Apache licence.
     pub fn perplexity_command(&self, model: &Path, chunks: usize) -> Command {
         let mut command = self.command("llama-perplexity");
         command.arg("-m").arg(model).arg("-f").arg(crate::project().join("LICENSE-APACHE"));
@@ -84,7 +85,7 @@ impl App {
         command
     }
 
-    /// `llama-completion`, greedy. Its standard output is the prompt and the text that follows.
+    /// A command that runs `llama-completion` with greedy sampling. It prints the prompt and the generated text.
     pub fn completion_command(&self, model: &Path, prompt: &str, tokens: usize) -> Command {
         let mut command = self.command("llama-completion");
         command.arg("-m").arg(model).args(["-p", prompt, "-n", &tokens.to_string()]);
@@ -92,7 +93,7 @@ impl App {
         command
     }
 
-    /// Runs [`perplexity_command`](Self::perplexity_command) as it is.
+    /// Runs [`perplexity_command`](Self::perplexity_command) with no further arguments, and returns the perplexity.
     pub fn perplexity(&self, model: &Path, chunks: usize) -> f64 {
         run(&mut self.perplexity_command(model, chunks)).success().perplexity()
     }

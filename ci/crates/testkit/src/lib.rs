@@ -1,6 +1,7 @@
-//! What the workspace's tests share: real ggml releases, the built product, models and upstream's tools.
+//! Shared helpers for the workspace's tests: real ggml releases, this project's built binaries, models and upstream's
+//! tools.
 //!
-//! Everything is made on demand by the scripts in `ci/`. What cannot be made fails the test: nothing is skipped.
+//! The scripts in `ci/` build or download everything on demand. If a script fails, the test fails: nothing is skipped.
 
 mod app;
 mod child;
@@ -24,17 +25,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-/// The checkout.
+/// The root of the repository.
 pub fn project() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(3).expect("the test kit lies in ci/crates/testkit")
 }
 
-/// Builds one part of `ci/dist` and gives `target/dist`.
+/// Builds one part of the distribution with `ci/dist`, and returns the path of `target/dist`.
 pub fn dist(part: &str) -> PathBuf {
     script("dist", &[part])
 }
 
-/// Builds one plugin and gives its file: `cpu`, `cpu-ref`, `webgpu`, `cann`, `example-rust` or `example-c`.
+/// Builds one plugin and returns its path. `part` is `cpu`, `cpu-ref`, `webgpu`, `cann`, `example-rust` or `example-c`.
 pub fn plugin(part: &str) -> PathBuf {
     let file = match part {
         "cpu" | "cann" => format!("libggml-{part}-rs.so"),
@@ -44,17 +45,17 @@ pub fn plugin(part: &str) -> PathBuf {
     dist(part).join("lib/ggml-host").join(file)
 }
 
-/// SmolLM2-135M-Instruct with weights of one type, such as `F16`, `Q8_0` or `Q4_K_M`.
+/// The path of SmolLM2-135M-Instruct with the given quantization, such as `F16`, `Q8_0` or `Q4_K_M`.
 pub fn smollm2(weights: &str) -> PathBuf {
     script("model", &["smollm2", weights])
 }
 
-/// The prefix of an application from conda-forge: `llama.cpp`, `llama-cpp-python` or `ollama`.
+/// The installation prefix of an application from conda-forge: `llama.cpp`, `llama-cpp-python` or `ollama`.
 pub fn conda(application: &str) -> PathBuf {
     script("upstream/stage-conda", &[application])
 }
 
-/// Runs a script of `ci/` that prints a path, once for each process.
+/// Runs a script in `ci/` and returns the path that it prints. The result is cached for the rest of the process.
 pub fn script(name: &str, arguments: &[&str]) -> PathBuf {
     static MADE: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
     let mut made = MADE.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
@@ -65,7 +66,7 @@ pub fn script(name: &str, arguments: &[&str]) -> PathBuf {
     made.entry(format!("{name} {arguments:?}")).or_insert_with(make).clone()
 }
 
-/// What cargo tells a test about its package would make a nested cargo rerun build scripts.
+/// Removes the package variables that cargo sets for a test, which would make a nested cargo rerun build scripts.
 pub fn outside_cargo(command: &mut Command) -> &mut Command {
     for (variable, _) in std::env::vars_os() {
         let name = variable.to_string_lossy();

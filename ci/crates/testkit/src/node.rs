@@ -1,8 +1,10 @@
-//! Building graphs as a C application does.
+//! Builds graph nodes through ggml's C API, as a C application does.
 
-/// Calls one of the core's builders, whose signature is that of the arguments. Sizes are `i64`, and floats `f32`.
+/// Calls a ggml graph builder: `node!(rig.add(a, b))` calls `ggml_add(rig.context, a, b)`.
 ///
-/// The rig has a `context` and a `function` that looks a name up, and the test depends on the SDK.
+/// The C signature is inferred from the arguments, so their types must match it exactly: `i64` for sizes and `f32` for
+/// floats. `rig` needs a `context` field and a `function` method that looks up a symbol, and the calling crate must
+/// depend on the SDK.
 #[macro_export]
 #[allow(clippy::macro_metavars_in_unsafe, reason = "it stands for a call in the test")]
 macro_rules! node {

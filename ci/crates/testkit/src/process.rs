@@ -1,20 +1,21 @@
-//! Running a command to its end.
+//! Runs a command to completion and captures its output.
 
 use std::fmt;
 use std::process::{Command, ExitStatus, Stdio};
 
-/// A command that has ended. Its `Display` shows everything, for assertion messages.
+/// A command that has exited. `Display` shows the command, its status and the end of its output, for assertion
+/// messages.
 pub struct Finished {
     command: String,
-    /// How it ended.
+    /// The exit status.
     pub status: ExitStatus,
-    /// Its standard output.
+    /// The captured standard output.
     pub stdout: String,
-    /// Its standard error.
+    /// The captured standard error.
     pub stderr: String,
 }
 
-/// Runs a command with no input.
+/// Runs a command to completion, with an empty standard input.
 #[track_caller]
 pub fn run(command: &mut Command) -> Finished {
     let output = command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
@@ -34,7 +35,7 @@ impl Finished {
         self
     }
 
-    /// A counter of an SDK plugin, as its last stream logged it under `GGML_PLUGIN_LOG=info`.
+    /// The value of an SDK plugin's counter: the largest that its streams logged under `GGML_PLUGIN_LOG=info`.
     #[track_caller]
     pub fn counter(&self, name: &str) -> u64 {
         let lines = self.stderr.lines().chain(self.stdout.lines()).filter_map(|line| line.split_once(": counters: "));

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 pub const RELEASES: [Release; 6] =
     [Release("0.9.4"), Release("0.9.7"), Release("0.17.0"), Release("0.23.0"), Release("0.29.0"), Release("1.0.0")];
 
-/// ggml 0.27.0. None of [`RELEASES`] has its layout, C.
+/// ggml 0.27.0, which has ABI layout C. None of [`RELEASES`] has that layout.
 pub const LAYOUT_C: Release = Release("npm:3.22.2");
 
-/// A release by the name that `ci/stage` takes.
+/// A ggml release, identified by the name that `ci/stage` takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Release(pub &'static str);
 
@@ -20,12 +20,12 @@ impl Release {
         self.stage(&[]).join("bin")
     }
 
-    /// Its `libggml-base.so`.
+    /// The path of the release's core library, `libggml-base.so`.
     pub fn core(self) -> PathBuf {
         self.bin().join("libggml-base.so")
     }
 
-    /// Its registry library, which holds the stock loader.
+    /// The path of the release's registry library (`libggml`), which contains the stock backend loader.
     pub fn registry(self) -> PathBuf {
         let files = self.bin().read_dir().expect("a staged folder").map(|entry| entry.expect("an entry").path());
         let mut registries = files.filter(|file| {
@@ -35,7 +35,7 @@ impl Release {
         registries.next().expect("a release has a registry library")
     }
 
-    /// Its stock CPU plugin for AVX2.
+    /// The path of the release's stock CPU plugin for AVX2.
     pub fn avx2_plugin(self) -> PathBuf {
         self.bin().join(if self.0 == "1.0.0" { "libggml-cpu.so" } else { "libggml-cpu-haswell.so" })
     }
@@ -45,7 +45,7 @@ impl Release {
         self.stage(&["src"]).join("src")
     }
 
-    /// Stages it with extras such as `ops`, `llama` or `rpc`, and gives its folder.
+    /// Stages the release with extras such as `ops`, `llama` or `rpc`, and returns its folder.
     pub fn stage(self, extras: &[&str]) -> PathBuf {
         crate::script("stage", &[&[self.0], extras].concat())
     }

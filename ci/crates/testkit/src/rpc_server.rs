@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use std::process::Child;
 use std::time::{Duration, Instant};
 
-/// A server with one thread. It ends when it is dropped.
+/// A running single-threaded `ggml-rpc-server`, which is killed on drop.
 pub struct RpcServer {
     process: Child,
-    /// Its `HOST:PORT`.
+    /// The server's `HOST:PORT`.
     pub address: String,
     log: PathBuf,
     _app: App,
@@ -35,12 +35,12 @@ impl RpcServer {
         server
     }
 
-    /// The port of its address.
+    /// The port that the server listens on.
     pub fn port(&self) -> &str {
         self.address.rsplit(':').next().expect("an address has a port")
     }
 
-    /// What it has printed.
+    /// Everything that the server has printed so far.
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).expect("the log file")
     }

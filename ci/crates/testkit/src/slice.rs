@@ -1,33 +1,36 @@
-//! What a device supports of upstream's suite, and a quick slice of that with every operation in it.
+//! Lists the `test-backend-ops` cases that a device supports, and picks a quick subset (a slice) that covers every
+//! operation.
 
 use crate::{App, SuiteRun, run};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-/// Linux takes at most 128 KiB in one argument.
+/// The case names are passed in one argument, which Linux limits to 128 KiB.
 const CASES_PER_RUN: usize = 300;
 
-/// The rank by size of each operation's large case. The very largest take gigabytes, and are left to `ci/suite`.
+/// The size percentile at which each operation's large case is picked. The very largest cases need gigabytes, and are
+/// left to `ci/suite`.
 const LARGE_PERCENTILE: usize = 85;
 
-/// One case of the suite's `support` mode. Most releases leave out the cases of several nodes there.
+/// One case listed by `test-backend-ops support`. Most releases omit multi-node cases from that list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SuiteCase {
-    /// Such as `ADD` or `GELU`.
+    /// The operation's name, such as `ADD` or `GELU`.
     pub operation: String,
-    /// Such as `type=f32,ne=[10,5,4,3]`.
+    /// The case's parameters, such as `type=f32,ne=[10,5,4,3]`.
     pub parameters: String,
-    /// Whether the device accepts its last node.
+    /// Whether the device supports the case's last node.
     pub supported: bool,
 }
 
 impl SuiteCase {
-    /// As `-o` takes it and [`SuiteRun::passed`] has it.
+    /// The case's full name, as `-o` accepts it and [`SuiteRun::passed`] lists it.
     pub fn name(&self) -> String {
         format!("{}({})", self.operation, self.parameters)
     }
 
-    /// A rough rank of its cost within its operation: the logarithm of the product of the sizes that it names.
+    /// A rough cost for ranking the cases of one operation: the logarithm of the product of the numbers in its
+    /// parameters.
     fn size(&self) -> f64 {
         let numbers = self.parameters.split(['=', ',', '[', ']']).filter_map(|word| word.parse::<u32>().ok());
         numbers.map(|number| f64::from(number.max(1)).ln()).sum()
@@ -35,7 +38,8 @@ impl SuiteCase {
 }
 
 impl App {
-    /// Every case in the suite's order, and whether a device supports it. `CPU` is the application's own.
+    /// Lists every case in the suite's order, with whether `device` supports it. `CPU` is the application's stock CPU
+    /// backend.
     pub fn suite_cases(&self, plugin: &Path, device: &str) -> Vec<SuiteCase> {
         let mut command = self.command("test-backend-ops");
         command.env("GGML_BACKEND_PATH", plugin).args(["support", "-b", device, "--output", "csv"]);
@@ -53,13 +57,15 @@ impl App {
         cases
     }
 
-    /// Up to `per_operation` cases of each operation that both the device and the application's CPU support,
-    /// spread over the smaller half of its cases. With two or more, a large case is added, since only those cross
-    /// a kernel's tiles and split among its threads. Filter the list as needed, and [`run_slice`](Self::run_slice).
+    /// Picks up to `per_operation` cases of each operation that both the device and the stock CPU backend support,
+    /// spread over the smaller half of the operation's cases. If `per_operation` is at least 2, a large case is added,
+    /// since only large cases span several tiles and threads. Filter the list as needed, and pass it to
+    /// [`run_slice`](Self::run_slice).
     pub fn slice(&self, plugin: &Path, device: &str, per_operation: usize) -> Vec<SuiteCase> {
         let mut operations = BTreeMap::<_, Vec<_>>::new();
         for (case, stock) in self.suite_cases(plugin, device).into_iter().zip(self.suite_cases(plugin, "CPU")) {
-            // `-o` ends a case's name at the first parenthesis.
+            // `-o` ends a case's name at the first closing parenthesis, so cases with nested parentheses cannot be
+            // selected.
             if case.supported && stock.supported && !case.parameters.contains(')') {
                 operations.entry(case.operation.clone()).or_default().push(case);
             }
@@ -75,13 +81,13 @@ impl App {
         operations.into_values().flat_map(choose).collect()
     }
 
-    /// Runs some cases, and fails the test unless none failed and some passed of each of their operations.
+    /// Runs the cases. Fails the test if any case fails, or if an operation among them has no passing case.
     #[track_caller]
     pub fn run_slice(&self, plugin: &Path, device: &str, cases: &[SuiteCase]) -> Vec<SuiteRun> {
         assert!(!cases.is_empty(), "an empty slice");
         let run = |cases: &[SuiteCase]| {
             let names: Vec<_> = cases.iter().map(SuiteCase::name).collect();
-            // OpenMP's spinning threads make the stock side crawl on a busy machine.
+            // OpenMP's spin-waiting makes the stock CPU backend very slow on a busy machine.
             let mut command = self.suite_command(plugin, device);
             SuiteRun::passing(command.env("OMP_WAIT_POLICY", "passive").args(["-o", &names.join(",")]))
         };

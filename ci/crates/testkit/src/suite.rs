@@ -1,4 +1,5 @@
-//! Upstream's `test-backend-ops`. Its own totals count skipped cases in some releases, so we count the lines.
+//! Runs upstream's `test-backend-ops` ("the suite"). In some releases its totals include skipped cases, so this module
+//! counts the result lines instead.
 
 use crate::{App, Finished, run};
 use std::path::Path;
@@ -8,14 +9,14 @@ use std::process::Command;
 pub struct SuiteRun {
     /// The cases that ran and passed, as the suite names them: `ADD(type=f32,...)`.
     pub passed: Vec<String>,
-    /// How many cases a side declined.
+    /// How many cases one of the two backends did not support.
     pub unsupported: usize,
-    /// The process.
+    /// The process's exit status and output.
     pub finished: Finished,
 }
 
 impl App {
-    /// The suite on one device of a plugin that `GGML_BACKEND_PATH` adds, against the application's own CPU.
+    /// A command that tests one device of `plugin`, loaded through `GGML_BACKEND_PATH`, against the stock CPU backend.
     pub fn suite_command(&self, plugin: &Path, device: &str) -> Command {
         let mut command = self.command("test-backend-ops");
         command.env("GGML_BACKEND_PATH", plugin).args(["test", "-b", device]);

@@ -1,8 +1,12 @@
-//! Indices that are out of range. Only the GPU sees them, so `lib/indices.wgsl` records the first in a small buffer.
+//! Reports out-of-range row and expert indices.
+//!
+//! Indices are tensor data, which only the GPU sees. `lib/indices.wgsl` records the first bad index in a small buffer,
+//! and the stream reads that record back when it synchronizes.
 
 use ggml_plugin_sdk::{Error, Result};
 
-/// The operations that take indices, with what their indices choose. A record holds a position in this list.
+/// The operations that take indices, each with the noun for what its indices select. A record identifies its operation
+/// by the position in this list.
 pub const OPERATIONS: [(&str, &str); 5] = [
     ("GET_ROWS", "row"),
     ("SET_ROWS", "row"),
@@ -11,10 +15,10 @@ pub const OPERATIONS: [(&str, &str); 5] = [
     ("FLASH_ATTN_EXT", "KV cache row"),
 ];
 
-/// The size of the shaders' `BadIndex`.
+/// The size of the `BadIndex` struct in `lib/indices.wgsl`.
 pub const RECORD_BYTES: usize = 24;
 
-/// Fails if the record, as read back from the GPU, holds an index.
+/// Fails if the record, as read back from the GPU, reports a bad index.
 pub fn check(record: &[u8]) -> Result<()> {
     let [found, operation, low, high, limit, _]: [u32; 6] = bytemuck::pod_read_unaligned(record);
     if found == 0 {

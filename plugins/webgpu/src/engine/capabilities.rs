@@ -1,18 +1,18 @@
-//! What an adapter offers, cut down to a tier.
+//! An adapter's features and limits, restricted to a tier.
 
 use wgpu::{CooperativeScalarType, Features};
 
-/// The fewest threads in a subgroup that WebGPU allows. Shaders work with any size from here up.
+/// The smallest subgroup size that WebGPU allows. The shaders work with any size from this one up.
 pub const SMALLEST_SUBGROUP: usize = 4;
 
-/// How much beyond standard WebGPU the shaders may use.
+/// Which features beyond core WebGPU the shaders may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
-    /// No optional feature, and the limits that every WebGPU device has for shaders.
+    /// No optional features, and WebGPU's default shader limits.
     Portable,
-    /// Subgroups, F16, immediate parameters and integer dot products, each where it is offered.
+    /// Subgroups, F16, immediates (push constants) and integer dot products, each if the adapter supports it.
     Subgroup,
-    /// Cooperative matrices as well.
+    /// Everything in the subgroup tier, plus cooperative matrices.
     Matrix,
 }
 
@@ -28,13 +28,13 @@ impl Tier {
     }
 }
 
-/// All that decides which kernels run. It is known before the device is opened.
+/// Everything that kernel selection depends on. All of it is known before the device is opened.
 #[derive(Clone, Debug)]
 pub struct Capabilities {
     pub tier: Tier,
     pub features: Features,
-    /// The fewest threads in a subgroup as the adapter reports it, if shaders may use them.
-    /// Outside the matrix tier this only tunes kernels: no result depends on it.
+    /// The adapter's minimum subgroup size, or `None` if shaders may not use subgroups. Outside the matrix tier the
+    /// size only tunes kernels: no result depends on it.
     pub subgroup: Option<usize>,
     pub integer_dot: bool,
     pub immediate_bytes: usize,
@@ -46,7 +46,7 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// The best that the adapter can do, up to a tier.
+    /// The adapter's capabilities at the best tier that it supports, up to `highest`.
     pub fn of(adapter: &wgpu::Adapter, highest: Tier) -> Self {
         let (info, offered) = (adapter.get_info(), adapter.features());
         let mut extras = offered & (Features::SUBGROUP | Features::SHADER_F16 | Features::IMMEDIATES);
@@ -65,13 +65,13 @@ impl Capabilities {
         };
         let limits = adapter.limits();
         let shader_limits = if tier == Tier::Portable { wgpu::Limits::defaults() } else { limits.clone() };
-        // Shaders address bytes with 32 bits.
+        // Shaders use 32-bit byte offsets, which limits the size of buffers and bindings.
         let addressable = |bytes: u64| (bytes.min(u32::MAX.into()) & !0xffff) as usize;
         Self {
             tier,
             features: features | offered & Features::TIMESTAMP_QUERY,
             subgroup: features.contains(Features::SUBGROUP).then_some(info.subgroup_min_size as usize),
-            // Metal has no instruction for them, nor has a compiler too old for subgroups.
+            // Metal has no integer dot product instruction, nor does a shader compiler that is too old for subgroups.
             integer_dot: features.contains(Features::SUBGROUP) && info.backend != wgpu::Backend::Metal,
             immediate_bytes: if features.contains(Features::IMMEDIATES) {
                 limits.max_immediate_size as usize
@@ -87,8 +87,9 @@ impl Capabilities {
     }
 }
 
-/// The matrix kernels are written for Vulkan's loads, 16 by 16 blocks and subgroups of exactly 32.
-/// Vulkan keeps every pipeline's subgroup size between the adapter's least and most, so both must be 32.
+/// Whether the adapter can run the cooperative matrix kernels, which assume Vulkan's load semantics, 16x16 matrices and
+/// subgroups of exactly 32 threads. Vulkan may give a pipeline any subgroup size between the adapter's minimum and
+/// maximum, so both must be 32.
 fn has_matrices(adapter: &wgpu::Adapter) -> bool {
     let info = adapter.get_info();
     let needed = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SUBGROUP | Features::SHADER_F16;

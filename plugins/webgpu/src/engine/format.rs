@@ -1,11 +1,12 @@
-//! The element types that shaders read, and the repacked layout of quantized rows.
+//! The element types that shaders can read, and the repacked layout of quantized rows.
 //!
-//! A quantized block is a *body* of whole 16-byte vectors and a *head* of a few bytes before or after it. The heads
-//! push the bodies off their alignment, so a repacked row holds all its bodies first and then all its heads.
+//! A quantized block is split into a *body* of whole 16-byte vectors (mostly the quants) and a *head* of a few bytes
+//! before or after it (mostly the scales). In ggml's layout the heads misalign the bodies, so a repacked row stores all
+//! its bodies first and then all its heads.
 
 use ggml_plugin_sdk::Type;
 
-/// How one type lies in memory.
+/// The memory layout of one ggml type. A type that is not quantized has blocks of one element.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Format {
     pub ty: Type,
@@ -13,7 +14,8 @@ pub struct Format {
     pub block_bytes: usize,
     pub body_at: usize,
     pub body_bytes: usize,
-    /// Columns between the two runs of 16 weights that share their bytes.
+    /// The distance in columns between the two runs of 16 weights that shaders decode together, such as the low and the
+    /// high nibbles of the same 16 bytes.
     pub gap: usize,
 }
 
@@ -70,12 +72,12 @@ impl Format {
         elements / self.block_len * self.block_bytes
     }
 
-    /// Whether repacking rows this long aligns bodies that were not aligned.
+    /// Whether repacking rows of `elements` elements aligns bodies that are misaligned in ggml's layout.
     pub fn gains_from_repacking(&self, elements: usize) -> bool {
         self.body_bytes < self.block_bytes && self.row_bytes(elements).is_multiple_of(16)
     }
 
-    /// Rewrites whole rows of `elements` from ggml's layout.
+    /// Converts whole rows, each `elements` long, from ggml's layout in `plain` to the repacked layout.
     pub fn repack(&self, elements: usize, plain: &[u8], repacked: &mut [u8]) {
         self.for_each_part(elements, plain.len(), |from, to, len| {
             repacked[to..to + len].copy_from_slice(&plain[from..from + len]);
@@ -89,7 +91,7 @@ impl Format {
         });
     }
 
-    /// Visits each body and head with its plain place, its repacked place and its length.
+    /// Calls `visit` for each body and head with its offset in ggml's layout, its repacked offset and its length.
     fn for_each_part(&self, elements: usize, bytes: usize, mut visit: impl FnMut(usize, usize, usize)) {
         let (blocks, head_bytes) = (elements / self.block_len, self.block_bytes - self.body_bytes);
         let head_at = if self.body_at == 0 { self.body_bytes } else { 0 };

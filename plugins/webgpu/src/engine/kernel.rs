@@ -1,10 +1,10 @@
-//! One dispatch, described without a device.
+//! A device-independent description of one dispatch: its shader, settings, parameters and operands.
 
 use super::operand::{Operand, Storage};
 use super::{Capabilities, Format};
 use std::ops::Range;
 
-/// A value that a shader is specialised on.
+/// A template variable. Shaders are specialized on their settings, so each distinct value compiles a new shader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Setting {
     Number(usize),
@@ -29,7 +29,7 @@ impl From<&'static str> for Setting {
     }
 }
 
-/// A value that a shader reads as `p.NAME` when it runs.
+/// A run-time value, which a shader reads as `p.NAME`. Changing it needs no new shader.
 #[derive(Clone, Copy, Debug)]
 pub enum Parameter {
     Word(u32),
@@ -39,9 +39,9 @@ pub enum Parameter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Read,
-    /// Each element is read before the same element of the result is written, so the two may be the same memory.
+    /// Each element is read before the same element of the result is written, so the operand may alias the result.
     ReadInPlace,
-    /// Reads indices, which the shader checks.
+    /// The operand holds indices, which the shader bounds-checks.
     ReadIndices,
     Write,
 }
@@ -54,14 +54,15 @@ pub struct Argument {
 }
 
 impl Argument {
-    /// The bytes that its bindings cover.
+    /// The byte range of the buffer to bind for this argument, widened to the required alignment.
     pub fn window(&self, capabilities: &Capabilities) -> Range<usize> {
         let span = self.operand.span();
         span.start - span.start % capabilities.binding_alignment..span.end.next_multiple_of(16)
     }
 
+    /// How many bindings the argument needs. An operand larger than the maximum binding size is bound in pieces.
     pub fn pieces(&self, capabilities: &Capabilities) -> usize {
-        // The start of a tensor that has no memory yet may still move within the alignment.
+        // An unallocated tensor may end up at any offset within the binding alignment, so allow for the worst case.
         let slack = if self.operand.storage == Storage::Unplaced { capabilities.binding_alignment } else { 0 };
         (self.window(capabilities).len() + slack).div_ceil(capabilities.binding_bytes)
     }
@@ -77,7 +78,7 @@ pub struct Kernel {
     pub arguments: Vec<Argument>,
 }
 
-/// All that decides a shader's text.
+/// Everything that a shader's source depends on. It is the key of the pipeline cache.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Variant {
     pub shader: &'static str,
@@ -97,7 +98,8 @@ pub struct OperandVariant {
     pub pieces: usize,
     pub indices: bool,
     pub written: bool,
-    /// WebGPU refuses a buffer that one dispatch binds both read-only and writable.
+    /// Whether to bind the operand as writable. That includes a source in the same buffer as a result, because WebGPU
+    /// rejects a dispatch that binds one buffer both read-only and writable.
     pub writable: bool,
 }
 
@@ -106,7 +108,7 @@ impl Kernel {
         Self { shader, threads, groups, settings: Vec::new(), parameters: Vec::new(), arguments: Vec::new() }
     }
 
-    /// With one thread for each of `items`.
+    /// A kernel with one thread for each of `items`.
     pub fn for_each(shader: &'static str, items: usize) -> Self {
         const THREADS: usize = 128;
         Self::new(shader, THREADS, items.div_ceil(THREADS))
@@ -117,6 +119,7 @@ impl Kernel {
         self
     }
 
+    /// Adds a `u32` parameter.
     pub fn word(mut self, name: &'static str, value: usize) -> Self {
         self.parameters.push((name, Parameter::Word(value as u32)));
         self
@@ -156,7 +159,7 @@ impl Kernel {
         self.arguments.iter().filter(|argument| argument.access == Access::Write).map(|argument| argument.operand)
     }
 
-    /// Whether it has one more binding after those of its operands, in which it records a bad index.
+    /// Whether the shader checks indices. If so, the bad-index record is bound after its operands.
     pub fn checks_indices(&self) -> bool {
         self.arguments.iter().any(|argument| argument.access == Access::ReadIndices)
     }
@@ -182,7 +185,7 @@ impl Kernel {
         }
     }
 
-    /// Its shader and its first operands, for a profile.
+    /// The kernel's name in a profile: its shader, and the types and shapes of its first three sources.
     pub fn label(&self) -> String {
         let shown = self.arguments.iter().filter(|argument| argument.access != Access::Write).take(3);
         let operands = shown.map(|Argument { operand, .. }| {

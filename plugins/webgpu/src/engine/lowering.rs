@@ -1,4 +1,4 @@
-//! From a graph's nodes to kernels.
+//! Lowers a graph's nodes to kernels, and manages their scratch memory.
 
 use super::kernel::{Access, Kernel};
 use super::operand::{Operand, Storage};
@@ -6,7 +6,7 @@ use super::{Capabilities, Format, ops};
 use ggml_plugin_sdk::{Error, Graph, Node, Result, Tensor, Type};
 use std::ops::Range;
 
-/// Where a tensor lies on the device.
+/// A tensor's location in GPU memory.
 pub struct Placement<'a> {
     pub buffer: &'a wgpu::Buffer,
     pub offset: usize,
@@ -17,7 +17,7 @@ pub type Locate<'l, 'g> = &'l dyn Fn(Tensor<'g>) -> Result<Placement<'g>>;
 
 pub enum Work {
     Run(Kernel),
-    /// Sets aside a source that a result is about to overwrite.
+    /// Copies a source to scratch memory, because the next kernel's result overlaps it.
     CopyToScratch {
         from: Storage,
         bytes: Range<usize>,
@@ -25,33 +25,34 @@ pub enum Work {
     },
 }
 
-/// A graph as kernels.
+/// The result of lowering a graph: its kernels and copies in order, and the memory that they use.
 #[derive(Default)]
 pub struct Lowered {
     pub work: Vec<Work>,
     pub buffers: Vec<wgpu::Buffer>,
     pub scratch_bytes: usize,
-    /// How many nodes needed no kernel of their own.
+    /// How many nodes were fused into another node's kernel.
     pub fused_nodes: usize,
 }
 
-/// The state of lowering. Its methods, and the operations built on them, give `None` to decline.
+/// The state while a graph is lowered. Its methods, and the functions in `ops`, return `None` for anything unsupported.
 pub struct Lowering<'l, 'g> {
     pub capabilities: &'l Capabilities,
-    /// `None` when the tensors may have no memory yet.
+    /// Finds a tensor's memory. `None` when only checking support, since the tensors may not be allocated yet.
     locate: Option<Locate<'l, 'g>>,
     lowered: Lowered,
     scratch_used: usize,
-    /// A matmul's activations, and their F16 copy and its scales in the scratch memory, while all are unchanged.
+    /// The last activations that were converted to F16, their F16 copy and its column scales (both in scratch memory).
+    /// Cleared when any of the three is overwritten.
     pub halved_input: Option<[Operand; 3]>,
 }
 
-/// Asks the code that would compute the node, so the two cannot disagree.
+/// Whether the node is supported. This runs the real lowering code, so the answer cannot disagree with `lower`.
 pub fn supports(capabilities: &Capabilities, node: &Node<'_>) -> bool {
     node.output().is_empty() || lower_unplaced(capabilities, node).is_some()
 }
 
-/// One node, whose tensors need no memory yet.
+/// Lowers one node whose tensors need not be allocated.
 pub fn lower_unplaced(capabilities: &Capabilities, node: &Node<'_>) -> Option<Lowered> {
     let mut lowering = Lowering::new(capabilities, None);
     ops::lower(&mut lowering, node).map(|()| lowering.lowered)
@@ -95,19 +96,20 @@ impl<'l, 'g> Lowering<'l, 'g> {
             }
         };
         let operand = Operand { storage, offset, format, shape: tensor.shape(), strides: tensor.strides(), repacked };
-        // No field of an element straddles two words, and shaders count elements and bytes with 32 bits.
+        // Shaders require that no field of an element straddles two words, and they count elements and bytes in 32
+        // bits.
         let alignment = 1 << format.block_bytes.trailing_zeros().min(2);
         let natural = operand.strides.iter().chain([&offset]).all(|bytes| bytes.is_multiple_of(alignment));
         let countable = format.is_quantized() || operand.len() < 1 << 31;
         (natural && countable && operand.span().len() <= self.capabilities.buffer_bytes).then_some(operand)
     }
 
-    /// An operand that may be absent. The outer `None` declines.
+    /// The operand for an optional tensor: `Some(None)` if the tensor is absent, and `None` if it is unsupported.
     pub fn optional(&mut self, tensor: Option<Tensor<'g>>) -> Option<Option<Operand>> {
         tensor.map_or(Some(None), |tensor| self.operand(tensor).map(Some))
     }
 
-    /// Memory that lasts until the next node.
+    /// Allocates a contiguous operand in scratch memory, which is valid until the next node is lowered.
     pub fn scratch(&mut self, ty: Type, shape: [usize; 4]) -> Option<Operand> {
         let format = Format::of(ty)?;
         let offset = self.reserve(format.row_bytes(shape.iter().product()))?;
@@ -124,7 +126,8 @@ impl<'l, 'g> Lowering<'l, 'g> {
         (self.scratch_used <= self.capabilities.buffer_bytes).then_some(start)
     }
 
-    /// Adds a kernel. A source that one of its results would spoil is copied aside first.
+    /// Appends a kernel. A source that overlaps one of the kernel's results is first copied to scratch memory, unless
+    /// it is safe to read in place.
     pub fn run(&mut self, mut kernel: Kernel) -> Option<()> {
         let bindings: usize = kernel.arguments.iter().map(|argument| argument.pieces(self.capabilities)).sum();
         if bindings + usize::from(kernel.checks_indices()) > self.capabilities.bindings {

@@ -1,7 +1,9 @@
-//! Turns graphs into GPU commands. Nothing here waits for the GPU or knows ggml's buffers, so a browser can run it.
+//! Turns graphs into GPU commands. Nothing here blocks on the GPU or depends on ggml's buffers, so it could also run in
+//! a browser.
 //!
-//! A graph is lowered to [`Kernel`](kernel::Kernel)s, which name a shader, its settings and its operands.
-//! A [`Plan`] binds those to pipelines once and is then recorded as often as the graph runs.
+//! A graph is lowered to [`Kernel`](kernel::Kernel)s, each of which names a shader, its settings and its operands. A
+//! [`Plan`] creates the pipelines and bind groups for those kernels once, and is recorded into command buffers each
+//! time the graph runs.
 
 pub mod bad_index;
 mod capabilities;
@@ -33,10 +35,11 @@ pub struct Engine {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub capabilities: Capabilities,
-    /// Where kernels record an index that is out of range. See [`bad_index`].
+    /// The buffer in which kernels record an out-of-range index. See [`bad_index`].
     pub bad_index: wgpu::Buffer,
     pipelines: Pipelines,
-    /// The first error that wgpu reported on its own. Work may have been dropped, so nothing after it can be trusted.
+    /// The first asynchronous error from wgpu, or the loss of the device. Work may have been dropped, so no later
+    /// result can be trusted.
     fault: Arc<OnceLock<Error>>,
 }
 
@@ -46,7 +49,8 @@ impl Engine {
             .request_device(&wgpu::DeviceDescriptor {
                 required_features: capabilities.features,
                 required_limits: adapter.limits(),
-                // SAFETY: cooperative matrices are the one experimental feature, and only our own shaders use them.
+                // SAFETY: this accepts that wgpu's experimental features may have bugs that cause undefined behaviour.
+                // The only one requested is cooperative matrices, and only this crate's own shaders use it.
                 experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
                 memory_hints: wgpu::MemoryHints::MemoryUsage,
                 ..Default::default()
@@ -70,24 +74,24 @@ impl Engine {
         Ok(Self { device, queue, capabilities, bad_index, pipelines: Pipelines::default(), fault })
     }
 
-    /// Fails once the device is lost or has dropped work.
+    /// Fails if the device has been lost or wgpu has reported an error.
     pub fn check(&self) -> Result<()> {
         self.fault.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Fails every later call too. wgpu reports some losses late, or not at all.
+    /// Marks the device as lost, so that every later call fails too. wgpu reports some losses late or not at all.
     pub fn lose(&self, why: &str) -> Error {
         self.fault.get_or_init(|| Error::DeviceLost(why.into())).clone()
     }
 
-    /// A buffer, or an error that leaves the device usable.
+    /// Allocates a buffer. Running out of memory is an error that leaves the device usable.
     pub async fn allocate(&self, bytes: usize, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
         let limit = self.capabilities.buffer_bytes;
         if bytes > limit {
             return Err(Error::OutOfMemory(format!("{bytes} bytes, where one buffer holds at most {limit}")));
         }
         let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
-        // Shaders read whole vectors.
+        // Round up, because shaders read whole 16-byte vectors.
         let size = bytes.next_multiple_of(16) as u64;
         let buffer =
             self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false });
@@ -103,7 +107,7 @@ impl Engine {
     }
 }
 
-/// What a buffer of tensors is used for.
+/// The wgpu usage flags of a buffer that holds tensors.
 pub const TENSOR_USAGE: wgpu::BufferUsages =
     wgpu::BufferUsages::STORAGE.union(wgpu::BufferUsages::COPY_SRC).union(wgpu::BufferUsages::COPY_DST);
 

@@ -1,17 +1,17 @@
-//! A tensor as a kernel sees it.
+//! A tensor as a kernel operand: its storage, offset, type, shape and byte strides.
 
 use super::Format;
 use ggml_plugin_sdk::Type;
 use std::ops::Range;
 
-/// The memory that an operand lies in.
+/// The memory that holds an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Storage {
-    /// One of the buffers that the lowering has met, by its number there.
+    /// A tensor buffer, by its index in `Lowered::buffers`.
     Buffer(usize),
-    /// The stream's own memory for what passes between the kernels of one node.
+    /// The stream's scratch buffer, which holds intermediate results between the kernels of one node.
     Scratch,
-    /// Nowhere yet: the question is only whether the node is supported.
+    /// No memory: the node is only being checked for support.
     Unplaced,
 }
 
@@ -38,7 +38,7 @@ impl Operand {
         self.shape[1..].iter().product()
     }
 
-    /// From its first byte to the end of its last.
+    /// The byte range from the operand's first element to the end of its last.
     pub fn span(&self) -> Range<usize> {
         let steps = self.steps().into_iter().zip(self.strides);
         let last: usize = steps.map(|(steps, stride)| steps.saturating_sub(1) * stride).sum();
@@ -57,7 +57,7 @@ impl Operand {
         self.steps()[0] == 1 || self.strides[0] == self.format.block_bytes
     }
 
-    /// Whether shaders may move it in whole 16-byte vectors.
+    /// Whether shaders may access the operand in aligned 16-byte vectors.
     pub fn is_aligned(&self) -> bool {
         let whole_vectors = match self.format.is_quantized() {
             true => self.repacked || self.format.block_bytes.is_multiple_of(16),
@@ -69,25 +69,26 @@ impl Operand {
             && (1..4).all(|dim| self.shape[dim] == 1 || self.strides[dim].is_multiple_of(16))
     }
 
-    /// The same memory without gaps, in another shape.
+    /// The same memory as a contiguous operand of another shape.
     pub fn reshaped(self, shape: [usize; 4]) -> Self {
         let row = self.format.row_bytes(shape[0]);
         Self { shape, strides: [self.format.block_bytes, row, row * shape[1], row * shape[1] * shape[2]], ..self }
     }
 
-    /// Dimension `i` of the result is its own dimension `order[i]`.
+    /// A permuted view, whose dimension `i` is dimension `order[i]` of `self`.
     pub fn permuted(self, order: [usize; 4]) -> Self {
         Self { shape: order.map(|dim| self.shape[dim]), strides: order.map(|dim| self.strides[dim]), ..self }
     }
 
-    /// `len` columns from `start` on.
+    /// A view of `len` columns, starting at column `start`.
     pub fn columns(mut self, start: usize, len: usize) -> Self {
         self.offset += start * self.strides[0];
         self.shape[0] = len;
         self
     }
 
-    /// The bytes of its rows, which have no gaps, as integers.
+    /// Reinterprets the bytes of each row as integers, for copying without conversion. `None` unless rows are
+    /// contiguous.
     pub fn as_integers(mut self) -> Option<Self> {
         let ty = [Type::I32, Type::I8, Type::I16, Type::I8][self.format.block_bytes % 4];
         let format = Format::of(ty).filter(|_| self.has_contiguous_rows())?;
@@ -101,16 +102,17 @@ impl Operand {
         self.format.is_float().then_some(self)
     }
 
-    /// `self`, if it is F32 and its rows have no gaps.
+    /// `self`, if it is F32 and its rows are contiguous.
     pub fn f32_rows(self) -> Option<Self> {
         (self.ty() == Type::F32 && self.has_contiguous_rows()).then_some(self)
     }
 
-    /// `self`, if shaders can decode its rows to floats.
+    /// `self`, if shaders can read its rows as floats: it has a float type, or is quantized with contiguous rows.
     pub fn decodable(self) -> Option<Self> {
         (self.format.is_float() || self.format.is_quantized() && self.has_contiguous_rows()).then_some(self)
     }
 
+    /// The shape, with dimension 0 counted in blocks instead of elements.
     fn steps(&self) -> [usize; 4] {
         [self.shape[0] / self.format.block_len, self.shape[1], self.shape[2], self.shape[3]]
     }

@@ -1,4 +1,4 @@
-//! Shaders compiled on demand, and the parameters that each one reads.
+//! Compiles and caches compute pipelines on demand, and fills in the parameters that each shader reads.
 
 use super::kernel::{Kernel, Parameter, Variant};
 use super::{Capabilities, Engine, templates};
@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, OnceLock};
 use wgpu::ShaderRuntimeChecks;
 
-/// Where the value of one of a shader's parameters comes from.
+/// The source of one shader parameter. `Given` holds an index into the kernel's parameters. `Start`, `Length` and
+/// `Stride` hold an index into its arguments, and the last two also a dimension.
 #[derive(Clone, Copy)]
 enum Field {
     Groups,
@@ -23,7 +24,7 @@ enum Field {
 pub struct Pipeline {
     pub compiled: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
-    /// The parameters travel with the commands. Otherwise they lie in a uniform buffer.
+    /// Whether the parameters are passed as immediates (push constants) instead of in a uniform buffer.
     pub immediate: bool,
     fields: Vec<Field>,
 }
@@ -38,14 +39,14 @@ impl Pipelines {
         lock(&self.0).len()
     }
 
-    /// Threads that want different shaders compile them side by side.
+    /// Returns the kernel's pipeline, compiling it on first use. Threads can compile different shaders concurrently.
     pub fn get(&self, engine: &Engine, kernel: &Kernel) -> Result<Arc<Pipeline>> {
         let slot = lock(&self.0).entry(kernel.variant(&engine.capabilities)).or_default().clone();
         slot.get_or_init(|| Pipeline::compile(engine, kernel).map(Arc::new)).clone()
     }
 }
 
-/// A kernel's whole WGSL.
+/// A kernel's complete WGSL source, including the declaration of its parameters.
 pub struct Shader {
     pub source: String,
     immediate: bool,
@@ -83,10 +84,11 @@ impl Pipeline {
         let layout = bind_group_layout(device, &variant, immediate);
         let label = Some(kernel.shader);
         let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
-        // Unit tests keep wgpu's bounds checks, under which an access out of bounds gives a wrong result.
+        // Unit tests keep wgpu's bounds checks, so that an out-of-bounds access shows up as a wrong result.
         let checks = if cfg!(test) { ShaderRuntimeChecks::checked() } else { ShaderRuntimeChecks::unchecked() };
-        // SAFETY: the shaders are ours. They stay inside their operands, check each index that comes from a tensor's
-        // data, divide only by lengths, and their loops end.
+        // SAFETY: without runtime checks, a shader must not access memory out of bounds, divide by zero or loop
+        // forever. The source comes from this crate's templates, which stay inside their operands, bounds-check every
+        // index that comes from tensor data, divide only by lengths, and have bounded loops.
         let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
         let compiled = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
@@ -125,7 +127,8 @@ impl Pipeline {
 }
 
 impl Field {
-    /// An operand `a` has the fields `a_at`, `a_n0` to `a_n3` and `a_s0` to `a_s3`.
+    /// Resolves a parameter's name. Besides the kernel's own parameters, each operand `a` provides `a_at` (its byte
+    /// offset in its first binding), `a_n0` to `a_n3` (its shape) and `a_s0` to `a_s3` (its byte strides).
     fn named(name: &str, kernel: &Kernel) -> Option<Self> {
         if let Some(index) = kernel.parameters.iter().position(|&(given, _)| given == name) {
             return Some(Self::Given(index));
@@ -146,7 +149,8 @@ impl Field {
     }
 }
 
-/// Each `NAME` of a `p.NAME` in the code. Passing only those lets most shaders' parameters be immediate.
+/// Every `NAME` that the source uses as `p.NAME`. Passing only the used parameters lets most shaders fit them in
+/// immediates.
 fn parameters_in(source: &str) -> BTreeSet<&str> {
     let code = source.lines().filter(|line| !line.trim_start().starts_with("//"));
     let paths = code.flat_map(|line| line.split(|c: char| !(c.is_ascii_alphanumeric() || c == '_' || c == '.')));

@@ -1,4 +1,4 @@
-//! A graph with everything bound, ready to be recorded again and again.
+//! A graph's kernels with their pipelines and bind groups, built once and recorded each time the graph runs.
 
 use super::kernel::Kernel;
 use super::lowering::{self, Locate, Work};
@@ -10,9 +10,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use wgpu::BufferUsages;
 
-/// The most workgroups along one dimension of a dispatch.
+/// WebGPU's limit on the workgroups along one dimension of a dispatch.
 const GRID_LIMIT: usize = 65_535;
-/// One dispatch's room in the plan's uniform buffer: a multiple of every alignment, with space for any shader's.
+/// The bytes reserved for each dispatch in the plan's uniform buffer: a multiple of any adapter's offset alignment, and
+/// enough for any shader's parameters.
 const PARAMETER_SLOT: usize = 512;
 
 struct Dispatch {
@@ -29,16 +30,17 @@ enum Step {
 
 pub struct Plan {
     steps: Vec<Step>,
-    /// A description of each step, if they were asked for.
+    /// A label for each step, for profiling. Empty unless the plan was built with `labelled`.
     pub labels: Vec<String>,
-    /// How many of the graph's nodes needed no kernel of their own.
+    /// How many of the graph's nodes were fused into another node's kernel.
     pub fused_nodes: usize,
     /// Whether a kernel may record a bad index.
     pub checks_indices: bool,
 }
 
 impl Plan {
-    /// `scratch` is replaced by a larger buffer if need be. Plans that share it must run one after the other.
+    /// Builds the plan, replacing `scratch` with a larger buffer if necessary. Plans that share a scratch buffer must
+    /// not run concurrently.
     pub async fn new<'g>(
         engine: &Engine,
         graph: &Graph<'g>,
@@ -48,7 +50,7 @@ impl Plan {
     ) -> Result<Self> {
         let lowered = lowering::lower(&engine.capabilities, graph, locate)?;
         if lowered.scratch_bytes as u64 > scratch.as_ref().map_or(0, wgpu::Buffer::size) {
-            // With room to spare, since the next graph's context is often a little longer.
+            // Allocate 25% extra, since the next graph often has a slightly longer KV cache.
             let bytes = (lowered.scratch_bytes * 5 / 4).min(engine.capabilities.buffer_bytes);
             *scratch = Some(engine.allocate(bytes, TENSOR_USAGE).await?);
         }
@@ -110,7 +112,7 @@ impl Plan {
         self.steps.len()
     }
 
-    /// Records some steps. Timestamps are for one step at a time.
+    /// Records a range of steps into a command buffer. Pass `timestamps` only when the range is a single step.
     pub fn record(
         &self,
         engine: &Engine,

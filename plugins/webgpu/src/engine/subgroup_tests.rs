@@ -1,6 +1,6 @@
-//! No result depends on the size of a subgroup.
+//! Tests that no result depends on the subgroup size.
 //!
-//! Mesa's software adapter has subgroups of 4, 8 or 16 threads. Larger ones are emulated through workgroup memory.
+//! Mesa's software adapter has subgroups of 4, 8 or 16 threads. Larger sizes are emulated through workgroup memory.
 
 use crate::adapters;
 use crate::device::WebGpuDevice;
@@ -15,17 +15,17 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Rows for which a matrix-vector workgroup is not a whole number of large subgroups.
+/// Weight types and row lengths for which a matvec workgroup is not a whole number of large subgroups.
 const QUANTIZED_ROWS: [(Type, usize); 5] =
     [(Type::Q4_K, 2560), (Type::MXFP4, 2880), (Type::Q8_0, 3072), (Type::Q6_K, 5120), (Type::Q4_K, 14336)];
-/// The bound of upstream's suite for matmuls and attention, in which the CPU rounds its input.
+/// The NMSE bound of `test-backend-ops` for matmuls and attention, where the CPU backend rounds its activations.
 const ROUNDED: f64 = 5e-4;
 const EXACT: f64 = 1e-9;
 
 #[derive(Clone, Copy, Debug)]
 enum Subgroups {
     Native(usize),
-    /// The adapter reports one smallest size, and pipelines get the `actual` ones in turn.
+    /// The adapter claims `reported` as its minimum size, while successive pipelines cycle through the `actual` sizes.
     Emulated {
         reported: usize,
         actual: &'static [usize],
@@ -35,7 +35,8 @@ enum Subgroups {
 static SUBGROUPS: OnceLock<Subgroups> = OnceLock::new();
 static SHADERS_WITH_SUBGROUPS: AtomicUsize = AtomicUsize::new(0);
 
-/// Gives a shader the subgroups of the running test. It writes no result unless a subgroup really has that size.
+/// Rewrites a shader for the running test's subgroup size. The shader also gets a guard that writes no result unless
+/// its subgroups really have that size.
 pub fn with_test_subgroups(source: String) -> String {
     let Some(&subgroups) = SUBGROUPS.get().filter(|_| source.contains("subgroupAdd(")) else { return source };
     let turn = SHADERS_WITH_SUBGROUPS.fetch_add(1, Relaxed);
@@ -79,7 +80,7 @@ fn emulated(source: &str, size: usize, ty: &str) -> String {
     source
 }
 
-/// The plugin on the software adapter alone.
+/// The plugin's backend with the software adapter as its only device.
 struct Software(WebGpuDevice);
 
 impl Backend for Software {
@@ -100,11 +101,13 @@ impl Backend for Software {
     }
 }
 
-/// The software adapter and the stock CPU.
+/// The software adapter's device and the stock CPU device.
 fn devices(subgroups: Subgroups) -> [Device; 2] {
     let release = Release("0.29.0");
     SUBGROUPS.set(subgroups).unwrap();
-    // SAFETY: the process runs this one test. The libraries are the real core and its own plugin, which stays loaded.
+    // SAFETY: this child process runs a single test, so no other thread uses the environment. The libraries are a real
+    // ggml core and the CPU plugin of the same release, which stays loaded. Both `ggml_backend_init` functions return a
+    // registry for that core.
     unsafe {
         if let Subgroups::Native(size) = subgroups {
             std::env::set_var("LP_NATIVE_VECTOR_WIDTH", (32 * size).to_string());

@@ -1,4 +1,8 @@
-//! The WGSL of a kernel's variant. The shaders are Jinja templates whose statements are lines that start with `#`.
+//! Renders the WGSL source of a kernel variant.
+//!
+//! The shaders are Jinja templates in which a line that starts with `#` is a statement. A template sees the kernel's
+//! settings and operands as variables, by the names that `ops` gives them. `lib/prelude.wgsl` describes the conventions
+//! that all shaders share.
 
 use super::capabilities::SMALLEST_SUBGROUP;
 use super::kernel::{OperandVariant, Setting, Variant};
@@ -30,9 +34,9 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment
 });
 
-/// The shader, all but the declaration of its parameters `p`.
+/// Renders the shader, except for the declaration of its parameters `p`, which depends on the rendered source.
 pub fn render(variant: &Variant, capabilities: &Capabilities) -> Result<String, minijinja::Error> {
-    // Binding 0 is kept for the parameters.
+    // Binding 0 is reserved for the parameters.
     let mut binding = 1;
     let operands = variant.operands.iter().map(|operand| {
         binding += operand.pieces;
@@ -57,7 +61,7 @@ pub fn render(variant: &Variant, capabilities: &Capabilities) -> Result<String, 
         ("tensors", operands.into_iter().collect()),
     ]);
     let body = TEMPLATES.get_template(&format!("{}.wgsl", variant.shader))?.render(&values)?;
-    // The prelude makes only the accessors that the body calls.
+    // The prelude searches the body's text, to generate only the accessors that the body calls.
     values.insert("body", body.as_str().into());
     Ok(TEMPLATES.get_template("lib/prelude.wgsl")?.render(&values)? + &body)
 }

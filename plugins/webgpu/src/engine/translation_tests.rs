@@ -1,4 +1,4 @@
-//! Shaders for hardware that CI lacks must at least be valid, and translate to its language.
+//! Tests that the shaders for hardware that CI lacks are valid WGSL and translate to SPIR-V, MSL and HLSL.
 
 use super::lowering::{Work, lower_unplaced};
 use super::pipelines::Shader;
@@ -81,13 +81,13 @@ fn translate(source: &str, capabilities: &Capabilities) {
 
 #[test]
 fn each_tiers_shaders_are_valid_and_translate_for_its_apis() {
-    // SAFETY: the real core, and the only one that this process opens.
+    // SAFETY: the library is a real ggml core, and the only core that this process opens.
     let core = unsafe { Core::open(&ggml_testkit::Release("0.29.0").core()) }.unwrap();
     let nodes = nodes(&Context::new(core)).unwrap();
     for capabilities in Tier::ALL.map(capabilities) {
         let mut shaders = BTreeSet::new();
         for tensor in &nodes {
-            // SAFETY: a live tensor, whose memory is never touched.
+            // SAFETY: `nodes` keeps the tensor and its sources alive, and lowering never touches their data.
             let node = unsafe { Node::from_raw(core, tensor.as_raw()) }.unwrap();
             for work in lower_unplaced(&capabilities, &node).unwrap().work {
                 let Work::Run(kernel) = work else { continue };

@@ -1,4 +1,4 @@
-//! Unmodified upstream programs, and `ggml-host check`.
+//! Tests the plugin in unmodified upstream programs and with `ggml-host check`.
 
 use crate::rig::{RELEASE, SOFTWARE};
 use ggml_testkit::{App, Finished, RELEASES, Release, dist, plugin, run, smollm2};
@@ -7,7 +7,7 @@ use std::process::Command;
 
 const NEWEST: Release = Release("1.0.0");
 const DEVICE: &str = "WebGPU0";
-/// What models of text, images and speech need.
+/// The operations that text, image and speech models need.
 const NEEDED: &str = "ADD ADD_ID ARGSORT CLAMP CONCAT CONT CPY CUMSUM DIV FLASH_ATTN_EXT GATED_DELTA_NET GEGLU GELU \
     GELU_ERF GET_ROWS IM2COL L2_NORM MUL MUL_MAT MUL_MAT_ID NORM PAD POOL_2D REPEAT RMS_NORM ROPE SCALE SET_ROWS \
     SIGMOID SILU SOFT_MAX SSM_CONV SUM SUM_ROWS SWIGLU SWIGLU_OAI TANH TOP_K";
@@ -27,7 +27,7 @@ fn most_of_the_newest_suite_is_supported_in_each_tier() {
     }
 }
 
-/// A few cases of each operation. `ci/suite` runs them all.
+/// Runs a few cases of each operation. `ci/suite` runs all of them.
 #[test]
 fn a_slice_of_the_newest_suite_passes_with_every_operation() {
     let (app, plugin) = (app(NEWEST, "ops"), plugin("webgpu"));
@@ -44,7 +44,8 @@ fn one_file_works_in_every_release() {
     }
 }
 
-/// The interface's promises and whole blocks of models. Without the filter it takes minutes on the software adapter.
+/// Checks the backend interface's contracts and whole model blocks. Without the filters this takes minutes on the
+/// software adapter.
 #[test]
 fn the_hosts_check_passes_in_each_tier() {
     for (tier, filter) in [("subgroup", ["-o", "CONTRACT"]), ("subgroup", BLOCKS), ("portable", BLOCKS)] {
@@ -56,15 +57,15 @@ fn the_hosts_check_passes_in_each_tier() {
 
 const BLOCKS: [&str; 2] = ["-p", "model=(llama|mixture),type=Q4_K,tokens=(1|34)\\b"];
 
-/// Runs a tool of llama.cpp on the stock CPU, and then with every layer on the plugin.
+/// Runs a llama.cpp tool on the stock CPU backend, and then with every layer offloaded to the plugin.
 fn on_cpu_and_gpu(command: impl Fn(&App) -> Command) -> [Finished; 2] {
     let app = app(RELEASE, "llama");
-    // The same variant on every machine, since each rounds in its own way.
+    // Use the same CPU variant on every machine, since the variants round differently.
     app.keep_cpu_plugins(&["libggml-cpu-haswell.so"]);
     let on_cpu = run(command(&app).args(["-t", "1"])).success();
     let on_gpu =
         run(command(&app).args(["-t", "1", "-ngl", "99"]).env("GGML_BACKEND_PATH", plugin("webgpu"))).success();
-    // The input embedding is the one split on the CPU.
+    // Of the two graph splits, the one on the CPU is the input embedding.
     let log = &on_gpu.stderr;
     assert!(log.contains("offloaded 31/31 layers") && log.contains(", splits = 2,"), "{on_gpu}");
     [on_cpu, on_gpu]
@@ -79,10 +80,10 @@ fn generation_gives_the_cpus_text_from_one_plan() {
         command
     });
     assert_eq!(on_gpu.stdout, on_cpu.stdout);
-    // The prompt gives the first token, and the second needs a plan of its own.
+    // One plan for the prompt, which yields the first token, and one that all later tokens share.
     assert_eq!((on_gpu.counter("plans_built"), on_gpu.counter("plans_reused")), (2, TOKENS - 2));
-    // Five dispatches for each of 30 layers, a few for the logits, and a few for the last layer's results that nothing
-    // overwrites, which therefore cannot be fused away.
+    // Five dispatches for each of 30 layers, a few for the logits, and a few for the last layer, whose intermediate
+    // results are never overwritten and so cannot be fused away.
     assert!(on_gpu.counter("dispatches") <= TOKENS * (5 * 30 + 5 + 5), "{on_gpu}");
 }
 

@@ -1,4 +1,4 @@
-//! Which devices appear, and the settings.
+//! Tests device enumeration and the environment variables.
 
 use crate::rig::{RELEASE, SOFTWARE, with_plugin};
 use ggml_host::DeviceType;

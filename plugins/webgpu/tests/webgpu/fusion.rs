@@ -1,4 +1,4 @@
-//! What is fused into one dispatch, and that nobody can tell.
+//! Tests which nodes are fused into one dispatch, and that fusion does not change results.
 
 use crate::rig::{Rig, SOFTWARE, TIERS, with_plugin};
 use ggml_device_testkit::{Job, assert_close, assert_fusion_is_invisible, stream_on};
@@ -7,7 +7,7 @@ use ggml_testkit::{App, RELEASES, plugin, run, smollm2};
 use std::process::Command;
 
 const WIDTH: usize = 256;
-/// The suite's bound for products, in which the CPU rounds its input to bytes.
+/// The NMSE bound of `test-backend-ops` for matmuls, where the CPU backend quantizes the activations to 8 bits.
 const PRODUCT: f64 = 5e-4;
 
 fn normalized(c: &Context, x: &Tensor) -> Result<Tensor> {
@@ -18,16 +18,17 @@ fn project(c: &Context, ty: Type, x: &Tensor) -> Result<Tensor> {
     c.mul_mat(&c.tensor(ty, &[WIDTH, WIDTH])?, x)
 }
 
-/// Checks the result against the CPU, and counts the dispatches that it takes where its intermediates' memory is reused.
+/// Checks the result against the CPU backend, and returns the number of dispatches. The intermediate results' memory is
+/// reused afterwards, which allows fusion.
 #[track_caller]
 fn dispatches_for(rig: &Rig, tolerance: f64, build: impl Fn(&Context) -> Result<Tensor>) -> u64 {
-    // The device counts from its first stream on.
+    // The counters only exist once the device has been opened, which its first stream does.
     drop(stream_on(&rig.gpu()));
     let before = rig.counter("dispatches");
     let [actual, expected] =
         [&rig.gpu(), &rig.cpu].map(|device| Job::with_reused_memory(device, &build).run(&stream_on(device)));
     assert_close(&actual, &expected, tolerance);
-    // The node that reuses the memory is not counted.
+    // Exclude the extra node that overwrites the intermediate results.
     rig.counter("dispatches") - before - 1
 }
 
@@ -105,7 +106,7 @@ fn a_result_that_is_not_flagged_as_an_output_is_written_all_the_same() {
                     &c.tensor(Type::F32, &[WIDTH])?,
                 )
             });
-            // The stock CPU fuses the norm away unless it is asked for.
+            // The stock CPU backend fuses the norm away unless its result is flagged as an output.
             let results: Vec<_> = job.graph.nodes().collect();
             let graph = if device == &rig.cpu { ggml_host::Graph::new(&results).unwrap() } else { job.graph.clone() };
             stream_on(device).compute(&graph).unwrap();
@@ -115,7 +116,7 @@ fn a_result_that_is_not_flagged_as_an_output_is_written_all_the_same() {
     });
 }
 
-/// That release reads the last norm's result without flagging it as an output.
+/// The oldest supported llama.cpp reads the last norm's result without flagging it as an output.
 #[test]
 fn the_oldest_llama_cpp_gets_the_cpus_embedding() {
     let (release, model) = (RELEASES[0], smollm2("Q8_0"));

@@ -1,4 +1,4 @@
-//! Overlapping operands, plans and threads.
+//! Tests overlapping operands, plan reuse and concurrent streams.
 
 use crate::rig::{TIERS, with_plugin};
 use ggml_device_testkit::{Job, assert_close, noise, stream_on};

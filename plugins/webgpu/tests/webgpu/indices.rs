@@ -1,4 +1,4 @@
-//! A row or expert index that is out of range fails, and writes nothing outside the result.
+//! Tests that an out-of-range row or expert index causes an error and no write outside the result.
 
 use crate::rig::{Rig, with_plugin};
 use ggml_device_testkit::{Job, assert_close, bytes_of, stream_on};
@@ -6,14 +6,14 @@ use ggml_host::{Context, Result, Rope, RopeMode, Stream, Tensor, Type};
 use ggml_plugin_sdk::abi::sys::{GGML_STATUS_SUCCESS, ggml_status};
 
 const WIDTH: usize = 64;
-/// How many rows or experts there are to choose from.
+/// The number of rows or experts that an index can select.
 const CHOICES: usize = 4;
 
 fn floats(c: &Context, shape: &[usize]) -> Result<Tensor> {
     c.tensor(Type::F32, shape)
 }
 
-/// Rows in the middle of a larger tensor, so that a write outside them would show.
+/// SET_ROWS into a view in the middle of a larger tensor, so that an out-of-bounds write would be detected.
 fn store(c: &Context, rows: &Tensor) -> Result<Tensor> {
     let whole = c.tensor(Type::F16, &[WIDTH, 3 * CHOICES])?;
     let cache = c.view(&whole, &[WIDTH, CHOICES], &[2 * WIDTH], 2 * WIDTH * CHOICES)?;
@@ -44,7 +44,7 @@ fn build(c: &Context, case: &str) -> Result<Tensor> {
     }
 }
 
-/// Makes the first index this one, and the others 0.
+/// Sets the job's first index to `index` and all others to 0.
 fn set_index(job: &Job, index: i64) {
     let indices = job.leaves.last().unwrap();
     let size = indices.bytes() / indices.elements();
@@ -52,9 +52,10 @@ fn set_index(job: &Job, index: i64) {
     indices.write_bytes(0, &index.to_le_bytes()[..size]).unwrap();
 }
 
-/// Computes and synchronizes as a C application does. The host's own functions would refuse the index first.
+/// Computes and synchronizes through ggml's C API, because the host's safe API would reject the bad index first.
 fn compute(rig: &Rig, stream: &Stream, job: &Job) -> ggml_status {
-    // SAFETY: a live stream, and a graph in its device's memory. This backend checks indices itself.
+    // SAFETY: the stream and the graph are alive, and the graph is allocated on the stream's device. A bad index cannot
+    // corrupt memory, because this backend bounds-checks indices itself.
     unsafe { (rig.core.api().ggml_backend_graph_compute)(stream.as_raw(), job.graph.as_raw()) }
 }
 
@@ -84,7 +85,7 @@ fn a_bad_index_is_reported_by_the_next_synchronize() {
         let (error, operation) = (rig.last_error().expect("an error"), case.split(' ').next().unwrap());
         assert!(error.contains(operation) && error.contains(&format!(" {index}, but there are 4")), "{error}");
         assert!(leaves() == before, "a source or the cache has changed");
-        // ggml's synchronize has no status, so the next graph carries it.
+        // ggml's synchronize returns no status, so the next graph compute reports the failure.
         set_index(&job, 0);
         assert_ne!(compute(rig, &stream, &job), GGML_STATUS_SUCCESS);
     });

@@ -1,4 +1,4 @@
-//! Every type that llama.cpp accepts for its KV cache.
+//! Tests every type that llama.cpp accepts for its KV cache.
 
 use crate::rig::{SOFTWARE, with_plugin};
 use ggml_host::Type;
@@ -40,11 +40,11 @@ fn llama_cpp_generates_and_shifts_keys_with_each_type() {
     let app = App::new(Release("1.0.0"), &["llama"]).with_env(SOFTWARE, "1").with_env("OMP_WAIT_POLICY", "passive");
     for (ty, flash_attention) in TYPES.into_iter().flat_map(|ty| [(ty, "on"), (ty, "off")]) {
         let name = ty.to_string().to_lowercase();
-        // llama.cpp refuses quantized values without flash attention.
+        // llama.cpp rejects a quantized V cache without flash attention.
         let values = if flash_attention == "off" && name.contains('q') { "f16" } else { &name };
         let mut command = app.completion_command(&smollm2("Q8_0"), "1, 2, 3, 4, 5,", 3);
         command.args(["-ctk", &name, "-ctv", values, "-fa", flash_attention, "-t", "1", "--no-warmup", "-fit", "off"]);
-        // Self-Extend shifts the keys after 12 tokens. One layer on the software adapter meets every kernel.
+        // Self-Extend triggers a K-shift after 12 tokens. Offloading one layer is enough to exercise every kernel.
         command.args([
             "--grp-attn-n",
             "2",

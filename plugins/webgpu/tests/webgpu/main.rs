@@ -1,4 +1,4 @@
-//! The plugin file inside real ggml releases, on Mesa's software adapter or on a GPU where there is one.
+//! Tests the built plugin inside real ggml releases, on a GPU if there is one and otherwise on Mesa's software adapter.
 
 mod applications;
 mod devices;

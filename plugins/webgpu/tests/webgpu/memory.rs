@@ -1,4 +1,4 @@
-//! Buffers: transfers, repacked weights, and tensors beyond one binding.
+//! Tests buffers: transfers, repacked weights, tensors larger than one binding, and running out of memory.
 
 use crate::rig::with_plugin;
 use ggml_device_testkit::{Job, assert_close, assert_ranges_read_back, bytes_of, noise, stream_on};
@@ -29,7 +29,7 @@ fn a_plan_follows_weights_that_stop_being_repacked() {
 
 #[test]
 fn a_tensor_larger_than_one_binding_is_read_and_written_across_the_seam() {
-    // The software adapter's bindings end 128 MiB in, inside row 8160 of 8200.
+    // The software adapter's bindings are limited to 128 MiB, so the first ends inside row 8160 of 8200.
     const SHAPE: [usize; 2] = [4112, 8200];
     const CHOSEN: [usize; 5] = [0, 8159, 8160, 8161, 8199];
     with_plugin(&[""], |rig| {
@@ -72,11 +72,11 @@ fn memory_that_runs_out_is_a_status_and_freeing_some_ends_that() {
     with_plugin(&[""], |rig| {
         let software = rig.backend.devices().unwrap().pop().unwrap().buffer_type().unwrap();
         drop(software.allocate(1).unwrap());
-        // That adapter's memory is the process's, so a limit on the address space is one on it.
+        // The software adapter allocates from the process's memory, so limiting the address space limits its memory.
         let pages: u64 =
             std::fs::read_to_string("/proc/self/statm").unwrap().split(' ').next().unwrap().parse().unwrap();
         let limit = libc::rlimit { rlim_cur: pages * 4096 + (1 << 30), rlim_max: libc::RLIM_INFINITY };
-        // SAFETY: the process runs only this test.
+        // SAFETY: `limit` is a valid `rlimit` that outlives the call. This child process runs no other test.
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
         let first = software.allocate(600 << 20).unwrap();
         assert!(matches!(software.allocate(600 << 20), Err(Error::OutOfMemory { .. })));

@@ -1,10 +1,10 @@
-//! NaN stays NaN wherever it does on the stock CPU, and spreads no further.
+//! Tests that NaN propagates to exactly the same result elements as on the stock CPU backend.
 
 use crate::rig::{Rig, TIERS, with_plugin};
 use ggml_device_testkit::{Job, noise, stream_on};
 use ggml_host::{Attention, Context, Glu, Result, Rope, RopeMode, SoftMax, Tensor, Type, Unary};
 
-/// Which elements of the result are NaN, on the GPU and on the CPU, with NaN in one element of one leaf.
+/// Puts NaN in one element of one leaf, and returns which result elements are NaN on the GPU and on the CPU.
 fn nans(rig: &Rig, leaf: usize, build: impl Fn(&Context) -> Result<Tensor>) -> [Vec<bool>; 2] {
     [&rig.gpu(), &rig.cpu].map(|device| {
         let job = Job::new(device, &build);
@@ -83,7 +83,7 @@ fn attention_keeps_nan_in_a_query_a_key_or_a_value() {
     });
 }
 
-/// The CPU loses NaN when it quantizes, so here the expectation is written out.
+/// The CPU backend loses NaN when it quantizes, so this test states the expected result instead of comparing.
 #[test]
 fn quantizing_keeps_nan_in_activations_and_in_a_cache() {
     with_plugin(&TIERS, |rig| {

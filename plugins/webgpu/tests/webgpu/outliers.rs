@@ -1,4 +1,5 @@
-//! Values beyond the range of F16 give finite, right results. On a GPU with cooperative matrices these test that tier.
+//! Tests that values outside F16's range give finite, correct results. On a GPU with cooperative matrices, these tests
+//! cover the matrix tier.
 
 use crate::rig::{Rig, TIERS, with_plugin};
 use ggml_device_testkit::{Job, assert_close, noise, stream_on};
@@ -10,12 +11,14 @@ const WEIGHTS: [Type; 17] = [
     Type::Q2_K, Type::Q3_K, Type::Q4_K, Type::Q5_K, Type::Q6_K, Type::IQ4_NL, Type::IQ4_XS, Type::MXFP4,
 ];
 const WIDTH: usize = 512;
-/// What each column's first 32 activations are multiplied by, and what its others are.
+/// For successive columns, the factors for the first 32 activations and for the remaining ones.
 const MAGNITUDES: [[f32; 2]; 4] = [[3000.0, 1.0], [1e7, 1.0], [1.0, 1.0], [1e-8, 1e-8]];
 
-/// Compares each row of the result with the CPU's, which gets the decoded values in F32 and so rounds nothing.
+/// Compares each row of the result with the CPU backend's. The CPU gets the dequantized values as F32, so it rounds
+/// nothing.
 ///
-/// `build` takes the type of the weights or the cache. `value` maps a leaf, an index and some noise to a value.
+/// `build` receives the type of the weights or the KV cache. `value` computes each input element from its leaf's
+/// number, its index and a noise value.
 #[track_caller]
 fn assert_right(
     rig: &Rig,

@@ -1,4 +1,4 @@
-//! The plugin, loaded into a test's own process.
+//! The test fixture: a ggml core, the stock CPU backend and the plugin, loaded into the test's process.
 
 use ggml_device_testkit::assert_same_on;
 use ggml_host::{Backend, Context, Core, Device, Result, Tensor};
@@ -9,7 +9,7 @@ use std::path::Path;
 
 pub const RELEASE: Release = Release("0.29.0");
 pub const SOFTWARE: &str = "GGML_WEBGPU_SOFTWARE";
-/// The highest tier that the adapter has, and the lowest.
+/// The settings for the highest tier that the adapter supports, and for the lowest tier.
 pub const TIERS: [&str; 2] = ["GGML_WEBGPU_TIER=matrix", "GGML_WEBGPU_TIER=portable"];
 
 pub struct Rig {
@@ -19,13 +19,14 @@ pub struct Rig {
     pub cpu: Device,
 }
 
-/// Runs `body` in a new process for each setting, which is empty or such as `A=1`.
+/// Runs `body` in a new process for each setting. A setting is empty, or an environment variable such as `A=1`.
 pub fn with_plugin(settings: &[&'static str], body: impl FnOnce(&Rig)) {
     in_child(settings, |index| body(&Rig::load(settings[index])));
 }
 
 fn start(core: &'static Core, plugin: &Path) -> Backend {
-    // SAFETY: a plugin that fits the core, and stays loaded.
+    // SAFETY: both callers pass a ggml plugin that is compatible with `core`, so `ggml_backend_init` has this signature
+    // and returns a valid registry. The module is never unloaded.
     unsafe {
         let module = Module::open(plugin).unwrap();
         let init: ggml_backend_init_t = module.function(c"ggml_backend_init").unwrap();
@@ -37,7 +38,8 @@ fn start(core: &'static Core, plugin: &Path) -> Backend {
 impl Rig {
     pub fn load(setting: &'static str) -> Self {
         let plugin = plugin("webgpu");
-        // SAFETY: the process runs this one test, and the library is the real core.
+        // SAFETY: this child process runs a single test, so no other thread uses the environment. The library is a real
+        // ggml core, and the only one that the process opens.
         let core = unsafe {
             std::env::set_var(SOFTWARE, "1");
             setting.split_once('=').inspect(|(name, value)| std::env::set_var(name, value));
@@ -59,7 +61,7 @@ impl Rig {
         self.backend.diagnostics().unwrap().unwrap().last_error
     }
 
-    /// Runs what `build` makes on the GPU and on the CPU, from the same inputs, and compares the results.
+    /// Runs the graph from `build` on the GPU and on the CPU with the same inputs, and compares the results.
     #[track_caller]
     pub fn compare(&self, tolerance: f64, build: impl Fn(&Context) -> Result<Tensor>) {
         assert_same_on([&self.gpu(), &self.cpu], tolerance, build);

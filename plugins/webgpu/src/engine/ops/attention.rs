@@ -1,4 +1,4 @@
-//! Soft max and flash attention.
+//! Softmax and flash attention.
 
 use super::reduce::threads_for;
 use crate::engine::Tier;
@@ -8,9 +8,9 @@ use crate::engine::operand::Operand;
 use ggml_plugin_sdk::Type;
 use ggml_plugin_sdk::op::{FlashAttention, SoftMax};
 
-/// The widest head. One thread takes eight columns of the values.
+/// The largest supported head size. Each thread handles eight columns of V, and a workgroup may have only 128 threads.
 const WIDEST: usize = 1024;
-/// Up to so many keys, splitting the context saves less than joining costs.
+/// Up to this many keys, splitting the KV cache across workgroups saves less time than merging the splits costs.
 const UNSPLIT_KEYS: usize = 512;
 
 pub fn soft_max<'g>(lowering: &mut Lowering<'_, 'g>, soft_max: SoftMax<'g>, out: Operand) -> Option<()> {
@@ -35,7 +35,8 @@ pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>,
         return None;
     }
     let part_len = value_width.next_multiple_of(8) + 8;
-    // Runs a kernel with this many workgroups for each split of the context, and joins the splits.
+    // Runs `kernel`, whose workgroup count is for one split of the KV cache. A long cache is split until there are
+    // about `enough_groups` workgroups, and a second kernel merges the partial results.
     let mut run = |kernel: Kernel, enough_groups: usize| {
         let wanted_splits = if keys <= UNSPLIT_KEYS { 1 } else { (enough_groups / kernel.groups).clamp(1, 64) };
         let split_len = keys.div_ceil(wanted_splits).next_multiple_of(256);
@@ -68,12 +69,12 @@ pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>,
         return run(Kernel::new("attention_cooperative", 128, queries.div_ceil(64) * heads * sequences), 512);
     }
 
-    // Heads that read the same keys and the same values.
+    // The GQA group size: how many query heads share the same K and V head. The shader calls it `family`.
     let (per_key, per_value) = (heads / k.shape[2], heads / v.shape[2]);
     let family = if per_key == per_value { per_key } else { 1 };
     let roomy = capabilities.workgroup_bytes >= 32 << 10;
     let threads = if roomy { 256 } else { 128 };
-    // One row for each workgroup is quickest for a short context, and four read a long one fewer times.
+    // One query row per workgroup is fastest for a short KV cache. Four rows read a long cache fewer times.
     let worth_sharing = queries * family > 1 && queries * keys > 2048;
     let rows = if worth_sharing && key_width <= if roomy { 576 } else { 256 } { 4 } else { 1 };
     let row_groups = (queries * family).div_ceil(rows) * (heads / family) * sequences;

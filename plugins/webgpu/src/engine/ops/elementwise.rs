@@ -1,4 +1,4 @@
-//! Operations on each element alone. A formula is WGSL over the vectors `x` and `y`.
+//! Elementwise operations. Each is a `formula`: a WGSL expression over the `vec4f` values `x` and `y`.
 
 use crate::engine::kernel::Kernel;
 use crate::engine::lowering::Lowering;
@@ -58,7 +58,8 @@ pub fn unary<'g>(lowering: &mut Lowering<'_, 'g>, op: UnaryOp, x: Tensor<'g>, ou
     lowering.run(kernel.set("of_nan", result_of_nan(op)).read_in_place("a", x))
 }
 
-/// What ggml's CPU makes of NaN. WGSL's built-in functions promise nothing for it.
+/// The WGSL expression for what ggml's CPU backend returns for a NaN input. WGSL's built-in functions leave that
+/// unspecified.
 fn result_of_nan(op: UnaryOp) -> &'static str {
     match op {
         UnaryOp::Sign | UnaryOp::Step | UnaryOp::Relu | UnaryOp::LeakyRelu { .. } | UnaryOp::HardSigmoid => "ZERO",
@@ -85,7 +86,7 @@ pub fn binary<'g>(
     combine(lowering, formula, a, b, out)
 }
 
-/// A formula of `a` and of `b`, which repeats.
+/// Applies a binary formula to `a` and `b`, broadcasting `b`.
 pub fn combine(
     lowering: &mut Lowering<'_, '_>,
     formula: &'static str,
@@ -113,7 +114,7 @@ pub fn glu<'g>(lowering: &mut Lowering<'_, 'g>, glu: Glu<'g>, out: Operand) -> O
     lowering.run(with_glu(map("glu(x, y)", out)?, glu.op)?.read_in_place("a", gate).read_in_place("b", up))
 }
 
-/// Gives a shader the function `glu`, of the activated `g` and the linear `u`.
+/// Defines the shader function `glu`, whose arguments are the gate `g` and the up projection `u`.
 pub fn with_glu(kernel: Kernel, op: GluOp) -> Option<Kernel> {
     Some(match op {
         GluOp::Reglu => kernel.set("glu", "select(ZERO, g * u, (g > ZERO) & !is_nan(g))"),

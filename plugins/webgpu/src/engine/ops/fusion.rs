@@ -1,4 +1,4 @@
-//! Runs of consecutive nodes that become one dispatch. Generation is bound by their number.
+//! Fuses consecutive nodes into one dispatch. The speed of token generation is limited by the number of dispatches.
 
 use super::product_fusion::products;
 use super::{reduce, rope};
@@ -6,7 +6,7 @@ use crate::engine::lowering::Lowering;
 use ggml_plugin_sdk::op::{BinaryOp, NormOp};
 use ggml_plugin_sdk::{Graph, Node, Op, Tensor, Type};
 
-/// Lowers two or more of the first nodes together, and says how many.
+/// Tries to fuse two or more nodes at the start of `nodes`, and returns how many were fused.
 pub fn lower_fused<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Option<usize> {
     products(lowering, graph, nodes)
         .or_else(|| rotation(lowering, graph, nodes))
@@ -14,13 +14,15 @@ pub fn lower_fused<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes
         .or_else(|| mixture(lowering, graph, nodes))
 }
 
-/// Whether `source` is all of `result`, at most reshaped, and a kernel that fuses this read may skip writing it.
+/// Whether `source` is all of `result` (possibly reshaped) and is the only read of it before it is overwritten. A
+/// kernel that fuses this read may then skip writing `result`.
 pub fn feeds<'g>(graph: &Graph<'g>, result: Tensor<'g>, source: Tensor<'g>) -> bool {
     let place = |tensor: Tensor<'g>| (tensor.view_of().unwrap_or((tensor, 0)), tensor.len());
     place(source) == place(result) && source.is_contiguous() && graph.is_intermediate(result)
 }
 
-/// The other operand, if the node is this commutative operation on F32 and `result` feeds it in its own shape.
+/// If `node` is the commutative F32 operation `wanted`, and `result` [`feeds`] it without broadcasting, returns the
+/// node's other operand.
 pub fn partner<'g>(graph: &Graph<'g>, node: &Node<'g>, wanted: BinaryOp, result: Tensor<'g>) -> Option<Tensor<'g>> {
     let Op::Binary { op, a, b } = *node.op() else { return None };
     let fits = op == wanted && a.shape() == result.shape() && node.tensors().all(|tensor| tensor.ty() == Type::F32);
@@ -30,7 +32,7 @@ pub fn partner<'g>(graph: &Graph<'g>, node: &Node<'g>, wanted: BinaryOp, result:
         .map(|(_, other)| other)
 }
 
-/// A norm, its gain and perhaps a sum.
+/// Fuses a norm + MUL by its weights, and an ADD of a bias if one follows.
 fn norm<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Option<usize> {
     let Op::Norm { op, x, eps } = *nodes[0].op() else { return None };
     let gain = partner(graph, nodes.get(1)?, BinaryOp::Mul, *nodes[0].output())?;
@@ -41,14 +43,14 @@ fn norm<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &[Node<'g
     reduce::norm(lowering, op, x, eps, [Some(gain), shift], out).map(|()| taken)
 }
 
-/// An RMS norm of rows with a gain for each column, as its input, its gain and its epsilon.
+/// Matches RMS_NORM + MUL by one weight per column, and returns the input, the norm weights and epsilon.
 pub fn as_rms_norm<'g>(graph: &Graph<'g>, nodes: &[Node<'g>]) -> Option<(Tensor<'g>, Tensor<'g>, f32)> {
     let Op::Norm { op: NormOp::Rms, x, eps } = *nodes[0].op() else { return None };
     let gain = partner(graph, nodes.get(1)?, BinaryOp::Mul, *nodes[0].output())?;
     (gain.shape() == [x.shape()[0], 1, 1, 1]).then_some((x, gain, eps))
 }
 
-/// RoPE with the norm of each head before it, or the write to a cache after it, or both.
+/// Fuses RoPE with a preceding per-head RMS norm, a following SET_ROWS into the KV cache, or both.
 fn rotation<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Option<usize> {
     let norm = as_rms_norm(graph, nodes);
     let mut last = if norm.is_some() { 2 } else { 0 };
@@ -73,7 +75,8 @@ fn rotation<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &[Nod
     rope::fused(lowering, rope, x, norm, indices, out).map(|()| last + 1)
 }
 
-/// The results of each token's experts, weighted and added up one view after the other, and perhaps a residual.
+/// Fuses the end of an MoE layer: the MUL of the experts' outputs by the routing weights, the chain of ADDs over one
+/// view for each expert, and the ADD of a residual if one follows.
 fn mixture<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Option<usize> {
     let Op::Binary { op: BinaryOp::Mul, a: results, b: factors } = *nodes[0].op() else { return None };
     let weighted = *nodes[0].output();

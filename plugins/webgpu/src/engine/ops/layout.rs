@@ -1,4 +1,4 @@
-//! Operations that move elements, at most changing their type.
+//! Operations that copy or rearrange elements, possibly converting their type.
 
 use super::{elementwise, window};
 use crate::engine::kernel::Kernel;
@@ -9,7 +9,7 @@ use ggml_plugin_sdk::{Tensor, Type};
 
 const BEFORE: [&str; 4] = ["before0", "before1", "before2", "before3"];
 
-/// A kernel that fetches each element of `out` from `a` by some rule.
+/// A kernel that fetches each element of `out` from `a`. `mode` selects the index mapping in `gather.wgsl`.
 fn gather(mode: &'static str, a: Operand, out: Operand) -> Option<Kernel> {
     let same_type = a.ty() == out.ty() && !a.format.is_quantized() && a.format.block_bytes <= 4;
     let converts = |operand: Operand| operand.format.is_float() || operand.ty() == Type::I32;
@@ -22,7 +22,8 @@ fn gather(mode: &'static str, a: Operand, out: Operand) -> Option<Kernel> {
     })
 }
 
-/// A kernel that copies whole rows: those of `a` if it scatters, else those of `out`.
+/// A kernel that copies whole rows. It iterates over the rows of `a` with `scatter` (SET_ROWS), and otherwise over the
+/// rows of `out`.
 fn rows(a: Operand, out: Operand, scatter: bool) -> Option<Kernel> {
     let span = match out.ty() {
         Type::I32 if a.ty() == Type::I32 => 1,
@@ -42,7 +43,7 @@ pub fn copy<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, mut out: Operand
     if quantized && x.ty() == out.ty() {
         return lowering.run(gather("copy", x.as_integers()?, out.as_integers()?)?);
     }
-    // A side without gaps can take the other's shape, and then rows are copied in vectors.
+    // A contiguous side can be reshaped to match the other side, which allows a vectorized row copy.
     if out == out.reshaped(out.shape) && x.shape[0].is_multiple_of(out.format.block_len) {
         out = out.reshaped(x.shape);
     } else if x == x.reshaped(x.shape) && out.shape[0].is_multiple_of(x.format.block_len) {
@@ -100,7 +101,7 @@ pub fn roll<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, shifts: [isize; 
 pub fn insert<'g>(lowering: &mut Lowering<'_, 'g>, insert: Insert<'g>, out: Operand) -> Option<()> {
     let (base, part) = (lowering.operand(insert.base)?, lowering.operand(insert.part)?);
     if base != out {
-        // Copying the base would spoil a part that lies in the result's memory.
+        // Decline if `part` overlaps the result, since copying `base` would overwrite it.
         lowering.run(gather("copy", base, out).filter(|_| !part.overlaps(&out))?)?;
     }
     let ([rows, planes, volumes], bytes) = (insert.strides, out.format.block_bytes);
@@ -115,7 +116,7 @@ pub fn insert<'g>(lowering: &mut Lowering<'_, 'g>, insert: Insert<'g>, out: Oper
 pub fn im2col<'g>(lowering: &mut Lowering<'_, 'g>, patches: Im2Col<'g>, mut out: Operand) -> Option<()> {
     let mut image = lowering.operand(patches.image)?;
     if patches.down.is_none() {
-        // One dimension is two, with a height of 1.
+        // Treat the 1D case as 2D with a height of 1.
         (image, out) = (image.permuted([0, 3, 1, 2]), out.permuted([0, 1, 3, 2]));
     }
     let windows = [patches.across, patches.down.unwrap_or(Window::POINT)];

@@ -1,4 +1,4 @@
-//! Matrix products: the choice of a path, and the two that work in tiles.
+//! MUL_MAT and MUL_MAT_ID: chooses between the matvec kernel and the two tiled kernels, and sets up the tiled ones.
 
 use super::matvec::{self, Products};
 use super::reduce;
@@ -9,9 +9,10 @@ use crate::engine::operand::Operand;
 use ggml_plugin_sdk::Type;
 use ggml_plugin_sdk::op::{MulMat, MulMatId, Precision};
 
-/// How far the sums of a cooperative product advance at a time.
+/// How many elements of the K dimension the cooperative matmul consumes in one loop step.
 const STEP: usize = 64;
-/// Too few tiles are made more by splitting their sums, but into no fewer steps than this.
+/// When there are too few tiles to fill the GPU, K is split across workgroups (split-K), but each split keeps at least
+/// this many steps.
 const FEWEST_STEPS: usize = 4;
 
 pub fn mul_mat<'g>(lowering: &mut Lowering<'_, 'g>, product: MulMat<'g>, out: Operand) -> Option<()> {
@@ -42,7 +43,7 @@ fn tiled(
     input_precision: Precision,
     out: Operand,
 ) -> Option<()> {
-    // Any expert may get every column, and workgroups past the end of its list return at once.
+    // With MoE, any expert may receive every column. Workgroups beyond the end of an expert's list return at once.
     let (columns, planes) = match lists {
         Some(lists) => (out.row_count(), lists.shape[1]),
         None => (out.shape[1], out.shape[2] * out.shape[3]),
@@ -56,7 +57,7 @@ fn tiled(
         kernel.read("w", weights).read("x", x).read("lists", lists)
     };
     if lowering.capabilities.tier < Tier::Matrix || !halves_suffice {
-        // Few tiles, or tiles that are mostly empty, leave the GPU idle.
+        // Few tiles, or mostly empty tiles, would leave the GPU idle, so the matvec kernel is faster.
         if lists.is_none() && (columns <= 32 || groups([128, 64]) < 16) {
             return Products::single(weights, x, None, input_precision, out).run(lowering);
         }
@@ -66,8 +67,8 @@ fn tiled(
 
     let (x, scales) = halved(lowering, x)?;
     let usual_columns = if lists.is_some() { columns / planes } else { columns };
-    // Large tiles decode each weight fewer times, but there must be enough of them to fill the GPU.
-    // In every tile a subgroup gets 32 columns, as the shader needs.
+    // Large tiles dequantize each weight fewer times, but there must be enough tiles to fill the GPU. Every choice
+    // gives each subgroup 32 columns, which the shader requires.
     let (tile, threads, subgroups_down, enough_groups): (_, _, usize, usize) = match usual_columns {
         ..=32 => ([64, 32], 128, 4, 512),
         65.. if groups([128, 128]) >= 24 => ([128, 128], 256, 2, 132),
@@ -87,13 +88,13 @@ fn tiled(
     }
     let parts = lowering.scratch(Type::F32, [out.shape[0], columns, splits, 1])?;
     lowering.run(kernel.write("out", parts))?;
-    // Scaling here is free, while in the matmul it costs small batches 3%.
+    // Applying the activation scales in the reduction is free, whereas in the matmul it costs small batches 3%.
     let factors = scales.map(|scales| Operand { strides: [4, 4, 0, 0], ..scales });
     lowering.run(reduce::sum_planes(parts, out).read("factors", factors))
 }
 
-/// The activations in F16, which halves what every tile loads, and the scale of each column that keeps it in range.
-/// Matmuls that follow each other share one copy.
+/// Converts the activations to F16, which halves the bytes that every tile loads. Also returns the per-column scales
+/// that keep the values within F16's range. Consecutive matmuls of the same activations share one copy.
 fn halved(lowering: &mut Lowering<'_, '_>, x: Operand) -> Option<(Operand, Option<Operand>)> {
     if x.ty() == Type::F16 {
         return Some((x, None));

@@ -1,4 +1,4 @@
-//! Products of matrices with a few columns, and all that one dispatch can do around them.
+//! The matvec kernel: matmuls with few activation columns, and the operations that can be fused into the same dispatch.
 
 use super::{elementwise, rope};
 use crate::engine::kernel::Kernel;
@@ -6,28 +6,29 @@ use crate::engine::lowering::Lowering;
 use crate::engine::operand::Operand;
 use ggml_plugin_sdk::op::{GluOp, Precision, Rope, RopeMode};
 
-/// With more columns than this, tiles are faster.
+/// With more activation columns than this, the tiled kernels are faster.
 pub const MOST_COLUMNS: usize = 8;
 pub const MOST_MATRICES: usize = 3;
-/// About as many as a large GPU runs at once.
+/// Roughly how many threads a large GPU runs at once.
 const ENOUGH_THREADS: usize = 96 << 10;
-/// The most partial sums that a matmul's subgroups keep for each result. More would not fit the smallest workgroup memory.
+/// The limit on the partial sums that a workgroup's subgroups store for each result. More would not fit in the minimum
+/// workgroup memory.
 const MOST_SLOTS: usize = 32;
 
-/// The shader's names for what belongs to each matrix.
+/// The shader's names for each matrix's operands and settings. `turnedN` says whether RoPE is applied to its result.
 const NAMES: [[&str; 7]; MOST_MATRICES] = [
     ["w0", "bias0", "residual0", "indices0", "out0", "turned0", "first_tile0"],
     ["w1", "bias1", "residual1", "indices1", "out1", "turned1", "first_tile1"],
     ["w2", "bias2", "residual2", "indices2", "out2", "turned2", "first_tile2"],
 ];
 
-/// One matrix, and what becomes of its product, in this order.
+/// One weight matrix and its fused epilogue, which runs in the order of the fields: ADDs, RoPE, then SET_ROWS.
 #[derive(Clone, Copy)]
 pub struct Product {
     pub weights: Operand,
     pub addends: [Option<Operand>; 2],
     pub turned: bool,
-    /// The row of `out` that each column goes to.
+    /// The SET_ROWS indices: the row of `out` that each result column is stored in.
     pub indices: Option<Operand>,
     pub out: Operand,
 }
@@ -38,16 +39,16 @@ impl Product {
     }
 }
 
-/// Products that share their input.
+/// One matvec dispatch: up to [`MOST_MATRICES`] matmuls of the same activations `x`.
 #[derive(Clone)]
 pub struct Products<'g> {
     pub x: Operand,
     pub input_precision: Precision,
-    /// The gain and the epsilon of an RMS norm of `x`.
+    /// The weights and epsilon of an RMS norm to apply to `x` first.
     pub norm: Option<(Operand, f32)>,
     pub ids: Option<Operand>,
     pub each: Vec<Product>,
-    /// Joins a gate's product and a linear one into the first's `out`.
+    /// Combines the two matmuls, gate and up, with a GLU. The result goes to the gate's `out`.
     pub glu: Option<GluOp>,
     pub rope: Option<Rope<'g>>,
 }
@@ -74,13 +75,14 @@ impl<'g> Products<'g> {
         let parts = if self.glu.is_some() { &self.each[..1] } else { &self.each[..] };
         let quantized = self.each.iter().any(|product| product.weights.format.is_quantized());
 
-        // Without subgroups every thread's sums pass through workgroup memory, which holds few.
+        // Without subgroups, every thread's partial sums go through workgroup memory, which limits the workgroup size.
         let slices = width.div_ceil(if quantized { 32 } else { 8 });
         let most_threads = if capabilities.subgroup.is_some() { 256 } else { 64 };
         let threads = slices.div_ceil(slices.div_ceil(most_threads)).next_multiple_of(32);
         let slots = capabilities.subgroup.map_or(threads, |size| threads.div_ceil(size).min(MOST_SLOTS));
 
-        // More rows for each workgroup share the work on the input, but leave fewer threads to hide latency.
+        // More rows per workgroup (`places` in the shader) amortize loading and quantizing the activations, but leave
+        // fewer threads to hide latency.
         let at_once = if self.ids.is_some() { 1 } else { columns.next_power_of_two().min(4) };
         let repeats = columns.div_ceil(at_once) * planes * volumes;
         let tiles = |places: usize| parts.iter().map(|part| part.weights.shape[1].div_ceil(places)).sum::<usize>();
@@ -88,7 +90,7 @@ impl<'g> Products<'g> {
         let most_places = if quantized && capabilities.subgroup.is_some() { 32 / at_once } else { 8 / matrices };
         let fills = |&places: &usize| places <= most_places && tiles(places) * repeats * threads >= ENOUGH_THREADS;
         let places = [32, 16, 8, 4].into_iter().find(fills).unwrap_or(2);
-        // More quantized rows at a time cost more in registers than they gain.
+        // Processing more quantized rows at a time costs more in register pressure than it gains.
         let rows = places.min(if quantized { 2 } else { 8 } / matrices);
 
         let all_tiles = tiles(places);

@@ -1,4 +1,4 @@
-//! The kernels for each operation.
+//! Lowers each ggml operation to kernels, with one module for each family of operations.
 
 mod attention;
 mod elementwise;
@@ -21,7 +21,7 @@ use super::lowering::Lowering;
 use ggml_plugin_sdk::op::{MulMat, MulMatId, SortOrder};
 use ggml_plugin_sdk::{Node, Op, Tensor};
 
-/// Adds the kernels for one node, or declines it.
+/// Adds the kernels for one node. Returns `None` if the node is unsupported.
 pub(super) fn lower<'g>(lowering: &mut Lowering<'_, 'g>, node: &Node<'g>) -> Option<()> {
     let out = lowering.operand(*node.output())?;
     match *node.op() {
@@ -62,7 +62,7 @@ pub(super) fn lower<'g>(lowering: &mut Lowering<'_, 'g>, node: &Node<'g>) -> Opt
     }
 }
 
-/// The one source of a node whose rows may be repacked.
+/// The source of the node that its kernel can read in the repacked layout, if there is one.
 pub fn repackable_operand<'g>(node: &Node<'g>) -> Option<Tensor<'g>> {
     match *node.op() {
         Op::MulMat(MulMat { weights, .. })

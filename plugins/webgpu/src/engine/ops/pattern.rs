@@ -1,4 +1,4 @@
-//! Ranges, diagonals and triangles.
+//! Operations whose result depends on each element's position: ranges, diagonal matrices and triangular masks.
 
 use crate::engine::kernel::Kernel;
 use crate::engine::lowering::Lowering;

@@ -1,4 +1,5 @@
-//! Products with few columns, fused with what precedes and follows them in a transformer's layer.
+//! Fuses matvecs with their neighbours in a transformer layer: an RMS norm before them, and ADD, GLU, RoPE and SET_ROWS
+//! after them.
 
 use super::fusion::{as_rms_norm, feeds, partner};
 use super::matvec::{MOST_COLUMNS, MOST_MATRICES, Product, Products};
@@ -7,7 +8,8 @@ use crate::engine::operand::Operand;
 use ggml_plugin_sdk::op::{BinaryOp, Glu, MulMat, MulMatId, Rope, RopeMode};
 use ggml_plugin_sdk::{Graph, Node, Op, Tensor};
 
-/// Products with one input, perhaps after its RMS norm, and as many of the nodes that follow as they can take in.
+/// Fuses an optional RMS norm, the matvecs that share its result or one other input, and as many of the following nodes
+/// as possible. Returns how many nodes were fused.
 pub fn products<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Option<usize> {
     let norm = as_rms_norm(graph, nodes);
     let first = if norm.is_some() { 2 } else { 0 };
@@ -24,11 +26,11 @@ pub fn products<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &
     let mut candidates = vec![(first + 1, group.products.clone())];
     for (index, node) in nodes.iter().enumerate().skip(first + 1) {
         let Some(side_inputs) = group.absorb(lowering, graph, node) else { break };
-        // One dispatch cannot read what it is still computing.
+        // Stop at a node that reads an earlier node's result as a side input: the same dispatch is still computing it.
         if side_inputs.iter().flatten().any(|input| nodes[..index].iter().any(|node| node.output().overlaps(input))) {
             break;
         }
-        // All matmuls of the group read its input as it was before the first.
+        // All matmuls in the dispatch read the input as it was before the first, so stop if a node has overwritten it.
         let changes_input = |earlier: &Node<'g>| {
             [Some(group.input), group.ids].iter().flatten().any(|input| earlier.output().overlaps(input))
         };
@@ -37,7 +39,8 @@ pub fn products<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &
         }
         candidates.push((index + 1, group.products.clone()));
     }
-    // The longest run that leaves no reader of the norm out, and that the device has the bindings for.
+    // Choose the longest candidate that includes every reader of the norm, whose results do not overlap, and that fits
+    // the device's binding limit.
     let complete = |(taken, products): &(usize, Products<'g>)| {
         let results = &products.each[..if products.glu.is_some() { 1 } else { products.each.len() }];
         let apart =
@@ -53,11 +56,11 @@ struct Group<'g> {
     products: Products<'g>,
     input: Tensor<'g>,
     ids: Option<Tensor<'g>>,
-    /// The latest result of each product.
+    /// For each matmul, the result of the last node fused into it.
     tips: Vec<Tensor<'g>>,
 }
 
-/// The tensors that a node reads besides the group's input and its products.
+/// The tensors that a node reads besides the group's activations and its matmuls' results.
 type SideInputs<'g> = [Option<Tensor<'g>>; 2];
 
 impl<'g> Group<'g> {
@@ -70,7 +73,8 @@ impl<'g> Group<'g> {
         Some(Self { products, input: product.input, ids, tips: vec![*node.output()] })
     }
 
-    /// After `None` the group may be half changed.
+    /// Tries to fuse one more node into the group. After `None` the group may be partly modified, so it must not be
+    /// used.
     fn absorb(
         &mut self,
         lowering: &mut Lowering<'_, 'g>,
@@ -147,13 +151,14 @@ impl<'g> Group<'g> {
         self.tips.iter().position(|&tip| feeds(graph, tip, source))
     }
 
-    /// A product whose result has not gone to a cache yet.
+    /// The matmul at `index`, unless SET_ROWS has been fused into it, after which nothing more can be.
     fn open_product(&mut self, index: usize) -> Option<&mut Product> {
         Some(&mut self.products.each[index]).filter(|product| product.indices.is_none())
     }
 }
 
-/// A product with few columns, and its choice of experts if it has one.
+/// Matches a MUL_MAT or MUL_MAT_ID with few enough columns for the matvec kernel. Returns it with its expert ids, if
+/// any.
 fn as_product<'g>(node: &Node<'g>) -> Option<(MulMat<'g>, Option<Tensor<'g>>)> {
     match *node.op() {
         Op::MulMat(product) if product.input.shape()[1] <= MOST_COLUMNS => Some((product, None)),

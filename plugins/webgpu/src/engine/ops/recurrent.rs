@@ -1,4 +1,5 @@
-//! What the recurrent layers of hybrid models such as Qwen 3.5 need.
+//! Operations for the recurrent layers of hybrid models such as Qwen 3.5: SSM_CONV, GATED_DELTA_NET and the triangular
+//! solve.
 
 use super::window;
 use crate::engine::kernel::Kernel;
@@ -7,11 +8,11 @@ use crate::engine::operand::Operand;
 use ggml_plugin_sdk::Tensor;
 use ggml_plugin_sdk::op::{GatedDeltaNet, Window};
 
-/// The most values that one thread keeps for itself.
+/// The limit on the floats that one thread keeps in private memory.
 const MOST_PRIVATE: usize = 256;
 
 pub fn ssm_conv<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, taps: Tensor<'g>, out: Operand) -> Option<()> {
-    // Each channel is an image of one row, whose columns are the tokens.
+    // Run it as a depthwise convolution: each channel is an image of one row, whose columns are the tokens.
     let (x, taps) = (lowering.operand(x)?.permuted([0, 3, 1, 2]), lowering.operand(taps)?.permuted([0, 2, 3, 1]));
     let windows = [Window { size: taps.shape[0], ..Window::POINT }, Window::POINT];
     window::depthwise(lowering, x, taps, windows, out.permuted([1, 3, 0, 2]))

@@ -1,4 +1,4 @@
-//! Norms, sums and sorting: operations in which a workgroup takes a row.
+//! Norms, sums and sorting: operations in which each workgroup processes one row.
 
 use crate::engine::kernel::Kernel;
 use crate::engine::lowering::Lowering;
@@ -6,15 +6,16 @@ use crate::engine::operand::Operand;
 use ggml_plugin_sdk::op::{NormOp, ReduceOp, SortOrder};
 use ggml_plugin_sdk::{Tensor, Type};
 
-/// The most keys and indices that fit the smallest workgroup memory.
+/// The longest run that one workgroup sorts: its keys and indices fill the minimum workgroup memory.
 const LONGEST_RUN: usize = 2048;
 
-/// Threads for a row with this many pieces of work. Few sizes make few shaders.
+/// The workgroup size for a row of `items` work items. There are only two sizes, to limit the number of shader
+/// variants.
 pub fn threads_for(items: usize) -> usize {
     if items <= 64 { 64 } else { 256 }
 }
 
-/// A norm, then perhaps a product with `gain` and a sum with `shift`.
+/// A norm, optionally fused with a MUL by `norm_weights` and an ADD of `shift`. The shaders call the weights `gain`.
 pub fn norm<'g>(
     lowering: &mut Lowering<'_, 'g>,
     op: NormOp,
@@ -61,7 +62,8 @@ pub fn sum<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, out: Operand) -> 
     lowering.run(reduction(x, x.len(), 1.0, out.floats()?)?)
 }
 
-/// A kernel that adds up the planes of `parts`. It also takes the operands `factors` and `residual`.
+/// A kernel that sums `parts` along dimension 2. The caller may add the operands `factors` (a multiplier for each row
+/// of `parts`) and `residual` (added to the sum).
 pub fn sum_planes(parts: Operand, out: Operand) -> Kernel {
     Kernel::for_each("sum_planes", out.shape[0].div_ceil(8) * out.shape[1]).read("parts", parts).write("out", out)
 }
@@ -72,7 +74,7 @@ pub fn cumulative_sum<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, out: O
     lowering.run(kernel.read_in_place("a", x).write("out", out.floats()?))
 }
 
-/// The first indices of each row in sorted order, as many as `out` holds.
+/// ARGSORT and TOP_K: writes each row's indices in sorted order, keeping as many as a row of `out` holds.
 pub fn sort<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, order: SortOrder, out: Operand) -> Option<()> {
     let x = lowering.operand(x).filter(|x| x.ty() == Type::F32 && out.has_contiguous_rows())?;
     let width = x.shape[0];

@@ -10,7 +10,8 @@ pub fn rope<'g>(lowering: &mut Lowering<'_, 'g>, rope: Rope<'g>, out: Operand) -
     fused(lowering, rope, x, None, None, out)
 }
 
-/// Turns `x`, after an RMS norm with a gain and an epsilon, and into the rows of `out` that `indices` names.
+/// Applies RoPE to `x`. `norm` holds the weights and epsilon of an RMS norm to apply first, and `indices` selects the
+/// rows of `out` to store to, as SET_ROWS does.
 pub fn fused<'g>(
     lowering: &mut Lowering<'_, 'g>,
     rope: Rope<'g>,
@@ -39,7 +40,7 @@ pub fn fused<'g>(
     lowering.run(kernel.read_in_place("a", x).read_indices("indices", indices).write("out", out.floats()?))
 }
 
-/// Gives a shader what `lib/rotation.wgsl` needs.
+/// Adds the operands and parameters that `lib/rotation.wgsl` reads.
 pub fn with_rotation<'g>(lowering: &mut Lowering<'_, 'g>, kernel: Kernel, rope: &Rope<'g>) -> Option<Kernel> {
     let yarn = rope.yarn;
     let kernel = kernel

@@ -1,13 +1,14 @@
-//! Brings products of one input together, such as a layer's queries, keys and values, so that they can be fused.
+//! Reorders a graph so that matmuls of the same activations, such as a layer's Q, K and V projections, are adjacent and
+//! can be fused.
 
 use ggml_plugin_sdk::op::MulMat;
 use ggml_plugin_sdk::{Graph, Op, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// How far a product may move. Its result takes memory from then on.
+/// The limit on how many nodes earlier a matmul may move. Moving it lengthens the lifetime of its result's memory.
 const REACH: usize = 16;
 
-/// The graph's tensors in a better order, if there is one.
+/// The graph's tensors in the new order, or `None` if no matmul moves.
 pub fn gather_siblings<'g>(graph: &Graph<'g>) -> Option<Vec<Tensor<'g>>> {
     let owner = |tensor: Tensor<'g>| tensor.view_of().map_or(tensor, |(owner, _)| owner);
     let nodes: Vec<_> = graph.nodes().collect();

@@ -5,7 +5,7 @@ use crate::engine::lowering::Lowering;
 use crate::engine::operand::Operand;
 use ggml_plugin_sdk::op::{Conv2d, Pool, PoolOp, Window};
 
-/// Tells a shader how a window slides along the width and the height.
+/// Adds the sliding window's size, stride, padding and dilation along the width and the height as parameters.
 pub fn with_windows(kernel: Kernel, [x, y]: [Window; 2]) -> Kernel {
     kernel
         .words(["size_x", "stride_x", "padding_x", "dilation_x"], [x.size, x.stride, x.padding, x.dilation])
@@ -34,7 +34,7 @@ pub fn conv_2d<'g>(lowering: &mut Lowering<'_, 'g>, convolution: Conv2d<'g>, out
     depthwise(lowering, image, taps, convolution.windows, out)
 }
 
-/// `taps` is `[width, height, 1, channels]`.
+/// A depthwise convolution. `taps` is the convolution kernel, of shape `[width, height, 1, channels]`.
 pub fn depthwise(
     lowering: &mut Lowering<'_, '_>,
     image: Operand,

@@ -1,6 +1,9 @@
-// Flash attention for one or four rows of queries that share their keys, over one split of the context.
+// Flash attention without cooperative matrices. A workgroup handles one or four query rows that share a KV head, over
+// one split of the KV cache. The `family` parameter is the GQA group size.
 //
-// For each tile of keys a thread first takes one key and then eight columns of some of the values.
+// For each tile of keys, each thread first computes the logits of one key. The threads then form `teams` that share out
+// the tile's V rows, and each thread accumulates eight columns. In the online softmax, `peak` is the running maximum
+// and `fade` rescales the earlier sums when the maximum grows.
 #set chunks = (value_width + 7) // 8
 #set teams = threads // chunks
 #set key_chunks = (key_width + 7) // 8
@@ -17,7 +20,7 @@ var<workgroup> weights: array<Reduced, THREADS>;
 var<workgroup> value_rows: array<u32, THREADS>;
 var<workgroup> exchange: array<Eight, THREADS>;
 
-// The query, head and sequence of a row. Heads that share keys come first.
+// The query, head and sequence of a row. The heads of a GQA group vary fastest.
 fn query_index(row: u32, family: u32, sequence: u32) -> vec3u {
     let inside = min(row, p.q_n1 * p.family - 1u);
     return vec3u(inside / p.family, family * p.family + inside % p.family, sequence);
@@ -101,7 +104,8 @@ fn run(group: u32, lane: u32) {
             let slot{{ b }} = min(i + {{ b * teams }}u, THREADS - 1u);
             let row{{ b }} = select(SKIPPED, value_rows[slot{{ b }}], i + {{ b * teams }}u < THREADS);
 #endfor
-            // The batch is loaded without a branch between, so a skipped key borrows the row of a wanted one.
+            // The batch of V rows is loaded without branches, so a skipped key loads an unmasked key's row with weight
+            // zero.
             var fallback = row0;
 #for b in range(1, value_batch)
             fallback = min(fallback, row{{ b }});

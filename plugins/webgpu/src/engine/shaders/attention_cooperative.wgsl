@@ -1,7 +1,8 @@
-// Flash attention on cooperative matrices. Each of four subgroups takes 16 queries of one head, 32 keys at a time.
+// Flash attention on cooperative matrices. Each of four subgroups handles 16 queries of one head, 32 keys at a time.
 //
-// A matrix's elements cannot be reached in place, so the logits pass through workgroup memory, where two threads
-// share a query. For the same reason the sums are rescaled only when a peak has grown by more than HEADROOM.
+// A cooperative matrix's elements cannot be accessed directly, so the logits pass through workgroup memory, where two
+// threads share each query. Rescaling the accumulators needs the same round trip, so it happens only when the running
+// maximum (`peak`) has grown by more than HEADROOM.
 #include "lib/attention.wgsl"
 #include "lib/f16_range.wgsl"
 #from "lib/cooperative.wgsl" import halves, block
@@ -9,22 +10,22 @@
 #set value_blocks = (value_width + 15) // 16
 #set pitch = 2 * ([key_blocks, value_blocks] | max) + 1
 
-// Weights stay below e^8, which an F16 holds.
+// The unnormalized softmax weights stay below e^8, which fits in F16.
 const HEADROOM = 8.0;
-// A quantized block holds up to 127 times the largest F16. Such keys and values are scaled to fit.
+// Quantized values can reach 127 times the largest F16, so quantized K and V are scaled by this to fit.
 const SHRINK = 1.0 / 128.0;
-// In vectors, and odd so that rows spread over the memory's banks.
+// The row stride of `staged`, in vectors. It is odd to avoid bank conflicts.
 const PITCH = {{ pitch }}u;
 const LOGITS_PITCH = 36u;
 const WEIGHTS_PITCH = 5u;
 
-// Queries, keys and values take turns here.
+// Holds the Q, K and V tiles in turn.
 {{ halves("staged", 32 * pitch) }}
 var<workgroup> logits: array<f32, 64 * LOGITS_PITCH>;
 {{ halves("weights", 64 * 5) }}
 var<workgroup> votes: array<u32, 4>;
 
-// Whether any thread says yes.
+// Whether `yes` is true in any thread of the workgroup.
 fn vote(yes: bool) -> bool {
     let own = subgroupAny(yes);
     if subgroup_lane == 0u { votes[subgroup] = u32(own); }
@@ -32,12 +33,12 @@ fn vote(yes: bool) -> bool {
     return (all[0] | all[1] | all[2] | all[3]) != 0u;
 }
 
-// Masked logits are exactly LOWEST. This compares bits, so that NaN is visible.
+// Which logits are not masked. Masked logits are exactly LOWEST, and comparing bits makes NaN count as unmasked.
 fn is_visible(logits: vec4f) -> vec4<bool> {
     return bitcast<vec4u>(logits) != bitcast<vec4u>(vec4f(LOWEST));
 }
 
-// A key's row in the cache. Past the end it is none.
+// A key's row in the KV cache, or 0xffffffff for a key past the end.
 fn cache_row(key: u32, sequence: u32) -> u32 {
     if key >= p.keys { return 0xffffffffu; }
     return {{ "kv_rows_word(kv_rows_element(vec4u(key, sequence, 0u, 0u)))" if kv_rows else "key" }};
@@ -72,7 +73,7 @@ fn cache_row(key: u32, sequence: u32) -> u32 {
 #endmacro
 
 fn run(group: u32, lane: u32) {
-    // With a causal mask the last queries have the most work, so they start first.
+    // With a causal mask the last queries have the most work, so their workgroups start first.
     let split = group % p.splits;
     let place = row_index((p.groups - 1u - group) / p.splits, vec4u(1u, p.q_n2, ceil_div(p.q_n1, 64u), 1u));
     let head = place.x;
@@ -119,7 +120,7 @@ fn run(group: u32, lane: u32) {
     var sum = 0.0;
 
     for (var start = split * p.split_len; start < min((split + 1u) * p.split_len, p.keys); start += 32u) {
-        // This thread's sixteen logits start as their mask.
+        // Initialize this thread's sixteen logits with their mask values.
         let first = start + side * 16u;
 #for h in range(2)
         var masks{{ h }}: Eight;
@@ -165,7 +166,7 @@ fn run(group: u32, lane: u32) {
         top = max(top, subgroupShuffleXor(top, 1u));
         var fade = 1.0;
         if top > peak + HEADROOM {
-            // Before a query's first key its sums are zeros, and need no rescaling.
+            // Before a query's first unmasked key its accumulators are zero and need no rescaling.
             if peak > MASKED { fade = exp(peak - top); }
             peak = top;
         }
@@ -210,7 +211,7 @@ fn run(group: u32, lane: u32) {
 }
 
 fn put_logits(block: coop_mat16x16<f32, C>, at: u32) {
-    // naga evaluates the arguments of a store too late, unless they have names.
+    // Works around naga, which evaluates the arguments of a cooperative store too late unless they are bound to names.
     let to = &logits[at];
     coopStoreT(block, to, LOGITS_PITCH);
 }

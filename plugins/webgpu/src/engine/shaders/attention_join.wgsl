@@ -1,4 +1,5 @@
-// Joins the splits of the context that the attention kernels worked on, for one row in each workgroup.
+// Merges the partial results that the attention kernels computed for each split of the KV cache. Each workgroup handles
+// one result row.
 #include "lib/attention.wgsl"
 
 fn run(group: u32, lane: u32) {

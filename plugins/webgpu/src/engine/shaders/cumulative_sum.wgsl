@@ -1,4 +1,5 @@
-// The running sum of each row, in one workgroup. A thread takes a stretch, and starts from the sum of those before it.
+// The prefix sum of each row, in one workgroup. Each thread sums one segment of the row, and then scans that segment
+// starting from the total of the earlier segments.
 var<workgroup> stretches: array<f32, THREADS>;
 
 fn run(group: u32, lane: u32) {

@@ -1,4 +1,5 @@
-// Linear attention with the gated delta rule. A thread keeps one row of a head's state in registers for all tokens.
+// Linear attention with the gated delta rule. Each thread keeps one row of a head's state in registers across all
+// tokens.
 #set chunks = (width + 7) // 8
 
 fn dot_eight(a: Eight, b: Eight) -> f32 {

@@ -1,4 +1,5 @@
-// For each expert, how many columns chose it and then which. A last list holds those that chose none, or a bad id.
+// Groups the columns of MUL_MAT_ID by expert, one workgroup per expert. Each list is a count followed by the indices of
+// the columns routed to that expert. An extra last list holds the columns whose id is -1 or out of range.
 var<workgroup> count: atomic<u32>;
 
 fn run(expert: u32, lane: u32) {

@@ -1,4 +1,5 @@
-// Each element of the result from some element of a source, or zero. A thread takes one.
+// Copies each result element from the source element that `mode` maps it to, or writes zero for padding. Each thread
+// handles one element.
 #macro copy_from(source, index)
 #if same_type
     out_put_bits(to, {{ source }}_bits({{ source }}_element({{ index }})));
@@ -33,7 +34,7 @@ fn run(group: u32, lane: u32) {
     let before = vec4u(p.before0, p.before1, p.before2, p.before3);
     let j = {{ "(i + shape - before % shape) % shape" if mode == "wrap" else "i - before" }};
 #endif
-    // An index before the start has wrapped around to a huge one.
+    // A negative index has wrapped around to a huge one, so one comparison checks both bounds.
     if all(j < shape) {
         {{ copy_from("a", "j") }}
     } else {

@@ -1,9 +1,10 @@
-// Converts each row of activations to F16, in one workgroup, after dividing it by the scale that goes to `scales`.
+// Converts activations to F16, one row per workgroup. Each row is divided by a scale that keeps it within F16's range,
+// and the scale is written to `scales`.
 alias Reduced = f32;
 #include "lib/reduce.wgsl"
 #include "lib/f16_range.wgsl"
 
-// Writes this thread's part of a row, and gives the largest magnitude in it. Loads come in batches to hide their latency.
+// Converts this thread's part of a row, and returns that part's largest magnitude. Loads are batched to hide latency.
 fn convert(i: vec3u, factor: f32, lane: u32) -> f32 {
     var peak = 0.0;
     for (var k = lane * 8u; k < p.a_n0; k += {{ batch }}u * THREADS * 8u) {

@@ -1,4 +1,4 @@
-// Each element of the result from the same element of `a`, and perhaps of `b`. A thread takes eight.
+// Elementwise operations: applies `formula` to `a` and an optional broadcast `b`. Each thread handles eight elements.
 #include "lib/functions.wgsl"
 
 fn apply(x: vec4f, y: vec4f) -> vec4f {

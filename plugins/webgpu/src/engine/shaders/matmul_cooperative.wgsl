@@ -1,7 +1,8 @@
-// A matrix product on cooperative matrices, from an F16 input and weights that are decoded into workgroup memory.
+// Matmul on cooperative matrices, with F16 activations and weights that are dequantized into workgroup memory.
 //
-// The sums advance 64 at a step, which is two units of weights. While the units' low runs are multiplied their high
-// runs are stored, and the other way round, and every load is under way for a whole step before it is needed.
+// Each loop step consumes 64 elements of K, which is two units of 32 weights (see `lib/units.wgsl`). The loop is
+// software-pipelined: while the units' low runs are multiplied their high runs are stored to workgroup memory, and vice
+// versa, and every global load is issued a whole step before it is needed.
 #include "lib/tile.wgsl"
 #from "lib/cooperative.wgsl" import halves, block
 #set down = tile_rows // 16 // subgroups_down
@@ -10,17 +11,19 @@
 #set may_overflow = w.quantized or w.type == "BF16"
 #set lines_at_once = threads // 4
 #set units_each = tile_rows * 2 // threads if w.quantized else 0
-{# What is copied as it is: the operand, the memory that it goes to, and how many lines a thread takes. #}
+{# Operands that need no dequantizing: the name, the workgroup array, and how many lines each thread copies. #}
 #set copied = [("x", "inputs", tile_columns // lines_at_once)]
 #if not w.quantized
 #set copied = copied + [("w", "weights", tile_rows // lines_at_once)]
 #endif
 
-// A line has eight vectors of eight halves, and one more that spreads the lines over the memory's banks.
+// The stride of a line (a weight row or an activation column) in workgroup memory: eight vectors of eight halves, plus
+// one vector of padding to avoid bank conflicts.
 const PITCH = 9u;
 {{ halves("weights", tile_rows * 9) }}
 {{ halves("inputs", tile_columns * 9) }}
-// Votes pass through this too. With one more workgroup scalar, NVIDIA's driver gave wrong sums for experts.
+// Workgroup-wide votes reuse this array: with one more workgroup variable, NVIDIA's driver gave wrong MUL_MAT_ID
+// results.
 var<workgroup> results: array<f32, {{ threads * 8 }}>;
 
 #if w.quantized
@@ -37,13 +40,13 @@ fn scaled_halves(words: vec2u, scale: f32, bias: f32) -> vec4u {
 }
 #endif
 
-// The column of the eight elements that a thread copies for one half of a step.
+// The K index of the eight elements that a thread copies in one half of a step.
 fn own_eight(step: u32, half: u32, lane: u32) -> u32 {
     let unit = step * 2u + lane / 2u % 2u;
     return {{ "w_unit_start(unit)" if w.quantized else "unit * 32u" }} + half * {{ w.gap or 16 }}u + lane % 2u * 8u;
 }
 
-{# Loads have no branch around them, which would make the GPU wait for them at once. Those past the end repeat. #}
+{# A branch around a load would make the GPU wait for it at once, so loads past the end are clamped instead. #}
 #macro fetch(half, step)
     {
         let k = min(own_eight({{ step }}, {{ half }}u, lane), (tile.width - 1u) / 8u * 8u);
@@ -96,11 +99,11 @@ fn own_eight(step: u32, half: u32, lane: u32) -> u32 {
 #endfor
 #endmacro
 
-{# Wide tiles do this before the loop, which hides its latency. The narrowest is faster with those registers free. #}
+{# Loads the column scales. Wide tiles do so before the loop to hide latency; the narrowest needs the registers. #}
 #macro load_columns()
     let own = column_of(tile, min(tile.first_column + own_column + subgroup_lane, count - 1u));
 #if stores_directly and scales
-    // Each subgroup looks at all of the tile's columns, so the whole workgroup agrees without a barrier.
+    // Each subgroup checks the scales of all the tile's columns, so the whole workgroup agrees without a barrier.
     var scale_bits = bitcast<u32>(own.scale) ^ ONE_BITS;
 #for i in range(1, tile_columns // 32)
     let other{{ i }} = tile.first_column + (own_column + {{ 32 * i }}u) % {{ tile_columns }}u + subgroup_lane;
@@ -113,7 +116,7 @@ fn run(group: u32, lane: u32) {
     let tile = tile_of(group);
     let count = column_count(tile, lane);
     if tile.first_column >= count { return; }
-    // Neighbouring threads take lines that are two apart, whose places lie in different banks.
+    // Neighbouring threads copy lines that are two apart, to avoid bank conflicts.
     let line = lane / 16u * 4u + lane / 4u % 2u * 2u + lane / 8u % 2u;
     let copy_to = line * PITCH + lane / 2u % 2u * 4u + lane % 2u;
     let decode_to = lane / 2u * PITCH + lane % 2u * 4u;
@@ -166,7 +169,7 @@ fn run(group: u32, lane: u32) {
     is_plain &= !subgroupAny(scale_bits != 0u);
 #endif
 #if may_overflow
-    // A weight that F16 cannot hold spoils every column of its row, so one column tells.
+    // A weight that overflows F16 makes every result in its row non-finite, so checking one column is enough.
     if is_plain { is_plain = is_first_column_finite(sum0_0{% for r in range(1, down) %} + sum{{ r }}_0{% endfor %}); }
 #endif
     if is_plain {
@@ -175,7 +178,7 @@ fn run(group: u32, lane: u32) {
 #for r in range(down)
 #for c in range(across)
         {
-            // naga evaluates the arguments of a store too late, unless they have names.
+            // Works around naga, which evaluates a cooperative store's arguments too late unless they have names.
             let block = sum{{ r }}_{{ c }};
             let to = &out_piece0[corner + {{ 16 * c }}u * pitch + {{ 16 * r }}u];
             coopStore(block, to, pitch);
@@ -185,7 +188,7 @@ fn run(group: u32, lane: u32) {
         return;
     }
 #endif
-    // At an edge, or with scattered or scaled columns, each block passes through workgroup memory.
+    // For edge tiles, and for scattered or scaled columns, each block is stored through workgroup memory.
     let columns = count - min(tile.first_column + own_column, count);
     var is_right = true;
 #for c in range(across)

@@ -1,7 +1,8 @@
-// A matrix product in F32, in tiles of 128 rows by 64 columns with 8 by 4 results in each thread's registers.
+// Matmul in F32 without cooperative matrices. A workgroup computes a tile of 128 rows by 64 columns, and each thread
+// keeps 8 by 4 results in registers.
 #include "lib/tile.wgsl"
 
-// Each holds 16 steps of the sums, four to a vector. More would not fit the smallest workgroup memory.
+// Each array holds 16 elements of K per line, four to a vector. More would not fit in the minimum workgroup memory.
 var<workgroup> weights: array<vec4f, 4 * 128>;
 var<workgroup> inputs: array<vec4f, 4 * 64>;
 
@@ -34,7 +35,7 @@ fn run(group: u32, lane: u32) {
 #for r in range(4)
             let {{ sums }}_row{{ r }} = weights[four * 128u + own.x + {{ first + 16 * r }}u];
 #endfor
-            // Each column of this matrix is one step, so that a product with it is a chain of multiply-adds.
+            // Transposed so that each column is one K index, which makes the update a chain of vector FMAs.
             let {{ sums }}_steps = transpose(mat4x4f({% for r in range(4) %}{{ sums }}_row{{ r }}, {% endfor %}));
 #endfor
 #for c in range(4)

@@ -1,8 +1,9 @@
-// Up to three matrices times the same few columns, with what precedes and follows in a transformer's layer.
+// Multiplies up to three weight matrices by the same few activation columns. It can fuse an RMS norm before the matmuls
+// (`gain` is the norm's weights), and after them bias and residual ADDs, a GLU, RoPE (`turned`) and SET_ROWS.
 //
-// A workgroup takes `places` rows of one matrix, or of both when they are gated, `rows` at a time. Each thread keeps
-// a slice of the input in registers and meets it with all of them. An RMS norm of the input is one more sum, and
-// scales the results at the end, so nothing waits for it.
+// A workgroup computes `places` rows of one matrix, or of both gate and up with a GLU, `rows` at a time. Each thread
+// keeps a slice of the activations in registers and multiplies it with all of those rows. The RMS norm's sum of squares
+// is reduced along with the dot products and scales the results at the end, so nothing waits for it.
 #include "lib/functions.wgsl"
 #if positions
 #include "lib/rotation.wgsl"
@@ -44,7 +45,7 @@ start{{ m }} + row_of{{ part }}({{ place }} + {{ r }}u) * p.w{{ part + m }}_s1{{
 #set w = tensors["w" ~ part]
 #set turned = [turned0, turned1, turned2][part]
 
-// The row in one of a workgroup's places. Neighbouring places hold the two halves of a rotary pair.
+// Maps a position in the workgroups' row order to a weight row, so that the two rows of a RoPE pair are neighbours.
 fn row_of{{ part }}(place: u32) -> u32 {
 #if turned and neox
     let pair = place / 2u;
@@ -88,7 +89,7 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
     let start{{ m }} = p.{{ n }}_at{{ " + plane.x * p." ~ n ~ "_s2 + plane.y * p." ~ n ~ "_s3" if batched else "" }};
 #endfor
 
-    // The first threads each finish one result. They ask for what that needs now, so that it arrives in time.
+    // The first threads each finish one result. They load the epilogue's inputs now, to hide the latency.
     let first_place = tile * {{ places }}u;
     let place = first_place + lane % {{ places }}u;
     let row = row_of{{ part }}(place);
@@ -112,7 +113,7 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
     }
 
 #if w.quantized
-    // Weights are fetched one turn of the loops early. Otherwise compilers load each row only when they come to it.
+    // Prefetch the weights one loop iteration ahead. Otherwise compilers load each row only when it is needed.
     let units = p.x_n0 / 32u;
 #for m in range(matrices)
 #for r in range(rows)
@@ -213,7 +214,7 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
 
 fn run(group: u32, lane: u32) {
 #if batched or columns > 1
-    // Workgroups that read the same weights are neighbours, so that they meet in the cache.
+    // Workgroups that read the same weights are adjacent, so that they hit in the GPU's cache.
     let blocks = ceil_div(p.columns, {{ columns }}u);
     let first_column = group % blocks * {{ columns }}u;
     let tile = group / blocks % p.tiles;

@@ -1,8 +1,9 @@
-// Normalizes each row in one workgroup, then perhaps multiplies by `gain` and adds `shift`.
+// Normalizes each row in one workgroup, then optionally multiplies by the norm's weights (`gain`) and adds a bias
+// (`shift`).
 alias Reduced = f32;
 #include "lib/reduce.wgsl"
 
-// Eight elements less the mean, with zeros past the row's end.
+// Eight elements minus the mean, with zeros past the end of the row.
 fn centred(row: u32, k: u32, mean: f32) -> Eight {
     let v = a_eight(row, k);
 #if mode == "layer"

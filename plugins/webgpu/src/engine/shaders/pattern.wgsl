@@ -1,4 +1,4 @@
-// Results whose elements follow from their positions. A thread takes one.
+// Ranges, diagonal matrices and triangular masks, where an element depends on its position. Each thread handles one.
 fn run(group: u32, lane: u32) {
     let i = element_index(group * THREADS + lane, out_shape());
     if i.w >= p.out_n3 { return; }

@@ -1,4 +1,4 @@
-// Reduces each run of `p.span` elements to one value, in one workgroup.
+// Sum, mean or argmax: each workgroup reduces `span` consecutive elements to one value.
 alias Reduced = f32;
 #include "lib/reduce.wgsl"
 
@@ -18,7 +18,7 @@ fn run(group: u32, lane: u32) {
             place = k;
         }
     }
-    // The last of equal peaks wins. An index is compared in two parts, each of which an F32 holds exactly.
+    // Among equal maxima the last index wins. The index is reduced in two 16-bit halves, which F32 holds exactly.
     let wins = peak == max_all(peak, lane);
     let high = u32(max_all(select(0.0, f32(place >> 16u), wins), lane));
     let low = u32(max_all(select(0.0, f32(place & 0xffffu), wins && place >> 16u == high), lane));

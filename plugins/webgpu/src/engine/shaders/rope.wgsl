@@ -1,8 +1,9 @@
-// Rotary position embedding, perhaps after an RMS norm with `gain` and perhaps into the rows of a cache.
+// Rotary position embedding (RoPE). It can fuse a preceding RMS norm, whose weights are `gain`, and a following
+// SET_ROWS into the KV cache at `indices`.
 #include "lib/functions.wgsl"
 #include "lib/rotation.wgsl"
 
-// Which of a token's four positions turns a pair, and the pair's step down the frequencies.
+// For multi-section RoPE: which of a token's four positions rotates a pair, and the pair's frequency index.
 fn section_of(pair: u32) -> vec2u {
 #if mode in ["normal", "neox"]
     return vec2u(0u, pair);
@@ -25,7 +26,7 @@ fn input(column: u32, row: vec3u, scale: f32) -> f32 {
 
 fn put(column: u32, row: vec3u, value: f32) {
 #if indices
-    // A row of the cache holds all of a token's heads.
+    // One row of the KV cache holds all of a token's heads.
     let slot = indices_index(p.indices_at + row.y * p.indices_s0);
     if check_index(slot, p.out_n1, SET_ROWS) {
         out_put(out_element(vec4u(row.x * p.a_n0 + column, slot.x, 0u, 0u)), value);
@@ -35,7 +36,7 @@ fn put(column: u32, row: vec3u, value: f32) {
 #endif
 }
 
-// Turns one pair, or copies two elements outside the turned part.
+// Rotates one pair of elements, or copies them if they are outside the rotated dimensions.
 fn turn_pair(number: u32, row: vec3u, scale: f32) {
     var columns = vec2u(2u * number, 2u * number + 1u);
     var turn: vec2f;
@@ -57,7 +58,7 @@ fn turn_pair(number: u32, row: vec3u, scale: f32) {
 alias Reduced = f32;
 #include "lib/reduce.wgsl"
 
-// A workgroup takes a row.
+// With a fused norm, each workgroup handles one row.
 fn run(group: u32, lane: u32) {
     let row = row_index(group, a_shape());
     var squares = 0.0;
@@ -69,7 +70,7 @@ fn run(group: u32, lane: u32) {
     for (var number = lane; number < p.a_n0 / 2u; number += THREADS) { turn_pair(number, row, scale); }
 }
 #else
-// A thread takes a pair.
+// Without a norm, each thread handles one pair.
 fn run(group: u32, lane: u32) {
     let shape = a_shape();
     let i = element_index(group * THREADS + lane, vec4u(shape.x / 2u, shape.yzw));

@@ -1,5 +1,5 @@
-// Copies rows with a change of type, to or from the places that `indices` names.
-// A thread takes one block of a quantized result, one integer, or else eight elements.
+// Copies rows with type conversion. With `indices` it is SET_ROWS if `scatter` is set, and GET_ROWS otherwise. Each
+// thread handles one block of a quantized result, one integer, or eight floats.
 #set span = 32 if out.quantized else 1 if out.type == "I32" else 8
 
 #if out.quantized

@@ -1,4 +1,4 @@
-// The soft max of each row, in one workgroup.
+// Softmax with an optional mask, ALiBi and attention sinks. Each workgroup handles one row.
 alias Reduced = f32;
 #include "lib/reduce.wgsl"
 #include "lib/functions.wgsl"

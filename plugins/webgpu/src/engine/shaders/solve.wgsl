@@ -1,4 +1,4 @@
-// Forward substitution with the lower triangle of `a`. A thread takes one column of `b`.
+// Solves a lower triangular system `a` by forward substitution. Each thread handles one column of `b`.
 fn run(group: u32, lane: u32) {
     let place = row_index(group * THREADS + lane, vec4u(1u, p.b_n0, p.b_n2, 1u));
     if place.z >= p.b_n3 { return; }

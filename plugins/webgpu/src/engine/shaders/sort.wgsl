@@ -1,13 +1,13 @@
-// Sorts the indices of each row: runs of `p.span` in workgroup memory, which later passes merge in pairs.
-// Only the ranks that `out` has room for are written.
+// Argsort of each row. The first pass sorts runs of `span` elements in workgroup memory, and later passes (those with
+// `runs`) merge the runs in pairs. Only as many indices as a row of `out` holds are written.
 
-// An integer that orders as the value does, in the direction asked for.
+// Maps a float to an unsigned integer with the same ordering, reversed for a descending sort.
 fn sort_key(row: u32, index: u32) -> u32 {
     let bits = a_word(row + index * p.a_s0);
     return select(bits | 0x80000000u, ~bits, bits >= 0x80000000u) ^ p.flip;
 }
 
-// Of two pairs of a key and an index. No two are equal.
+// Compares two (key, index) pairs. The index breaks ties, so no two pairs are equal.
 fn precedes(first: vec2u, second: vec2u) -> bool {
     return first.x < second.x || (first.x == second.x && first.y < second.y);
 }
@@ -18,7 +18,8 @@ fn entry(i: vec3u, place: u32) -> vec2u {
     return vec2u(sort_key(a_row(i), index), index);
 }
 
-// An entry's rank is its place in its own run plus the number of entries before it in the other.
+// Merge pass: an entry's rank is its position in its own run plus the number of entries that precede it in the other
+// run.
 fn run(group: u32, lane: u32) {
     let i = element_index(group * THREADS + lane, a_shape());
     if i.w >= p.a_n3 { return; }
@@ -36,7 +37,7 @@ fn run(group: u32, lane: u32) {
 #else
 var<workgroup> entries: array<vec2u, {{ longest_run }}>;
 
-// A bitonic network.
+// First pass: a bitonic sorting network.
 fn run(group: u32, lane: u32) {
     let count = ceil_div(p.a_n0, p.span);
     let i = row_index(group / count, a_shape());

@@ -1,4 +1,5 @@
-// Adds up the planes of `parts`, each row perhaps with its factor, and perhaps `residual`. A thread takes eight elements.
+// Sums `parts` along dimension 2, for split-K matmuls and MoE outputs. Each row is optionally multiplied by its entry
+// in `factors`, and `residual` is optionally added. Each thread handles eight elements.
 fn run(group: u32, lane: u32) {
     let i = element_index(group * THREADS + lane, vec4u(ceil_div(p.out_n0, 8u), p.out_n1, 1u, 1u));
     if i.w > 0u { return; }

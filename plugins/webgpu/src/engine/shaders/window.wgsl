@@ -1,4 +1,4 @@
-// Each element of the result from a window of one plane of `a`: pooling, or a convolution of each channel alone.
+// Pooling and depthwise convolution. Each thread computes one result element from a window of one plane of `a`.
 fn run(group: u32, lane: u32) {
     let i = element_index(group * THREADS + lane, out_shape());
     if i.w >= p.out_n3 { return; }
@@ -7,7 +7,7 @@ fn run(group: u32, lane: u32) {
     var covered = 0u;
     for (var y = 0u; y < p.size_y; y++) {
         for (var x = 0u; x < p.size_x; x++) {
-            // An index before the start has wrapped around to a huge one.
+            // A negative index has wrapped around to a huge one, so one comparison checks both bounds.
             let pixel = corner + vec2u(x * p.dilation_x, y * p.dilation_y);
             if any(pixel >= a_shape().xy) { continue; }
             let element = a_get(a_element(vec4u(pixel, i.zw)));

@@ -1,17 +1,18 @@
-// What the attention kernels share.
+// Masking, soft capping and softmax normalization, shared by the attention kernels.
 #include "lib/functions.wgsl"
 
-// A mask value from this down to minus infinity hides its key.
+// A key is masked out if its mask value is between this and minus infinity.
 const MASKED = -1.0e37f;
 
-// By the bits, so that NaN hides nothing.
+// Compares bits, so that a NaN mask value does not mask its key.
 fn is_masked(mask: vec4f) -> vec4<bool> {
     let highest = bitcast<u32>(MASKED);
     return bitcast<vec4u>(mask) - highest <= vec4u(0xff800000u - highest);
 }
 
 #if kv_rows
-// The mask value for a key in this row of the KV cache. A negative row is masked, and one past the end gives NaN.
+// The mask value for a key whose KV cache row is given by an index. A negative index masks the key, and an index past
+// the end gives NaN.
 fn mask_for_row(mask: f32, row: u32) -> f32 {
     if bitcast<i32>(row) < 0 || is_masked(vec4f(mask)).x { return LOWEST; }
     return select(nan(), mask, check_index(widened(row), p.k_n1, FLASH_ATTN_EXT));
@@ -23,7 +24,8 @@ fn capped(products: vec4f, cap: f32) -> vec4f {
     return cap * safe_tanh(products / cap);
 }
 
-// The factor that turns values weighted by `exp(logit - peak)` into the result. With no key at all that is zeros.
+// The softmax normalizer, including the attention sink: the factor for V rows weighted by `exp(logit - peak)`. It is
+// zero if every key is masked.
 fn normalizer(peak: f32, sum: f32, head: u32) -> f32 {
     var all = sum;
 #if sinks
@@ -33,7 +35,8 @@ fn normalizer(peak: f32, sum: f32, head: u32) -> f32 {
     return keep_nan(vec4f(all), vec4f(select(1.0 / all, 0.0, sum == 0.0))).x;
 }
 
-// With several splits of the context each has a part of a row: its values, not yet normalized, its peak and its sum.
+// When the KV cache is split, each split writes a partial result: its unnormalized values, followed by its maximum
+// logit and its sum of weights at these byte offsets.
 const PEAK_AT = {{ 4 * (part_len - 8) }}u;
 const SUM_AT = PEAK_AT + 4u;
 const PART_BYTES = {{ 4 * part_len }}u;

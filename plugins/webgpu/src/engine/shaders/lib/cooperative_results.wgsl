@@ -1,7 +1,7 @@
-// How the sums of matmul_cooperative.wgsl reach the result when they cannot be stored as they are.
+// The slow epilogue of matmul_cooperative.wgsl, for accumulators that cannot be stored directly to the result.
 const ONE_BITS = 0x3f800000u;
 
-// A subgroup has 32 columns, and each of its threads knows one of them.
+// A result column's address and scale. A subgroup covers 32 columns, and each of its threads holds one `Column`.
 struct Column { at: u32, scale: f32 }
 
 fn column_of(tile: Tile, column: u32) -> Column {
@@ -12,8 +12,8 @@ fn is_finite(value: f32) -> bool {
     return (bitcast<u32>(value) & 0x7f800000u) != 0x7f800000u;
 }
 
-// Stores a block, of which a thread takes one row and every other column. Says whether the thread's first sum is finite.
-// `first_column` and `columns` count within the subgroup's own.
+// Stores a 16x16 block through workgroup memory. Each thread stores every other column of one row, and returns whether
+// its first value is finite. `first_column` and `columns` are relative to the subgroup's first column.
 fn put_block(block: coop_mat16x16<f32, C>, own: Column, first_row: u32, first_column: u32, columns: u32) -> bool {
     let to = &results[subgroup * 256u];
     coopStore(block, to, 16u);
@@ -31,7 +31,7 @@ fn put_block(block: coop_mat16x16<f32, C>, own: Column, first_row: u32, first_co
 }
 
 #if may_overflow
-// Of the blocks of all subgroups, so the whole workgroup gets the same answer.
+// Checks the first column of every subgroup's block, so that the whole workgroup gets the same answer.
 fn is_first_column_finite(block: coop_mat16x16<f32, C>) -> bool {
     let to = &results[subgroup * 256u];
     coopStore(block, to, 16u);
@@ -44,7 +44,8 @@ fn is_first_column_finite(block: coop_mat16x16<f32, C>) -> bool {
     return subgroupAll(finite);
 }
 
-// Replaces all that this thread stored in `put_block`. It is slow, but takes weights that F16 cannot hold.
+// Recomputes in F32 every result that this thread stored in `put_block`. This is slow, but handles weights that
+// overflow F16.
 fn multiply_in_f32(tile: Tile, corner: vec2u, count: u32, steps: vec2u) {
     for (var i = 0u; i < {{ 16 * down }}u; i++) {
         let own = corner + vec2u(i / 16u * 16u + subgroup_lane % 16u, i % 16u * 2u + subgroup_lane / 16u);

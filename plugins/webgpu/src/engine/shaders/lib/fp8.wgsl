@@ -1,6 +1,6 @@
 // The type F8_E4M3: a sign, 4 bits of exponent with a bias of 7, and 3 bits of mantissa. It has NaN but no infinity.
 
-// The four values in a word.
+// Decodes the four FP8 values packed in a word.
 fn unpack_fp8(word: u32) -> vec4f {
     let bytes = vec4u(word) >> vec4u(0u, 8u, 16u, 24u);
     let code = bytes & vec4u(0x7fu);
@@ -10,7 +10,7 @@ fn unpack_fp8(word: u32) -> vec4f {
     return bitcast<vec4f>(bits | ((bytes & vec4u(0x80u)) << vec4u(24u)));
 }
 
-// Rounds to nearest even and saturates at 448, as ggml's CPU does.
+// Encodes four values, rounding to nearest even and saturating at 448, as ggml's CPU backend does.
 fn pack_fp8(v: vec4f) -> u32 {
     let magnitude = min(abs(v), vec4f(448.0));
     let bits = bitcast<vec4u>(magnitude);

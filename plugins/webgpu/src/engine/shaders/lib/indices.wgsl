@@ -1,4 +1,4 @@
-// Checks the indices that come from a tensor's data, and records the first bad one for `bad_index.rs` to report.
+// Bounds checks for indices that come from tensor data. The first bad index is recorded for `bad_index.rs` to report.
 struct BadIndex { found: atomic<u32>, operation: u32, index: vec2u, limit: u32 }
 @group(0) @binding({{ bad_index_binding }}) var<storage, read_write> bad_index: BadIndex;
 
@@ -6,15 +6,15 @@ struct BadIndex { found: atomic<u32>, operation: u32, index: vec2u, limit: u32 }
 const {{ name }} = {{ loop.index0 }}u;
 #endfor
 
-// The id -1, with which MUL_MAT_ID gives zeros and ADD_ID adds nothing.
+// The expert id -1, for which MUL_MAT_ID gives zeros and ADD_ID adds nothing.
 const NO_EXPERT = 0xffffffffu;
 
-// An I32 as the low and high words of an I64.
+// Sign-extends an I32 to the low and high words of an I64.
 fn widened(index: u32) -> vec2u {
     return vec2u(index, bitcast<u32>(bitcast<i32>(index) >> 31u));
 }
 
-// Whether the index is from 0 to below `limit`. If it is not, the stream's next wait fails.
+// Whether the 64-bit index is in `0..limit`. If not, it is recorded and the stream's next synchronization fails.
 fn check_index(index: vec2u, limit: u32, operation: u32) -> bool {
     if index.y == 0u && index.x < limit { return true; }
     if atomicOr(&bad_index.found, 1u) == 0u {

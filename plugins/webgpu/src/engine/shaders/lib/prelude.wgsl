@@ -1,17 +1,21 @@
-// What precedes every kernel: its entry point, and the bindings and accessors of its operands.
+// Prepended to every kernel: the entry point, common helpers, and the bindings and accessors of the kernel's operands.
+//
+// A kernel defines `run`, which gets the workgroup's number (`group`) and the thread's index in it (`lane`). Run-time
+// parameters are members of `p`. For an operand named `a` they include `a_at` (byte offset), `a_n0` to `a_n3` (shape)
+// and `a_s0` to `a_s3` (byte strides). Accessors such as `a_row` and `a_get` are prefixed the same way.
 #if f16
 enable f16;
 #endif
 #if "coop_mat" in body
 enable wgpu_cooperative_matrix;
-// naga takes every argument of a function to differ between threads, even the number of their workgroup.
+// naga treats every function argument as non-uniform, even the workgroup's number, so its uniformity check is disabled.
 diagnostic(off, derivative_uniformity);
 #endif
 
 const THREADS = {{ threads }}u;
-// Stands for minus infinity, which WGSL cannot spell.
+// Stands in for minus infinity, for which WGSL has no constant.
 const LOWEST = -3.0e38;
-// In an expert's list of columns, marks one whose id was out of range.
+// Flags an entry in an expert's column list whose expert id was out of range.
 const BAD_ID = 0x80000000u;
 
 // Eight consecutive elements of a row.
@@ -38,7 +42,7 @@ fn main(
     subgroup_count = all_subgroups;
     subgroup_lane = own_lane;
 #endif
-    // One dimension of a grid holds only 65,535 workgroups.
+    // One dimension of a dispatch is limited to 65,535 workgroups, so the grid is 2D and may have spare workgroups.
     let group = id.y * p.grid_width + id.x;
     if group < p.groups {
         run(group, lane);
@@ -49,7 +53,7 @@ fn ceil_div(a: u32, b: u32) -> u32 {
     return (a + b - 1u) / b;
 }
 
-// The position of a row along dimensions 1 to 3.
+// Converts a flat row number to its indices along dimensions 1 to 3.
 fn row_index(row: u32, shape: vec4u) -> vec3u {
     let plane = row / shape.y;
     return vec3u(row % shape.y, plane % shape.z, plane / shape.z);
@@ -70,17 +74,17 @@ fn pack_halves(v: Eight) -> vec4u {
     return vec4u(pack2x16float(v[0].xy), pack2x16float(v[0].zw), pack2x16float(v[1].xy), pack2x16float(v[1].zw));
 }
 
-// By the bits, since a driver may compile comparisons as if no value were NaN.
+// Tests the bits, because a driver may compile float comparisons on the assumption that no value is NaN.
 fn is_nan(v: vec4f) -> vec4<bool> {
     return (bitcast<vec4u>(v) & vec4u(0x7fffffffu)) > vec4u(0x7f800000u);
 }
 
-// `result`, but NaN wherever `input` is. `min`, `max` and `clamp` turn NaN into a number.
+// Returns `result`, but NaN wherever `input` is NaN. This is needed because `min`, `max` and `clamp` can drop a NaN.
 fn keep_nan(input: vec4f, result: vec4f) -> vec4f {
     return select(result, input, is_nan(input));
 }
 
-// WGSL has no NaN constant, so the payload comes from a parameter.
+// WGSL rejects a NaN in a constant expression, so a run-time parameter is mixed into the payload.
 fn nan() -> f32 {
     return bitcast<f32>(0x7fc00000u | p.groups);
 }

@@ -1,9 +1,10 @@
-// Turns 32 elements of `a` into one block of `out`, rounding as ggml's CPU does.
-// Inputs with few bits often fall exactly between two levels, so the last bit of each step matters.
+// Quantizes 32 elements of `a` into one block of `out`, with the same rounding as ggml's CPU backend. Low-precision
+// inputs often fall exactly between two quantization levels, so the last bit of every intermediate value matters.
 #set levels = 32 if out.type in ["Q5_0", "Q5_1"] else 16
 #set has_minimum = out.type in ["Q4_1", "Q5_1"]
 
-// The nearest quotient, where a GPU's own may be two steps off. Products of the 12-bit halves are exact.
+// Correctly rounded division: a GPU's own may be off by 2 ULP. The remainder is computed from 12-bit halves, whose
+// products are exact.
 fn divide(a: f32, b: f32) -> f32 {
     if b == 0.0 { return 0.0; }
     let rough = vec2f(a / b, b);
@@ -14,7 +15,7 @@ fn divide(a: f32, b: f32) -> f32 {
 
 #if out.type == "IQ4_NL"
 #set steps = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113]
-// The index of the level nearest to `v`, and that level.
+// The index and the value of the IQ4_NL level nearest to `v`.
 fn nearest_level(v: f32) -> vec2f {
     var nearest = vec2f(0.0, {{ steps[0] }}.0);
 #for i in range(1, 16)
@@ -78,7 +79,8 @@ fn quantize(row: u32, k: u32, block: u32) {
     var fifth = 0u;
     for (var i = 0u; i < 16u; i += 2u) {
         let v = vec4f(x[i], x[i + 16u], x[i + 1u], x[i + 17u]);
-        // `min` keeps the product from being fused with the sum.
+        // The `min` keeps the compiler from fusing the multiplication and the addition into an FMA, which rounds
+        // differently.
         let scaled = min({{ "(v - least)" if has_minimum else "v" }} * inverse, vec4f({{ levels }}.0));
         let level = scaled + {{ 0 if has_minimum else levels // 2 }}.5;
         let q = min(vec4u(level), vec4u({{ levels - 1 }}u));
@@ -90,6 +92,6 @@ fn quantize(row: u32, k: u32, block: u32) {
     out_put_bits(body - 2u, fifth >> 16u);
 #endif
 #endif
-    // No level stands for NaN, so the scale carries it.
+    // Quants cannot represent NaN, so a block that contains one gets a NaN scale.
     out_put_bits(block, select(pack2x16float(vec2f(scale, 0.0)), 0x7e00u, has_nan));
 }

@@ -1,4 +1,5 @@
-// The units of the quantized operand `t`, named `n`. A block has a body and a head: see `format.rs`.
+// Fetches and decodes the quantized operand `t`, whose name is `n`, in units of 32 weights (see `units.wgsl`).
+// `format.rs` explains how a block is split into a body and a head.
 #set runs = t.gap // 16
 #set type = t.type
 
@@ -21,7 +22,7 @@ fn {{ n }}_body(at: u32) -> vec4u {
 #endif
 }
 
-// The column at which a unit's low run starts. The high run starts `t.gap` later.
+// The column at which a unit's low run of 16 weights starts. The high run starts `t.gap` columns later.
 fn {{ n }}_unit_start(unit: u32) -> u32 {
     return unit / {{ runs }}u * {{ 2 * t.gap }}u + unit % {{ runs }}u * 16u;
 }
@@ -106,7 +107,7 @@ fn {{ n }}_decode(f: Fetched, unit: u32) -> Unit {
     let second = field(f.a, shift + 2u, 3u) | (field(f.b, j | 1u, 1u) << vec4u(2u));
     return Unit(first, second, scale, scale * -4.0);
 #elif type in ["Q4_K", "Q5_K"]
-    // Two 6-bit scales in `.x` and two minimums in `.y`. Those of a block's second half are split over two words.
+    // Two 6-bit scales in `.x` and two 6-bit minimums in `.y`. In a block's second half, each is split over two words.
     let words = f.c.yzw >> vec3u((j & 2u) * 8u);
     let split = (vec2u(words.z, words.z >> 4u) & vec2u(0x0f0fu)) | ((words.xy >> vec2u(2u)) & vec2u(0x3030u));
     let levels = select(words.xy, split, j >= 4u);

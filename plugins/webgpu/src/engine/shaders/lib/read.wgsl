@@ -1,4 +1,5 @@
-// Reading the operand `t`, named `n`. One that is larger than a binding comes in several pieces.
+// Bindings and read accessors for the operand `t`, whose name is `n`. An operand larger than the maximum binding size
+// is bound in several pieces.
 #set piece_len = piece_bytes // 16
 #for piece in range(t.pieces)
 @group(0) @binding({{ t.binding + piece }})
@@ -13,7 +14,7 @@ fn {{ n }}_vector(at: u32) -> vec4u {
     return {{ n }}_piece0[i];
 }
 
-// The word that holds this byte.
+// The aligned word that contains the byte at `at`.
 fn {{ n }}_word(at: u32) -> u32 {
 #if t.pieces == 1
     return {{ n }}_piece0[at >> 4u][(at >> 2u) & 3u];
@@ -31,7 +32,7 @@ fn {{ n }}_byte(at: u32) -> u32 {
 }
 
 #if t.indices
-// An I32 or an I64, as the low and high words of an I64.
+// Reads an I32 or I64 index as the low and high words of an I64.
 fn {{ n }}_index(at: u32) -> vec2u {
 #if t.type == "I64"
     return vec2u({{ n }}_word(at), {{ n }}_word(at + 4u));
@@ -64,7 +65,7 @@ fn {{ n }}_get(at: u32) -> f32 {
 }
 
 #if (n ~ "_eight(") in body or (n ~ "_repeated(") in body or (n ~ "_halves(") in body
-// The elements from `k` on, which is a multiple of 8 inside the row. Those past its end are zeros.
+// Reads eight elements starting at `k`, which must be a multiple of 8 inside the row. Elements past the end are zero.
 fn {{ n }}_eight(row: u32, k: u32) -> Eight {
 #if not t.aligned
     var v: Eight;
@@ -89,7 +90,7 @@ fn {{ n }}_eight(row: u32, k: u32) -> Eight {
 #endif
 
 #if (n ~ "_repeated(") in body
-// Eight elements of a row that repeats without end.
+// Reads eight elements of a row that is broadcast, wrapping around at its end.
 fn {{ n }}_repeated(row: u32, k: u32) -> Eight {
 #if t.aligned
     return {{ n }}_eight(row, k % p.{{ n }}_n0);
@@ -105,7 +106,7 @@ fn {{ n }}_repeated(row: u32, k: u32) -> Eight {
 #endif
 
 #if (n ~ "_halves(") in body
-// Eight elements as F16.
+// Reads eight elements as packed F16.
 fn {{ n }}_halves(row: u32, k: u32) -> vec4u {
 #if t.type == "F16" and t.aligned
     return {{ n }}_vector(row + k * 2u);

@@ -1,5 +1,6 @@
-// Sums and maximums of a `Reduced` over the workgroup. Every thread calls them and gets the result.
-// There is room for subgroups of the smallest size, since the driver may pick another size for each pipeline.
+// Workgroup-wide sum and maximum of `Reduced`, a type that the including shader defines. Every thread must call them,
+// and every thread gets the result. The array is sized for the smallest subgroups, because the driver may pick a
+// different subgroup size for each pipeline.
 var<workgroup> reduced: array<Reduced, {{ threads // smallest_subgroup if subgroups else threads }}>;
 
 #for name, across, join in [("sum_all", "subgroupAdd", "add"), ("max_all", "subgroupMax", "max")]

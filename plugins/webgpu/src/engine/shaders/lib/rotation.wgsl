@@ -1,4 +1,5 @@
-// RoPE's cosine and sine for one pair. `step` counts down the frequencies, and is `pair` in all but the vision mode.
+// RoPE's cosine and sine for one pair of elements, with YaRN scaling. `step` is the frequency index, which equals
+// `pair` in every mode except vision.
 fn rotation(position: u32, pair: u32, step: u32) -> vec2f {
     var angle = f32(bitcast<i32>(positions_word(p.positions_at + position * 4u))) * exp2(p.log_step * f32(step));
 #if factors

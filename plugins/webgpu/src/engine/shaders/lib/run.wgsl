@@ -1,4 +1,5 @@
-// Sixteen elements of a matrix-vector product's input, in the form that meets a run of quantized weights.
+// A `Run` holds 16 activations of a matvec, ready for a dot product with 16 quantized weights. They are quantized to
+// int8 if `integer_dot` is set, and stay F32 otherwise.
 #if integer_dot
 struct Run { bytes: vec4u, scale: f32, sum: f32 }
 
@@ -6,7 +7,8 @@ fn dot_bytes(a: vec4u, b: vec4u) -> f32 {
     return f32(dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w));
 }
 
-// The low byte of a float near 1.5 * 2^23 is its rounded offset from there. `seen` collects the bits of those floats.
+// Rounds to int8 by adding 1.5 * 2^23, which leaves the rounded value in the float's low byte. `seen` accumulates the
+// OR of those floats' bits, to detect NaN.
 fn round_to_bytes(v: vec4f, inverse: f32, seen: ptr<function, u32>) -> u32 {
     let q = bitcast<vec4u>(fma(v, vec4f(inverse), vec4f(12582912.0)));
     *seen |= q.x | q.y | q.z | q.w;
@@ -23,7 +25,7 @@ fn input_run(column: u32, k: u32, squares: ptr<function, f32>) -> Run {
         round_to_bytes(a[0], inverse, &seen), round_to_bytes(a[1], inverse, &seen),
         round_to_bytes(b[0], inverse, &seen), round_to_bytes(b[1], inverse, &seen),
     );
-    // Only NaN sets this bit of the exponent. A byte cannot hold NaN, so the scale carries it.
+    // Only NaN sets this exponent bit. An int8 cannot represent NaN, so the scale becomes NaN instead.
     scale = select(scale, nan(), (seen & 0x20000000u) != 0u);
     return Run(bytes, scale, scale * dot_bytes(bytes, vec4u(0x01010101u)));
 }

@@ -1,7 +1,9 @@
-// Many sums over the workgroup at once, for matvec.wgsl. Each has SLOTS partial sums in workgroup memory.
+// Reduces many sums across the workgroup at once, for matvec.wgsl. Each sum has SLOTS partial sums (`shares`) in
+// workgroup memory.
 //
-// Without subgroups every thread has a slot. With them, a subgroup adds up its values and one thread stores the total.
-// Only the running shader knows how many subgroups there are, so any beyond SLOTS take turns to add to the same slots.
+// Without subgroups every thread has its own slot. With subgroups, each subgroup reduces its values and one thread
+// stores the total. The number of subgroups is only known at run time, so any beyond SLOTS take turns adding to the
+// same slots.
 const SLOTS = {{ slots }}u;
 var<workgroup> shares: array<f32, {{ (products + (columns if gain else 0)) * slots }}>;
 
@@ -10,7 +12,7 @@ fn put_share(sum: u32, slot: u32, value: f32, adds: bool) {
     shares[at] = select(0.0, shares[at], adds) + value;
 }
 
-{# A function that contributes to `count` sums from `first` on: runs of `run` consecutive ones, `places` apart. #}
+{# Defines a function that adds to `count` sums from `first` on, in groups of `run` that start `places` apart. #}
 #macro share_function(name, count, run)
 fn {{ name }}(first: u32, values: array<f32, {{ count }}>, adds: bool, lane: u32) {
 #if subgroups
@@ -44,7 +46,7 @@ fn {{ name }}(first: u32, values: array<f32, {{ count }}>, adds: bool, lane: u32
 {{ share_function("share_squares", columns, columns) }}
 #endif
 
-// One whole sum, after a barrier.
+// Adds up the partial sums of one sum. Call it only after a workgroup barrier.
 fn shared_sum(sum: u32) -> f32 {
     var value = 0.0;
     for (var i = 0u; i < {{ "min(subgroup_count, SLOTS)" if subgroups else "SLOTS" }}; i++) {

@@ -1,13 +1,14 @@
-// The tile of a matrix product that a workgroup takes. With experts, its columns come from one expert's list.
+// Maps a workgroup to its tile of a matmul's result. For MUL_MAT_ID, the tile's columns come from one expert's list
+// (see `expert_lists.wgsl`).
 struct Tile {
     first_row: u32,
     first_column: u32,
-    // The batch, or the expert in `.x`.
+    // The indices along dimensions 2 and 3, or for MUL_MAT_ID the expert in `.x`.
     batch: vec2u,
     weights: u32,
-    // The length of the sums: none for the columns that chose no expert.
+    // The length of the K dimension, or 0 for the columns that are routed to no expert.
     width: u32,
-    // Where workgroups share out the sums, its share. Each has a plane of the result.
+    // With split-K, the index of this workgroup's split. Each split writes its own plane of the result.
     split: u32,
 }
 
@@ -41,7 +42,7 @@ fn list_entry(tile: Tile, column: u32) -> u32 {
     return lists_word(lists_row(vec3u(tile.batch.x, 0u, 0u)) + 4u + column * 4u);
 }
 
-// A column's position in the result.
+// A column's indices along dimensions 1 to 3 of the result.
 fn column_index(tile: Tile, column: u32) -> vec3u {
     let choice = list_entry(tile, column) & ~BAD_ID;
     return vec3u(choice % p.out_n1, choice / p.out_n1, 0u);
@@ -60,7 +61,7 @@ fn result_column(tile: Tile, column: u32) -> u32 {
     return out_row(column_index(tile, column) + vec3u(0u, tile.split, 0u));
 }
 
-// What a column's sums must be multiplied by: the scale of its F16 activations, or NaN for a bad expert id.
+// The factor for a column's results: the scale of its F16 activations, or NaN for an out-of-range expert id.
 fn column_scale(tile: Tile, column: u32) -> f32 {
 #if lists
     if (list_entry(tile, column) & BAD_ID) != 0u { return nan(); }
@@ -73,7 +74,7 @@ fn column_scale(tile: Tile, column: u32) -> f32 {
 #endif
 }
 
-// Rows and columns past the edge repeat the last one, and their results are dropped.
+// Rows and columns past the matrix's edge are clamped to the last one, and their results are discarded.
 fn weights_row(tile: Tile, row: u32) -> u32 {
     return tile.weights + min(tile.first_row + row, p.w_n1 - 1u) * p.w_s1;
 }

@@ -1,26 +1,28 @@
-// Every quantized type is read in units of 32 weights: two runs of 16, each with one scale and one bias.
+// Every quantized type is decoded in units of 32 weights: a low and a high run of 16, each with one scale and one bias.
 
-// A unit as it lies in memory. Fetching is apart from decoding so that kernels can overlap it with other work.
+// A unit's raw bytes. Fetching is separate from decoding so that kernels can overlap the loads with other work.
 struct Fetched { a: vec4u, b: vec4u, c: vec4u }
 
-// Signed bytes. A weight is `byte * scale + bias`, with `.x` for the low run and `.y` for the high one.
+// A decoded unit, with quants as signed bytes. A weight is `byte * scale + bias`, with `.x` for the low run and `.y`
+// for the high run.
 struct Unit { low: vec4u, high: vec4u, scale: vec2f, bias: vec2f }
 
 const BYTE_OFFSET = 1152.0;
 
-// Four signed bytes plus BYTE_OFFSET. Planting them in an F16's mantissa is much faster than converting integers.
+// Converts four signed bytes to floats, each plus BYTE_OFFSET. Inserting a byte into an F16's mantissa is much faster
+// than an integer-to-float conversion.
 fn offset_bytes(word: u32) -> vec4f {
     let even = unpack2x16float((word & 0x00ff00ffu) ^ 0x64806480u);
     let odd = unpack2x16float(((word >> 8u) & 0x00ff00ffu) ^ 0x64806480u);
     return vec4f(even.x, odd.x, even.y, odd.y);
 }
 
-// Some bits of each byte.
+// Extracts the same bit field from each of 16 bytes.
 fn field(v: vec4u, shift: u32, mask: u32) -> vec4u {
     return (v >> vec4u(shift)) & vec4u(mask * 0x01010101u);
 }
 
-// Sixteen bits, each as bit 4 of a byte.
+// Spreads 16 bits over 16 bytes, as bit 4 of each: the high bits of Q5_0 and Q5_1 quants.
 fn fifth_bits(bits: u32) -> vec4u {
     let nibbles = (vec4u(bits) >> vec4u(0u, 4u, 8u, 12u)) & vec4u(15u);
     return ((nibbles * 0x00204081u) & vec4u(0x01010101u)) << vec4u(4u);
@@ -30,7 +32,7 @@ fn two_bytes(word: u32, second: u32, mask: u32) -> vec2f {
     return vec2f(f32(word & mask), f32((word >> second) & mask));
 }
 
-// IQ4's sixteen levels.
+// Looks up each 4-bit index in the 16-entry table of IQ4_NL and IQ4_XS.
 fn nonlinear(nibbles: vec4u) -> vec4u {
     var bytes = vec4u();
 #for shift in [0, 8, 16, 24]
@@ -46,14 +48,15 @@ fn nonlinear(nibbles: vec4u) -> vec4u {
     return bytes;
 }
 
-// Twice an E2M1 number, plus 12. The magnitudes are 0, 1, 2, 3, 4, 6, 8 and 12.
+// Decodes MXFP4's E2M1 values as twice the value plus 12, which is never negative. The doubled magnitudes are 0, 1, 2,
+// 3, 4, 6, 8 and 12.
 fn doubled_fp4(nibbles: vec4u) -> vec4u {
     let above_four = nibbles & (field(nibbles, 2u, 1u) * 3u);
     let magnitude = field(nibbles, 0u, 7u) + above_four + (above_four & field(above_four, 1u, 1u)) * 2u;
     return vec4u(0x0c0c0c0cu) + magnitude - (magnitude & (field(nibbles, 3u, 1u) * 255u)) * 2u;
 }
 
-// The word that starts `shift` bits into `low`.
+// An unaligned word: the 32 bits that start `shift` bits into `low` and continue in `high`.
 fn straddle(low: u32, high: u32, shift: u32) -> u32 {
     return (low >> shift) | ((high << (31u - shift)) << 1u);
 }

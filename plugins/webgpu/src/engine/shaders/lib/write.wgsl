@@ -1,4 +1,5 @@
-// Writing the operand `t`, named `n`. A kernel writes it either by eights or by single elements.
+// Bindings and write accessors for the operand `t`, whose name is `n`. A kernel writes an operand either eight elements
+// at a time or one at a time, never both.
 #set by_eights = (n ~ "_put_eight(") in body
 #if by_eights and t.aligned and t.bytes == 1
 #set cell, cell_bytes = "vec2u", 8
@@ -11,7 +12,7 @@
 #elif t.bytes == 4
 #set cell, cell_bytes = "u32", 4
 #else
-// Other threads may be writing the rest of a word.
+// Elements are smaller than a word, and other threads may be writing the rest of it, so stores are atomic.
 #set cell, cell_bytes = "atomic<u32>", 4
 #endif
 #set piece_len = piece_bytes // cell_bytes
