@@ -70,11 +70,11 @@ impl Mapping {
     }
 
     pub fn wait(self, gpu: &Gpu) -> Result<()> {
-        let patience = Instant::now() + gpu.spin;
+        let spin_until = Instant::now() + gpu.spin;
         loop {
             // The callback may run inside another thread's poll, so keep checking the channel.
             match self.mapped.try_recv() {
-                Err(mpsc::TryRecvError::Empty) if Instant::now() < patience => gpu.poll(wgpu::PollType::Poll)?,
+                Err(mpsc::TryRecvError::Empty) if Instant::now() < spin_until => gpu.poll(wgpu::PollType::Poll)?,
                 Err(mpsc::TryRecvError::Empty) => gpu.wait(self.submission.clone())?,
                 outcome => return gpu.engine.check().and(outcome.map_err(Error::failed)?.map_err(Error::failed)),
             }

@@ -41,7 +41,7 @@ impl Builder<'_> {
             0 => self.matmul(&x)?,
             1 => self.feed_forward(&x)?,
             2 => self.projections(&x)?,
-            3 => self.mixture(&x)?,
+            3 => self.moe(&x)?,
             _ => x,
         };
         self.perhaps_add(result)
@@ -66,20 +66,24 @@ impl Builder<'_> {
     }
 
     fn norm(&mut self, x: &Tensor) -> Result<Tensor> {
-        let (c, gain) = (self.context, self.leaf(&[WIDTH])?);
+        let (c, norm_weights) = (self.context, self.leaf(&[WIDTH])?);
         let normalized = match self.rng.u8(..6) {
             0 => c.norm(x, 1e-5)?,
             1 => c.in_place().rms_norm(x, 1e-5)?,
             _ => c.rms_norm(x, 1e-5)?,
         };
         let normalized = self.perhaps_share(normalized);
-        let scaled = if self.one_in(4) { c.in_place().mul(&normalized, &gain)? } else { c.mul(&normalized, &gain)? };
+        let scaled = if self.one_in(4) {
+            c.in_place().mul(&normalized, &norm_weights)?
+        } else {
+            c.mul(&normalized, &norm_weights)?
+        };
         Ok(self.perhaps_share(scaled))
     }
 
     fn matmul(&mut self, x: &Tensor) -> Result<Tensor> {
-        let product = self.context.mul_mat(&self.context.tensor(Type::Q8_0, &[WIDTH, WIDTH])?, x)?;
-        Ok(self.perhaps_share(product))
+        let result = self.context.mul_mat(&self.context.tensor(Type::Q8_0, &[WIDTH, WIDTH])?, x)?;
+        Ok(self.perhaps_share(result))
     }
 
     /// Randomly adds a bias or a residual, in either operand order and sometimes in place.
@@ -123,7 +127,7 @@ impl Builder<'_> {
     }
 
     /// The weighted sum over the experts of an MoE layer.
-    fn mixture(&mut self, x: &Tensor) -> Result<Tensor> {
+    fn moe(&mut self, x: &Tensor) -> Result<Tensor> {
         let (c, tokens) = (self.context, self.tokens);
         let experts = c.mul_mat(&c.tensor(Type::Q8_0, &[WIDTH, WIDTH * EXPERTS])?, x)?;
         let weighted = c.mul(&c.reshape(&experts, &[WIDTH, EXPERTS, tokens])?, &self.leaf(&[1, EXPERTS, tokens])?)?;

@@ -44,7 +44,7 @@ pub struct Lowering<'l, 'g> {
     scratch_used: usize,
     /// The last activations that were converted to F16, their F16 copy and its column scales (both in scratch memory).
     /// Cleared when any of the three is overwritten.
-    pub halved_input: Option<[Operand; 3]>,
+    pub f16_cache: Option<[Operand; 3]>,
 }
 
 /// Whether the node is supported. This runs the real lowering code, so the answer cannot disagree with `lower`.
@@ -78,7 +78,7 @@ pub fn lower<'g>(capabilities: &Capabilities, graph: &Graph<'g>, locate: Locate<
 
 impl<'l, 'g> Lowering<'l, 'g> {
     fn new(capabilities: &'l Capabilities, locate: Option<Locate<'l, 'g>>) -> Self {
-        Self { capabilities, locate, lowered: Lowered::default(), scratch_used: 0, halved_input: None }
+        Self { capabilities, locate, lowered: Lowered::default(), scratch_used: 0, f16_cache: None }
     }
 
     pub fn operand(&mut self, tensor: Tensor<'g>) -> Option<Operand> {
@@ -137,21 +137,21 @@ impl<'l, 'g> Lowering<'l, 'g> {
         for source in kernel.arguments.iter_mut().filter(|argument| argument.access != Access::Write) {
             let in_place = |result: &Operand| source.access == Access::ReadInPlace && *result == source.operand;
             if results.iter().any(|result| result.overlaps(&source.operand) && !in_place(result)) {
-                source.operand = self.set_aside(source.operand)?;
+                source.operand = self.copy_to_scratch(source.operand)?;
             }
         }
         for result in &results {
-            self.halved_input.take_if(|operands| operands.iter().any(|operand| result.overlaps(operand)));
+            self.f16_cache.take_if(|operands| operands.iter().any(|operand| result.overlaps(operand)));
         }
         self.lowered.work.push(Work::Run(kernel));
         Some(())
     }
 
-    fn set_aside(&mut self, source: Operand) -> Option<Operand> {
+    fn copy_to_scratch(&mut self, source: Operand) -> Option<Operand> {
         let span = source.span();
         let bytes = span.start / 16 * 16..span.end.next_multiple_of(16);
         let to = self.reserve(bytes.len())?;
-        self.halved_input = None;
+        self.f16_cache = None;
         self.lowered.work.push(Work::CopyToScratch { from: source.storage, bytes, to });
         Some(Operand { storage: Storage::Scratch, offset: to + span.start % 16, ..source })
     }

@@ -8,7 +8,7 @@ use std::process::Command;
 
 const WIDTH: usize = 256;
 /// The NMSE bound of `test-backend-ops` for matmuls, where the CPU backend quantizes the activations to 8 bits.
-const PRODUCT: f64 = 5e-4;
+const MATMUL_TOLERANCE: f64 = 5e-4;
 
 fn normalized(c: &Context, x: &Tensor) -> Result<Tensor> {
     c.mul(&c.rms_norm(x, 1e-5)?, &c.tensor(Type::F32, &[WIDTH])?)
@@ -35,7 +35,7 @@ fn dispatches_for(rig: &Rig, tolerance: f64, build: impl Fn(&Context) -> Result<
 #[test]
 fn a_feed_forward_layer_is_two_dispatches() {
     with_plugin(&TIERS, |rig| {
-        let dispatches = dispatches_for(rig, PRODUCT, |c| {
+        let dispatches = dispatches_for(rig, MATMUL_TOLERANCE, |c| {
             let x = c.tensor(Type::F32, &[WIDTH])?;
             let input = normalized(c, &x)?;
             let gated = c.glu(Glu::Swiglu, &project(c, Type::Q4_K, &input)?, &project(c, Type::Q4_K, &input)?)?;
@@ -49,12 +49,12 @@ fn a_feed_forward_layer_is_two_dispatches() {
 fn keys_reach_their_cache_in_one_dispatch() {
     with_plugin(&TIERS, |rig| {
         for (mode, tokens) in [(RopeMode::Normal, 1), (RopeMode::Neox, 3)] {
-            let dispatches = dispatches_for(rig, PRODUCT, |c| {
+            let dispatches = dispatches_for(rig, MATMUL_TOLERANCE, |c| {
                 let keys = project(c, Type::Q8_0, &normalized(c, &c.tensor(Type::F32, &[WIDTH, tokens])?)?)?;
                 let biased = c.reshape(&c.add(&keys, &c.tensor(Type::F32, &[WIDTH])?)?, &[64, 4, tokens])?;
-                let turned = c.rope(&biased, &c.tensor(Type::I32, &[tokens])?, Rope::new(mode, 64))?;
+                let rotated = c.rope(&biased, &c.tensor(Type::I32, &[tokens])?, Rope::new(mode, 64))?;
                 let (cache, slots) = (c.tensor(Type::F16, &[WIDTH, 4])?, c.tensor(Type::I64, &[tokens])?);
-                c.set_rows(&cache, &c.reshape(&turned, &[WIDTH, tokens])?, &slots)
+                c.set_rows(&cache, &c.reshape(&rotated, &[WIDTH, tokens])?, &slots)
             });
             assert_eq!(dispatches, 1);
         }
@@ -62,29 +62,29 @@ fn keys_reach_their_cache_in_one_dispatch() {
 }
 
 #[test]
-fn heads_are_normalized_turned_and_cached_in_one_dispatch() {
+fn norm_rope_and_kv_cache_write_are_one_dispatch() {
     with_plugin(&[""], |rig| {
         let dispatches = dispatches_for(rig, 1e-7, |c| {
             let heads = normalized(c, &c.tensor(Type::F32, &[WIDTH, 2, 11])?)?;
-            let turned = c.rope(&heads, &c.tensor(Type::I32, &[11])?, Rope::new(RopeMode::Neox, 96))?;
+            let rotated = c.rope(&heads, &c.tensor(Type::I32, &[11])?, Rope::new(RopeMode::Neox, 96))?;
             let (cache, slots) = (c.tensor(Type::F16, &[2 * WIDTH, 12])?, c.tensor(Type::I64, &[11])?);
-            c.set_rows(&cache, &c.reshape(&turned, &[2 * WIDTH, 11])?, &slots)
+            c.set_rows(&cache, &c.reshape(&rotated, &[2 * WIDTH, 11])?, &slots)
         });
         assert_eq!(dispatches, 1);
     });
 }
 
 #[test]
-fn the_experts_of_a_mixture_are_weighted_and_added_in_one_dispatch() {
+fn moe_expert_outputs_are_weighted_and_summed_in_one_dispatch() {
     with_plugin(&[""], |rig| {
-        let mixture = |c: &Context, order: [usize; 3]| {
+        let moe_sum = |c: &Context, order: [usize; 3]| {
             let weighted = c.mul(&c.tensor(Type::F32, &[100, 3, 5])?, &c.tensor(Type::F32, &[1, 3, 5])?)?;
             let [_, expert, token, _] = weighted.strides();
             let [first, second, third] = order.map(|index| c.view(&weighted, &[100, 5], &[token], index * expert));
             c.add(&c.add(&c.add(&first?, &second?)?, &third?)?, &c.tensor(Type::F32, &[100, 5])?)
         };
-        assert_eq!(dispatches_for(rig, 1e-12, |c| mixture(c, [0, 1, 2])), 1);
-        assert_eq!(dispatches_for(rig, 1e-12, |c| mixture(c, [0, 1, 1])), 4);
+        assert_eq!(dispatches_for(rig, 1e-12, |c| moe_sum(c, [0, 1, 2])), 1);
+        assert_eq!(dispatches_for(rig, 1e-12, |c| moe_sum(c, [0, 1, 1])), 4);
     });
 }
 

@@ -39,20 +39,20 @@ fn a_tensor_larger_than_one_binding_is_read_and_written_across_the_seam() {
         let [indices, x] =
             [(Type::I32, CHOSEN.len()), (Type::F32, SHAPE[0])].map(|(ty, len)| context.tensor(ty, &[len]).unwrap());
         let filled = context.set_rows(&table, &rows, &indices).unwrap();
-        let (fetched, product) = (context.get_rows(&filled, &indices).unwrap(), context.mul_mat(&filled, &x).unwrap());
+        let (fetched, matmul) = (context.get_rows(&filled, &indices).unwrap(), context.mul_mat(&filled, &x).unwrap());
         context.allocate(&rig.gpu().buffer_type().unwrap()).unwrap()[0].clear(0).unwrap();
         let (values, factors) = (noise(rows.elements(), 1), noise(SHAPE[0], 2));
         rows.write(&values).unwrap();
         x.write(&factors).unwrap();
         indices.write(&CHOSEN.map(|row| row as i32)).unwrap();
 
-        stream_on(&rig.gpu()).compute(&Graph::new(&[&fetched, &product]).unwrap()).unwrap();
+        stream_on(&rig.gpu()).compute(&Graph::new(&[&fetched, &matmul]).unwrap()).unwrap();
         assert_eq!(fetched.read_f32().unwrap(), values);
         let mut expected = vec![0.0; SHAPE[1]];
         for (row, values) in CHOSEN.into_iter().zip(values.chunks(SHAPE[0])) {
             expected[row] = values.iter().zip(&factors).map(|(a, b)| a * b).sum();
         }
-        assert_close(&product.read_f32().unwrap(), &expected, 1e-10);
+        assert_close(&matmul.read_f32().unwrap(), &expected, 1e-10);
     });
 }
 

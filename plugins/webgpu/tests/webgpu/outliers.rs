@@ -27,8 +27,8 @@ fn assert_right(
     build: impl Fn(&Context, Type) -> Result<Tensor>,
 ) {
     println!("{ty}");
-    let (job, judge) = (Job::new(&rig.gpu(), |c| build(c, ty)), Job::new(&rig.cpu, |c| build(c, Type::F32)));
-    for (number, (leaf, decoded)) in job.leaves.iter().zip(&judge.leaves).enumerate() {
+    let (job, reference) = (Job::new(&rig.gpu(), |c| build(c, ty)), Job::new(&rig.cpu, |c| build(c, Type::F32)));
+    for (number, (leaf, decoded)) in job.leaves.iter().zip(&reference.leaves).enumerate() {
         if leaf.ty() == Type::I32 {
             let ids: Vec<_> = (0..leaf.elements() as i32).map(|index| index % 2).collect();
             leaf.write(&ids).and(decoded.write(&ids)).unwrap();
@@ -38,7 +38,7 @@ fn assert_right(
             decoded.write_f32(&leaf.read_f32().unwrap()).unwrap();
         }
     }
-    let (actual, expected) = (job.run(&stream_on(&rig.gpu())), judge.run(&stream_on(&rig.cpu)));
+    let (actual, expected) = (job.run(&stream_on(&rig.gpu())), reference.run(&stream_on(&rig.cpu)));
     let row = job.output.shape()[0];
     actual.chunks(row).zip(expected.chunks(row)).for_each(|(actual, expected)| assert_close(actual, expected, 1e-4));
 }

@@ -63,21 +63,21 @@ pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>,
         lowering.run(join.read("parts", parts).read("sinks", sinks).write("out", out))
     };
 
-    let halves_suffice = [k, v].iter().all(|cache| !matches!(cache.ty(), Type::F32 | Type::BF16));
-    let fits_matrices = queries >= 16 && key_width.max(value_width) <= 256 && halves_suffice;
+    let f16_suffices = [k, v].iter().all(|cache| !matches!(cache.ty(), Type::F32 | Type::BF16));
+    let fits_matrices = queries >= 16 && key_width.max(value_width) <= 256 && f16_suffices;
     if capabilities.tier == Tier::Matrix && fits_matrices {
         return run(Kernel::new("attention_cooperative", 128, queries.div_ceil(64) * heads * sequences), 512);
     }
 
     // The GQA group size: how many query heads share the same K and V head. The shader calls it `family`.
     let (per_key, per_value) = (heads / k.shape[2], heads / v.shape[2]);
-    let family = if per_key == per_value { per_key } else { 1 };
-    let roomy = capabilities.workgroup_bytes >= 32 << 10;
-    let threads = if roomy { 256 } else { 128 };
+    let gqa_group = if per_key == per_value { per_key } else { 1 };
+    let has_32_kib = capabilities.workgroup_bytes >= 32 << 10;
+    let threads = if has_32_kib { 256 } else { 128 };
     // One query row per workgroup is fastest for a short KV cache. Four rows read a long cache fewer times.
-    let worth_sharing = queries * family > 1 && queries * keys > 2048;
-    let rows = if worth_sharing && key_width <= if roomy { 576 } else { 256 } { 4 } else { 1 };
-    let row_groups = (queries * family).div_ceil(rows) * (heads / family) * sequences;
+    let worth_sharing = queries * gqa_group > 1 && queries * keys > 2048;
+    let rows = if worth_sharing && key_width <= if has_32_kib { 576 } else { 256 } { 4 } else { 1 };
+    let row_groups = (queries * gqa_group).div_ceil(rows) * (heads / gqa_group) * sequences;
 
     let key_chunks = key_width.div_ceil(8);
     let longest_batch = if k.ty() == Type::F16 { 8 } else { 2 };
@@ -85,6 +85,6 @@ pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>,
         .set("rows", rows)
         .set("key_batch", (1..=longest_batch).rfind(|&batch| key_chunks.is_multiple_of(batch))?)
         .set("value_batch", longest_batch.min(4))
-        .word("family", family);
+        .word("family", gqa_group);
     run(kernel, 512)
 }

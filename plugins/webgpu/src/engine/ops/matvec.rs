@@ -24,36 +24,36 @@ const NAMES: [[&str; 7]; MOST_MATRICES] = [
 
 /// One weight matrix and its fused epilogue, which runs in the order of the fields: ADDs, RoPE, then SET_ROWS.
 #[derive(Clone, Copy)]
-pub struct Product {
+pub struct Projection {
     pub weights: Operand,
     pub addends: [Option<Operand>; 2],
-    pub turned: bool,
+    pub applies_rope: bool,
     /// The SET_ROWS indices: the row of `out` that each result column is stored in.
     pub indices: Option<Operand>,
     pub out: Operand,
 }
 
-impl Product {
+impl Projection {
     pub fn new(weights: Operand, out: Operand) -> Self {
-        Self { weights, addends: [None; 2], turned: false, indices: None, out }
+        Self { weights, addends: [None; 2], applies_rope: false, indices: None, out }
     }
 }
 
 /// One matvec dispatch: up to [`MOST_MATRICES`] matmuls of the same activations `x`.
 #[derive(Clone)]
-pub struct Products<'g> {
+pub struct FusedMatvec<'g> {
     pub x: Operand,
     pub input_precision: Precision,
     /// The weights and epsilon of an RMS norm to apply to `x` first.
     pub norm: Option<(Operand, f32)>,
     pub ids: Option<Operand>,
-    pub each: Vec<Product>,
+    pub projections: Vec<Projection>,
     /// Combines the two matmuls, gate and up, with a GLU. The result goes to the gate's `out`.
     pub glu: Option<GluOp>,
     pub rope: Option<Rope<'g>>,
 }
 
-impl<'g> Products<'g> {
+impl<'g> FusedMatvec<'g> {
     pub fn single(
         weights: Operand,
         x: Operand,
@@ -61,7 +61,15 @@ impl<'g> Products<'g> {
         input_precision: Precision,
         out: Operand,
     ) -> Self {
-        Self { x, input_precision, norm: None, ids, each: vec![Product::new(weights, out)], glu: None, rope: None }
+        Self {
+            x,
+            input_precision,
+            norm: None,
+            ids,
+            projections: vec![Projection::new(weights, out)],
+            glu: None,
+            rope: None,
+        }
     }
 
     pub fn is_batched(&self) -> bool {
@@ -72,8 +80,8 @@ impl<'g> Products<'g> {
         let capabilities = lowering.capabilities;
         let [width, columns, planes, volumes] = self.x.shape;
         let columns = self.ids.map_or(columns, |ids| ids.shape[0]);
-        let parts = if self.glu.is_some() { &self.each[..1] } else { &self.each[..] };
-        let quantized = self.each.iter().any(|product| product.weights.format.is_quantized());
+        let parts = if self.glu.is_some() { &self.projections[..1] } else { &self.projections[..] };
+        let quantized = self.projections.iter().any(|projection| projection.weights.format.is_quantized());
 
         // Without subgroups, every thread's partial sums go through workgroup memory, which limits the workgroup size.
         let slices = width.div_ceil(if quantized { 32 } else { 8 });
@@ -83,44 +91,50 @@ impl<'g> Products<'g> {
 
         // More rows per workgroup (`places` in the shader) amortize loading and quantizing the activations, but leave
         // fewer threads to hide latency.
-        let at_once = if self.ids.is_some() { 1 } else { columns.next_power_of_two().min(4) };
-        let repeats = columns.div_ceil(at_once) * planes * volumes;
-        let tiles = |places: usize| parts.iter().map(|part| part.weights.shape[1].div_ceil(places)).sum::<usize>();
-        let matrices = self.each.len() / parts.len();
-        let most_places = if quantized && capabilities.subgroup.is_some() { 32 / at_once } else { 8 / matrices };
-        let fills = |&places: &usize| places <= most_places && tiles(places) * repeats * threads >= ENOUGH_THREADS;
-        let places = [32, 16, 8, 4].into_iter().find(fills).unwrap_or(2);
+        let group_columns = if self.ids.is_some() { 1 } else { columns.next_power_of_two().min(4) };
+        let repeats = columns.div_ceil(group_columns) * planes * volumes;
+        let tiles =
+            |group_rows: usize| parts.iter().map(|part| part.weights.shape[1].div_ceil(group_rows)).sum::<usize>();
+        let matrices = self.projections.len() / parts.len();
+        let most_group_rows =
+            if quantized && capabilities.subgroup.is_some() { 32 / group_columns } else { 8 / matrices };
+        let fills = |&group_rows: &usize| {
+            group_rows <= most_group_rows && tiles(group_rows) * repeats * threads >= ENOUGH_THREADS
+        };
+        let group_rows = [32, 16, 8, 4].into_iter().find(fills).unwrap_or(2);
         // Processing more quantized rows at a time costs more in register pressure than it gains.
-        let rows = places.min(if quantized { 2 } else { 8 } / matrices);
+        let rows = group_rows.min(if quantized { 2 } else { 8 } / matrices);
 
-        let all_tiles = tiles(places);
-        let may_round = !matches!(self.input_precision, Precision::F32 | Precision::BF16 | Precision::F16);
+        let all_tiles = tiles(group_rows);
+        let may_quantize = !matches!(self.input_precision, Precision::F32 | Precision::BF16 | Precision::F16);
         let mut kernel = Kernel::new("matvec", threads, all_tiles * repeats)
             .set("slots", slots)
             .set("rows", rows)
-            .set("places", places)
-            .set("columns", at_once)
+            .set("places", group_rows)
+            .set("columns", group_columns)
             .set("parts", parts.len())
             .set("batched", self.is_batched())
-            .set("integer_dot", capabilities.integer_dot && may_round)
-            .words(["columns", "tiles", "places"], [columns, all_tiles, places]);
+            .set("integer_dot", capabilities.integer_dot && may_quantize)
+            .words(["columns", "tiles", "places"], [columns, all_tiles, group_rows]);
         let mut first_tile = 0;
-        for (product, [weights, bias, residual, indices, _, turned, first]) in self.each.iter().zip(NAMES) {
+        for (projection, [weights, bias, residual, indices, _, applies_rope, first]) in
+            self.projections.iter().zip(NAMES)
+        {
             kernel = kernel
-                .read(weights, product.weights)
-                .read_in_place(bias, product.addends[0])
-                .read_in_place(residual, product.addends[1])
-                .read_indices(indices, product.indices)
-                .set(turned, product.turned)
+                .read(weights, projection.weights)
+                .read_in_place(bias, projection.addends[0])
+                .read_in_place(residual, projection.addends[1])
+                .read_indices(indices, projection.indices)
+                .set(applies_rope, projection.applies_rope)
                 .word(first, first_tile);
-            first_tile += product.weights.shape[1].div_ceil(places);
+            first_tile += projection.weights.shape[1].div_ceil(group_rows);
         }
         for (part, [.., out, _, _]) in parts.iter().zip(NAMES) {
             kernel = kernel.write(out, part.out);
         }
         kernel = kernel.read("x", self.x).read_indices("ids", self.ids);
-        if let Some((gain, eps)) = self.norm {
-            kernel = kernel.read("gain", gain).float("eps", eps);
+        if let Some((norm_weights, eps)) = self.norm {
+            kernel = kernel.read("gain", norm_weights).float("eps", eps);
         }
         if let Some(glu) = self.glu {
             kernel = elementwise::with_glu(kernel, glu)?;

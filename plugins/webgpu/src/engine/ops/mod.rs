@@ -4,10 +4,10 @@ mod attention;
 mod elementwise;
 mod fusion;
 mod layout;
-mod matrix;
+mod matmul;
 mod matvec;
+mod matvec_fusion;
 mod pattern;
-mod product_fusion;
 mod recurrent;
 mod reduce;
 mod rope;
@@ -34,8 +34,8 @@ pub(super) fn lower<'g>(lowering: &mut Lowering<'_, 'g>, node: &Node<'g>) -> Opt
         Op::Diagonal { x } => pattern::diagonal(lowering, x, out),
         Op::Triangle { x, kept, otherwise } => pattern::triangle(lowering, x, kept, otherwise, out),
         Op::Norm { op, x, eps } => reduce::norm(lowering, op, x, eps, [None, None], out),
-        Op::MulMat(product) => matrix::mul_mat(lowering, product, out),
-        Op::MulMatId(product) => matrix::mul_mat_id(lowering, product, out),
+        Op::MulMat(operands) => matmul::mul_mat(lowering, operands, out),
+        Op::MulMatId(operands) => matmul::mul_mat_id(lowering, operands, out),
         Op::SoftMax(soft_max) => attention::soft_max(lowering, soft_max, out),
         Op::FlashAttention(attention) => attention::flash(lowering, attention, out),
         Op::Rope(rope) => rope::rope(lowering, rope, out),

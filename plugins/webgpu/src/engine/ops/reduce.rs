@@ -21,7 +21,7 @@ pub fn norm<'g>(
     op: NormOp,
     x: Tensor<'g>,
     eps: f32,
-    [gain, shift]: [Option<Operand>; 2],
+    [norm_weights, shift]: [Option<Operand>; 2],
     out: Operand,
 ) -> Option<()> {
     let mode = match op {
@@ -36,7 +36,7 @@ pub fn norm<'g>(
     lowering.run(
         kernel
             .read_in_place("a", x)
-            .read_in_place("gain", gain)
+            .read_in_place("gain", norm_weights)
             .read_in_place("shift", shift)
             .write("out", out.floats()?),
     )

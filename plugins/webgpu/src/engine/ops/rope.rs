@@ -30,7 +30,9 @@ pub fn fused<'g>(
     };
     let x = x.floats().filter(|x| x.shape[0].is_multiple_of(2) && rope.offset.is_multiple_of(2))?;
     let kernel = match norm {
-        Some((gain, eps)) => Kernel::new("rope", 64, x.row_count()).read("gain", gain).float("eps", eps),
+        Some((norm_weights, eps)) => {
+            Kernel::new("rope", 64, x.row_count()).read("gain", norm_weights).float("eps", eps)
+        }
         None => Kernel::for_each("rope", x.len() / 2),
     };
     let kernel = with_rotation(lowering, kernel, &rope)?

@@ -1,6 +1,6 @@
 //! MUL_MAT and MUL_MAT_ID: chooses between the matvec kernel and the two tiled kernels, and sets up the tiled ones.
 
-use super::matvec::{self, Products};
+use super::matvec::{self, FusedMatvec};
 use super::reduce;
 use crate::engine::Tier;
 use crate::engine::kernel::Kernel;
@@ -15,24 +15,24 @@ const STEP: usize = 64;
 /// this many steps.
 const FEWEST_STEPS: usize = 4;
 
-pub fn mul_mat<'g>(lowering: &mut Lowering<'_, 'g>, product: MulMat<'g>, out: Operand) -> Option<()> {
-    let (weights, x) = (lowering.operand(product.weights)?.decodable()?, lowering.operand(product.input)?.floats()?);
+pub fn mul_mat<'g>(lowering: &mut Lowering<'_, 'g>, matmul: MulMat<'g>, out: Operand) -> Option<()> {
+    let (weights, x) = (lowering.operand(matmul.weights)?.decodable()?, lowering.operand(matmul.input)?.floats()?);
     if x.shape[1] <= matvec::MOST_COLUMNS {
-        return Products::single(weights, x, None, product.input_precision, out.f32_rows()?).run(lowering);
+        return FusedMatvec::single(weights, x, None, matmul.input_precision, out.f32_rows()?).run(lowering);
     }
-    tiled(lowering, weights, x, None, product.input_precision, out.f32_rows()?)
+    tiled(lowering, weights, x, None, matmul.input_precision, out.f32_rows()?)
 }
 
-pub fn mul_mat_id<'g>(lowering: &mut Lowering<'_, 'g>, product: MulMatId<'g>, out: Operand) -> Option<()> {
-    let (experts, x) = (lowering.operand(product.experts)?.decodable()?, lowering.operand(product.input)?.floats()?);
-    let ids = lowering.operand(product.ids)?;
+pub fn mul_mat_id<'g>(lowering: &mut Lowering<'_, 'g>, matmul: MulMatId<'g>, out: Operand) -> Option<()> {
+    let (experts, x) = (lowering.operand(matmul.experts)?.decodable()?, lowering.operand(matmul.input)?.floats()?);
+    let ids = lowering.operand(matmul.ids)?;
     if ids.shape[1] <= matvec::MOST_COLUMNS {
-        return Products::single(experts, x, Some(ids), product.input_precision, out.f32_rows()?).run(lowering);
+        return FusedMatvec::single(experts, x, Some(ids), matmul.input_precision, out.f32_rows()?).run(lowering);
     }
     let count = experts.shape[2] + 1;
     let lists = lowering.scratch(Type::I32, [ids.len() + 1, count, 1, 1])?;
     lowering.run(Kernel::new("expert_lists", 256, count).read_indices("ids", ids).write("out", lists))?;
-    tiled(lowering, experts, x, Some(lists), product.input_precision, out.f32_rows()?)
+    tiled(lowering, experts, x, Some(lists), matmul.input_precision, out.f32_rows()?)
 }
 
 fn tiled(
@@ -49,23 +49,23 @@ fn tiled(
         None => (out.shape[1], out.shape[2] * out.shape[3]),
     };
     let groups = |[rows, across]: [usize; 2]| out.shape[0].div_ceil(rows) * columns.div_ceil(across) * planes;
-    let halves_suffice = weights.ty() != Type::F32
+    let f16_suffices = weights.ty() != Type::F32
         && x.ty() != Type::BF16
         && !matches!(input_precision, Precision::F32 | Precision::BF16);
     let with_operands = |kernel: Kernel, [rows, across]: [usize; 2], x| {
         let kernel = kernel.set("tile_rows", rows).set("tile_columns", across).word("columns", columns);
         kernel.read("w", weights).read("x", x).read("lists", lists)
     };
-    if lowering.capabilities.tier < Tier::Matrix || !halves_suffice {
+    if lowering.capabilities.tier < Tier::Matrix || !f16_suffices {
         // Few tiles, or mostly empty tiles, would leave the GPU idle, so the matvec kernel is faster.
         if lists.is_none() && (columns <= 32 || groups([128, 64]) < 16) {
-            return Products::single(weights, x, None, input_precision, out).run(lowering);
+            return FusedMatvec::single(weights, x, None, input_precision, out).run(lowering);
         }
         let kernel = with_operands(Kernel::new("matmul_tiled", 256, groups([128, 64])), [128, 64], x);
         return lowering.run(kernel.write("out", out));
     }
 
-    let (x, scales) = halved(lowering, x)?;
+    let (x, scales) = f16_activations(lowering, x)?;
     let usual_columns = if lists.is_some() { columns / planes } else { columns };
     // Large tiles dequantize each weight fewer times, but there must be enough tiles to fill the GPU. Every choice
     // gives each subgroup 32 columns, which the shader requires.
@@ -95,18 +95,18 @@ fn tiled(
 
 /// Converts the activations to F16, which halves the bytes that every tile loads. Also returns the per-column scales
 /// that keep the values within F16's range. Consecutive matmuls of the same activations share one copy.
-fn halved(lowering: &mut Lowering<'_, '_>, x: Operand) -> Option<(Operand, Option<Operand>)> {
+fn f16_activations(lowering: &mut Lowering<'_, '_>, x: Operand) -> Option<(Operand, Option<Operand>)> {
     if x.ty() == Type::F16 {
         return Some((x, None));
     }
     let [width, columns, planes, volumes] = x.shape;
     let halves = lowering.scratch(Type::F16, x.shape)?;
     let scales = lowering.scratch(Type::F32, [1, columns, planes, volumes])?;
-    if lowering.halved_input != Some([x, halves, scales]) {
+    if lowering.f16_cache != Some([x, halves, scales]) {
         let threads = reduce::threads_for(width.div_ceil(8));
         let kernel = Kernel::new("halve", threads, x.row_count()).set("batch", width.div_ceil(8 * threads).min(8));
         lowering.run(kernel.read("a", x).write("out", halves).write("scales", scales))?;
-        lowering.halved_input = Some([x, halves, scales]);
+        lowering.f16_cache = Some([x, halves, scales]);
     }
     Some((halves, Some(scales)))
 }
