@@ -1,11 +1,11 @@
 //! `ggml-host bench`
 
 use super::load_args::LoadArgs;
-use super::output::{self, DIM, DOUBTFUL, GOOD, Output, PLAIN, heading};
+use super::output::{self, DIM, GOOD, Output, PLAIN, WARNING, heading};
 use super::selection::{Selection, progress_bar};
 use super::table::{Cell, Table, cell, styled};
 use super::{Outcome, Status};
-use crate::app::bench::{Standing, Timing, Workload, standings, workloads};
+use crate::app::bench::{DeviceSpeed, Timing, Workload, rank_by_speed, workloads};
 use crate::check::remote::server_of;
 use crate::check::remote::{self, Deadline};
 use crate::check::subjects::{Choice, is_named, is_reference, plugin_of};
@@ -44,7 +44,7 @@ struct Results<'a> {
     core: &'a Option<CoreReport>,
     threads: usize,
     cases: &'a [Measured],
-    ranking: &'a [Standing],
+    ranking: &'a [DeviceSpeed],
 }
 
 #[derive(Serialize)]
@@ -94,41 +94,64 @@ pub fn run(args: &Args) -> Outcome {
     let (host, loaded) = remote::load(&options)?;
     let chosen = choice.among(&options, &host, &loaded)?;
     let devices = side_by_side(&choice, &chosen, &loaded);
-    // It counts the processors that this process may use, and no more than its cgroup's quota.
-    let processors = std::thread::available_parallelism().map_or(1, |count| count.get().min(512));
-    let threads = args.threads.map_or(processors, usize::from);
+    let threads = args.threads.map_or_else(available_threads, usize::from);
     let subjects = devices.iter().map(|listed| Subject::open(listed, threads, options.timeout));
     let subjects = subjects.collect::<Result<Vec<_>>>()?;
 
     let mut workloads = workloads(host.core()?)?;
     matcher.check_ops(workloads.iter().map(|workload| workload.case.op.as_str()))?;
     workloads.retain(|workload| matcher.keeps(&workload.case.op, &workload.case.parameters));
-    let (bar, mut cases) = (progress_bar("bench".into(), workloads.len() * devices.len()), Vec::new());
-    for workload in &workloads {
-        let measured = measure(workload, &subjects, &bar)?;
-        if !args.json {
-            bar.suspend(|| output.line(describe(&measured)))?;
-        }
-        cases.push(measured);
-    }
-    bar.finish_and_clear();
+    let cases = measure_all(&workloads, &subjects, (!args.json).then_some(&mut output))?;
 
-    let score = |listed: &DeviceReport| plugin_of(&loaded, listed).and_then(|plugin| plugin.score);
-    let scored: Vec<_> = devices.iter().map(|listed| (listed.label.as_str(), score(listed))).collect();
-    let ranking = standings(&scored, &Vec::from_iter(cases.iter().map(|case| case.timings.as_slice())));
+    let ranking = rank(&devices, &cases, &loaded);
     if args.json {
         let (core, schema_version) = (&loaded.core, SCHEMA_VERSION);
         output.line(to_json(&Results { schema_version, core, threads, cases: &cases, ranking: &ranking }))?;
     } else if ranking.len() > 1 {
         output.line(summary(&ranking, &loaded))?;
     }
-    let was_timed =
-        |listed: &DeviceReport| cases.iter().flat_map(|case| &case.timings).any(|it| it.device == listed.label);
-    let is_asked_for = |listed: &DeviceReport| matches!(choice, Choice::Devices(_)) || is_named(&loaded, listed);
+    require_timings(&choice, &chosen, &cases, &loaded)?;
+    Ok(Status::Success)
+}
+
+/// The number of CPUs that this process may use, within its cgroup's quota and ggml's limit.
+fn available_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, |count| count.get().min(512))
+}
+
+/// Times every workload, and prints each result to `output`, if there is one, as soon as it is known.
+fn measure_all(
+    workloads: &[Workload],
+    subjects: &[Subject<'_>],
+    mut output: Option<&mut Output>,
+) -> Result<Vec<Measured>, Box<dyn std::error::Error>> {
+    let (bar, mut cases) = (progress_bar("bench".into(), workloads.len() * subjects.len()), Vec::new());
+    for workload in workloads {
+        let measured = measure(workload, subjects, &bar)?;
+        if let Some(output) = &mut output {
+            bar.suspend(|| output.line(describe(&measured)))?;
+        }
+        cases.push(measured);
+    }
+    bar.finish_and_clear();
+    Ok(cases)
+}
+
+fn rank(devices: &[&DeviceReport], cases: &[Measured], loaded: &Report) -> Vec<DeviceSpeed> {
+    let score = |listed: &DeviceReport| plugin_of(loaded, listed).and_then(|plugin| plugin.score);
+    let scored: Vec<_> = devices.iter().map(|listed| (listed.label.as_str(), score(listed))).collect();
+    rank_by_speed(&scored, &Vec::from_iter(cases.iter().map(|case| case.timings.as_slice())))
+}
+
+/// Fails if a device that the user asked for ran no case, or if no device ran any.
+fn require_timings(choice: &Choice, chosen: &[&DeviceReport], cases: &[Measured], loaded: &Report) -> Result<()> {
+    let timings = || cases.iter().flat_map(|case| &case.timings);
+    let was_timed = |listed: &DeviceReport| timings().any(|timing| timing.device == listed.label);
+    let is_asked_for = |listed: &DeviceReport| matches!(choice, Choice::Devices(_)) || is_named(loaded, listed);
     match chosen.iter().find(|listed| is_asked_for(listed) && !was_timed(listed)) {
-        Some(idle) => Err(Error::invalid("bench", format!("no case ran on {}", idle.label)).into()),
-        None if !devices.iter().any(|listed| was_timed(listed)) => Err(Error::invalid("bench", "no case ran").into()),
-        None => Ok(Status::Fine),
+        Some(untimed) => Err(Error::invalid("bench", format!("no case ran on {}", untimed.label))),
+        None if timings().next().is_none() => Err(Error::invalid("bench", "no case ran")),
+        None => Ok(()),
     }
 }
 
@@ -179,10 +202,10 @@ fn describe(case: &Measured) -> String {
     format!("{}\n{table}\n", heading(&format!("{}({})", case.op, case.parameters)))
 }
 
-fn summary(ranking: &[Standing], loaded: &Report) -> String {
+fn summary(ranking: &[DeviceSpeed], loaded: &Report) -> String {
     let mut table = Table::indented(2);
     table.header(&["Device", "Score", "Speed", ""]);
-    for Standing { device, score, relative_speed } in ranking {
+    for DeviceSpeed { device, score, relative_speed } in ranking {
         let score = score.map_or("-".into(), |score| score.to_string());
         table.row([cell(device), cell(score), cell(format_args!("{relative_speed:.2}")), bar(*relative_speed)]);
     }
@@ -190,10 +213,10 @@ fn summary(ranking: &[Standing], loaded: &Report) -> String {
 }
 
 /// Scores rank only the variants of one family.
-fn advice(ranking: &[Standing], loaded: &Report) -> Option<String> {
-    let variants = ranking.iter().filter_map(|standing| {
-        let plugin = plugin_of(loaded, loaded.devices.iter().find(|listed| listed.label == standing.device)?)?;
-        plugin.name().is_cpu().then_some((standing, plugin.variant.as_ref()?))
+fn advice(ranking: &[DeviceSpeed], loaded: &Report) -> Option<String> {
+    let variants = ranking.iter().filter_map(|speed| {
+        let plugin = plugin_of(loaded, loaded.devices.iter().find(|listed| listed.label == speed.device)?)?;
+        plugin.name().is_cpu().then_some((speed, plugin.variant.as_ref()?))
     });
     let variants: Vec<_> = variants.collect();
     let ((fastest, variant), (chosen, _)) = (variants.first()?, variants.iter().rev().max_by_key(|(it, _)| it.score)?);
@@ -201,6 +224,6 @@ fn advice(ranking: &[Standing], loaded: &Report) -> Option<String> {
     let (fastest, chosen, variant) = (escape(&fastest.device), escape(&chosen.device), escape(variant));
     (lead >= CLEAR_LEAD).then(|| {
         let finding = format!("{chosen} has the best score, but {fastest} is {lead:.2} times as fast here");
-        format!("\n\n{DOUBTFUL}{finding}: --prefer {variant} takes it.{DOUBTFUL:#}")
+        format!("\n\n{WARNING}{finding}: --prefer {variant} takes it.{WARNING:#}")
     })
 }

@@ -7,13 +7,14 @@ use super::table::{Table, cell};
 use super::{Outcome, Status};
 use crate::LoadOptions;
 use crate::check::subjects::plugin_of;
-use crate::check::{Check, Progress, remote};
+use crate::check::{Check, Progress, Report, remote};
 use crate::loader::options::parse_timeout;
 use crate::os::file_name;
 use crate::text::escape;
 use indicatif::ProgressBar;
 use std::fs::File;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 #[derive(clap::Args)]
@@ -43,23 +44,40 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let mut check = Check::new(args.load.options()?).full(args.full).seed(args.seed);
-    check = check.timeout(args.case_timeout.unwrap_or(Check::DEFAULT_TIMEOUT));
-    (check.choice, check.filter) = (args.selection.choice(), args.selection.filter());
+    let check = configure(args)?;
     check.serve_if_child();
     let mut output = Output::claim()?;
     if args.list {
         return list(args.load.options()?, args.json, &mut output);
     }
-    // Before the run, so that a bad path does not waste it.
-    let unwritable = |error| format!("cannot write {}: {error}", args.junit.clone().unwrap_or_default().display());
-    args.junit
-        .as_ref()
-        .map(|file| File::options().append(true).create(true).open(file))
-        .transpose()
-        .map_err(unwritable)?;
+    if let Some(file) = &args.junit {
+        // Tried before the run, so that a bad path does not waste it.
+        File::options().append(true).create(true).open(file).map_err(cannot_write(file))?;
+    }
+    let (report, printed) = run_with_progress(&check, (!args.json).then_some(&mut output))?;
+    if let Some(file) = &args.junit {
+        std::fs::write(file, report.to_junit()).map_err(cannot_write(file))?;
+    }
+    printed?;
+    print_summary(&report, args.json, &mut output)?;
+    Ok(if report.passed() { Status::Success } else { Status::Failed })
+}
 
-    let (mut bar, mut written) = (ProgressBar::hidden(), Ok(()));
+fn configure(args: &Args) -> crate::Result<Check> {
+    let timeout = args.case_timeout.unwrap_or(Check::DEFAULT_TIMEOUT);
+    let mut check = Check::new(args.load.options()?).full(args.full).seed(args.seed).timeout(timeout);
+    (check.choice, check.filter) = (args.selection.choice(), args.selection.filter());
+    Ok(check)
+}
+
+fn cannot_write(file: &Path) -> impl FnOnce(io::Error) -> String {
+    move |error| format!("cannot write {}: {error}", file.display())
+}
+
+/// Runs the check behind a progress bar, and prints each device's result to `output`, if there is one. A failure to
+/// print does not stop the check: it is returned beside the report.
+fn run_with_progress(check: &Check, mut output: Option<&mut Output>) -> crate::Result<(Report, io::Result<()>)> {
+    let (mut bar, mut printed) = (ProgressBar::hidden(), Ok(()));
     let report = check.run_with(&mut |progress| match progress {
         Progress::Starting { device, cases } => bar = progress_bar(escape(device), cases),
         Progress::Running { op, failed } => {
@@ -68,20 +86,22 @@ pub fn run(args: &Args) -> Outcome {
         }
         Progress::Finished(result) => {
             bar.finish_and_clear();
-            if !args.json && written.is_ok() {
-                written = output.line(result.to_string().trim_end());
+            if let Some(output) = output.as_mut().filter(|_| printed.is_ok()) {
+                printed = output.line(result.to_string().trim_end());
             }
         }
     })?;
-    args.junit.as_ref().map(|file| std::fs::write(file, report.to_junit())).transpose().map_err(unwritable)?;
-    written?;
-    if args.json {
+    Ok((report, printed))
+}
+
+fn print_summary(report: &Report, json: bool, output: &mut Output) -> io::Result<()> {
+    if json {
         output.line(report.to_json())?;
     } else if let devices @ 2.. = report.devices.len() {
         let passed = report.devices.iter().filter(|device| device.passed()).count();
         output.line(format_args!("\n{passed} of {devices} devices passed."))?;
     }
-    Ok(if report.passed() { Status::Fine } else { Status::Failed })
+    Ok(())
 }
 
 fn list(options: LoadOptions, json: bool, output: &mut Output) -> Outcome {
@@ -100,5 +120,5 @@ fn list(options: LoadOptions, json: bool, output: &mut Output) -> Outcome {
         ]);
     }
     output.line(if json { loaded.to_json() } else { table.to_string() })?;
-    Ok(if loaded.devices.is_empty() { Status::Failed } else { Status::Fine })
+    Ok(if loaded.devices.is_empty() { Status::Failed } else { Status::Success })
 }

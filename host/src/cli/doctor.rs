@@ -1,7 +1,7 @@
 //! `ggml-host doctor`
 
 use super::load_args::LoadArgs;
-use super::output::{BAD, DIM, DOUBTFUL, GOOD, Output, PLAIN, heading, verdict_style};
+use super::output::{BAD, DIM, GOOD, Output, PLAIN, WARNING, heading, verdict_style};
 use super::table::{Table, cell, styled};
 use super::{Outcome, Status, list, model};
 use crate::os::file_name;
@@ -34,7 +34,7 @@ pub fn run(args: &Args) -> Outcome {
     match unmet {
         Some(unmet) => Err(unmet.into()),
         None if report.devices.is_empty() => Ok(Status::Failed),
-        None => Ok(Status::Fine),
+        None => Ok(Status::Success),
     }
 }
 
@@ -47,8 +47,7 @@ fn describe(report: &Report) -> String {
     section("Places searched", report.places.is_empty(), places(&report.places).to_string());
     section("Plugins", report.plugins.is_empty(), plugins(&report.plugins));
     section("Devices", report.devices.is_empty(), list::table(&report.devices, 2).to_string());
-    sections
-        .extend(report.warnings.iter().map(|warning| format!("{DOUBTFUL}warning:{DOUBTFUL:#} {}", escape(warning))));
+    sections.extend(report.warnings.iter().map(|warning| format!("{WARNING}warning:{WARNING:#} {}", escape(warning))));
     sections.push(summary(report));
     sections.join("\n\n")
 }
@@ -90,7 +89,7 @@ fn plugins(plugins: &[PluginReport]) -> String {
             table.row([cell(""), cell(format_args!("why: {reason}"))]);
         }
         if let Some(advice) = &plugin.advice {
-            table.row([cell(""), styled(format_args!("fix: {advice}"), DOUBTFUL)]);
+            table.row([cell(""), styled(format_args!("fix: {advice}"), WARNING)]);
         }
     }
     let titled = folders.iter().map(|(folder, table)| {

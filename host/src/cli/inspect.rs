@@ -1,7 +1,7 @@
 //! `ggml-host inspect`
 
 use super::load_args::ProbeArgs;
-use super::output::{self, BAD, BOLD, DIM, DOUBTFUL, Output, PLAIN, heading, verdict_style};
+use super::output::{self, BAD, BOLD, DIM, Output, PLAIN, WARNING, heading, verdict_style};
 use super::table::{Table, cell, styled};
 use super::{Outcome, Status};
 use crate::loader::dependencies::Dependency;
@@ -65,32 +65,11 @@ pub fn run(args: &Args) -> Outcome {
     let mut output = Output::claim()?;
     let LoadOptions { core, timeout, probe, on_core, .. } = args.probe.options()?;
     let options = LoadOptions { core, timeout, probe, on_core, ..LoadOptions::new() };
-    let host = Host::load(&options.default_places(false).plugin(super::load_args::file_or_ours(&args.file)?))?;
-    let mut report = host.report();
-    let mut plugin = report.plugins.pop().ok_or("the file got no verdict")?;
-    let details = std::mem::take(&mut plugin.details);
-    let diagnostics =
-        host.backends().first().map_or(Ok(None), |backend| backend.diagnostics()).unwrap_or_else(|error| {
-            report.warnings.push(error.to_string());
-            None
-        });
-    let mut exports = exports::list(&plugin.path);
-    exports.retain(|name| name.starts_with("ggml_backend_"));
-    exports.sort();
-    let inspection = Inspection {
-        schema_version: SCHEMA_VERSION,
-        core: report.core,
-        plugin,
-        exports,
-        dependencies: details.dependencies.iter().map(Needed::from).collect(),
-        survey: details.survey.unwrap_or_default(),
-        proved: details.proved,
-        diagnostics: diagnostics.map(Diagnosed::from),
-        warnings: report.warnings,
-    };
+    let host = Host::load(&options.default_places(false).plugin(super::load_args::file_or_shipped(&args.file)?))?;
+    let inspection = Inspection::of(&host)?;
     output.line(if args.json { to_json(&inspection) } else { inspection.describe() })?;
     let is_sound = inspection.plugin.verdict == Verdict::Loaded && inspection.plugin.dropped_devices.is_empty();
-    Ok(if is_sound { Status::Fine } else { Status::Failed })
+    Ok(if is_sound { Status::Success } else { Status::Failed })
 }
 
 impl From<&Dependency> for Needed {
@@ -122,6 +101,32 @@ impl From<Diagnostics> for Diagnosed {
 }
 
 impl Inspection {
+    /// Describes the one plugin that `host` was asked to load.
+    fn of(host: &Host) -> Result<Self, &'static str> {
+        let mut report = host.report();
+        let mut plugin = report.plugins.pop().ok_or("the file got no verdict")?;
+        let details = std::mem::take(&mut plugin.details);
+        let diagnostics =
+            host.backends().first().map_or(Ok(None), |backend| backend.diagnostics()).unwrap_or_else(|error| {
+                report.warnings.push(error.to_string());
+                None
+            });
+        let mut exports = exports::list(&plugin.path);
+        exports.retain(|name| name.starts_with("ggml_backend_"));
+        exports.sort();
+        Ok(Self {
+            schema_version: SCHEMA_VERSION,
+            core: report.core,
+            plugin,
+            exports,
+            dependencies: details.dependencies.iter().map(Needed::from).collect(),
+            survey: details.survey.unwrap_or_default(),
+            proved: details.proved,
+            diagnostics: diagnostics.map(Diagnosed::from),
+            warnings: report.warnings,
+        })
+    }
+
     fn describe(&self) -> String {
         let printed = self.plugin.printed.iter().flat_map(|printed| printed.lines());
         let sections = [
@@ -151,7 +156,7 @@ impl Inspection {
         let kind = if survey.rust_sdk { " (Rust SDK: it adapts to the core)" } else { "" };
         let rows = [
             ("why", plugin.reason.clone(), PLAIN),
-            ("fix", plugin.advice.clone(), DOUBTFUL),
+            ("fix", plugin.advice.clone(), WARNING),
             ("family", Some(plugin.family.clone()), PLAIN),
             ("variant", plugin.variant.clone(), PLAIN),
             ("backend", (!survey.backend.is_empty()).then(|| format!("{}{kind}", survey.backend)), PLAIN),

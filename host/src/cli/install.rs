@@ -55,7 +55,7 @@ fn reporting(verb: &str, work: impl FnOnce() -> Result<Vec<Change>, install::Err
         }
     };
     let status =
-        if changes.iter().any(|change| matches!(change, Change::Kept(_))) { Status::Failed } else { Status::Fine };
+        if changes.iter().any(|change| matches!(change, Change::Kept(_))) { Status::Failed } else { Status::Success };
     if let Err(error) = print(changes, &mut output) {
         log::warn!("the plugins were {verb}, but ggml-host {error}");
     }

@@ -4,8 +4,8 @@ use super::load_args::LoadArgs;
 use super::output::{self, BOLD, DIM, Output};
 use super::table::{Table, cell, styled};
 use super::{Outcome, Status};
-use crate::DeviceReport;
 use crate::os::file_name;
+use crate::{DeviceReport, Host, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,11 +24,7 @@ pub fn run(args: &Args) -> Outcome {
     let (host, unmet) = args.load.load_for_report()?;
     let mut report = host.report();
     if !args.device.is_empty() {
-        let chosen = args.device.iter().map(|wanted| host.select_all(wanted)).collect::<Result<Vec<_>, _>>()?.concat();
-        let is_chosen = |device: &DeviceReport| chosen.contains(&device.device);
-        let labels: Vec<_> =
-            report.devices.iter().filter(|device| is_chosen(device)).map(|d| d.label.clone()).collect();
-        report.devices.retain(|device| is_chosen(device) && device.same_as.iter().all(|twin| !labels.contains(twin)));
+        keep_selected(&mut report.devices, &host, &args.device)?;
     }
     if args.json {
         output.line(report.to_json())?;
@@ -40,8 +36,17 @@ pub fn run(args: &Args) -> Outcome {
         None if report.devices.is_empty() => {
             Err("no device was found; `ggml-host doctor` with the same options shows where it looked".into())
         }
-        None => Ok(Status::Fine),
+        None => Ok(Status::Success),
     }
+}
+
+/// Keeps the devices that any of the choices selects, with each piece of hardware once.
+fn keep_selected(devices: &mut Vec<DeviceReport>, host: &Host, choices: &[String]) -> Result<()> {
+    let selected = choices.iter().map(|wanted| host.select_all(wanted)).collect::<Result<Vec<_>>>()?.concat();
+    devices.retain(|device| selected.contains(&device.device));
+    let labels: Vec<_> = devices.iter().map(|device| device.label.clone()).collect();
+    devices.retain(|device| device.same_as.iter().all(|better| !labels.contains(better)));
+    Ok(())
 }
 
 pub fn table(devices: &[DeviceReport], indent: usize) -> Table {
@@ -49,7 +54,7 @@ pub fn table(devices: &[DeviceReport], indent: usize) -> Table {
     table.header(&["#", "Device", "Type", "Description", "Memory", "Plugin"]);
     for device in devices {
         let id = device.device_id.as_ref().map(|id| format!("id {id}"));
-        let twin = device.same_as.as_ref().map(|twin| format!("same hardware as {twin}"));
+        let better = device.same_as.as_ref().map(|better| format!("same hardware as {better}"));
         table.row([
             cell(device.index),
             styled(&device.label, BOLD),
@@ -57,7 +62,7 @@ pub fn table(devices: &[DeviceReport], indent: usize) -> Table {
             cell(device.description.trim()),
             cell(output::memory(device.memory_free, device.memory_total)),
             cell(device.plugin.as_deref().map_or("-".into(), file_name)),
-            styled(Vec::from_iter(id.into_iter().chain(twin)).join(", "), DIM),
+            styled(Vec::from_iter(id.into_iter().chain(better)).join(", "), DIM),
         ]);
     }
     table

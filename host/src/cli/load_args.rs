@@ -47,8 +47,8 @@ pub struct ProbeArgs {
 }
 
 /// A file that is missing stays as it is, and gets a verdict.
-pub fn file_or_ours(plugin: &Path) -> Result<PathBuf> {
-    if shipped::is_word(plugin) && !plugin.is_file() { shipped::plugin(plugin) } else { Ok(plugin.into()) }
+pub fn file_or_shipped(plugin: &Path) -> Result<PathBuf> {
+    if shipped::is_alias(plugin) && !plugin.is_file() { shipped::plugin(plugin) } else { Ok(plugin.into()) }
 }
 
 fn timeout(text: &str) -> Result<Duration> {
@@ -81,7 +81,7 @@ impl LoadArgs {
         replace(&mut options.paths, &self.path);
         replace(
             &mut options.plugins,
-            &self.plugin.iter().map(|plugin| file_or_ours(plugin)).collect::<Result<Vec<_>>>()?,
+            &self.plugin.iter().map(|plugin| file_or_shipped(plugin)).collect::<Result<Vec<_>>>()?,
         );
         replace(&mut options.exclude, &self.exclude);
         replace(&mut options.prefer, &self.prefer);

@@ -15,11 +15,11 @@ pub fn completions(shell: Shell) -> Outcome {
     // For bash, clap_complete spells the hyphen in our name in two ways, and then finds no subcommand.
     let script = String::from_utf8(script)?.replace("ggml__subcmd__host", "ggml__host");
     Output::claim()?.line(script.trim_end())?;
-    Ok(Status::Fine)
+    Ok(Status::Success)
 }
 
 pub fn man_pages(folder: &Path) -> Outcome {
     let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
     written.map_err(|error| format!("cannot write to {}: {error}", folder.display()))?;
-    Ok(Status::Fine)
+    Ok(Status::Success)
 }

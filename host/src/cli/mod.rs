@@ -25,10 +25,10 @@ use std::sync::atomic::Ordering;
 /// The exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Status {
-    Fine = 0,
+    Success = 0,
     /// A failed check, an unmet requirement or no device.
     Failed = 1,
-    WrongCall = 2,
+    UsageError = 2,
 }
 
 /// What a subcommand returns. An [`Error::Setting`] is a wrong call, and any other error a failure.
@@ -84,7 +84,7 @@ pub fn main() -> ! {
     let status = outcome.unwrap_or_else(|error| {
         output::error(escape(&error));
         match error.downcast_ref() {
-            Some(Error::Setting { .. }) => Status::WrongCall,
+            Some(Error::Setting { .. }) => Status::UsageError,
             _ => Status::Failed,
         }
     });

@@ -1,6 +1,6 @@
 //! The section that `--model` adds to `ggml-host doctor`.
 
-use super::output::{BAD, DIM, DOUBTFUL, GOOD, PLAIN, heading};
+use super::output::{BAD, DIM, GOOD, PLAIN, WARNING, heading};
 use super::table::{Table, cell, styled};
 use crate::app::model::{Model, ModelReport, TypeShare};
 use crate::loader::report::to_json;
@@ -38,7 +38,7 @@ pub fn describe(model: &ModelReport) -> String {
         } else if device.share < 0.5 {
             BAD
         } else {
-            DOUBTFUL
+            WARNING
         };
         let free = size(device.memory_free as u64);
         table.row([

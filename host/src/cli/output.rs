@@ -12,7 +12,7 @@ pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
-pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const WARNING: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
 /// Where results go. Colours are dropped unless it is a terminal, and `NO_COLOR` and `CLICOLOR_FORCE` are honoured.
@@ -46,7 +46,7 @@ pub fn heading(title: &str) -> String {
 pub fn verdict_style(verdict: Verdict) -> Style {
     match verdict {
         Verdict::Loaded => GOOD,
-        Verdict::Unsupported => DOUBTFUL,
+        Verdict::Unsupported => WARNING,
         verdict if verdict.is_fault() => BAD,
         _ => DIM,
     }

@@ -1,8 +1,18 @@
 //! Telling the user what a load has lost.
 
 use super::PluginReport;
+use super::rank::Globs;
 use crate::Verdict;
 use crate::text::escape;
+
+/// One warning for each `--prefer` glob that matches no candidate, which is probably a typing mistake.
+pub fn unmatched_preference_warnings(prefer: &[String], reports: &[PluginReport]) -> impl Iterator<Item = String> {
+    let is_matched = move |glob: &String| {
+        Globs::new("prefer", std::slice::from_ref(glob))
+            .is_ok_and(|glob| reports.iter().any(|report| glob.first_match(&report.path, &report.name()).is_some()))
+    };
+    prefer.iter().filter(move |glob| !is_matched(glob)).map(|glob| format!("no plugin matches the preference {glob}"))
+}
 
 pub fn dropped_device_warnings(report: &PluginReport) -> impl Iterator<Item = String> {
     let dropped = report.dropped_devices.iter();

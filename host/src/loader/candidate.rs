@@ -2,7 +2,7 @@
 
 use super::dependencies::{Dependency, Resolver};
 use super::discover::Found;
-use super::examine::{DroppedDevice, Findings, Opening, Stage};
+use super::examine::{DroppedDevice, Findings, OpenPlan, Stage};
 use super::file_name::{PluginName, is_core};
 use super::rank::{Globs, Rank};
 use super::report::Details;
@@ -30,10 +30,10 @@ pub struct Candidate {
     found: usize,
     pub library: Option<Library>,
     dependencies: Vec<Dependency>,
-    pub opening: Opening,
+    pub plan: OpenPlan,
     pub findings: Findings,
     pub is_proved: bool,
-    pub has_lost_appeal: bool,
+    pub has_failed_retry: bool,
     /// `None` while it is in the running, and once it is loaded.
     pub refusal: Option<Refusal>,
 }
@@ -48,60 +48,53 @@ impl Candidate {
             found: index,
             library: None,
             dependencies: Vec::new(),
-            opening: Opening::default(),
+            plan: OpenPlan::default(),
             findings: Findings::default(),
             is_proved: false,
-            has_lost_appeal: false,
+            has_failed_retry: false,
             path,
             name,
             origin,
         }
     }
 
-    /// Reads the files' headers. Of several names of one file, the first stays in the running.
+    /// Reads each file's headers. When one file has several names, or a copy made by `install`, only the first stays
+    /// eligible.
     pub fn read_all(found: Vec<Found>, exclude: &Globs, prefer: &Globs) -> Vec<Self> {
         let mut candidates: Vec<Self> = Vec::new();
-        let (mut by_path, mut by_file) = (HashMap::new(), HashMap::new());
-        // Under its own name and under the one that it may stand for, so that only likely copies are compared.
-        let mut by_name = BTreeMap::<PluginName, Vec<usize>>::new();
+        let (mut by_path, mut files) = (HashMap::<PathBuf, usize>::new(), FileIndex::default());
         for (index, found) in found.into_iter().enumerate() {
             let mut candidate = Self::new(found, index, exclude, prefer);
-            let next = candidates.len();
-            let mut first = *by_path.entry(candidate.path.clone()).or_insert(next);
-            if first == next {
-                candidate.read();
-                if let Some(library) = &candidate.library {
-                    let names = [Some(candidate.name.clone()), candidate.name.borrower()];
-                    let alike = names.iter().flatten().filter_map(|name| by_name.get(name)).flatten().copied();
-                    let original = || alike.filter(|&earlier| candidate.is_copy_of(&candidates[earlier])).min();
-                    first = *by_file.entry(library.id).or_insert_with(|| original().unwrap_or(next));
-                    names.into_iter().flatten().for_each(|name| by_name.entry(name).or_default().push(next));
-                }
-                candidates.push(candidate);
-            } else if candidate.is_named {
-                candidates[first].is_named = true;
-                continue;
-            } else {
-                candidates[first].origin = Origin::Searched;
+            if let Some(&first) = by_path.get(&candidate.path) {
+                candidates[first].merge_same_path(&candidate);
                 continue;
             }
-            if first != next {
-                let (is_named, preference) = (candidates[next].is_named, candidates[next].preference);
-                let first = &mut candidates[first];
-                first.is_named |= is_named;
-                first.preference = first.preference.into_iter().chain(preference).min();
-                let reason = format!("it is the same file as {}", first.path.display());
-                candidates[next].refuse(Refusal::passed_over(Verdict::Outranked, reason));
+            by_path.insert(candidate.path.clone(), candidates.len());
+            candidate.read();
+            if let Some(first) = files.find_or_add(&candidate, &candidates) {
+                candidates[first].merge_duplicate(&mut candidate);
             }
+            candidates.push(candidate);
         }
-        let is_excluded = |it: &&Self| it.refusal.as_ref().is_some_and(|refusal| refusal.verdict == Verdict::Excluded);
-        let excluded = candidates.iter().filter(is_excluded);
-        let excluded: Vec<_> = excluded.filter_map(|it| Some((FileId::of(&it.path)?, it.refusal.clone()))).collect();
-        // An exclusion holds for the file under all of its names.
-        for (file, refusal) in excluded {
-            by_file.get(&file).into_iter().for_each(|&other| candidates[other].refusal = refusal.clone());
-        }
+        files.apply_exclusions(&mut candidates);
         candidates
+    }
+
+    /// The same path came up again. It can be both found by a search and asked for by name.
+    fn merge_same_path(&mut self, repeat: &Self) {
+        if repeat.is_named {
+            self.is_named = true;
+        } else {
+            self.origin = Origin::Searched;
+        }
+    }
+
+    /// Refuses another name or copy of this file, and takes over what the user asked for under that name.
+    fn merge_duplicate(&mut self, duplicate: &mut Self) {
+        self.is_named |= duplicate.is_named;
+        self.preference = self.preference.into_iter().chain(duplicate.preference).min();
+        let reason = format!("it is the same file as {}", self.path.display());
+        duplicate.refuse(Refusal::passed_over(Verdict::Outranked, reason));
     }
 
     /// `install` leaves a copy that would give its devices again. Copies within a family that is ranked do no harm.
@@ -115,11 +108,11 @@ impl Candidate {
         };
         let length = |it: &Self| it.path.metadata().ok().map(|metadata| metadata.len());
         let content = |it: &Self| std::fs::read(&it.path).ok();
-        other.is_running() && is_alike() && length(self) == length(other) && content(self) == content(other)
+        other.is_eligible() && is_alike() && length(self) == length(other) && content(self) == content(other)
     }
 
     fn read(&mut self) {
-        if self.is_running() {
+        if self.is_eligible() {
             match Library::read(&self.path) {
                 Ok(library) => self.library = Some(library),
                 Err(refusal) => self.refuse(refusal),
@@ -128,26 +121,26 @@ impl Candidate {
     }
 
     pub fn resolve(&mut self, resolver: &Resolver) {
-        let Some(library) = self.library.as_ref().filter(|_| self.is_running()) else { return };
-        let opening = resolver.resolve(library).and_then(|dependencies| {
-            let opening = dependencies.opening(library);
+        let Some(library) = self.library.as_ref().filter(|_| self.is_eligible()) else { return };
+        let plan = resolver.resolve(library).and_then(|dependencies| {
+            let plan = dependencies.open_plan(library);
             self.dependencies = dependencies.list;
-            opening
+            plan
         });
-        match opening {
-            Ok(opening) => self.opening = opening,
+        match plan {
+            Ok(plan) => self.plan = plan,
             Err(refusal) => self.refuse(refusal),
         }
     }
 
     /// How ggml's own loader would open it: with no library loaded beforehand. `None` unless it is a sound file.
-    pub fn unaided_opening(&self) -> Option<Opening> {
+    pub fn plan_without_preloads(&self) -> Option<OpenPlan> {
         let needed = self.library.as_ref()?.needed();
-        let links_core = self.opening.links_core || needed.iter().any(|name| is_core(&name.to_string_lossy()));
-        Some(Opening { path: self.path.clone().into(), preload: Vec::new(), links_core, ..self.opening.clone() })
+        let links_core = self.plan.links_core || needed.iter().any(|name| is_core(&name.to_string_lossy()));
+        Some(OpenPlan { path: self.path.clone().into(), preload: Vec::new(), links_core, ..self.plan.clone() })
     }
 
-    pub fn is_running(&self) -> bool {
+    pub fn is_eligible(&self) -> bool {
         self.refusal.is_none()
     }
 
@@ -186,12 +179,12 @@ impl Candidate {
     }
 
     /// It started in the probe, and found no device.
-    pub fn is_idle(&self) -> bool {
+    pub fn has_no_devices(&self) -> bool {
         self.findings.survey.as_ref().is_some_and(|survey| survey.devices.is_empty())
     }
 
     /// The file's name, or its path where that would not tell it from `other`.
-    pub fn named_beside(&self, other: &Self) -> String {
+    pub fn name_distinct_from(&self, other: &Self) -> String {
         if self.path.parent() == other.path.parent() { file_name(&self.path) } else { self.path.display().to_string() }
     }
 
@@ -203,7 +196,7 @@ impl Candidate {
         let printed = Some(printed.trim().to_owned()).filter(|printed| !printed.is_empty());
         let reason = self.refusal.as_ref().map(|refusal| match &printed {
             Some(printed) if refusal.verdict != Verdict::Outranked => {
-                format!("{}; it printed: {}", refusal.reason, last_words(printed))
+                format!("{}; it printed: {}", refusal.reason, output_excerpt(printed))
             }
             _ => refusal.reason.clone(),
         });
@@ -220,7 +213,7 @@ impl Candidate {
                 proved,
                 is_named: self.is_named,
                 is_sdk_plugin,
-                pass_over: self.opening.pass_over,
+                pass_over: self.plan.pass_over,
             },
             score,
             api_version,
@@ -232,15 +225,49 @@ impl Candidate {
     }
 }
 
+/// Finds the earlier candidate that is the same file as a new one, or a copy of it.
+#[derive(Default)]
+struct FileIndex {
+    /// For each file, the position of the candidate that stands for it.
+    by_file: HashMap<FileId, usize>,
+    /// Each candidate, under its own name and under the name that it had before `install` renamed it. This limits the
+    /// comparison of contents to likely copies.
+    by_name: BTreeMap<PluginName, Vec<usize>>,
+}
+
+impl FileIndex {
+    /// Adds the candidate that comes after `earlier`. Returns the position of its original, if it is a duplicate.
+    fn find_or_add(&mut self, candidate: &Candidate, earlier: &[Candidate]) -> Option<usize> {
+        let (id, position) = (candidate.library.as_ref()?.id, earlier.len());
+        let names = [Some(candidate.name.clone()), candidate.name.borrower()];
+        let alike = names.iter().flatten().filter_map(|name| self.by_name.get(name)).flatten().copied();
+        let original = || alike.filter(|&other| candidate.is_copy_of(&earlier[other])).min();
+        let first = *self.by_file.entry(id).or_insert_with(|| original().unwrap_or(position));
+        names.into_iter().flatten().for_each(|name| self.by_name.entry(name).or_default().push(position));
+        (first != position).then_some(first)
+    }
+
+    /// Excluding a file under one name excludes it under all of its names.
+    fn apply_exclusions(&self, candidates: &mut [Candidate]) {
+        let exclusion = |candidate: &Candidate| {
+            let refusal = candidate.refusal.clone().filter(|refusal| refusal.verdict == Verdict::Excluded)?;
+            Some((*self.by_file.get(&FileId::of(&candidate.path)?)?, refusal))
+        };
+        for (position, refusal) in Vec::from_iter(candidates.iter().filter_map(exclusion)) {
+            candidates[position].refuse(refusal);
+        }
+    }
+}
+
 fn dropped_device_report(DroppedDevice { name, refusal, printed, .. }: DroppedDevice) -> DroppedDeviceReport {
     let reason = match printed.trim() {
         "" => refusal.reason,
-        printed => format!("{}; it printed: {}", refusal.reason, last_words(printed)),
+        printed => format!("{}; it printed: {}", refusal.reason, output_excerpt(printed)),
     };
     DroppedDeviceReport { name, reason }
 }
 
-fn last_words(printed: &str) -> String {
+fn output_excerpt(printed: &str) -> String {
     let lines: Vec<_> = printed.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let words = lines[lines.len().saturating_sub(QUOTED_LINES)..].join(" | ");
     words[words.ceil_char_boundary(words.len().saturating_sub(QUOTED_BYTES))..].to_owned()

@@ -2,9 +2,9 @@
 
 use super::candidate::Candidate;
 use super::dependencies::Resolver;
-use super::examine::{self, Opening};
+use super::examine::{self, OpenPlan};
 use super::file_name::is_core;
-use super::probe::{Prober, Unready};
+use super::probe::{Prober, StartError};
 use super::{LoadOptions, Probe, bundled};
 use crate::os::FileId;
 use crate::os::absolute;
@@ -30,7 +30,7 @@ pub fn existing(options: &LoadOptions) -> Result<Option<&'static Core>> {
         Err(error) => return Err(error.into()),
     };
     match &options.core {
-        Some(wanted) if FileId::of(&asked_for(wanted)) != FileId::of(core.path()) => {
+        Some(wanted) if FileId::of(&requested_file(wanted)) != FileId::of(core.path()) => {
             Err(CoreError::AlreadyChosen { wanted: wanted.clone(), current: core.path().to_owned() }.into())
         }
         _ => Ok(Some(core)),
@@ -44,40 +44,48 @@ pub struct Chooser<'a> {
 }
 
 impl Chooser<'_> {
+    /// Takes the first of these that applies: the core that the process has, the one asked for, one that the plugins
+    /// link or lie beside, and the bundled one.
     pub fn choose(mut self, existing: Option<&'static Core>) -> Result<Chosen> {
         let resolver = Resolver::new(None);
         if let Some(core) = existing {
-            let prober = match opening(&resolver, core.path()) {
-                Ok(opening) => self.prober(&opening),
-                Err(why) => Err(Unready::Core(why)),
-            };
-            let prober = match prober {
-                Ok(prober) => prober,
-                Err(Unready::Core(why)) => self.go_unprobed(&format!("a child cannot open this process's core: {why}")),
-                Err(Unready::Helper(reason)) => return Err(Error::Probe(reason)),
-            };
-            return Ok(Chosen { core, why: "this process has it already", prober });
+            return self.adopt(&resolver, core);
         }
         if let Some(path) = &self.options.core {
-            return self.open(&resolver, &asked_for(path), "it was asked for");
+            return self.open(&resolver, &requested_file(path), "it was asked for");
         }
-        let libraries = || self.candidates.iter().filter_map(|candidate| candidate.library.as_ref());
-        let linked = self.linked_cores(&resolver).into_iter();
-        let mut folders = HashSet::new();
-        let beside = libraries().flat_map(Library::folders).filter(|folder| folders.insert(folder.clone()));
-        let beside = beside.filter_map(|folder| core_in(&folder));
-        let mut tried = HashSet::new();
-        let cores = linked
-            .map(|path| (path, "the plugins link it"))
-            .chain(beside.map(|path| (path, "it lies beside the plugins")));
-        for (path, why) in cores.filter(|(path, _)| tried.insert(FileId::of(path))) {
-            match self.open(&resolver, &path, why) {
-                Err(error @ Error::UnusableCore { .. }) => self.warnings.push(error.to_string()),
-                chosen => return chosen,
-            }
+        if let Some(chosen) = self.open_plugins_core(&resolver)? {
+            return Ok(chosen);
         }
         let path = bundled::file().map_err(|error| Error::NoCore(error.to_string()))?;
         self.open(&resolver, path, "it is bundled, and no other was found")
+    }
+
+    /// Uses the core that this process has already. If a child cannot open that core, plugins load unprobed.
+    fn adopt(&mut self, resolver: &Resolver, core: &'static Core) -> Result<Chosen> {
+        let plan = open_plan(resolver, core.path()).map_err(StartError::Core);
+        let prober = match plan.and_then(|plan| self.prober(&plan)) {
+            Ok(prober) => prober,
+            Err(StartError::Core(why)) => self.go_unprobed(&format!("a child cannot open this process's core: {why}")),
+            Err(StartError::Helper(reason)) => return Err(Error::Probe(reason)),
+        };
+        Ok(Chosen { core, why: "this process has it already", prober })
+    }
+
+    /// Opens the first usable core that the plugins link or lie beside. Each unusable one becomes a warning.
+    fn open_plugins_core(&mut self, resolver: &Resolver) -> Result<Option<Chosen>> {
+        let linked = self.linked_cores(resolver).into_iter().map(|path| (path, "the plugins link it"));
+        let libraries = self.candidates.iter().filter_map(|candidate| candidate.library.as_ref());
+        let (mut folders, mut tried) = (HashSet::new(), HashSet::new());
+        let beside = libraries.flat_map(Library::folders).filter(|folder| folders.insert(folder.clone()));
+        let beside = beside.filter_map(|folder| core_in(&folder)).map(|path| (path, "it lies beside the plugins"));
+        for (path, why) in linked.chain(beside).filter(|(path, _)| tried.insert(FileId::of(path))) {
+            match self.open(resolver, &path, why) {
+                Err(error @ Error::UnusableCore { .. }) => self.warnings.push(error.to_string()),
+                chosen => return chosen.map(Some),
+            }
+        }
+        Ok(None)
     }
 
     /// Folder by folder, the CPU plugins' core first, so that one leftover of another release cannot choose for all.
@@ -85,7 +93,7 @@ impl Chooser<'_> {
         let mut cores = Vec::new();
         for folder in self.candidates.chunk_by(|a, b| a.path.parent() == b.path.parent()) {
             let mut votes: Vec<(PathBuf, [usize; 2])> = Vec::new();
-            for candidate in folder.iter().filter(|candidate| candidate.is_running()) {
+            for candidate in folder.iter().filter(|candidate| candidate.is_eligible()) {
                 let Some(core) = candidate.library.as_ref().and_then(|it| resolver.own_core(it)) else { continue };
                 let known = votes.iter().position(|(known, _)| *known == core);
                 let (_, [of_cpus, of_all]) = match known {
@@ -102,39 +110,39 @@ impl Chooser<'_> {
 
     fn open(&mut self, resolver: &Resolver, path: &Path, why: &'static str) -> Result<Chosen> {
         let unusable = |reason| Error::UnusableCore { path: path.to_owned(), reason };
-        let opening = opening(resolver, path).map_err(unusable)?;
-        let prober = self.prober(&opening).map_err(|unready| match unready {
-            Unready::Core(reason) => unusable(reason),
-            Unready::Helper(reason) => Error::Probe(reason),
+        let plan = open_plan(resolver, path).map_err(unusable)?;
+        let prober = self.prober(&plan).map_err(|error| match error {
+            StartError::Core(reason) => unusable(reason),
+            StartError::Helper(reason) => Error::Probe(reason),
         })?;
-        let _one_at_a_time = super::registry::exclusive();
+        let one_at_a_time = super::registry::exclusive();
         // Another thread may have chosen meanwhile, and a process must not get two.
         if let Some(core) = existing(self.options)? {
             let is_the_same = FileId::of(core.path()) == FileId::of(path);
-            drop(_one_at_a_time);
+            drop(one_at_a_time);
             let again = Chooser { options: self.options, candidates: self.candidates, warnings: self.warnings };
             return if is_the_same { Ok(Chosen { core, why, prober }) } else { again.choose(Some(core)) };
         }
         // SAFETY: running the chosen core is what the caller asked for.
-        let core = unsafe { examine::open_core(&opening) }.map_err(|error| unusable(error.to_string()))?;
+        let core = unsafe { examine::open_core(&plan) }.map_err(|error| unusable(error.to_string()))?;
         Ok(Chosen { core, why, prober })
     }
 
-    /// Fails with [`Unready::Helper`] only for a helper that was asked for.
-    fn prober(&mut self, core: &Opening) -> Result<Option<Prober>, Unready> {
-        let files = self.candidates.iter().filter(|candidate| candidate.is_running()).count();
+    /// Fails with [`StartError::Helper`] only for a helper that was asked for.
+    fn prober(&mut self, core: &OpenPlan) -> Result<Option<Prober>, StartError> {
+        let files = self.candidates.iter().filter(|candidate| candidate.is_eligible()).count();
         let is_needed = files > 0 || self.options.core.is_some();
         if self.options.probe == Probe::Off || !is_needed {
             return Ok(None);
         }
         match Prober::start(&self.options.probe, core, self.options.timeout, files > 1) {
-            Err(Unready::Helper(why)) if self.options.probe == Probe::Auto => Ok(self.go_unprobed(&why)),
+            Err(StartError::Helper(why)) if self.options.probe == Probe::Auto => Ok(self.go_unprobed(&why)),
             started => started.map(Some),
         }
     }
 
     fn go_unprobed(&mut self, why: &str) -> Option<Prober> {
-        if self.options.probe != Probe::Off && self.candidates.iter().any(Candidate::is_running) {
+        if self.options.probe != Probe::Off && self.candidates.iter().any(Candidate::is_eligible) {
             self.warnings.push(format!("cannot probe, so a faulty plugin can crash this process: {why}"));
         }
         None
@@ -142,17 +150,20 @@ impl Chooser<'_> {
 }
 
 /// How to open a core, or why not.
-pub fn opening(resolver: &Resolver, path: &Path) -> Result<Opening, String> {
+pub fn open_plan(resolver: &Resolver, path: &Path) -> Result<OpenPlan, String> {
     let library = Library::read(path).map_err(|refusal| refusal.reason)?;
     // It would answer for the core's names, and then no plugin would seem to bind to it.
     if let Some(core) = resolver.own_core(&library) {
         return Err(format!("it is no core, but links one: {}", core.display()));
     }
-    resolver.resolve(&library).and_then(|dependencies| dependencies.opening(&library)).map_err(|refusal| refusal.reason)
+    resolver
+        .resolve(&library)
+        .and_then(|dependencies| dependencies.open_plan(&library))
+        .map_err(|refusal| refusal.reason)
 }
 
 /// A folder stands for the core in it.
-pub fn asked_for(path: &Path) -> PathBuf {
+pub fn requested_file(path: &Path) -> PathBuf {
     absolute(&core_in(path).unwrap_or_else(|| path.to_owned()))
 }
 

@@ -1,6 +1,6 @@
 //! Finding the libraries that a library needs, as the dynamic linker will, but never in the current folder.
 
-use super::examine::{Opening, release_by_import};
+use super::examine::{OpenPlan, release_by_import};
 use super::file_name::is_core;
 use crate::limits;
 use crate::os::file_name;
@@ -116,7 +116,7 @@ impl Dependency {
 
 impl Dependencies {
     /// How to open the library, unless what it needs rules that out.
-    pub fn opening(&self, library: &Library) -> Result<Opening, Refusal> {
+    pub fn open_plan(&self, library: &Library) -> Result<OpenPlan, Refusal> {
         self.list.iter().find_map(refusal).map_or(Ok(()), Err)?;
         // One that is loaded beforehand is cut off from the plugin's search path, so then all of them are.
         let needs_help = self.list.iter().any(|dependency| matches!(dependency.location, Location::Preloaded(_)));
@@ -128,12 +128,12 @@ impl Dependencies {
             }
             _ => None,
         };
-        Ok(Opening {
+        Ok(OpenPlan {
             path: library.path.clone().into(),
             preload: self.list.iter().filter_map(preload).collect(),
             links_core: self.list.iter().any(|dependency| matches!(dependency.location, Location::Core(_))),
             missing: self.missing(),
-            ..Opening::default()
+            ..OpenPlan::default()
         })
     }
 

@@ -4,7 +4,7 @@ use super::examine::{self, Plugin};
 use super::registry::{self, Registry};
 use super::report::SCHEMA_VERSION;
 use super::rpc::{self, Server};
-use super::select::Lineup;
+use super::select::RankedDevices;
 use super::{CoreReport, DeviceReport, LoadOptions, PluginReport, Report, load};
 use crate::os::FileId;
 use crate::text::escape;
@@ -162,7 +162,7 @@ impl Host {
 
     /// The devices, best first: discrete GPUs, integrated GPUs, CPUs, then helpers such as BLAS.
     pub fn devices(&self) -> Vec<Device> {
-        self.lineup().0.into_iter().map(|listed| listed.device).collect()
+        self.ranked_devices().0.into_iter().map(|listed| listed.device).collect()
     }
 
     /// The devices in the order of registration, which is how ggml's own registry counts them.
@@ -172,7 +172,7 @@ impl Host {
 
     /// The device with a [`label`](DeviceReport::label) or name, in any letter case.
     pub fn device_by_name(&self, name: &str) -> Option<Device> {
-        let devices = self.lineup().0;
+        let devices = self.ranked_devices().0;
         let labelled = devices.iter().find(|listed| listed.label.eq_ignore_ascii_case(name));
         let named = || devices.iter().find(|listed| listed.device.name().eq_ignore_ascii_case(name));
         labelled.or_else(named).map(|listed| listed.device.clone())
@@ -191,26 +191,26 @@ impl Host {
     /// The best device that `wanted` means: `best`, an index into [`devices`](Self::devices), a type such as `gpu`,
     /// a device's label, name or id, or a backend's name. The error lists the devices that there are.
     pub fn select(&self, wanted: &str) -> Result<Device> {
-        Ok(self.lineup().choose(wanted)?[0].device.clone())
+        Ok(self.ranked_devices().choose(wanted)?[0].device.clone())
     }
 
     /// Every device that `wanted` means, best first, and hardware that several backends see only once. Takes `all` too.
     pub fn select_all(&self, wanted: &str) -> Result<Vec<Device>> {
-        Ok(self.lineup().choose(wanted)?.into_iter().map(|listed| listed.device.clone()).collect())
+        Ok(self.ranked_devices().choose(wanted)?.into_iter().map(|listed| listed.device.clone()).collect())
     }
 
     /// As [`select_all`](Self::select_all), as if there were only the devices that `keep` accepts.
     #[cfg(feature = "check")]
     pub(crate) fn select_among(&self, wanted: &str, keep: impl Fn(&Device) -> bool) -> Vec<Device> {
-        let mut lineup = self.lineup();
-        lineup.0.retain(|listed| keep(&listed.device));
-        lineup.choose(wanted).unwrap_or_default().into_iter().map(|listed| listed.device.clone()).collect()
+        let mut ranked = self.ranked_devices();
+        ranked.0.retain(|listed| keep(&listed.device));
+        ranked.choose(wanted).unwrap_or_default().into_iter().map(|listed| listed.device.clone()).collect()
     }
 
     /// The core, the devices with their memory as it is now, and the verdicts of every load so far.
     pub fn report(&self) -> Report {
-        let lineup = self.lineup();
-        let devices = (0..lineup.0.len()).map(|index| describe(&lineup, index)).collect();
+        let ranked = self.ranked_devices();
+        let devices = (0..ranked.0.len()).map(|index| describe(&ranked, index)).collect();
         let state = self.registry.read();
         Report {
             schema_version: SCHEMA_VERSION,
@@ -222,8 +222,8 @@ impl Host {
         }
     }
 
-    fn lineup(&self) -> Lineup {
-        Lineup::new(self.registry.read().devices.clone())
+    fn ranked_devices(&self) -> RankedDevices {
+        RankedDevices::new(self.registry.read().devices.clone())
     }
 }
 
@@ -233,8 +233,8 @@ impl fmt::Debug for Host {
     }
 }
 
-fn describe(lineup: &Lineup, index: usize) -> DeviceReport {
-    let listed = &lineup.0[index];
+fn describe(ranked: &RankedDevices, index: usize) -> DeviceReport {
+    let listed = &ranked.0[index];
     let (device, memory) = (&listed.device, listed.device.memory().unwrap_or_default());
     DeviceReport {
         device: device.clone(),
@@ -246,7 +246,7 @@ fn describe(lineup: &Lineup, index: usize) -> DeviceReport {
         backend: listed.owner.name().into(),
         plugin: listed.plugin.clone(),
         device_id: device.id().map(Into::into),
-        same_as: lineup.same_as(index).map(|better| better.label.clone()),
+        same_as: ranked.same_as(index).map(|better| better.label.clone()),
         memory_total: memory.total,
         memory_free: memory.free,
         caps: device.caps(),

@@ -19,7 +19,7 @@ pub fn backends_in(folder: &Path) -> Vec<(PathBuf, PluginName)> {
 }
 
 /// Such a file cannot be loaded as a plugin, but nothing is wrong with it.
-pub fn excuse(candidates: &mut [Candidate]) {
+pub fn reclassify_linked_backends(candidates: &mut [Candidate]) {
     for candidate in candidates {
         let lacks_entry =
             candidate.refusal.as_ref().is_some_and(|refusal| refusal.remedy == Some(Remedy::DynamicBuild));
@@ -35,18 +35,18 @@ pub fn excuse(candidates: &mut [Candidate]) {
 }
 
 /// Inside an application, those that it has registered are not loaded again.
-pub fn pass_over_registered(registry: &Registry, candidates: &mut [Candidate]) {
+pub fn skip_registered(registry: &Registry, candidates: &mut [Candidate]) {
     let backends = registry.read().backends.clone();
     let linked = backends.iter().filter(|(_, source)| source.is_none());
     let files: Vec<_> = linked.filter_map(|(backend, _)| FileId::of(&backend.file()?)).collect();
     let is_registered = |candidate: &&Candidate| candidate.library.as_ref().is_some_and(|own| files.contains(&own.id));
     let registered = Vec::from_iter(candidates.iter().filter(is_registered).map(|c| (c.path.clone(), c.name.clone())));
-    for candidate in candidates.iter_mut().filter(|candidate| candidate.is_running() && !candidate.is_named) {
+    for candidate in candidates.iter_mut().filter(|candidate| candidate.is_eligible() && !candidate.is_named) {
         // Where ggml's own loader has picked a variant, the runner-up must not join it.
-        let is_rival = |(path, name): &&(PathBuf, PluginName)| {
+        let is_same_family = |(path, name): &&(PathBuf, PluginName)| {
             path.parent() == candidate.path.parent() && name.family == candidate.name.family
         };
-        if let Some((path, _)) = registered.iter().find(is_rival) {
+        if let Some((path, _)) = registered.iter().find(is_same_family) {
             let reason = format!("the application has registered {} already", path.display());
             candidate.refuse(Refusal::passed_over(Verdict::Outranked, reason));
         }

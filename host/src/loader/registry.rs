@@ -55,7 +55,7 @@ impl Registry {
     }
 
     /// Whether this very plugin is registered. Refuses one whose place an earlier load has filled.
-    pub fn holds(&self, source: &Source) -> Result<bool, Refusal> {
+    pub fn is_registered(&self, source: &Source) -> Result<bool, Refusal> {
         let state = self.read();
         let earlier = || state.backends.iter().filter_map(|(_, source)| source.as_ref());
         let outranked = |reason| Err(Refusal::passed_over(Verdict::Outranked, reason));
@@ -77,7 +77,8 @@ impl Registry {
         if self.read().backends.iter().any(|(known, _)| known == backend) {
             return Ok(());
         }
-        let devices = backend.devices()?.iter().map(|device| self.named(device)).collect::<Result<Vec<_>>>()?;
+        let devices =
+            backend.devices()?.iter().map(|device| self.with_final_name(device)).collect::<Result<Vec<_>>>()?;
         let mut state = self.write();
         devices.into_iter().for_each(|device| state.list(device, backend, source.as_ref()));
         state.backends.push((backend.clone(), source));
@@ -90,22 +91,22 @@ impl Registry {
         if let Some(known) = self.read().devices.iter().find(|known| known.device == *device) {
             return Ok(known.device.clone());
         }
-        let device = self.named(device)?;
+        let device = self.with_final_name(device)?;
         self.write().list(device.clone(), device.backend(), None);
         Ok(device)
     }
 
     /// Tells a device whether it is the first of its type, which may change its name.
-    fn named(&self, device: &Device) -> Result<Device> {
+    fn with_final_name(&self, device: &Device) -> Result<Device> {
         let Some(address) = device.backend().proc_address(procs::SET_REGISTERED_SECOND.name)? else {
             return Ok(device.clone());
         };
         let is_second = self.read().devices.iter().any(|known| known.device.device_type() == device.device_type());
-        type Tell = unsafe extern "C-unwind" fn(*mut ggml_backend_device, bool);
+        type SetIsSecond = unsafe extern "C-unwind" fn(*mut ggml_backend_device, bool);
         // SAFETY: the extension's signature, and a checked device.
         unsafe {
-            let tell = std::mem::transmute::<*mut std::ffi::c_void, Tell>(address.as_ptr());
-            call("naming a device", || tell(device.as_raw(), is_second))?;
+            let set_is_second = std::mem::transmute::<*mut std::ffi::c_void, SetIsSecond>(address.as_ptr());
+            call("naming a device", || set_is_second(device.as_raw(), is_second))?;
             Device::from_raw(device.core(), device.as_raw())
         }
     }

@@ -17,9 +17,9 @@ pub struct Listed {
 }
 
 /// The devices, best first.
-pub struct Lineup(pub Vec<Listed>);
+pub struct RankedDevices(pub Vec<Listed>);
 
-impl Lineup {
+impl RankedDevices {
     /// Memory does not count: an integrated GPU reports all of the system's.
     pub fn new(mut devices: Vec<Listed>) -> Self {
         use DeviceType::*;
@@ -33,46 +33,48 @@ impl Lineup {
         let listed = &self.0[index];
         self.0[..index]
             .iter()
-            .find(|other| has_same_id(listed, other) && self.id_counts(listed) && self.id_counts(other))
+            .find(|other| has_same_id(listed, other) && self.has_unique_id(listed) && self.has_unique_id(other))
     }
 
     /// An id that one backend gives to several devices identifies none of them.
-    fn id_counts(&self, listed: &Listed) -> bool {
+    fn has_unique_id(&self, listed: &Listed) -> bool {
         self.0.iter().filter(|other| other.owner == listed.owner && has_same_id(listed, other)).count() == 1
     }
 
-    /// Every device that `wanted` means, with each piece of hardware once. Never empty.
+    /// Every device that `wanted` selects, with each piece of hardware once. The list is never empty.
+    ///
+    /// `wanted` is read in each of its possible senses in turn, and the first sense that selects a device counts.
     pub fn choose(&self, wanted: &str) -> Result<Vec<&Listed>> {
         let wanted = wanted.trim();
         let is = |text: &str| text.trim().to_lowercase() == wanted.to_lowercase();
-        let all = |matches: &dyn Fn(&Listed) -> bool| {
-            let found: Vec<_> = self.0.iter().enumerate().filter(|(_, listed)| matches(listed)).collect();
-            let is_repeat = |index| self.same_as(index).is_some_and(matches);
-            Vec::from_iter(found.into_iter().filter(|(index, _)| !is_repeat(*index)).map(|(_, listed)| listed))
-        };
         let is_index = !wanted.is_empty() && wanted.bytes().all(|byte| byte.is_ascii_digit());
-        let by_index =
-            || Vec::from_iter(wanted.parse().ok().filter(|_| is_index).and_then(|index: usize| self.0.get(index)));
-        let meanings: [&dyn Fn() -> _; 8] = [
-            &by_index,
-            &|| all(&|listed| listed.label == wanted),
-            &|| all(&|listed| is(listed.device.device_type().name())),
-            &|| all(&|listed| is(&listed.label)),
-            &|| all(&|listed| is(listed.device.name())),
-            &|| all(&|listed| !wanted.is_empty() && listed.device.id().is_some_and(is)),
-            &|| {
-                all(&|listed| {
-                    !is_index && (is(listed.owner.name()) || listed.owner.name().split('[').next().is_some_and(is))
-                })
-            },
-            &|| all(&|_| is("best") || is("all")).into_iter().take(if is("best") { 1 } else { usize::MAX }).collect(),
+        // An RPC backend is called `RPC[host:port]`, and `RPC` selects all of them.
+        let is_backend = |name: &str| is(name) || name.split('[').next().is_some_and(is);
+        let senses: [&dyn Fn() -> _; 9] = [
+            &|| Vec::from_iter(wanted.parse().ok().filter(|_| is_index).and_then(|index: usize| self.0.get(index))),
+            &|| self.matching(|listed| listed.label == wanted),
+            &|| self.matching(|listed| is(listed.device.device_type().name())),
+            &|| self.matching(|listed| is(&listed.label)),
+            &|| self.matching(|listed| is(listed.device.name())),
+            &|| self.matching(|listed| !wanted.is_empty() && listed.device.id().is_some_and(is)),
+            &|| self.matching(|listed| !is_index && is_backend(listed.owner.name())),
+            &|| Vec::from_iter(self.0.first().filter(|_| is("best"))),
+            &|| self.matching(|_| is("all")),
         ];
-        meanings.iter().map(|meaning| meaning()).find(|found| !found.is_empty()).ok_or_else(|| {
-            let describe = |(index, listed): (usize, &Listed)| {
-                escape(format_args!("{index}: {} ({})", listed.label, listed.device.device_type()))
-            };
-            Error::NoDevice { wanted: wanted.into(), available: self.0.iter().enumerate().map(describe).collect() }
-        })
+        senses.iter().map(|select| select()).find(|found| !found.is_empty()).ok_or_else(|| self.no_device(wanted))
+    }
+
+    /// The devices that match, except those whose hardware a better matching device has too.
+    fn matching(&self, matches: impl Fn(&Listed) -> bool) -> Vec<&Listed> {
+        let is_kept = |&index: &usize| matches(&self.0[index]) && !self.same_as(index).is_some_and(&matches);
+        (0..self.0.len()).filter(is_kept).map(|index| &self.0[index]).collect()
+    }
+
+    fn no_device(&self, wanted: &str) -> Error {
+        let describe = |(index, listed): (usize, &Listed)| {
+            escape(format_args!("{index}: {} ({})", listed.label, listed.device.device_type()))
+        };
+        Error::NoDevice { wanted: wanted.into(), available: self.0.iter().enumerate().map(describe).collect() }
     }
 }
 

@@ -103,7 +103,7 @@ fn quartiles(samples: &mut [f64]) -> [f64; 3] {
 
 /// A device's speed beside the fastest device's.
 #[derive(Serialize)]
-pub struct Standing {
+pub struct DeviceSpeed {
     pub device: String,
     pub score: Option<i32>,
     /// The geometric mean over the workloads that every device ran, each in its best buffer type. The fastest has 1.
@@ -111,21 +111,21 @@ pub struct Standing {
 }
 
 /// The devices, fastest first. Empty when they have no workload in common.
-pub fn standings(devices: &[(&str, Option<i32>)], workloads: &[&[Timing]]) -> Vec<Standing> {
+pub fn rank_by_speed(devices: &[(&str, Option<i32>)], workloads: &[&[Timing]]) -> Vec<DeviceSpeed> {
     let best = |timings: &[Timing], device: &str| {
         timings.iter().filter(|timing| timing.device == device).map(|timing| timing.median_seconds).reduce(f64::min)
     };
     let mut common = workloads.to_vec();
     common.retain(|timings| devices.iter().all(|(device, _)| best(timings, device).is_some()));
-    let standing = |&(device, score): &(&str, _)| {
+    let speed = |&(device, score): &(&str, _)| {
         let logs: f64 = common.iter().filter_map(|timings| best(timings, device)).map(f64::ln).sum();
-        Standing { device: device.into(), score, relative_speed: (-logs / common.len() as f64).exp() }
+        DeviceSpeed { device: device.into(), score, relative_speed: (-logs / common.len() as f64).exp() }
     };
-    let mut standings: Vec<_> = devices.iter().filter(|_| !common.is_empty()).map(standing).collect();
-    standings.sort_by(|a, b| b.relative_speed.total_cmp(&a.relative_speed));
-    let fastest = standings.first().map_or(1.0, |first| first.relative_speed);
-    standings.iter_mut().for_each(|standing| standing.relative_speed /= fastest);
-    standings
+    let mut speeds: Vec<_> = devices.iter().filter(|_| !common.is_empty()).map(speed).collect();
+    speeds.sort_by(|a, b| b.relative_speed.total_cmp(&a.relative_speed));
+    let fastest = speeds.first().map_or(1.0, |first| first.relative_speed);
+    speeds.iter_mut().for_each(|speed| speed.relative_speed /= fastest);
+    speeds
 }
 
 #[cfg(test)]
@@ -145,8 +145,8 @@ mod tests {
     #[test]
     fn devices_are_ranked_on_common_workloads_in_their_best_buffers() {
         let both = [timing("high", 4.0), timing("low", 8.0), timing("low", 1.0)];
-        let standings = standings(&[("high", Some(9)), ("low", Some(1))], &[&both, &[timing("high", 0.001)]]);
-        assert_eq!((standings[0].device.as_str(), standings[0].relative_speed), ("low", 1.0));
-        assert!((standings[1].relative_speed - 0.25).abs() < 1e-12);
+        let speeds = rank_by_speed(&[("high", Some(9)), ("low", Some(1))], &[&both, &[timing("high", 0.001)]]);
+        assert_eq!((speeds[0].device.as_str(), speeds[0].relative_speed), ("low", 1.0));
+        assert!((speeds[1].relative_speed - 0.25).abs() < 1e-12);
     }
 }

@@ -127,8 +127,8 @@ fn describe(installed: Accepted, folder: &Folder, trial: &Trial, core: &Path) ->
     let Accepted { source, plugin, name, score, replaces, .. } = installed;
     let (file, borrowed_family) = (folder.path().join(&name.file), name.borrowed_family);
     let mut changes = vec![Change::Installed { file: file.clone(), source, replaced: replaces, borrowed_family }];
-    let rivals = naming::rivals(&name.file, &folder.names().unwrap_or_default());
-    let winner = trial.winner_over(&name.file, score, &rivals, folder.path(), core);
+    let competitors = naming::competitors(&name.file, &folder.names().unwrap_or_default());
+    let winner = trial.winner_over(&name.file, score, &competitors, folder.path(), core);
     changes.extend(winner.map(|by| Change::Outscored { file: file.clone(), by }));
     let links_cpu = || core.parent().into_iter().flat_map(linked::backends_in).any(|(_, name)| name.is_cpu());
     if plugin.is_cpu() && links_cpu() {

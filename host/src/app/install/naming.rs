@@ -7,9 +7,9 @@ use crate::loader::file_name::PluginName;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 
 /// Families that every release looks for, in the order in which they are lent: the least likely to be wanted first.
-const LENDABLE: [&str; 9] = ["metal", "musa", "cann", "sycl", "hip", "opencl", "cuda", "vulkan", "blas"];
+const SPARE_FAMILIES: [&str; 9] = ["metal", "musa", "cann", "sycl", "hip", "opencl", "cuda", "vulkan", "blas"];
 /// The others. A plugin of a family that came later fits only a core whose loader knows it.
-const NOT_LENDABLE: [&str; 7] = ["cpu", "rpc", "hexagon", "openvino", "virtgpu", "zdnn", "zendnn"];
+const OTHER_FAMILIES: [&str; 7] = ["cpu", "rpc", "hexagon", "openvino", "virtgpu", "zdnn", "zendnn"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Name {
@@ -31,7 +31,7 @@ pub fn choose(plugin: &PluginName, has_score: bool, installed: Option<&str>, tak
     if let Some(installed) = installed {
         return Err(format!("{plugin} has no score, which it needs as {installed}; uninstall that first"));
     }
-    if LENDABLE.iter().chain(&NOT_LENDABLE).any(|family| *family == plugin.family) && is_read(plugin) {
+    if SPARE_FAMILIES.iter().chain(&OTHER_FAMILIES).any(|family| *family == plugin.family) && is_read(plugin) {
         return Ok(named(plugin.clone()));
     }
     // Under another family it would load first, and so become the application's CPU whatever its speed.
@@ -39,20 +39,20 @@ pub fn choose(plugin: &PluginName, has_score: bool, installed: Option<&str>, tak
         return Err(format!("{plugin} has no score, so ggml's loader never picks it; name it in GGML_BACKEND_PATH"));
     }
     let used: Vec<_> = taken.iter().filter_map(|name| PluginName::parse(name)).map(|name| name.family).collect();
-    let family = LENDABLE.iter().find(|family| !used.iter().any(|used| used == *family)).ok_or_else(|| {
-        format!("ggml's loader does not look for {plugin}, and every family that could stand in is in use")
+    let family = SPARE_FAMILIES.iter().find(|family| !used.iter().any(|used| used == *family)).ok_or_else(|| {
+        format!("ggml's loader does not look for {plugin}, and every backend name to install it under is in use")
     })?;
     Ok(named(PluginName { family: (*family).into(), variant: has_score.then(|| plugin.to_string()) }))
 }
 
 /// The other variants that the loader weighs against a file.
-pub fn rivals(file: &str, names: &[String]) -> Vec<String> {
+pub fn competitors(file: &str, names: &[String]) -> Vec<String> {
     let family = PluginName::of_any(file).family;
-    let is_rival = |name: &&String| {
+    let is_competitor = |name: &&String| {
         let parsed = PluginName::parse(name).filter(|other| other.family == family && other.variant.is_some());
         *name != file && parsed.is_some_and(|other| file_of(&other) == **name)
     };
-    names.iter().filter(is_rival).cloned().collect()
+    names.iter().filter(is_competitor).cloned().collect()
 }
 
 pub fn file_of(name: &PluginName) -> String {
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn what_would_never_load_is_refused() {
-        assert!(chosen("webgpu", true, &LENDABLE).unwrap_err().contains("in use"));
+        assert!(chosen("webgpu", true, &SPARE_FAMILIES).unwrap_err().contains("in use"));
         assert!(chosen("cpu-ref", false, &[]).unwrap_err().contains("GGML_BACKEND_PATH"));
     }
 }

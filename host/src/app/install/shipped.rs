@@ -30,7 +30,7 @@ pub fn plugin_name(given: &str) -> PluginName {
 }
 
 /// Whether this is a word such as `webgpu`.
-pub fn is_word(given: &Path) -> bool {
+pub fn is_alias(given: &Path) -> bool {
     given.to_str().and_then(short_name).is_some()
 }
 

@@ -29,7 +29,7 @@ pub struct Trial {
 
 /// What `inspect --json` says of a plugin, and `doctor --json` of each.
 #[derive(Deserialize)]
-struct Judged {
+struct PluginResult {
     path: PathBuf,
     score: Option<i32>,
     verdict: Verdict,
@@ -74,7 +74,7 @@ impl Trial {
 
     /// Gives the score of a plugin whose copy loads and computes correctly.
     pub fn prove(&self, source: &Path, copy: &Path, core: &Path) -> Result<Option<i32>> {
-        let Judged { score, verdict, reason, dependencies, devices, dropped_devices, .. } =
+        let PluginResult { score, verdict, reason, dependencies, devices, dropped_devices, .. } =
             self.ask(&["inspect".as_ref(), copy.as_ref()], Some(core))?;
         if let Some(device) = dropped_devices.first() {
             let [name, reason] = ["name", "reason"].map(|field| device[field].as_str().unwrap_or_default());
@@ -106,24 +106,25 @@ impl Trial {
         &self,
         file: &str,
         score: Option<i32>,
-        rivals: &[String],
+        competitors: &[String],
         folder: &Path,
         core: &Path,
     ) -> Option<String> {
         #[derive(Deserialize)]
         struct Report {
-            plugins: Vec<Judged>,
+            plugins: Vec<PluginResult>,
         }
 
-        if rivals.is_empty() {
+        if competitors.is_empty() {
             return None;
         }
         // Any variant with a score beats the family's plain file.
         let needed = score.filter(|_| PluginName::of_any(file).variant.is_some()).unwrap_or(1);
         let report: Report = self.ask(&["doctor".as_ref(), "--path".as_ref(), folder.as_ref()], Some(core)).ok()?;
-        let is_rival =
-            |plugin: &Judged| plugin.path.parent() == Some(folder) && rivals.contains(&file_name(&plugin.path));
-        let best = report.plugins.into_iter().filter(is_rival).max_by_key(|plugin| plugin.score)?;
+        let is_competitor = |plugin: &PluginResult| {
+            plugin.path.parent() == Some(folder) && competitors.contains(&file_name(&plugin.path))
+        };
+        let best = report.plugins.into_iter().filter(is_competitor).max_by_key(|plugin| plugin.score)?;
         best.score
             .filter(|&score| score >= needed)
             .map(|score| format!("{}, which scores {score}", file_name(&best.path)))

@@ -10,7 +10,7 @@ const WIDTH: usize = 32;
 const ROWS: usize = 4;
 const EPSILON: f32 = 1e-5;
 /// Rows to fetch, and positions.
-const PICKS: [i32; ROWS] = [3, 1, 2, 1];
+const INDICES: [i32; ROWS] = [3, 1, 2, 1];
 
 const EARLY: Drift = Drift::Number(0);
 const MIDDLE: Drift = Drift::Number(1);
@@ -28,7 +28,7 @@ pub struct Case {
 struct Inputs {
     a: Tensor,
     b: Tensor,
-    picks: Tensor,
+    indices: Tensor,
     /// Expert 0 for each row.
     experts: Tensor,
 }
@@ -53,7 +53,7 @@ fn sum(term: impl Fn(usize) -> f32) -> f32 {
     (0..WIDTH).map(term).sum()
 }
 
-fn product(column: usize, row: usize) -> f32 {
+fn matmul(column: usize, row: usize) -> f32 {
     sum(|k| a(k, column) * b(k, row))
 }
 
@@ -63,12 +63,12 @@ fn silu(x: f32) -> f32 {
 
 fn rope(context: &Context, inputs: &Inputs, dimensions: usize, offset: usize) -> Result<Tensor> {
     let settings = Rope { offset, ..Rope::new(RopeMode::Normal, dimensions) };
-    context.rope(&context.reshape(&inputs.a, &[WIDTH, 1, ROWS])?, &inputs.picks, settings)
+    context.rope(&context.reshape(&inputs.a, &[WIDTH, 1, ROWS])?, &inputs.indices, settings)
 }
 
 fn rotated(column: usize, row: usize, dimensions: usize, offset: usize) -> f32 {
     let Some(inside) = column.checked_sub(offset).filter(|inside| *inside < dimensions) else { return a(column, row) };
-    let angle = PICKS[row] as f32 * 10_000_f32.powf(-((inside & !1) as f32) / dimensions as f32);
+    let angle = INDICES[row] as f32 * 10_000_f32.powf(-((inside & !1) as f32) / dimensions as f32);
     let sign = if column.is_multiple_of(2) { -1.0 } else { 1.0 };
     a(column, row) * angle.cos() + sign * a(column ^ 1, row) * angle.sin()
 }
@@ -104,10 +104,10 @@ pub const CASES: [Case; 19] = [
         },
     ),
     case("L2_NORM", MIDDLE, |c, i| c.l2_norm(&i.b, EPSILON), |x, y| b(x, y) / sum(|k| b(k, y).powi(2)).sqrt()),
-    case("MUL_MAT", MIDDLE, |c, i| c.mul_mat(&i.a, &i.b), product),
-    case("MUL_MAT_ID", MIDDLE, |c, i| c.mul_mat_id(&i.a, &c.reshape(&i.b, &[WIDTH, 1, ROWS])?, &i.experts), product),
+    case("MUL_MAT", MIDDLE, |c, i| c.mul_mat(&i.a, &i.b), matmul),
+    case("MUL_MAT_ID", MIDDLE, |c, i| c.mul_mat_id(&i.a, &c.reshape(&i.b, &[WIDTH, 1, ROWS])?, &i.experts), matmul),
     case("SCALE", MIDDLE, |c, i| c.scale(&i.a, 3.0, 0.0), |x, y| 3.0 * a(x, y)),
-    case("GET_ROWS", MIDDLE, |c, i| c.get_rows(&i.a, &i.picks), |x, y| a(x, PICKS[y] as usize)),
+    case("GET_ROWS", MIDDLE, |c, i| c.get_rows(&i.a, &i.indices), |x, y| a(x, INDICES[y] as usize)),
     case(
         "SOFT_MAX",
         MIDDLE,
@@ -136,7 +136,7 @@ impl Inputs {
         Ok(Self {
             a: context.tensor(Type::F32, &[WIDTH, ROWS])?,
             b: context.tensor(Type::F32, &[WIDTH, ROWS])?,
-            picks: context.tensor(Type::I32, &[ROWS])?,
+            indices: context.tensor(Type::I32, &[ROWS])?,
             experts: context.tensor(Type::I32, &[1, ROWS])?,
         })
     }
@@ -157,7 +157,7 @@ impl Built {
         self.result.write(&vec![f32::NAN; self.expected.len()])?;
         self.inputs.a.write(&table(WIDTH, ROWS, a))?;
         self.inputs.b.write(&table(WIDTH, ROWS, b))?;
-        self.inputs.picks.write(&PICKS)?;
+        self.inputs.indices.write(&INDICES)?;
         self.inputs.experts.write(&[0_i32; ROWS])
     }
 }

@@ -8,7 +8,7 @@ mod release;
 mod slots;
 mod survey;
 
-pub use progress::{CurrentDevice, DroppedDevice, Event, Findings, Stage, Tell};
+pub use progress::{CurrentDevice, DroppedDevice, Event, Findings, Observer, Stage};
 pub use proof::prepare as prepare_proof;
 pub use release::by_import as release_by_import;
 pub use survey::Survey;
@@ -26,7 +26,7 @@ use std::path::Path;
 
 /// What opening a library takes. Paths are `OsString`s, which cross to the probe whatever their bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Opening {
+pub struct OpenPlan {
     pub path: OsString,
     /// The names and files of libraries to load first.
     pub preload: Vec<(OsString, OsString)>,
@@ -45,7 +45,7 @@ pub struct Plugin {
     entry_points: EntryPoints,
     module: Option<Module>,
     /// It was built with the Rust SDK, and so fits any core that it accepts.
-    adapts: bool,
+    is_sdk_plugin: bool,
     dropped: Vec<usize>,
 }
 
@@ -53,73 +53,83 @@ pub struct Plugin {
 ///
 /// # Safety
 /// The file's code runs in this process.
-pub unsafe fn open_core(opening: &Opening) -> Result<&'static Core, ggml_plugin_abi::CoreError> {
+pub unsafe fn open_core(plan: &OpenPlan) -> Result<&'static Core, ggml_plugin_abi::CoreError> {
     // SAFETY: the caller's contract.
     unsafe {
-        preload(opening);
-        Core::open(Path::new(&opening.path))
+        preload(plan);
+        Core::open(Path::new(&plan.path))
     }
 }
 
 /// # Safety
 /// The libraries' constructors run.
-unsafe fn preload(opening: &Opening) {
-    for (name, file) in &opening.preload {
+unsafe fn preload(plan: &OpenPlan) {
+    for (name, file) in &plan.preload {
         // SAFETY: the caller's contract.
         unsafe { os::preload(name, Path::new(file)) };
     }
 }
 
+/// Loads the libraries that a plugin needs, and then the plugin.
+///
+/// # Safety
+/// The plan's libraries must be trusted to run in this process, since their constructors run here.
+unsafe fn open_module(core: &Core, plan: &OpenPlan) -> Result<Module, Refusal> {
+    // SAFETY: the caller trusts the plan's libraries.
+    unsafe { preload(plan) };
+    // SAFETY: the plugin is one of the libraries that the caller trusts.
+    let open = || guard(Stage::Open, || unsafe { Module::open(Path::new(&plan.path)) });
+    let mut opened = open()?;
+    // A C plugin that does not link the core expects the application to provide the core's symbols.
+    if !plan.links_core && !opened.as_ref().is_ok_and(|module| module.address(SDK_MARKER).is_some()) {
+        os::make_global(core.path());
+        if opened.is_err() {
+            opened = open()?;
+        }
+    }
+    opened.map_err(|error| explain_open_error(core, plan, &error.to_string()))
+}
+
 impl Plugin {
     pub fn linked(core: &'static Core, entry_points: EntryPoints) -> Self {
-        Self { core, entry_points, module: None, adapts: false, dropped: Vec::new() }
+        Self { core, entry_points, module: None, is_sdk_plugin: false, dropped: Vec::new() }
     }
 
+    /// Loads a plugin file, checks that it binds to `core`, and finds its entry points.
+    ///
     /// # Safety
-    /// The file's code runs in this process.
-    pub unsafe fn open(core: &'static Core, opening: &Opening, tell: Tell) -> Result<Self, Refusal> {
-        tell(Event::Stage(Stage::Open));
-        let path = Path::new(&opening.path);
-        // SAFETY: the caller's contract.
-        let open = || guard(Stage::Open, || unsafe { Module::open(path) });
-        // SAFETY: the caller's contract.
-        unsafe { preload(opening) };
-        let mut opened = open()?;
-        // A C plugin may count on the application to have linked the core.
-        if !opening.links_core && !opened.as_ref().is_ok_and(|module| module.address(SDK_MARKER).is_some()) {
-            os::make_global(core.path());
-            if opened.is_err() {
-                opened = open()?;
-            }
-        }
-        let module = opened.map_err(|error| unopened(core, opening, &error.to_string()))?;
+    /// The plan's libraries must be trusted to run in this process: their constructors run here, and any function
+    /// that the plugin exports under one of ggml's or the SDK's names must have that function's signature.
+    pub unsafe fn open(core: &'static Core, plan: &OpenPlan, notify: Observer) -> Result<Self, Refusal> {
+        notify(Event::Stage(Stage::Open));
+        // SAFETY: the caller trusts the plan's libraries.
+        let module = unsafe { open_module(core, plan) }?;
         if core.is_linked_by(&module) == Some(false) {
             let other = Core::linked_by(&module).map(|other| other.path().to_owned()).unwrap_or_default();
             return Err(Refusal::foreign(format!("it binds to another core, {}", other.display())));
         }
-        // SAFETY: ggml gives these names their signatures, and `Self` keeps the module open.
+        // SAFETY: the caller trusts these exports to have ggml's signatures, and `Self` keeps the module open.
         let entry_points = unsafe {
-            let init = module.function(c"ggml_backend_init");
-            let init =
-                init.ok_or_else(|| Refusal::broken("it does not export ggml_backend_init", Remedy::DynamicBuild))?;
+            let no_init = || Refusal::broken("it does not export ggml_backend_init", Remedy::DynamicBuild);
+            let init = module.function(c"ggml_backend_init").ok_or_else(no_init)?;
             EntryPoints::new(init, module.function(c"ggml_backend_score"))
         };
-        // SAFETY: the SDK gives the name this signature.
-        if let Some(tell) = unsafe { module.function::<unsafe extern "C" fn(*const u8, usize)>(pass_over::EXPORT) } {
-            // SAFETY: each key has that many bytes.
-            opening.pass_over.iter().for_each(|key| unsafe { tell(key.as_ptr(), key.len()) });
+        // SAFETY: the SDK exports this name with this signature.
+        if let Some(forbid) = unsafe { module.function::<unsafe extern "C" fn(*const u8, usize)>(pass_over::EXPORT) } {
+            // SAFETY: the pointer and the length describe `key`, which outlives the call.
+            plan.pass_over.iter().for_each(|key| unsafe { forbid(key.as_ptr(), key.len()) });
         }
-        let adapts = module.address(SDK_MARKER).is_some();
-        Ok(Self { core, entry_points, adapts, module: Some(module), dropped: opening.dropped.clone() })
+        let is_sdk_plugin = module.address(SDK_MARKER).is_some();
+        Ok(Self { core, entry_points, is_sdk_plugin, module: Some(module), dropped: plan.dropped.clone() })
     }
 
     /// Refuses a plugin whose score is 0 or less.
-    pub fn score(&self, tell: Tell) -> Result<(), Refusal> {
-        tell(Event::Stage(Stage::Score));
+    pub fn score(&self, notify: Observer) -> Result<(), Refusal> {
+        notify(Event::Stage(Stage::Score));
         // SAFETY: the two ABIs differ only in whether an exception may pass, and `EntryPoints` vouches for the rest.
         let call = |score| unsafe { std::mem::transmute::<ScoreFn, unsafe extern "C-unwind" fn() -> c_int>(score)() };
         let score = self.entry_points.score().map(|score| guard(Stage::Score, || call(score))).transpose()?;
-        tell(Event::Score(score));
+        notify(Event::Score(score));
         match score {
             Some(score @ ..=0) => Err(Refusal::passed_over(
                 Verdict::Unsupported,
@@ -137,10 +147,10 @@ impl Plugin {
     }
 
     /// Runs `ggml_backend_init`, and checks what it registers.
-    pub fn start(&mut self, tell: Tell) -> Result<Backend, Refusal> {
+    pub fn start(&mut self, notify: Observer) -> Result<Backend, Refusal> {
         // It may start threads or hand out pointers, also when it then fails.
         self.keep_loaded();
-        tell(Event::Stage(Stage::Init));
+        notify(Event::Stage(Stage::Init));
         type Init = unsafe extern "C-unwind" fn() -> *mut ggml_backend_reg;
         // SAFETY: as in `score`.
         let raw = guard(Stage::Init, || unsafe { std::mem::transmute::<InitFn, Init>(self.entry_points.init())() })?;
@@ -149,25 +159,25 @@ impl Plugin {
         }
         // SAFETY: a registry entry starts with its version in every release, and its library stays loaded.
         unsafe {
-            tell(Event::ApiVersion((*raw).api_version));
-            tell(Event::Stage(Stage::Devices));
-            check_registry(self.core, raw, &self.dropped, tell)
+            notify(Event::ApiVersion((*raw).api_version));
+            notify(Event::Stage(Stage::Devices));
+            check_registry(self.core, raw, &self.dropped, notify)
         }
     }
 
     /// Everything that the probe asks of a plugin that may be loaded.
-    pub fn prove(&mut self, tell: Tell) -> Result<(), Refusal> {
-        let backend = self.start(tell)?;
-        let mut survey = Survey::of(&backend, self.adapts, tell)?;
-        tell(Event::Survey(Box::new(survey.clone())));
-        proof::run(&backend, &mut survey, tell)?;
-        tell(Event::Survey(Box::new(survey)));
+    pub fn prove(&mut self, notify: Observer) -> Result<(), Refusal> {
+        let backend = self.start(notify)?;
+        let mut survey = Survey::of(&backend, self.is_sdk_plugin, notify)?;
+        notify(Event::Survey(Box::new(survey.clone())));
+        proof::run(&backend, &mut survey, notify)?;
+        notify(Event::Survey(Box::new(survey)));
         Ok(())
     }
 
     /// What can be learned of a started backend without computing.
     pub fn survey(&self, backend: &Backend) -> Result<Survey, Refusal> {
-        Survey::of(backend, self.adapts, &mut drop)
+        Survey::of(backend, self.is_sdk_plugin, &mut drop)
     }
 }
 
@@ -177,16 +187,16 @@ type InitFn = ggml_plugin_abi::sys::ggml_backend_init_t;
 /// Examines a backend's devices in turn, and tells which one is current.
 fn for_each_device(
     backend: &Backend,
-    tell: Tell,
-    mut examine: impl FnMut(&Device, Tell) -> Result<(), Refusal>,
+    notify: Observer,
+    mut examine: impl FnMut(&Device, Observer) -> Result<(), Refusal>,
 ) -> Result<(), Refusal> {
     let devices = backend.indexed_devices().map_err(|error| failed(&Stage::Devices, error))?;
     let count = devices.len() + backend.dropped_count();
     for (index, device) in devices {
-        tell(Event::Device(Some(CurrentDevice { index, count, name: Some(device.name().into()) })));
-        examine(&device, tell)?;
+        notify(Event::Device(Some(CurrentDevice { index, count, name: Some(device.name().into()) })));
+        examine(&device, notify)?;
     }
-    tell(Event::Device(None));
+    notify(Event::Device(None));
     Ok(())
 }
 
@@ -212,10 +222,10 @@ pub fn failed(stage: &Stage, error: Error) -> Refusal {
 const CORE_EXPORTS: [&str; 5] = ["ggml_", "gguf_", "quantize_", "iq2xs_", "iq3xs_"];
 
 /// The verdict for the dynamic linker's message.
-fn unopened(core: &Core, opening: &Opening, message: &str) -> Refusal {
-    let message = message.strip_prefix(&format!("{}: ", opening.path.display())).unwrap_or(message);
+fn explain_open_error(core: &Core, plan: &OpenPlan, message: &str) -> Refusal {
+    let message = message.strip_prefix(&format!("{}: ", plan.path.display())).unwrap_or(message);
     #[cfg(windows)]
-    if let Some(refusal) = os::explain_load_error(message, opening.missing.as_deref()) {
+    if let Some(refusal) = os::explain_load_error(message, plan.missing.as_deref()) {
         return refusal;
     }
     if let Some((_, symbol)) = message.split_once("undefined symbol: ") {
@@ -226,11 +236,10 @@ fn unopened(core: &Core, opening: &Opening, message: &str) -> Refusal {
         return Refusal::broken(format!("it cannot be linked: {message}"), Remedy::NewerSystem);
     }
     if message.contains("cannot open shared object file") {
-        let reason =
-            opening.missing.clone().unwrap_or_else(|| format!("a library that it needs is missing: {message}"));
+        let reason = plan.missing.clone().unwrap_or_else(|| format!("a library that it needs is missing: {message}"));
         return Refusal::broken(reason, Remedy::InstallLibrary);
     }
-    if os::forbids_programs(Path::new(&opening.path)) {
+    if os::forbids_programs(Path::new(&plan.path)) {
         return Refusal::broken("it lies on a file system that is mounted noexec", Remedy::Permissions);
     }
     let remedy = if message.contains("version `") { Remedy::NewerSystem } else { Remedy::Reinstall };

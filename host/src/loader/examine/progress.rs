@@ -66,7 +66,7 @@ pub enum Event {
     Proved(String),
 }
 
-pub type Tell<'a> = &'a mut dyn FnMut(Event);
+pub type Observer<'a> = &'a mut dyn FnMut(Event);
 
 /// The sum of the events.
 #[derive(Clone, Debug, Default)]

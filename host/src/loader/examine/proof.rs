@@ -4,7 +4,7 @@ use super::cases::{self, Built, CASES, Case};
 use super::quantized::Coverage;
 use super::release::{self, Numbering};
 use super::slots::{self, OptionalSlots};
-use super::{Event, Stage, Survey, Tell, failed, for_each_device, guard};
+use super::{Event, Observer, Stage, Survey, failed, for_each_device, guard};
 use crate::verdict::{Refusal, Remedy};
 use crate::{Backend, Context, Device, Error, Graph, Result, Stream, Verdict};
 use ggml_plugin_abi::sys::{GGML_LOG_LEVEL_DEBUG, ggml_log_level};
@@ -17,8 +17,8 @@ const TOLERANCE: f32 = 0.02;
 
 const OR_A_BUG: &str = ", or has a bug: ";
 
-pub fn run(backend: &Backend, survey: &mut Survey, tell: Tell) -> Result<(), Refusal> {
-    for_each_device(backend, tell, |device, tell| prove_device(device, survey, tell))
+pub fn run(backend: &Backend, survey: &mut Survey, notify: Observer) -> Result<(), Refusal> {
+    for_each_device(backend, notify, |device, notify| prove_device(device, survey, notify))
 }
 
 /// Does ahead of time what needs no plugin.
@@ -27,8 +27,8 @@ pub fn prepare(core: &'static Core) {
     let _ = Coverage::Full.weights(core);
 }
 
-fn prove_device(device: &Device, survey: &mut Survey, tell: Tell) -> Result<(), Refusal> {
-    tell(Event::Stage(Stage::Stream));
+fn prove_device(device: &Device, survey: &mut Survey, notify: Observer) -> Result<(), Refusal> {
+    notify(Event::Stage(Stage::Stream));
     let failed = |error| failed(&Stage::Stream, error);
     if !check_stream(device, survey)? {
         // A device that claims nothing is never asked to compute, so it has nothing to prove.
@@ -47,9 +47,9 @@ fn prove_device(device: &Device, survey: &mut Survey, tell: Tell) -> Result<(), 
         _ if survey.rust_sdk => (&CASES[..1], Coverage::OneKernel),
         _ => (&CASES[..], Coverage::Common),
     };
-    compute_cases(&stream, cases, tell)?;
-    compute_quantized(&stream, coverage, tell)?;
-    tell(Event::Stage(Stage::CleanUp));
+    compute_cases(&stream, cases, notify)?;
+    compute_quantized(&stream, coverage, notify)?;
+    notify(Event::Stage(Stage::CleanUp));
     Ok(())
 }
 
@@ -91,7 +91,7 @@ fn check_buffer(device: &Device, survey: &mut Survey) -> Result<(), Refusal> {
     })?
 }
 
-fn compute_cases(stream: &Stream, cases: &[Case], tell: Tell) -> Result<(), Refusal> {
+fn compute_cases(stream: &Stream, cases: &[Case], notify: Observer) -> Result<(), Refusal> {
     let core = stream.device().core();
     let numbering: Numbering = cases::numbering(&Context::new(core)).map_err(|error| failed(&Stage::Stream, error))?;
     let mut has_passed = false;
@@ -99,31 +99,31 @@ fn compute_cases(stream: &Stream, cases: &[Case], tell: Tell) -> Result<(), Refu
         // A plugin that fails its very first operation shows no sign of being sound in another release.
         let suspect = release::by_failure(core.layout(), numbering, case.drift).filter(|_| has_passed);
         let stage = Stage::Proof { operation: case.name.into(), suspect };
-        tell(Event::Stage(stage.clone()));
+        notify(Event::Stage(stage.clone()));
         if let Some((got, expected)) = compute(stream, case).map_err(|error| failed(&stage, error).at(&stage))? {
             compare(case.name, &got, &expected).map_err(|refusal| refusal.at(&stage))?;
             has_passed = true;
-            tell(Event::Proved(case.name.into()));
+            notify(Event::Proved(case.name.into()));
         }
     }
     Ok(())
 }
 
 /// With the weights in the device's own buffer type, and in each that repacks them.
-fn compute_quantized(stream: &Stream, coverage: Coverage, tell: Tell) -> Result<(), Refusal> {
+fn compute_quantized(stream: &Stream, coverage: Coverage, notify: Observer) -> Result<(), Refusal> {
     let device = stream.device();
     let unprepared = |error| failed(&Stage::Stream, error);
-    tell(Event::Stage(Stage::Stream));
+    notify(Event::Stage(Stage::Stream));
     let mut buffer_types = vec![device.buffer_type().map_err(unprepared)?];
     buffer_types.extend(device.extra_buffer_types().map_err(unprepared)?);
     silence_debug_log(device.core());
     for weights in coverage.weights(device.core()).map_err(unprepared)? {
         for matmul in buffer_types.iter().flat_map(|buffer_type| weights.matmuls(coverage, buffer_type)) {
             let stage = Stage::Proof { operation: matmul.to_string(), suspect: None };
-            tell(Event::Stage(stage.clone()));
+            notify(Event::Stage(stage.clone()));
             if let Some(got) = matmul.compute(stream).map_err(|error| failed(&stage, error))? {
                 compare(&matmul.to_string(), &got, matmul.expected())?;
-                tell(Event::Proved(matmul.kind()));
+                notify(Event::Proved(matmul.kind()));
             }
         }
     }

@@ -40,7 +40,7 @@ pub struct Weights {
     /// Words, since blocks hold aligned fields.
     words: Vec<u32>,
     /// Their product with [`ACTIVATIONS`].
-    product: Vec<f32>,
+    expected: Vec<f32>,
 }
 
 /// One way to multiply by them.
@@ -104,7 +104,7 @@ impl Weights {
         let dot = |row: &[f32], token: &[f32]| row.iter().zip(token).map(|(weight, x)| weight * x).sum::<f32>();
         let of_token =
             |token| Vec::from_iter(decoded.chunks(LENGTH).map(|row| dot(row, token))).into_iter().cycle().take(ROWS);
-        Self { ty: info.ty(), words, product: ACTIVATIONS.chunks(LENGTH).flat_map(of_token).collect() }
+        Self { ty: info.ty(), words, expected: ACTIVATIONS.chunks(LENGTH).flat_map(of_token).collect() }
     }
 
     /// The matmuls with these weights in one buffer type.
@@ -124,14 +124,15 @@ impl Matmul<'_> {
         let device = stream.device();
         let (model, context) = (Context::new(device.core()), Context::new(device.core()));
         let weights = model.tensor(self.weights.ty, &[LENGTH, ROWS, 1 + usize::from(self.is_moe)])?;
-        let (input, experts) = (context.tensor(Type::F32, &[LENGTH, self.tokens])?, context.tensor(Type::I32, &[1])?);
-        let result = self.node(&context, &weights, &input, &experts)?;
+        let (activations, experts) =
+            (context.tensor(Type::F32, &[LENGTH, self.tokens])?, context.tensor(Type::I32, &[1])?);
+        let result = self.node(&context, &weights, &activations, &experts)?;
         if !device.supports_with(&result, &weights, self.buffer_type)? {
             return Ok(None);
         }
         let _buffers = (model.allocate_weights(self.buffer_type)?, context.allocate(&device.buffer_type()?)?);
         weights.write_bytes(0, bytemuck::cast_slice(&self.weights.words.repeat(weights.shape()[2])))?;
-        input.write(&ACTIVATIONS[..self.tokens * LENGTH])?;
+        activations.write(&ACTIVATIONS[..self.tokens * LENGTH])?;
         experts.write(&[1_i32])?;
         // A plugin that computes nothing must not pass on what an earlier case left in memory.
         result.write(&vec![f32::NAN; result.elements()])?;
@@ -139,12 +140,16 @@ impl Matmul<'_> {
         result.read_f32().map(Some)
     }
 
-    fn node(&self, context: &Context, weights: &Tensor, input: &Tensor, experts: &Tensor) -> Result<Tensor> {
-        if self.is_moe { context.mul_mat_id(weights, input, experts) } else { context.mul_mat(weights, input) }
+    fn node(&self, context: &Context, weights: &Tensor, activations: &Tensor, experts: &Tensor) -> Result<Tensor> {
+        if self.is_moe {
+            context.mul_mat_id(weights, activations, experts)
+        } else {
+            context.mul_mat(weights, activations)
+        }
     }
 
     pub fn expected(&self) -> &[f32] {
-        &self.weights.product[..self.tokens * ROWS]
+        &self.weights.expected[..self.tokens * ROWS]
     }
 
     /// What it proves, whatever the number of tokens: `MUL_MAT Q4_0 in CPU_REPACK`.

@@ -1,7 +1,7 @@
 //! Checking and describing what a plugin registers, before anything relies on it.
 
 use super::slots::{self, OptionalSlots};
-use super::{CurrentDevice, Event, Stage, Tell, failed, for_each_device, guard, release};
+use super::{CurrentDevice, Event, Observer, Stage, failed, for_each_device, guard, release};
 use crate::limits;
 use crate::loader::report::named_caps;
 use crate::verdict::Refusal;
@@ -67,7 +67,7 @@ pub unsafe fn check_registry(
     core: &'static Core,
     raw: Entry,
     dropped: &[usize],
-    tell: Tell,
+    notify: Observer,
 ) -> Result<Backend, Refusal> {
     // SAFETY: the caller's contract. Each slot is called only after it was seen to be filled.
     unsafe {
@@ -90,14 +90,14 @@ pub unsafe fn check_registry(
                 )));
             }
             for index in (0..count).filter(|index| !dropped.contains(index)) {
-                tell(Event::Device(Some(CurrentDevice { index, count, name: None })));
+                notify(Event::Device(Some(CurrentDevice { index, count, name: None })));
                 let device = (functions.ggml_backend_reg_dev_get)(raw, index);
                 if device.is_null() {
                     return Err(Refusal::malformed(format!("its device {index} is NULL (get_device)")));
                 }
                 check_device(core, device)?;
             }
-            tell(Event::Device(None));
+            notify(Event::Device(None));
             Ok(())
         })??;
         Backend::without_devices(core, raw, dropped).map_err(|error| failed(&Stage::Devices, error))
@@ -127,12 +127,12 @@ pub unsafe fn check_device(core: &'static Core, raw: *mut ggml_backend_device) -
 }
 
 impl Survey {
-    pub(super) fn of(backend: &Backend, rust_sdk: bool, tell: Tell) -> Result<Self, Refusal> {
+    pub(super) fn of(backend: &Backend, rust_sdk: bool, notify: Observer) -> Result<Self, Refusal> {
         let failed = |error| failed(&Stage::Devices, error);
         let mut survey = Self { backend: backend.name().into(), rust_sdk, ..Self::default() };
         // SAFETY: a live entry.
         survey.optional_slots.push(slots::registry(unsafe { &*backend.as_raw() })?);
-        for_each_device(backend, tell, |device, _| survey.add_device(device))?;
+        for_each_device(backend, notify, |device, _| survey.add_device(device))?;
         for name in EXTENSIONS {
             let Some(address) = backend.proc_address(name).map_err(failed)? else { continue };
             survey.extensions.push(name.to_string_lossy().into_owned());

@@ -2,7 +2,7 @@
 
 use super::message::{self, Garbled, Inbox, PROTOCOL, Reply, Request};
 use crate::Verdict;
-use crate::loader::examine::{Event, Findings, Opening, Stage};
+use crate::loader::examine::{Event, Findings, OpenPlan, Stage};
 use crate::verdict::{Refusal, Remedy};
 use ggml_host_process::{self as process, Ending, Process};
 use std::path::Path;
@@ -13,12 +13,12 @@ use std::time::{Duration, Instant};
 const START_UP: Duration = Duration::from_secs(30);
 
 /// Why a probe cannot be used.
-pub enum Unready {
+pub enum StartError {
     Helper(String),
     Core(String),
 }
 
-enum Silence {
+enum NoReply {
     Ending(Ending),
     Garbled(Garbled),
 }
@@ -34,13 +34,14 @@ pub struct Child {
 
 impl Child {
     /// Starts the helper and has it open the core, without waiting for either.
-    pub fn spawn(helper: &Path, core: &Opening, timeout: Duration) -> Result<Self, Unready> {
+    pub fn spawn(helper: &Path, core: &OpenPlan, timeout: Duration) -> Result<Self, StartError> {
         let mut command = Command::new(helper);
         // On an abort ggml would start a debugger.
         command.arg(super::ARGUMENT).env("GGML_NO_BACKTRACE", "1").env("RUST_BACKTRACE", "0");
-        let process = Process::spawn(command).map_err(|error| Unready::Helper(format!("it cannot start: {error}")))?;
+        let process =
+            Process::spawn(command).map_err(|error| StartError::Helper(format!("it cannot start: {error}")))?;
         let mut child = Self { process, inbox: Inbox::default(), timeout, core_version: None, uses: 0 };
-        child.send(&Request::Core(core.clone())).map_err(|garbled| Unready::Core(garbled.to_string()))?;
+        child.send(&Request::Core(core.clone())).map_err(|garbled| StartError::Core(garbled.to_string()))?;
         Ok(child)
     }
 
@@ -59,7 +60,7 @@ impl Child {
     }
 
     /// Waits for the handshake and the core, and gives the core's version.
-    pub fn ready(&mut self) -> Result<String, Unready> {
+    pub fn ready(&mut self) -> Result<String, StartError> {
         if let Some(version) = &self.core_version {
             return Ok(version.clone());
         }
@@ -68,14 +69,14 @@ impl Child {
         match self.receive(deadline) {
             Ok(Reply::Hello { protocol: PROTOCOL }) => {}
             Ok(Reply::Hello { protocol }) => {
-                return Err(Unready::Helper(format!("it speaks protocol {protocol}, and this host {PROTOCOL}")));
+                return Err(StartError::Helper(format!("it speaks protocol {protocol}, and this host {PROTOCOL}")));
             }
-            Ok(_) | Err(_) => return Err(Unready::Helper("it does not answer the handshake".into())),
+            Ok(_) | Err(_) => return Err(StartError::Helper("it does not answer the handshake".into())),
         }
         let version = match self.receive(deadline) {
-            Ok(Reply::Core(opened)) => opened.map_err(Unready::Core)?,
-            Ok(_) => return Err(Unready::Helper("it does not follow the protocol".into())),
-            Err(silence) => return Err(Unready::Core(silence.verdict(&Stage::Open, patience).reason)),
+            Ok(Reply::Core(opened)) => opened.map_err(StartError::Core)?,
+            Ok(_) => return Err(StartError::Helper("it does not follow the protocol".into())),
+            Err(no_reply) => return Err(StartError::Core(no_reply.verdict(&Stage::Open, patience).reason)),
         };
         self.process.take_printed();
         Ok(self.core_version.insert(version).clone())
@@ -87,7 +88,7 @@ impl Child {
         *findings = Findings { probed: true, score: findings.score, ..Findings::default() };
         let outcome = self.converse(request, findings);
         findings.printed = self.process.take_printed();
-        outcome.unwrap_or_else(|silence| Err(silence.verdict(&findings.stage, self.timeout)))
+        outcome.unwrap_or_else(|no_reply| Err(no_reply.verdict(&findings.stage, self.timeout)))
     }
 
     /// Lets it use the time until it is asked for a proof.
@@ -100,9 +101,9 @@ impl Child {
         self.process.kill();
     }
 
-    fn converse(&mut self, request: &Request, findings: &mut Findings) -> Result<Result<(), Refusal>, Silence> {
+    fn converse(&mut self, request: &Request, findings: &mut Findings) -> Result<Result<(), Refusal>, NoReply> {
         let mut deadline = Instant::now().checked_add(self.timeout);
-        self.send(request).map_err(Silence::Garbled)?;
+        self.send(request).map_err(NoReply::Garbled)?;
         loop {
             match self.receive(deadline)? {
                 Reply::Event(event) => {
@@ -113,7 +114,7 @@ impl Child {
                     findings.note(event);
                 }
                 Reply::Done(outcome) => return Ok(outcome),
-                Reply::Hello { .. } | Reply::Core(_) => return Err(Silence::Garbled(Garbled::Malformed)),
+                Reply::Hello { .. } | Reply::Core(_) => return Err(NoReply::Garbled(Garbled::Malformed)),
             }
         }
     }
@@ -123,19 +124,19 @@ impl Child {
         Ok(())
     }
 
-    fn receive(&mut self, deadline: Option<Instant>) -> Result<Reply, Silence> {
+    fn receive(&mut self, deadline: Option<Instant>) -> Result<Reply, NoReply> {
         let mut bytes = [0; 1 << 14];
         loop {
-            if let Some(reply) = self.inbox.pop().map_err(Silence::Garbled)? {
+            if let Some(reply) = self.inbox.pop().map_err(NoReply::Garbled)? {
                 return Ok(reply);
             }
-            let count = self.process.receive(&mut bytes, deadline).map_err(Silence::Ending)?;
+            let count = self.process.receive(&mut bytes, deadline).map_err(NoReply::Ending)?;
             self.inbox.push(&bytes[..count]);
         }
     }
 }
 
-impl Silence {
+impl NoReply {
     fn verdict(self, stage: &Stage, timeout: Duration) -> Refusal {
         match self {
             Self::Garbled(garbled) => {

@@ -2,19 +2,19 @@
 
 use crate::Verdict;
 use crate::limits;
-use crate::loader::examine::{DroppedDevice, Findings, Opening};
+use crate::loader::examine::{DroppedDevice, Findings, OpenPlan};
 use crate::verdict::Refusal;
 
 /// `attempt` proves the plugin in a fresh child. If no device is left, the first failure is the plugin's verdict.
 pub fn prove_each(
-    opening: &Opening,
+    plan: &OpenPlan,
     findings: &mut Findings,
-    mut attempt: impl FnMut(&Opening, &mut Findings) -> Result<(), Refusal>,
+    mut attempt: impl FnMut(&OpenPlan, &mut Findings) -> Result<(), Refusal>,
 ) -> Result<(), Refusal> {
-    let mut opening = Opening { dropped: Vec::new(), ..opening.clone() };
+    let mut plan = OpenPlan { dropped: Vec::new(), ..plan.clone() };
     let mut dropped: Vec<DroppedDevice> = Vec::new();
     let mut first_failure = None;
-    while let Err(refusal) = attempt(&opening, findings) {
+    while let Err(refusal) = attempt(&plan, findings) {
         let (first_refusal, first_findings) = first_failure.get_or_insert_with(|| (refusal.clone(), findings.clone()));
         let hangs = dropped.iter().filter(|device| device.refusal.verdict == Verdict::TimedOut).count();
         let is_past_limit = dropped.len() == limits::DROPPED_DEVICES
@@ -24,7 +24,7 @@ pub fn prove_each(
             *findings = first_findings.clone();
             return Err(first_refusal.clone());
         };
-        opening.dropped.push(device.index);
+        plan.dropped.push(device.index);
         dropped.push(DroppedDevice {
             index: device.index,
             name: device.name.unwrap_or_else(|| format!("number {}", device.index)),

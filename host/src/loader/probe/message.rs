@@ -1,7 +1,7 @@
 //! What the host and the probe say to each other: a length of four bytes, then that much JSON.
 
 use crate::limits::MESSAGE_BYTES;
-use crate::loader::examine::{Event, Opening};
+use crate::loader::examine::{Event, OpenPlan};
 use crate::verdict::Refusal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -12,12 +12,12 @@ pub const PROTOCOL: u32 = 2;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     /// Always the first.
-    Core(Opening),
-    Score(Opening),
+    Core(OpenPlan),
+    Score(OpenPlan),
     /// Has a child that would otherwise wait get ready for a proof. It has no answer.
     Prepare,
     /// Scores, starts and proves a plugin. Always the last.
-    Prove(Opening),
+    Prove(OpenPlan),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,7 +111,7 @@ mod tests {
             let path = std::os::unix::ffi::OsStringExt::from_vec(path);
             #[cfg(windows)]
             let path = String::from_utf8_lossy(&path).into_owned().into();
-            let (sent, mut inbox) = (Request::Prove(Opening { path, links_core, ..Opening::default() }), Inbox::default());
+            let (sent, mut inbox) = (Request::Prove(OpenPlan { path, links_core, ..OpenPlan::default() }), Inbox::default());
             inbox.push(&encode(&sent).unwrap());
             prop_assert_eq!(inbox.pop(), Ok(Some(sent)));
         }

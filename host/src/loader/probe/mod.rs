@@ -6,11 +6,11 @@ pub(crate) mod helper;
 pub(crate) mod message;
 mod serve;
 
-pub(super) use child::Unready;
+pub(super) use child::StartError;
 pub use serve::serve;
 
 use super::Probe;
-use super::examine::{Findings, Opening};
+use super::examine::{Findings, OpenPlan};
 use crate::Verdict;
 use crate::verdict::{Refusal, Remedy};
 use child::Child;
@@ -40,7 +40,7 @@ pub(super) enum Trial {
 /// Probes for one core.
 pub(super) struct Prober {
     helper: PathBuf,
-    core: Opening,
+    core: OpenPlan,
     timeout: Duration,
     pub core_version: String,
     /// Children that have run no plugin.
@@ -51,21 +51,21 @@ pub(super) struct Prober {
 
 impl Prober {
     /// Finds a helper that works, and sees it open the core. `proofs` says whether a second child will be needed.
-    pub fn start(probe: &Probe, core: &Opening, timeout: Duration, proofs: bool) -> Result<Self, Unready> {
+    pub fn start(probe: &Probe, core: &OpenPlan, timeout: Duration, proofs: bool) -> Result<Self, StartError> {
         if let Probe::Helper(helper) = probe {
             return Self::with_helper(&crate::os::absolute(helper), core, timeout, proofs);
         }
         let mut why = "no ggml-host command lies near this program or on PATH".to_owned();
         for helper in helper::candidates() {
             match Self::with_helper(&helper, core, timeout, proofs) {
-                Err(Unready::Helper(reason)) => why = reason,
+                Err(StartError::Helper(reason)) => why = reason,
                 started => return started,
             }
         }
-        Err(Unready::Helper(why))
+        Err(StartError::Helper(why))
     }
 
-    fn with_helper(helper: &Path, core: &Opening, timeout: Duration, proofs: bool) -> Result<Self, Unready> {
+    fn with_helper(helper: &Path, core: &OpenPlan, timeout: Duration, proofs: bool) -> Result<Self, StartError> {
         let start = || {
             let mut first = Child::spawn(helper, core, timeout)?;
             let second = proofs.then(|| Child::spawn(helper, core, timeout)).transpose()?.map(Child::prepare);
@@ -80,16 +80,16 @@ impl Prober {
                 ending: Mutex::default(),
             })
         };
-        start().map_err(|unready| match unready {
-            Unready::Helper(why) => {
-                Unready::Helper(format!("the probe helper {} does not work: {why}", helper.display()))
+        start().map_err(|error| match error {
+            StartError::Helper(why) => {
+                StartError::Helper(format!("the probe helper {} does not work: {why}", helper.display()))
             }
             core => core,
         })
     }
 
     /// The version of another core.
-    pub fn version_of(&self, core: &Opening) -> Option<String> {
+    pub fn version_of(&self, core: &OpenPlan) -> Option<String> {
         Self::with_helper(&self.helper, core, self.timeout, false).ok().map(|other| other.core_version)
     }
 
@@ -99,17 +99,17 @@ impl Prober {
     }
 
     /// Scores, starts and proves a plugin in a child that has seen no other. Faulty devices go into the findings.
-    pub fn prove(&self, opening: &Opening, findings: &mut Findings) -> Result<(), Refusal> {
-        devices::prove_each(opening, findings, |opening, findings| {
+    pub fn prove(&self, plan: &OpenPlan, findings: &mut Findings) -> Result<(), Refusal> {
+        devices::prove_each(plan, findings, |plan, findings| {
             let mut child = self.fresh_child()?;
-            let outcome = child.ask(&Request::Prove(opening.clone()), findings);
+            let outcome = child.ask(&Request::Prove(plan.clone()), findings);
             self.retire(child);
             outcome
         })
     }
 
     /// Tries a plugin in a forked copy of this process. `None` if there can be none.
-    pub fn in_copy(&self, trial: Trial, opening: &Opening, findings: &mut Findings) -> Option<Result<(), Refusal>> {
+    pub fn in_copy(&self, trial: Trial, plan: &OpenPlan, findings: &mut Findings) -> Option<Result<(), Refusal>> {
         let mut child = Child::copy(self.timeout);
         child.as_ref()?;
         let mut ask = |request, findings: &mut Findings| {
@@ -120,10 +120,10 @@ impl Prober {
             outcome
         };
         Some(match trial {
-            Trial::Score => ask(Request::Score(opening.clone()), findings),
-            Trial::Prove => devices::prove_each(opening, findings, |opening, findings| {
-                ask(Request::Prove(opening.clone()), findings)
-            }),
+            Trial::Score => ask(Request::Score(plan.clone()), findings),
+            Trial::Prove => {
+                devices::prove_each(plan, findings, |plan, findings| ask(Request::Prove(plan.clone()), findings))
+            }
         })
     }
 
@@ -131,7 +131,7 @@ impl Prober {
         let waiting = lock(&self.fresh).pop();
         let child = waiting.map_or_else(|| Child::spawn(&self.helper, &self.core, self.timeout), Ok);
         child.and_then(|mut child| child.ready().map(|_| child)).map_err(
-            |(Unready::Helper(why) | Unready::Core(why))| {
+            |(StartError::Helper(why) | StartError::Core(why))| {
                 Refusal::broken(format!("it was not tried, since its probe failed to start: {why}"), Remedy::TryAgain)
             },
         )
@@ -150,9 +150,9 @@ pub(super) struct Scorer<'prober> {
 }
 
 impl Scorer<'_> {
-    pub fn score(&mut self, opening: &Opening, findings: &mut Findings) -> Result<(), Refusal> {
+    pub fn score(&mut self, plan: &OpenPlan, findings: &mut Findings) -> Result<(), Refusal> {
         let mut child = self.child.take().map_or_else(|| self.prober.fresh_child(), Ok)?;
-        let outcome = child.ask(&Request::Score(opening.clone()), findings);
+        let outcome = child.ask(&Request::Score(plan.clone()), findings);
         let fault = outcome.as_ref().err().map(|refusal| refusal.verdict).filter(|verdict| verdict.is_fault());
         if fault.is_none() && child.uses < FILES_PER_CHILD {
             self.child = Some(child);
@@ -163,7 +163,7 @@ impl Scorer<'_> {
         // An earlier file may have spoiled the child, so a fault counts only when it shows alone. A hang is not
         // waited for twice.
         if was_shared && fault.is_some_and(|verdict| verdict != Verdict::TimedOut) {
-            return self.score(opening, findings);
+            return self.score(plan, findings);
         }
         outcome
     }

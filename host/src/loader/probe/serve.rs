@@ -1,7 +1,7 @@
 //! The probe's side: the `ggml-host` command, started with [`ARGUMENT`](super::ARGUMENT), or a forked application.
 
 use super::message::{self, Inbox, PROTOCOL, Reply, Request};
-use crate::loader::examine::{self, Event, Opening, Plugin};
+use crate::loader::examine::{self, Event, OpenPlan, Plugin};
 use crate::os;
 use crate::verdict::Refusal;
 use ggml_plugin_abi::Core;
@@ -34,26 +34,26 @@ fn answer(mut channel: impl Read + Write, inherited: Option<&Core>) -> io::Resul
     let mut inbox = Inbox::default();
     loop {
         let reply = match receive(&mut channel, &mut inbox)? {
-            Request::Core(opening) => {
+            Request::Core(plan) => {
                 // SAFETY: running unknown code is what this process is for.
-                let core = unsafe { examine::open_core(&opening) };
+                let core = unsafe { examine::open_core(&plan) };
                 Reply::Core(core.map(|core| core.version().into()).map_err(|error| error.to_string()))
             }
             Request::Prepare => {
                 Core::current().into_iter().for_each(examine::prepare_proof);
                 continue;
             }
-            Request::Score(opening) => Reply::Done(run(&mut channel, &opening, false)),
-            Request::Prove(opening) => Reply::Done(run(&mut channel, &opening, true)),
+            Request::Score(plan) => Reply::Done(run(&mut channel, &plan, false)),
+            Request::Prove(plan) => Reply::Done(run(&mut channel, &plan, true)),
         };
         send(&mut channel, &reply)?;
     }
 }
 
-fn run(channel: &mut impl Write, opening: &Opening, prove: bool) -> Result<(), Refusal> {
+fn run(channel: &mut impl Write, plan: &OpenPlan, prove: bool) -> Result<(), Refusal> {
     let core = Core::current().map_err(|error| Refusal::foreign(error.to_string()))?;
     let (mut unsent, mut waiting) = (Ok(()), Vec::new());
-    let mut tell = |event| {
+    let mut notify = |event| {
         // Each write wakes the host. A passed case is always followed by a stage, and travels with that.
         let can_wait = matches!(event, Event::Proved(_));
         if unsent.is_ok() {
@@ -64,11 +64,11 @@ fn run(channel: &mut impl Write, opening: &Opening, prove: bool) -> Result<(), R
         }
     };
     // SAFETY: running unknown code is what this process is for.
-    let mut plugin = unsafe { Plugin::open(core, opening, &mut tell) }?;
+    let mut plugin = unsafe { Plugin::open(core, plan, &mut notify) }?;
     plugin.keep_loaded();
-    plugin.score(&mut tell)?;
+    plugin.score(&mut notify)?;
     if prove {
-        plugin.prove(&mut tell)?;
+        plugin.prove(&mut notify)?;
     }
     unsent.map_err(|error| Refusal::malformed(format!("its description does not fit the probe's channel: {error}")))
 }
