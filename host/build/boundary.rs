@@ -1,4 +1,4 @@
-//! Compiles the C++ `try`/`catch` that `crate::ggml::boundary` calls.
+//! Compiles the C++ `try`/`catch` with which `ggml::boundary` stops exceptions from plugins.
 
 const SOURCE: &str = "host/src/ggml/boundary/catch.cpp";
 

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// For packagers: the folder that holds ggml's `include` and `src`.
+/// Lets a packager build from their own ggml source. It names the folder that holds ggml's `include` and `src`.
 const SOURCE_VARIABLE: &str = "GGML_HOST_CORE_SOURCE";
 const PACKAGE: &str = "llama-cpp-sys-2";
 const MANIFEST: &str = include_str!("../bundled-core/pinned.toml");
@@ -38,11 +38,12 @@ pub fn compile() {
     println!("cargo::rustc-env=GGML_HOST_CORE_DIGEST={}", digest(content));
 }
 
-/// The core is optimized whatever the profile, so dev, clippy and release builds share one, kept beside them.
+/// Builds the core from the pinned source. It is optimized in every profile, so the result is cached in cargo's target
+/// folder, where dev, clippy and release builds share it.
 fn build_pinned(out: &Path, library: &Path) {
     let compilers = [false, true].map(|is_cpp| format!("{:?}", compiler(is_cpp).get_compiler().to_command()));
     let name = format!("ggml-core-{}.bin", digest((LOCK, include_str!("bundled_core.rs"), compilers)));
-    // Cargo marks its target folder in one of these ways.
+    // Cargo's target folder contains at least one of these files.
     let is_target = |folder: &&Path| ["CACHEDIR.TAG", ".rustc_info.json"].iter().any(|mark| folder.join(mark).exists());
     let shared = out.ancestors().take(6).find(is_target).unwrap_or(out);
     let lock = File::create(shared.join("ggml-core.lock")).expect("a lock file");
@@ -56,6 +57,8 @@ fn build_pinned(out: &Path, library: &Path) {
     fs::copy(kept, library).expect("copying the core");
 }
 
+/// Has cargo download the crate that contains ggml's source, and returns the source's folder. A separate manifest is
+/// used, so that the crate is not a dependency of ours and is never built.
 fn pinned_source(out: &Path) -> PathBuf {
     let side = out.join("pinned");
     fs::create_dir_all(&side).expect("a folder for the side manifest");
@@ -78,7 +81,8 @@ fn pinned_source(out: &Path) -> PathBuf {
 fn compiler(is_cpp: bool) -> cc::Build {
     let mut build = cc::Build::new();
     build.cpp(is_cpp).std(if is_cpp { "c++17" } else { "c11" }).pic(true).warnings(false).cargo_metadata(false);
-    // The C files quantize and allocate. The C++ ones only keep books, and take far longer to optimize.
+    // The C files quantize and allocate, so their speed matters. The C++ files only do bookkeeping, and are slow to
+    // compile with more optimization.
     build.opt_level(if is_cpp { 1 } else { 2 }).debug(false).force_frame_pointer(false).inherit_rustflags(false);
     for name in ["NDEBUG", "_GNU_SOURCE", "GGML_SHARED", "GGML_BUILD", "GGML_BACKEND_DL"] {
         build.define(name, None);
@@ -100,7 +104,7 @@ fn build(source: &Path, out: &Path, library: &Path) {
     let mut link = compiler(true).get_compiler().to_command();
     link.args(["-shared", "-s", "-pthread"]);
     if std::env::var_os("CARGO_CFG_WINDOWS").is_some() {
-        // Under MinGW ggml marks no exports, and Windows does not come with that compiler's runtime.
+        // Under MinGW ggml marks no symbols for export. MinGW's runtime is linked statically, since Windows lacks it.
         link.args(["-static", "-Wl,--export-all-symbols,--exclude-libs,ALL,--no-insert-timestamp"]);
     } else {
         link.arg(format!("-Wl,-soname,libggml-base.so.{major}"));

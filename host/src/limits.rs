@@ -1,4 +1,4 @@
-//! What the loader refuses outright. Each is far above real use.
+//! Limits past which the loader refuses a plugin or a load. Each is far above real use.
 
 /// Plugin files in one load.
 pub const CANDIDATES: usize = 4096;
@@ -6,7 +6,7 @@ pub const CANDIDATES: usize = 4096;
 pub const DEVICES: usize = 1024;
 /// Faulty devices of a plugin whose others still load. Each costs another probe.
 pub const DROPPED_DEVICES: usize = 16;
-/// Those of them that hang. Each costs a whole timeout.
+/// How many of a plugin's faulty devices may hang. Each costs a whole timeout.
 pub const HUNG_DEVICES: usize = 2;
 /// Bytes in a name, description, id or feature from a plugin.
 pub const NAME_BYTES: usize = 4096;

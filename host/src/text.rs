@@ -7,7 +7,7 @@ pub fn is_hazard(character: char) -> bool {
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// The text on one line, with each hazard spelled out.
+/// The text on one line, with each character that is unsafe to print written as an escape sequence.
 pub fn escape(text: impl std::fmt::Display) -> String {
     let mut escaped = String::new();
     for character in text.to_string().chars() {

@@ -12,7 +12,8 @@ pub enum Verdict {
     Loaded,
     /// Another variant of its family, or the same file under another name, was taken.
     Outranked,
-    /// It says that it cannot run on this machine, or is a backend that its own programs link.
+    /// The plugin says that it cannot run on this machine, or the file is no plugin but a backend that its ggml build
+    /// links directly.
     Unsupported,
     /// The user dropped or unloaded it.
     Excluded,
@@ -53,7 +54,7 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// Any verdict but `loaded`.
+/// Why a plugin is not loaded: any verdict but `loaded`, with its cause.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusal {
     pub verdict: Verdict,
@@ -61,7 +62,7 @@ pub struct Refusal {
     pub remedy: Option<Remedy>,
 }
 
-/// Every fault has one.
+/// What the user can do about a faulty plugin. Every verdict that is a fault comes with a remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Remedy {
     CheckPath,
@@ -116,12 +117,12 @@ impl Refusal {
         Self::fault(Verdict::Broken, reason, remedy)
     }
 
-    /// What it registers breaks ggml's interface.
+    /// A `broken` verdict for a plugin that violates ggml's backend interface.
     pub fn malformed(reason: impl Into<String>) -> Self {
         Self::broken(reason, Remedy::TellAuthor)
     }
 
-    /// It belongs to another release or core.
+    /// An `incompatible` verdict for a plugin that belongs to another ggml release or core.
     pub fn foreign(reason: impl Into<String>) -> Self {
         Self::fault(Verdict::Incompatible, reason, Remedy::SameRelease)
     }

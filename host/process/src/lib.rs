@@ -10,12 +10,13 @@ pub use os::{Channel, Process, become_child, describe, is_illegal_instruction};
 
 use std::process::ExitStatus;
 
-/// The longest message that [`Process::send`] takes without ever blocking past its timeout.
+/// The longest message that a parent may send before it has read the reply. Up to this size, [`Process::send`] never
+/// blocks on Windows.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// How much of the end of a child's output is kept.
 const PRINTED_BYTES: usize = 4096;
 
-/// Why nothing more will come from a child.
+/// Why [`Process::receive`] returned no bytes.
 #[derive(Debug)]
 pub enum Ending {
     /// The child ended. Its status is unknown in an application that ignores `SIGCHLD` or reaps every child.
@@ -24,7 +25,7 @@ pub enum Ending {
     Overdue,
 }
 
-/// The end of what a child has printed.
+/// The last [`PRINTED_BYTES`] of a child's standard output and error.
 #[derive(Default)]
 struct Printed(Vec<u8>);
 

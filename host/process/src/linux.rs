@@ -1,4 +1,4 @@
-//! The probe as a Unix process: a group of its own, a private socket, and a pipe for what it prints.
+//! A supervised child on Linux: its own process group, a socket as the channel, and a pipe for its output.
 
 use super::{Ending, Printed};
 use std::io::{self, PipeReader, Read, Write};
@@ -8,13 +8,14 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-/// How often to look for the child's end, which a process that it started can hide by holding the socket.
+/// How often to check whether the child has ended. The socket does not always show it, since a grandchild may hold it
+/// open.
 const PULSE: Duration = Duration::from_millis(50);
 
 /// The child's end of the private channel.
 pub type Channel = UnixStream;
 
-/// A running probe. Dropping it ends it, with all that it started.
+/// A running child. Dropping it kills the child and the processes that it started.
 pub struct Process {
     id: libc::pid_t,
     /// Once it has ended: its status, if that is known.
@@ -29,20 +30,23 @@ impl Process {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
         let (channel, theirs) = UnixStream::pair()?;
         let (output, printing) = io::pipe()?;
-        // As standard input the socket needs no code between fork and exec, so a large application is not copied.
+        // Passing the socket as standard input needs no code between fork and exec. That lets Rust use `posix_spawn`,
+        // which does not copy a large application's page tables.
         command.stdin(OwnedFd::from(theirs)).stdout(printing.try_clone()?).stderr(printing).process_group(0);
         Ok(Self::new(command.spawn()?.id() as libc::pid_t, channel, output))
     }
 
     /// Runs `body` in a forked copy of this process, with the standard streams that [`spawn`](Self::spawn) gives.
     ///
-    /// The copy has only this thread. If it waits for a lock that another one held, its deadline ends it.
+    /// The child has only the calling thread. If it waits for a lock that another thread held at the fork, it hangs,
+    /// and [`receive`](Self::receive) reports it as overdue.
     pub fn fork(body: fn()) -> io::Result<Self> {
         let (channel, theirs) = UnixStream::pair()?;
         let (output, printing) = io::pipe()?;
-        // A duplicate is never one of the standard streams, even where the application has closed those.
+        // `try_clone` never returns descriptors 0 to 2, even if the application has closed its standard streams.
         let (theirs, printing) = (theirs.try_clone()?, printing.try_clone()?);
-        // SAFETY: the copy ends here, without returning or unwinding into the application.
+        // SAFETY: the child ends in this block, without returning or unwinding into the application. It passes `detach`
+        // two open descriptors above 2.
         unsafe {
             match libc::fork() {
                 -1 => Err(io::Error::last_os_error()),
@@ -62,10 +66,10 @@ impl Process {
         Self { id, ended: None, channel: Some(channel), output: Some(output), printed: Printed::default() }
     }
 
-    /// Reaps it if it has ended.
+    /// Reaps the child if it has ended. `Some(None)` means that it has ended with an unknown status.
     fn ending(&mut self) -> Option<Option<ExitStatus>> {
         let mut status = 0;
-        // SAFETY: it only writes the status.
+        // SAFETY: `waitpid` writes only to `status`, which is a valid `c_int`.
         self.ended = self.ended.or_else(|| match unsafe { libc::waitpid(self.id, &mut status, libc::WNOHANG) } {
             0 => None,
             -1 => Some(None),
@@ -74,14 +78,16 @@ impl Process {
         self.ended
     }
 
-    /// A child that cannot be written to has ended or hung, which [`receive`](Self::receive) then reports.
+    /// Writes to the channel, with `patience` as the write timeout. A failure is ignored: it means that the child has
+    /// ended or hung, which [`receive`](Self::receive) then reports.
     pub fn send(&mut self, bytes: &[u8], patience: Duration) {
         if let Some(channel) = &mut self.channel {
             let _ = channel.set_write_timeout(Some(patience)).and_then(|()| channel.write_all(bytes));
         }
     }
 
-    /// Waits for bytes on the channel, and meanwhile gathers what is printed.
+    /// Waits until the deadline for bytes on the channel, and returns their count. Meanwhile it collects the child's
+    /// output.
     pub fn receive(&mut self, bytes: &mut [u8], deadline: Option<Instant>) -> Result<usize, Ending> {
         let mut ended = None;
         loop {
@@ -100,7 +106,7 @@ impl Process {
                     Ok(count) => return Ok(count),
                 }
             }
-            // One more round after the end, for what was sent just before it.
+            // The loop runs once more after the child has ended, to pick up what it sent just before.
             if let Some(status) = ended {
                 return Err(Ending::Ended(status));
             }
@@ -111,7 +117,7 @@ impl Process {
         }
     }
 
-    /// The end of what was printed since the last call.
+    /// The last 4 KiB that the child has printed since the previous call.
     pub fn take_printed(&mut self) -> String {
         if readable([self.output.as_ref().map(AsRawFd::as_raw_fd)], Duration::ZERO) == [true] {
             self.gather_output();
@@ -119,7 +125,7 @@ impl Process {
         self.printed.take()
     }
 
-    /// One read takes all that a pipe holds.
+    /// Reads the child's pending output. The buffer has a pipe's default capacity, so one read is enough.
     fn gather_output(&mut self) {
         let mut bytes = vec![0; 1 << 16];
         match self.output.as_mut().map(|output| output.read(&mut bytes)) {
@@ -128,12 +134,12 @@ impl Process {
         }
     }
 
-    /// Starts its end without waiting for it.
+    /// Kills the child and the processes that it started, without waiting for them.
     pub fn kill(&mut self) {
-        // Once it is reaped, its id may be another's.
+        // Once the child is reaped, its process id may belong to another process.
         if self.ending().is_none() {
             kill_descendants(self.id as u32);
-            // In case it has left its group.
+            // The child may have left its process group, so it is also killed directly.
             kill(self.id);
         }
         kill(-self.id);
@@ -143,7 +149,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
-        // A process that is stuck in a driver cannot be killed, and must not hold up the host.
+        // A process that is stuck in a driver cannot be killed, so the wait is limited.
         let give_up = Instant::now() + Duration::from_secs(2);
         while self.ending().is_none() && Instant::now() < give_up {
             std::thread::sleep(Duration::from_micros(100));
@@ -152,11 +158,12 @@ impl Drop for Process {
 }
 
 fn kill(process_or_group: libc::pid_t) {
-    // SAFETY: it only sends a signal.
+    // SAFETY: `kill` takes no pointers, and only sends a signal.
     unsafe { libc::kill(process_or_group, libc::SIGKILL) };
 }
 
-/// Reaches those that left the group. The probe adopts its descendants' orphans, so they are all below it.
+/// Kills every descendant of a process, including those that left its process group. The child is a subreaper, so
+/// orphaned descendants are still below it.
 fn kill_descendants(parent: u32) {
     let threads = std::fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
     for children in threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()) {
@@ -169,7 +176,8 @@ fn kill_descendants(parent: u32) {
 
 fn readable<const N: usize>(descriptors: [Option<RawFd>; N], wait: Duration) -> [bool; N] {
     let mut polled = descriptors.map(|fd| libc::pollfd { fd: fd.unwrap_or(-1), events: libc::POLLIN, revents: 0 });
-    // SAFETY: the array has that many entries. After an interruption none is ready, and the caller comes again.
+    // SAFETY: `polled` has `N` entries. If a signal interrupts the call, none is marked ready and the caller polls
+    // again.
     unsafe { libc::poll(polled.as_mut_ptr(), N as libc::nfds_t, wait.as_micros().div_ceil(1000) as libc::c_int) };
     polled.map(|entry| entry.revents != 0)
 }
@@ -194,12 +202,16 @@ pub fn describe(status: Option<ExitStatus>) -> String {
     }
 }
 
-/// An instruction that this processor lacks says nothing about a plugin's release.
+/// Whether the child died of an illegal instruction, which suggests code that was built for another CPU.
 pub fn is_illegal_instruction(status: Option<ExitStatus>) -> bool {
     status.and_then(|status| status.signal()) == Some(libc::SIGILL)
 }
 
-/// In the probe: moves the channel out of a plugin's way, and ties this process's life to the host's.
+/// Called first in the child: returns the channel, and arranges for this process and its descendants to die with the
+/// parent.
+///
+/// The channel is moved off standard input, so that code which reads from there cannot consume messages. This fails if
+/// the process was not started by [`Process`].
 pub fn become_child() -> io::Result<Channel> {
     use std::os::fd::AsFd;
 
@@ -210,14 +222,16 @@ pub fn become_child() -> io::Result<Channel> {
     let channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     channel.peer_addr()?;
     let (watched, nothing) = (channel.try_clone()?, std::fs::File::open("/dev/null")?);
-    // SAFETY: settings of this process, made before any plugin or other thread runs.
+    // SAFETY: these calls change only this process's settings, and every pointer in them is valid or an allowed NULL.
+    // `stdout` is the C library's own stream.
     unsafe {
         libc::dup2(nothing.as_raw_fd(), libc::STDIN_FILENO);
-        // What a plugin prints just before it dies is what explains it.
+        // Unbuffered, because what a plugin prints just before it dies is what explains the crash.
         libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IONBF, 0);
         libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
         libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
-        // Each case of the proof frees what the next needs again, and giving it back would cost page faults.
+        // The probe's cases free memory that the next one needs again. Returning it to the system would cost page
+        // faults.
         #[cfg(target_env = "gnu")]
         libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
         // Rust's own handlers would swallow a signal that a plugin raises.
@@ -228,16 +242,17 @@ pub fn become_child() -> io::Result<Channel> {
     std::thread::Builder::new().spawn(move || {
         let _ = started.send(());
         let mut hang_up = libc::pollfd { fd: watched.as_raw_fd(), events: 0, revents: 0 };
-        // SAFETY: one entry.
+        // SAFETY: `hang_up` is one valid `pollfd`, and the count is 1.
         while unsafe { libc::poll(&mut hang_up, 1, -1) } < 1 {}
         if hang_up.revents & libc::POLLHUP != 0 {
             kill_descendants(std::process::id());
             kill(-(std::process::id() as libc::pid_t));
         }
-        // The descriptor may be one that a plugin closed.
+        // `poll` also returns if a plugin has closed the descriptor, so it must not be closed a second time.
         std::mem::forget(watched);
     })?;
-    // A thread needs the dynamic linker's lock to start, which a plugin that hangs in a constructor holds for ever.
+    // The watcher has to be running before any plugin is opened: starting a thread takes the dynamic linker's lock,
+    // which a plugin that hangs in a constructor never releases.
     has_started.recv().map_err(io::Error::other)?;
     Ok(channel)
 }

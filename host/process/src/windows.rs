@@ -1,7 +1,7 @@
-//! The probe as a Windows process: a job of its own, two private pipes, and a third for what it prints.
+//! A supervised child on Windows: its own job object, two pipes as the channel, and a third pipe for its output.
 //!
-//! The private pipes are put into the running child and cannot be inherited, so nothing that a plugin starts holds
-//! them. The child waits on standard input to be told their handles, and by then it is in the job.
+//! The channel's handles are duplicated into the running child and are not inheritable, so no grandchild holds them.
+//! The child waits on standard input for their values, and by the time that they arrive it is in the job.
 
 use super::{Ending, MAX_MESSAGE_BYTES, Printed};
 use std::collections::VecDeque;
@@ -23,11 +23,12 @@ use windows_sys::Win32::System::JobObjects::{
 use windows_sys::Win32::System::Pipes::{CreatePipe, PeekNamedPipe};
 use windows_sys::Win32::System::Threading::{CREATE_NO_WINDOW, GetCurrentProcess, WaitForSingleObject};
 
-/// How often what is printed is gathered.
+/// How often the child's output is collected.
 const PULSE: Duration = Duration::from_millis(20);
-/// How much can be printed in one pulse without waiting.
+/// The output pipe's size: how much the child can print between two collections without blocking.
 const OUTPUT_BYTES: usize = 1 << 20;
-/// Each request is answered before the next is sent. With room for the longest, sending never waits.
+/// The size of each of the channel's pipes. A request is answered before the next is sent, so with room for the longest
+/// message, sending never blocks.
 const CHANNEL_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
 
 /// Starts the child's standard input. The two handles follow, in 8 bytes each.
@@ -36,13 +37,13 @@ const GREETING: [u8; 8] = *b"ggmlhost";
 /// The code with which Visual C++ raises an exception.
 const CPP_EXCEPTION: i32 = 0xe06d_7363_u32 as i32;
 
-/// A running probe. Dropping it ends it, with all that it started.
+/// A running child. Dropping it kills the child and the processes that it started.
 pub struct Process {
     child: Child,
-    /// Only the host holds it, so the system ends the job's processes however the host ends.
+    /// Only the parent holds this handle, so Windows kills the job's processes however the parent ends.
     job: OwnedHandle,
     requests: File,
-    /// Such a pipe cannot be read with a timeout, so a thread reads it.
+    /// An anonymous pipe cannot be read with a timeout, so this thread reads the replies and forwards them.
     reader: Option<JoinHandle<()>>,
     replies: Receiver<Vec<u8>>,
     unread: VecDeque<u8>,
@@ -59,9 +60,9 @@ impl Process {
         let (their_requests, requests) = pipe(CHANNEL_BYTES)?;
         let (answers, their_replies) = pipe(CHANNEL_BYTES)?;
         command.stdin(input).stdout(printing.try_clone()?).stderr(printing).creation_flags(CREATE_NO_WINDOW);
-        // After an error below, the child finds its input at an end, and exits.
+        // If a step below fails, the child reads end-of-file on its standard input and exits.
         let child = command.spawn()?;
-        // SAFETY: both handles are open.
+        // SAFETY: `job` and `child` own their handles, which stay open during the call.
         succeeded(unsafe { AssignProcessToJobObject(job.as_raw_handle(), child.as_raw_handle()) })?;
         greeting.write_all(&[GREETING, give(their_requests, &child)?, give(their_replies, &child)?].concat())?;
 
@@ -70,12 +71,14 @@ impl Process {
         Ok(Self { child, job, requests, reader, replies, unread: VecDeque::new(), output, printed: Printed::default() })
     }
 
-    /// A child that cannot be written to has ended, which [`receive`](Self::receive) then reports.
+    /// Writes to the channel. A failure is ignored: it means that the child has ended, which [`receive`](Self::receive)
+    /// then reports.
     pub fn send(&mut self, bytes: &[u8], _patience: Duration) {
         let _ = self.requests.write_all(bytes);
     }
 
-    /// Waits for bytes on the channel, and meanwhile gathers what is printed.
+    /// Waits until the deadline for bytes on the channel, and returns their count. Meanwhile it collects the child's
+    /// output.
     pub fn receive(&mut self, bytes: &mut [u8], deadline: Option<Instant>) -> Result<usize, Ending> {
         loop {
             if let Ok(count @ 1..) = self.unread.read(bytes) {
@@ -93,7 +96,7 @@ impl Process {
         }
     }
 
-    /// The end of what was printed since the last call.
+    /// The last 4 KiB that the child has printed since the previous call.
     pub fn take_printed(&mut self) -> String {
         self.gather_output();
         self.printed.take().replace("\r\n", "\n")
@@ -110,13 +113,13 @@ impl Process {
     }
 
     fn ends_within(&self, patience: Duration) -> bool {
-        // SAFETY: the handle is open.
+        // SAFETY: `self.child` owns the process handle, which stays open during the call.
         unsafe { WaitForSingleObject(self.child.as_raw_handle(), patience.as_millis() as u32) == WAIT_OBJECT_0 }
     }
 
-    /// Starts its end without waiting for it.
+    /// Kills the child and the processes that it started, without waiting for them.
     pub fn kill(&mut self) {
-        // SAFETY: the handle is open.
+        // SAFETY: `self.job` owns the job handle, which stays open during the call.
         unsafe { TerminateJobObject(self.job.as_raw_handle(), 1) };
     }
 }
@@ -124,9 +127,9 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
-        // The reader may be waiting for room.
+        // Dropping the receiver wakes the reader thread, which may be blocked on a full queue.
         self.replies = mpsc::channel().1;
-        // A process that is stuck in a driver cannot be killed, and must not hold up the host.
+        // A process that is stuck in a driver cannot be killed, so the wait is limited.
         if self.ends_within(Duration::from_secs(2)) {
             self.reader.take().map(JoinHandle::join);
         }
@@ -160,7 +163,7 @@ fn job() -> io::Result<OwnedHandle> {
     }
 }
 
-/// The end to read and the end to write. The size is a quota: it takes no memory until it is used.
+/// A pipe's reading and writing ends. `size` is only a quota, and takes no memory until it is used.
 fn pipe(size: usize) -> io::Result<(File, File)> {
     let (mut reader, mut writer) = (null_mut(), null_mut());
     // SAFETY: after a success both handles are new and ours.
@@ -173,7 +176,7 @@ fn pipe(size: usize) -> io::Result<(File, File)> {
 /// Moves a handle into the child, and gives its value there.
 fn give(file: File, child: &Child) -> io::Result<[u8; 8]> {
     let (ours, to, mut theirs) = (file.as_raw_handle(), child.as_raw_handle(), null_mut());
-    // SAFETY: the handles are open.
+    // SAFETY: `file` and `child` own their open handles, and `theirs` is valid for the one handle that is written.
     succeeded(unsafe { DuplicateHandle(GetCurrentProcess(), ours, to, &mut theirs, 0, 0, DUPLICATE_SAME_ACCESS) })?;
     Ok((theirs.addr() as u64).to_le_bytes())
 }
@@ -198,12 +201,12 @@ pub fn describe(status: Option<ExitStatus>) -> String {
     format!("died of {name} ({code:#010X})")
 }
 
-/// An instruction that this processor lacks says nothing about a plugin's release.
+/// Whether the child died of an illegal instruction, which suggests code that was built for another CPU.
 pub fn is_illegal_instruction(status: Option<ExitStatus>) -> bool {
     status.and_then(|status| status.code()) == Some(win::STATUS_ILLEGAL_INSTRUCTION)
 }
 
-/// In the probe: takes the channel.
+/// Called first in the child: returns the channel. This fails if the process was not started by [`Process`].
 pub fn become_child() -> io::Result<Channel> {
     use std::io::IsTerminal;
 
@@ -213,7 +216,8 @@ pub fn become_child() -> io::Result<Channel> {
     }
     let [GREETING, handles @ ..] = words else { return Err(io::Error::other("no host is on standard input")) };
     let handles = handles.map(|value| std::ptr::without_provenance_mut(u64::from_le_bytes(value) as usize));
-    // SAFETY: the host has put these handles into this process for this.
+    // SAFETY: the greeting shows that the parent duplicated these two handles into this process, and nothing else owns
+    // them.
     let [requests, replies] = handles.map(|handle| unsafe { File::from_raw_handle(handle) });
     Ok(Channel { requests, replies })
 }

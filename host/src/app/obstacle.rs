@@ -1,4 +1,4 @@
-//! What keeps a preloaded library from taking the place of a program's registry.
+//! Detecting programs in which preloading our library cannot replace ggml's registry, by reading their ELF files.
 
 use memchr::memmem;
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
@@ -7,28 +7,29 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-/// Any program that uses ggml's registry has this function or imports it.
+/// Any program that uses ggml's registry either defines or imports this function.
 const DEVICE_COUNT: &str = "ggml_backend_dev_count";
-/// The registry's assertions name its source file, also in a stripped program.
+/// The registry's assertions contain this file name, which survives in a stripped program.
 const REGISTRY_SOURCE: &str = "ggml-backend-reg.cpp";
-/// A program that holds this has our loader linked in, which reads the variables.
+/// A program that contains this string has our loader linked in, and so reads the `GGML_HOST_*` variables itself.
 const OUR_VARIABLE: &str = "GGML_HOST_REQUIRE";
 
 /// Why a program keeps its own loader.
 #[derive(Clone, Copy, Debug)]
 pub struct Obstacle {
     why: &'static str,
-    /// The dynamic linker preloads nothing into it.
+    /// The dynamic linker preloads nothing into the program, so our library cannot report the obstacle from inside.
     pub prevents_preloading: bool,
-    /// The load options are surely lost on it. A static program without ggml may start another that takes them.
+    /// The load options certainly have no effect. This is false for a static program without ggml, since that may start
+    /// another program which honours them.
     pub loses_options: bool,
 }
 
 impl Obstacle {
-    /// `None` too for what is no readable ELF file, such as a script.
+    /// The program's obstacle, if it has one. Also `None` for anything but a readable ELF file, such as a script.
     pub fn of(program: &Path) -> Option<Self> {
         let metadata = program.metadata().ok().filter(|metadata| metadata.is_file())?;
-        // SAFETY: these cannot fail.
+        // SAFETY: `getuid` and `getgid` take no arguments and always succeed.
         let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
         let has = |bit| metadata.mode() & bit != 0;
         if has(libc::S_ISUID) && metadata.uid() != user || has(libc::S_ISGID) && metadata.gid() != group {
@@ -44,7 +45,7 @@ impl Obstacle {
             let data = elf.section_by_name(section).and_then(|section| section.data().ok());
             data.is_some_and(|data| memmem::find(data, text.as_bytes()).is_some())
         };
-        // Searching the names first spares most programs a walk over all of their symbols.
+        // Searching the string tables first avoids walking every symbol of the many programs that do not use ggml.
         let is_named = holds(".dynstr", DEVICE_COUNT) || holds(".strtab", DEVICE_COUNT);
         let mut symbols = elf.dynamic_symbols().chain(elf.symbols());
         let symbol = is_named.then(|| symbols.find(|symbol| symbol.name() == Ok(DEVICE_COUNT))).flatten();

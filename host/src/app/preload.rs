@@ -1,4 +1,4 @@
-//! Putting the C library in front of an application's own registry.
+//! Preparing an application to start with our C library preloaded, so that the library replaces ggml's registry.
 
 use super::Obstacle;
 use crate::app::install::shipped;
@@ -21,16 +21,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 const LIBRARY: &str = "libggml-host.so";
 const PRELOAD: &str = "LD_PRELOAD";
-/// The number is the version of this folder's layout.
+/// The cache folder for links to libraries whose paths cannot go into `LD_PRELOAD`. The number versions its layout.
 const LINKS: &str = "ggml-host/links-1";
 
-/// Rust ignores SIGPIPE before `main` and resets it before `exec`, so the caller's choice is noted earlier still.
+/// Whether our parent process had SIGPIPE ignored, which the application should inherit. Rust ignores the signal before
+/// `main` and resets it before `exec`, so a constructor records the original setting.
 static CALLER_IGNORES_SIGPIPE: AtomicBool = AtomicBool::new(false);
 #[used]
 #[unsafe(link_section = ".init_array")]
 static NOTE_SIGPIPE: extern "C" fn() = {
     extern "C" fn note() {
-        // SAFETY: with no new action this only reads, into a struct that may be all zeros.
+        // SAFETY: with a NULL new action `sigaction` only reads the current one, and all zeros are a valid `sigaction`.
         let is_ignored = unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             libc::sigaction(libc::SIGPIPE, std::ptr::null(), &mut action);
@@ -73,14 +74,14 @@ fn preload_list(options: &LoadOptions) -> Result<OsString, Box<dyn Error>> {
         format!("`run` needs {LIBRARY} in ../lib or beside this command; ci/dist builds it, `cargo install` does not")
     })?;
     let mut preload = preloadable(&library)?;
-    // In place of the application's own, which has the same SONAME.
+    // The preloaded core replaces the application's own, since both have the same SONAME.
     if let Some(core) = &options.core {
         if !core.is_file() {
             return Err(format!("cannot use the ggml core {}: it is not a file", core.display()).into());
         }
         preload.extend([OsStr::new(":"), &preloadable(&std::path::absolute(core)?)?]);
     }
-    // A sanitizer's runtime has to come first.
+    // The user's entries stay in front, since a sanitizer's runtime has to be preloaded first.
     if let Some(mut earlier) = variable(PRELOAD) {
         earlier.extend([OsStr::new(":"), &preload]);
         preload = earlier;
@@ -123,7 +124,8 @@ fn keep_sigpipe_ignored(application: &mut Command) {
     }
 }
 
-/// `LD_PRELOAD` has no way to quote. A path that it would split or expand goes through a link in the cache folder.
+/// A name for `file` that can go into `LD_PRELOAD`, which has no quoting. A path with a space, a colon or a `$` is
+/// replaced by a link in the cache folder.
 fn preloadable(file: &Path) -> io::Result<OsString> {
     let is_plain = |path: &Path| !path.as_os_str().as_encoded_bytes().iter().any(|byte| b" :$".contains(byte));
     if is_plain(file) {
@@ -131,13 +133,13 @@ fn preloadable(file: &Path) -> io::Result<OsString> {
     }
     if let Some(links) = os::cache_folder().map(|cache| cache.join(LINKS)).filter(|links| is_plain(links)) {
         let link = links.join(format!("{:x}.so", Sha256::digest(file.as_os_str().as_encoded_bytes())));
-        // An earlier or a simultaneous run may have made it.
+        // An earlier or concurrent run may have made the link, so a failure is ignored and the link is checked instead.
         let _ = std::fs::create_dir_all(&links).and_then(|()| std::os::unix::fs::symlink(file, &link));
         if link.read_link().is_ok_and(|target| target == file) {
             return Ok(link.into());
         }
     }
-    // This serves only while this process lives and keeps the descriptor.
+    // The last resort is a path in /proc, which works only while this process lives and keeps the descriptor open.
     let descriptor = File::open(file)?.into_raw_fd();
     // SAFETY: the descriptor is ours, and this only keeps it open across `exec`.
     if unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) } < 0 {

@@ -21,7 +21,7 @@ use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 const BAR_WIDTH: f64 = 30.0;
-/// A smaller lead is within what two runs differ by.
+/// The speed ratio from which one variant counts as faster than another. Anything less is run-to-run noise.
 const CLEAR_LEAD: f64 = 1.05;
 
 #[derive(clap::Args)]
@@ -54,13 +54,13 @@ struct Measured {
     flops: usize,
     bytes: usize,
     timings: Vec<Timing>,
-    /// The devices that decline it.
+    /// The devices that do not support the case.
     unsupported: Vec<String>,
 }
 
 struct Subject<'a> {
     listed: &'a DeviceReport,
-    /// The process ends with the command, and closing a stream could wait for a server.
+    /// Never closed: the process exits after the command anyway, and closing an RPC stream could block on its server.
     stream: ManuallyDrop<Stream>,
     deadline: Deadline<'a>,
 }
@@ -82,9 +82,13 @@ fn give_up(error: Error) {
     exit_now(Status::Failed as u8)
 }
 
-/// ggml's RPC client aborts when it loses its connection.
+/// Turns an abort in ggml into an error message and exit status 1. ggml's RPC client aborts when it loses its
+/// connection.
+///
+/// # Safety
+/// `message` must be NULL or a C string.
 unsafe extern "C" fn exit_on_abort(message: *const c_char) {
-    // SAFETY: the core passes a C string.
+    // SAFETY: this is only installed as the core's abort callback, which is called with a C string.
     give_up(Error::backend("ggml", unsafe { text(message) }.unwrap_or_default()));
 }
 
@@ -155,7 +159,7 @@ fn require_timings(choice: &Choice, chosen: &[&DeviceReport], cases: &[Measured]
     }
 }
 
-/// Without a choice of devices, all but the reference are timed for comparison.
+/// The devices to time: the chosen ones and, unless the user selected devices, all others but the reference backend.
 fn side_by_side<'a>(choice: &Choice, chosen: &[&DeviceReport], loaded: &'a Report) -> Vec<&'a DeviceReport> {
     let is_chosen = |device: &DeviceReport| chosen.iter().any(|chosen| chosen.index == device.index);
     let is_compared = |device: &DeviceReport| matches!(choice, Choice::Usual) && !is_reference(device);
@@ -212,7 +216,8 @@ fn summary(ranking: &[DeviceSpeed], loaded: &Report) -> String {
     format!("{}\n{table}{}", heading("Overall"), advice(ranking, loaded).unwrap_or_default())
 }
 
-/// Scores rank only the variants of one family.
+/// Suggests `--prefer` if the CPU variant with the best score is clearly not the fastest. Other devices are left out,
+/// since scores rank only the variants of one family.
 fn advice(ranking: &[DeviceSpeed], loaded: &Report) -> Option<String> {
     let variants = ranking.iter().filter_map(|speed| {
         let plugin = plugin_of(loaded, loaded.devices.iter().find(|listed| listed.label == speed.device)?)?;

@@ -27,7 +27,7 @@ pub struct Args {
     /// Go deeper: more sizes and types, and every thread count from 1 to 64
     #[arg(long)]
     full: bool,
-    /// What the inputs are made from
+    /// The seed for the random inputs
     #[arg(long, value_name = "NUMBER", default_value_t = Check::DEFAULT_SEED)]
     seed: u64,
     /// How long one case may take before it counts as a hang [default: 120]

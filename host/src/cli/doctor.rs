@@ -68,7 +68,7 @@ fn places(places: &[PlaceReport]) -> Table {
     table
 }
 
-/// The candidates, under their folders.
+/// The plugins with their verdicts, grouped by folder.
 fn plugins(plugins: &[PluginReport]) -> String {
     let mut folders: Vec<(_, Table)> = Vec::new();
     for plugin in plugins {

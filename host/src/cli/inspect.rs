@@ -33,7 +33,7 @@ struct Inspection {
     core: Option<CoreReport>,
     #[serde(flatten)]
     plugin: PluginReport,
-    /// Those of ggml's backend interface.
+    /// The exported symbols that start with `ggml_backend_`.
     exports: Vec<String>,
     dependencies: Vec<Needed>,
     #[serde(flatten)]
@@ -49,7 +49,8 @@ struct Needed {
     needed_by: Option<String>,
     path: Option<String>,
     problem: Option<String>,
-    /// Only this loader finds it, by opening it first.
+    /// The dynamic linker would not find this library, so our loader opens it before the plugin. ggml's loader does
+    /// not.
     preloaded: bool,
 }
 

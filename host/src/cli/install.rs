@@ -22,7 +22,7 @@ pub struct InstallArgs {
 
 #[derive(clap::Args)]
 pub struct UninstallArgs {
-    /// What was installed, or the name that it got [default: all]
+    /// The plugin as it was given to `install`, or its installed file name [default: all]
     #[arg(value_name = "PLUGIN")]
     plugins: Vec<PathBuf>,
     /// The application's folder
@@ -42,7 +42,8 @@ pub fn uninstall(args: &UninstallArgs) -> Outcome {
     reporting("removed", || install::uninstall(&args.plugins, &args.into))
 }
 
-/// The status says what became of the folder, whether or not that can be printed.
+/// Runs an installation or a removal, and prints what changed. The exit status reflects what happened to the folder,
+/// even if the results cannot be printed.
 fn reporting(verb: &str, work: impl FnOnce() -> Result<Vec<Change>, install::Error>) -> Outcome {
     let mut output = Output::claim()?;
     let changes = match work() {

@@ -32,7 +32,7 @@ pub struct LoadArgs {
     pub probe: ProbeArgs,
 }
 
-/// The options that also bear on a single file.
+/// The load options that also apply to a subcommand that takes a single plugin.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct ProbeArgs {
     /// Use this core [default: the one that the plugins belong to, else the bundled one]
@@ -41,12 +41,13 @@ pub struct ProbeArgs {
     /// How long one plugin's probe, or an RPC server's answer, may take [default: 30]
     #[arg(long, value_name = "SECONDS", value_parser = timeout)]
     pub timeout: Option<Duration>,
-    /// Run plugins in this process at once, unproved; for a debugger
+    /// Run plugins directly in this process, without probing them first; for debugging
     #[arg(long)]
     pub no_probe: bool,
 }
 
-/// A file that is missing stays as it is, and gets a verdict.
+/// Resolves an alias such as `webgpu` to the shipped plugin, unless a file of that name exists. Any other path is kept
+/// even if it does not exist, so that the load gives it a verdict.
 pub fn file_or_shipped(plugin: &Path) -> Result<PathBuf> {
     if shipped::is_alias(plugin) && !plugin.is_file() { shipped::plugin(plugin) } else { Ok(plugin.into()) }
 }
@@ -91,7 +92,8 @@ impl LoadArgs {
         Ok(options.built_in("cpu-ref", entry_points::<ggml_backend_cpu_ref::ReferenceBackend>()))
     }
 
-    /// Loads, and keeps an unmet requirement for after the results.
+    /// Loads the plugins. A missing required device or a failed RPC server is returned beside the host, so that the
+    /// caller can print its results before failing.
     pub fn load_for_report(&self) -> Result<(Host, Option<Error>)> {
         let host = Host::new();
         match host.load_more(&self.options()?) {

@@ -6,13 +6,14 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use std::path::Path;
 
-/// Apart from [`Cli`], since completions would offer even a hidden subcommand.
+/// The internal subcommand that writes the man pages. It is not in [`Cli`], since shell completions would offer even a
+/// hidden subcommand.
 pub const MAN_PAGES: &str = "man-pages";
 
 pub fn completions(shell: Shell) -> Outcome {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "ggml-host", &mut script);
-    // For bash, clap_complete spells the hyphen in our name in two ways, and then finds no subcommand.
+    // In its bash script clap_complete encodes the hyphen in our name in two different ways, so no subcommand matches.
     let script = String::from_utf8(script)?.replace("ggml__subcmd__host", "ggml__host");
     Output::claim()?.line(script.trim_end())?;
     Ok(Status::Success)

@@ -31,7 +31,7 @@ enum Status {
     UsageError = 2,
 }
 
-/// What a subcommand returns. An [`Error::Setting`] is a wrong call, and any other error a failure.
+/// What a subcommand returns. An [`Error::Setting`] is a usage error, and any other error a failure.
 type Outcome = Result<Status, Box<dyn std::error::Error>>;
 
 /// Loads, checks and ranks ggml backend plugins, survives any of them and explains each.
@@ -89,12 +89,12 @@ pub fn main() -> ! {
         }
     });
     let _ = std::io::Write::flush(&mut std::io::stdout());
-    // The results are out. A plugin's destructor must not turn them into a crash or a hang.
+    // The results are printed. Exiting normally would run the plugins' destructors, which may crash or hang.
     os::exit_now(status as u8)
 }
 
 fn dispatch(cli: Cli) -> Outcome {
-    // These two put every warning into their results.
+    // `doctor` and `inspect` print the loader's warnings as part of their results, so logging would repeat them.
     logging::start(matches!(cli.command, Some(Command::Doctor(_) | Command::Inspect(_))));
     match cli.command {
         Some(Command::Doctor(args)) => doctor::run(&args),

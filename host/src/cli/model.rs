@@ -43,7 +43,7 @@ pub fn describe(model: &ModelReport) -> String {
         let free = size(device.memory_free as u64);
         table.row([
             cell(&device.device),
-            // Rounded down, so that 100% means all.
+            // Rounded down, so that 100% appears only if every matrix is supported.
             styled(format_args!("{:.1}%", (device.share * 1000.0).floor() / 10.0), style),
             match device.fits {
                 Some(true) => styled(format_args!("yes, {free} free"), PLAIN),

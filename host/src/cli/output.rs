@@ -24,7 +24,7 @@ impl Output {
         os::stdout::claim().map(|file| Self(AutoStream::auto(file)))
     }
 
-    /// Prints text and a newline. A reader that has seen enough, as `head` does, is no error.
+    /// Prints text and a newline. It is not an error if the reader has closed the pipe, as `head` does.
     pub fn line(&mut self, text: impl Display) -> io::Result<()> {
         match self.0.write_all(format!("{text}\n").as_bytes()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -52,7 +52,7 @@ pub fn verdict_style(verdict: Verdict) -> Style {
     }
 }
 
-/// A device's memory.
+/// A device's free and total memory as text, or `-` if it reports none.
 pub fn memory(free: usize, total: usize) -> String {
     let size = |bytes: usize| bytesize::ByteSize(bytes as u64).display().iec();
     match total {

@@ -34,7 +34,7 @@ impl Selection {
     }
 }
 
-/// Drawn on standard error, and only if that is a terminal.
+/// A progress bar on standard error, which is hidden unless that is a terminal.
 pub fn progress_bar(title: String, steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{prefix:.bold} [{bar:30}] {pos}/{len} {elapsed} {wide_msg}");
     ProgressBar::new(steps as u64).with_style(style.expect("a valid template").progress_chars("=> ")).with_prefix(title)

@@ -1,4 +1,4 @@
-//! Aligned columns. Every cell is escaped, whoever wrote it.
+//! Tables with aligned columns. Every cell is escaped, since its text may come from a plugin or a file name.
 
 use super::output::{BOLD, PLAIN};
 use crate::text::escape;
@@ -6,7 +6,7 @@ use anstyle::Style;
 use std::fmt::{self, Display};
 use unicode_width::UnicodeWidthStr;
 
-/// One wider cell pushes its own row aside, not the whole column.
+/// A wider cell does not widen its column. It only shifts the rest of its own row.
 const WIDEST_COLUMN: usize = 56;
 
 pub struct Cell(String, Style);

@@ -1,4 +1,4 @@
-//! Telling the user what a load has lost.
+//! The warnings and log lines that tell the user which plugins and devices a load left out.
 
 use super::PluginReport;
 use super::rank::Globs;
@@ -19,7 +19,7 @@ pub fn dropped_device_warnings(report: &PluginReport) -> impl Iterator<Item = St
     dropped.map(|device| format!("{}: its device {} is dropped: {}", report.path.display(), device.name, device.reason))
 }
 
-/// No plugin is lost without a word: a fault is a warning, and so is a family of which nothing can run.
+/// Logs every verdict. A faulty plugin is a warning, and so is a family in which no variant can run.
 pub fn log_outcome(reports: &[PluginReport], warnings: &[String]) {
     warnings.iter().for_each(|warning| log::warn!("{}", escape(warning)));
     for report in reports {
@@ -28,7 +28,7 @@ pub fn log_outcome(reports: &[PluginReport], warnings: &[String]) {
         let level = match report.verdict {
             verdict if verdict.is_fault() => log::Level::Warn,
             Verdict::Unsupported if report.details.is_named => log::Level::Warn,
-            // We ship plugins for hardware that most machines lack.
+            // We ship SDK plugins for hardware that most machines lack, so these are no cause for a warning.
             Verdict::Unsupported if report.details.is_sdk_plugin => log::Level::Info,
             Verdict::Unsupported if !is_served() => log::Level::Warn,
             Verdict::Loaded => log::Level::Info,

@@ -6,14 +6,14 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-/// The library and a digest of it.
+/// The core's shared library, and a digest of it that names its folder in the cache.
 #[cfg(feature = "bundled")]
 const CORE: Option<(&[u8], &str)> =
     Some((include_bytes!(concat!(env!("OUT_DIR"), "/core.bin")), env!("GGML_HOST_CORE_DIGEST")));
 #[cfg(not(feature = "bundled"))]
 const CORE: Option<(&[u8], &str)> = None;
 
-/// The number is the version of this folder's layout.
+/// Where cores are kept within the user's cache folder. The number is the version of that folder's layout.
 const CACHE: [&str; 2] = ["ggml-host", "cores-1"];
 
 static WRITTEN: OnceLock<PathBuf> = OnceLock::new();
@@ -34,6 +34,7 @@ pub fn file() -> io::Result<&'static Path> {
     Ok(WRITTEN.get_or_init(|| file))
 }
 
+/// Whether `path` is the file that this process wrote the bundled core to.
 pub fn is_at(path: &Path) -> bool {
     WRITTEN.get().is_some_and(|file| file == path)
 }
@@ -43,7 +44,7 @@ fn write_elsewhere(library: &[u8], _digest: &str) -> io::Result<PathBuf> {
     os::memory_file(c"libggml-base.so", library)
 }
 
-/// Windows loads only files, and each user has a temporary folder of their own.
+/// Windows cannot load a library from memory. The temporary folder is safe to use, since each user has their own.
 #[cfg(windows)]
 fn write_elsewhere(library: &[u8], digest: &str) -> io::Result<PathBuf> {
     write_into(&std::env::temp_dir(), library, digest)
@@ -57,7 +58,8 @@ fn write_into(cache: &Path, library: &[u8], digest: &str) -> io::Result<PathBuf>
         std::fs::create_dir_all(&folder)?;
         let mut partial = tempfile::NamedTempFile::new_in(&folder)?;
         partial.write_all(library)?;
-        // Windows neither loads a file that is open for writing, nor replaces one that a quicker process has loaded.
+        // The file is closed first, since Windows does not load one that is open for writing. The rename fails if
+        // another process has written and loaded the same core meanwhile, which is fine.
         partial.into_temp_path().persist(&file).or_else(|error| if is_written() { Ok(()) } else { Err(error) })?;
     }
     if os::forbids_programs(&folder) {

@@ -1,4 +1,4 @@
-//! One file on its way to a verdict.
+//! A file that may be a plugin, and what a load has learned about it so far.
 
 use super::dependencies::{Dependency, Resolver};
 use super::discover::Found;
@@ -24,17 +24,22 @@ pub struct Candidate {
     pub path: PathBuf,
     pub name: PluginName,
     pub origin: Origin,
-    /// It loads whatever its rank.
+    /// The user asked for this file by name, so it loads whatever its rank.
     pub is_named: bool,
+    /// The index of the first `--prefer` glob that matches the file.
     pub preference: Option<usize>,
+    /// Its position in the search order, which breaks ties in the ranking.
     found: usize,
+    /// Its headers. `None` if the file is excluded or unreadable, and for a built-in backend.
     pub library: Option<Library>,
     dependencies: Vec<Dependency>,
     pub plan: OpenPlan,
     pub findings: Findings,
+    /// It has had its turn in the probe, whatever the outcome.
     pub is_proved: bool,
+    /// The [second try](super::retry) was made and did not help, so it is not made again.
     pub has_failed_retry: bool,
-    /// `None` while it is in the running, and once it is loaded.
+    /// Why it is not loaded. `None` while it may still be loaded, and once it is.
     pub refusal: Option<Refusal>,
 }
 
@@ -97,7 +102,8 @@ impl Candidate {
         duplicate.refuse(Refusal::passed_over(Verdict::Outranked, reason));
     }
 
-    /// `install` leaves a copy that would give its devices again. Copies within a family that is ranked do no harm.
+    /// Whether both files are one plugin, as after `install` has copied it, so that loading both would list its devices
+    /// twice. Two copies in one searched family are not compared, since the ranking loads only one of them.
     fn is_copy_of(&self, other: &Self) -> bool {
         let stands_for =
             |a: &Self, b: &Self| a.name.family != b.name.family && a.name.borrower().as_ref() == Some(&b.name);
@@ -120,6 +126,7 @@ impl Candidate {
         }
     }
 
+    /// Finds the libraries that the file needs and works out how to open it, or else refuses it.
     pub fn resolve(&mut self, resolver: &Resolver) {
         let Some(library) = self.library.as_ref().filter(|_| self.is_eligible()) else { return };
         let plan = resolver.resolve(library).and_then(|dependencies| {
@@ -133,13 +140,14 @@ impl Candidate {
         }
     }
 
-    /// How ggml's own loader would open it: with no library loaded beforehand. `None` unless it is a sound file.
+    /// How ggml's own loader would open the file: with no library loaded first. `None` if its headers were not read.
     pub fn plan_without_preloads(&self) -> Option<OpenPlan> {
         let needed = self.library.as_ref()?.needed();
         let links_core = self.plan.links_core || needed.iter().any(|name| is_core(&name.to_string_lossy()));
         Some(OpenPlan { path: self.path.clone().into(), preload: Vec::new(), links_core, ..self.plan.clone() })
     }
 
+    /// Whether nothing has ruled it out so far. At the end of a load, this means that it is loaded.
     pub fn is_eligible(&self) -> bool {
         self.refusal.is_none()
     }
@@ -148,7 +156,7 @@ impl Candidate {
         self.refusal = Some(refusal);
     }
 
-    /// Puts it back in the running, to be probed again.
+    /// Makes it eligible again and forgets all findings but its score, so that it is probed anew.
     pub fn forget_proof(&mut self) {
         self.findings = Findings { score: self.findings.score, ..Findings::default() };
         (self.is_proved, self.refusal) = (false, None);
@@ -164,7 +172,8 @@ impl Candidate {
         self.name.is_cpu() && self.is_sdk_plugin()
     }
 
-    /// Keeps it, and each of its devices, where only a known answer failed.
+    /// Takes back the refusal of the plugin, and of each device, that failed only while computing a known answer.
+    /// `check` needs such a plugin loaded in order to show what it gets wrong.
     pub fn admit_wrong_answers(&mut self) {
         let is_a_proof = |stage: &Stage| matches!(stage, Stage::Proof { .. });
         let own = self.refusal.take_if(|_| is_a_proof(&self.findings.stage));
@@ -178,12 +187,12 @@ impl Candidate {
         Rank::new(self.preference, self.findings.score, &self.name, self.found)
     }
 
-    /// It started in the probe, and found no device.
+    /// Whether the plugin started in the probe and found no device.
     pub fn has_no_devices(&self) -> bool {
         self.findings.survey.as_ref().is_some_and(|survey| survey.devices.is_empty())
     }
 
-    /// The file's name, or its path where that would not tell it from `other`.
+    /// This file's name, or its whole path if `other` is in another folder.
     pub fn name_distinct_from(&self, other: &Self) -> String {
         if self.path.parent() == other.path.parent() { file_name(&self.path) } else { self.path.display().to_string() }
     }
@@ -267,6 +276,7 @@ fn dropped_device_report(DroppedDevice { name, refusal, printed, .. }: DroppedDe
     DroppedDeviceReport { name, reason }
 }
 
+/// The last few lines that a plugin printed, joined into one.
 fn output_excerpt(printed: &str) -> String {
     let lines: Vec<_> = printed.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let words = lines[lines.len().saturating_sub(QUOTED_LINES)..].join(" | ");

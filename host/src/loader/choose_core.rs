@@ -1,4 +1,4 @@
-//! Which core the process gets, and the probe that goes with it.
+//! Step 3 of a load: choosing the ggml core for this process, and starting the probes for that core.
 
 use super::candidate::Candidate;
 use super::dependencies::Resolver;
@@ -15,13 +15,14 @@ use ggml_plugin_abi::{Core, CoreError};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+/// The open core, the reason for choosing it, and the probes that use it.
 pub struct Chosen {
     pub core: &'static Core,
     pub why: &'static str,
     pub prober: Option<Prober>,
 }
 
-/// The process's core, if it has one. It must be the one asked for.
+/// The core that this process has loaded, if any. It is an error if the options ask for a different one.
 pub fn existing(options: &LoadOptions) -> Result<Option<&'static Core>> {
     let core = match Core::current() {
         Ok(core) => core,
@@ -88,7 +89,8 @@ impl Chooser<'_> {
         Ok(None)
     }
 
-    /// Folder by folder, the CPU plugins' core first, so that one leftover of another release cannot choose for all.
+    /// The cores that the plugins link, folder by folder. Within a folder, the core that most CPU plugins link comes
+    /// first, then the one that most plugins link, so that a leftover of another release cannot decide for the rest.
     fn linked_cores(&self, resolver: &Resolver) -> Vec<PathBuf> {
         let mut cores = Vec::new();
         for folder in self.candidates.chunk_by(|a, b| a.path.parent() == b.path.parent()) {
@@ -108,6 +110,7 @@ impl Chooser<'_> {
         cores
     }
 
+    /// Has a probe open the core first, and then opens it in this process.
     fn open(&mut self, resolver: &Resolver, path: &Path, why: &'static str) -> Result<Chosen> {
         let unusable = |reason| Error::UnusableCore { path: path.to_owned(), reason };
         let plan = open_plan(resolver, path).map_err(unusable)?;
@@ -116,19 +119,21 @@ impl Chooser<'_> {
             StartError::Helper(reason) => Error::Probe(reason),
         })?;
         let one_at_a_time = super::registry::exclusive();
-        // Another thread may have chosen meanwhile, and a process must not get two.
+        // Another thread may have opened a core meanwhile, and a process must never have two.
         if let Some(core) = existing(self.options)? {
             let is_the_same = FileId::of(core.path()) == FileId::of(path);
             drop(one_at_a_time);
             let again = Chooser { options: self.options, candidates: self.candidates, warnings: self.warnings };
             return if is_the_same { Ok(Chosen { core, why, prober }) } else { again.choose(Some(core)) };
         }
-        // SAFETY: running the chosen core is what the caller asked for.
+        // SAFETY: the core was named by the caller of `Host::load`, belongs to plugins that the caller trusts, or is
+        // bundled.
         let core = unsafe { examine::open_core(&plan) }.map_err(|error| unusable(error.to_string()))?;
         Ok(Chosen { core, why, prober })
     }
 
-    /// Fails with [`StartError::Helper`] only for a helper that was asked for.
+    /// Starts the probes, unless probing is off or there is nothing to probe. Fails with [`StartError::Helper`] only if
+    /// the user named the helper: otherwise a missing helper means loading unprobed.
     fn prober(&mut self, core: &OpenPlan) -> Result<Option<Prober>, StartError> {
         let files = self.candidates.iter().filter(|candidate| candidate.is_eligible()).count();
         let is_needed = files > 0 || self.options.core.is_some();
@@ -149,10 +154,11 @@ impl Chooser<'_> {
     }
 }
 
-/// How to open a core, or why not.
+/// Works out how to open a core, or says why the file cannot serve as one.
 pub fn open_plan(resolver: &Resolver, path: &Path) -> Result<OpenPlan, String> {
     let library = Library::read(path).map_err(|refusal| refusal.reason)?;
-    // It would answer for the core's names, and then no plugin would seem to bind to it.
+    // A library that only links a core, such as `libggml.so`, would resolve the core's symbols too. But every plugin
+    // would then appear to bind to a different core.
     if let Some(core) = resolver.own_core(&library) {
         return Err(format!("it is no core, but links one: {}", core.display()));
     }
@@ -162,7 +168,7 @@ pub fn open_plan(resolver: &Resolver, path: &Path) -> Result<OpenPlan, String> {
         .map_err(|refusal| refusal.reason)
 }
 
-/// A folder stands for the core in it.
+/// The file that `--core` means: the path itself, or the core inside it if the path is a folder.
 pub fn requested_file(path: &Path) -> PathBuf {
     absolute(&core_in(path).unwrap_or_else(|| path.to_owned()))
 }

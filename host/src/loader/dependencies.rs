@@ -1,4 +1,4 @@
-//! Finding the libraries that a library needs, as the dynamic linker will, but never in the current folder.
+//! Finding the libraries that a plugin needs. The search follows the dynamic linker's, but skips the current folder.
 
 use super::examine::{OpenPlan, release_by_import};
 use super::file_name::is_core;
@@ -21,14 +21,14 @@ pub struct Dependency {
     pub location: Location,
 }
 
-/// All that one library needs, each after what it needs itself.
+/// Every library that one library needs, directly or not. Each comes after its own dependencies.
 #[derive(Default)]
 pub struct Dependencies {
     pub list: Vec<Dependency>,
     seen: HashSet<OsString>,
 }
 
-/// The process's libraries and search path, as they were when it was made.
+/// Finds dependencies, given the libraries and the search path that this process had when the resolver was made.
 pub struct Resolver {
     core: Option<Library>,
     loaded: HashMap<OsString, PathBuf>,
@@ -42,7 +42,7 @@ impl Resolver {
         Self { core: core.and_then(|core| Library::read(core).ok()), search: Search::new(&loaded), loaded }
     }
 
-    /// The core that a plugin was shipped with: near it first, whatever the library path says.
+    /// The core that a plugin was shipped with. The folders near the plugin are tried before the library path.
     pub fn own_core(&self, plugin: &Library) -> Option<PathBuf> {
         let name = plugin.needed().iter().find(|name| is_core(&file_name(Path::new(name))))?;
         let near = [plugin.folders(), search::own_folders(plugin), plugin.parent_folders()];
@@ -57,10 +57,10 @@ impl Resolver {
         Ok(dependencies)
     }
 
-    /// `chain` runs from the plugin to the library whose needs are wanted.
+    /// Adds the dependencies of the last library in `chain`, which leads from the plugin down to that library.
     fn walk(&self, chain: &[&Library], all: &mut Dependencies) -> Result<(), Refusal> {
         let library = chain[chain.len() - 1];
-        // The dynamic linker goes breadth first: a library's own needs are settled before any nested one.
+        // The dynamic linker goes breadth first, so a library's direct dependencies are claimed before any nested ones.
         let names: Vec<_> = library.needed().iter().filter(|name| all.seen.insert(search::key(name))).collect();
         if all.seen.len() > limits::DEPENDENCIES {
             return Err(Refusal::malformed(format!(
@@ -79,6 +79,7 @@ impl Resolver {
         Ok(())
     }
 
+    /// Finds one dependency. Its headers are returned too if its own dependencies have to be followed.
     fn locate(&self, name: &OsStr, chain: &[&Library]) -> (Location, Option<Library>) {
         if let Some(core) = &self.core {
             let is_named_so = core.soname().map(search::key) == Some(search::key(name));
@@ -115,13 +116,13 @@ impl Dependency {
 }
 
 impl Dependencies {
-    /// How to open the library, unless what it needs rules that out.
+    /// Works out how to open the library, or refuses it because of a dependency.
     pub fn open_plan(&self, library: &Library) -> Result<OpenPlan, Refusal> {
         self.list.iter().find_map(refusal).map_or(Ok(()), Err)?;
-        // One that is loaded beforehand is cut off from the plugin's search path, so then all of them are.
+        // A preloaded library does not inherit the plugin's search path. So if one dependency is preloaded, all are.
         let needs_help = self.list.iter().any(|dependency| matches!(dependency.location, Location::Preloaded(_)));
         let preload = |dependency: &Dependency| match &dependency.location {
-            // The probe is another process, which may lack it.
+            // This process has the library, but the probe is another process and may not find it.
             Location::Loaded(path) => Some((dependency.name.clone(), path.into())),
             Location::OnPath(path) | Location::Preloaded(path) if needs_help => {
                 Some((dependency.name.clone(), path.into()))
@@ -137,7 +138,8 @@ impl Dependencies {
         })
     }
 
-    /// The dynamic linker has the last word on these, but it names only the first, and not who needs it.
+    /// The reason to give if opening fails for a missing library. Only the dynamic linker decides whether it does, but
+    /// its message names just the first missing library, and not which library needs it.
     fn missing(&self) -> Option<String> {
         let described = |dependency: &Dependency| match &dependency.location {
             Location::Missing => Some(dependency.described()),
@@ -155,6 +157,7 @@ impl Dependencies {
     }
 }
 
+/// The refusal for a dependency that rules out opening the plugin at all.
 fn refusal(dependency: &Dependency) -> Option<Refusal> {
     let name = dependency.described();
     Some(match &dependency.location {

@@ -1,4 +1,4 @@
-//! The places to search, and the candidates in them.
+//! Step 1 of a load: searching folders for files that are named like plugins.
 
 use super::file_name::PluginName;
 use super::{LoadOptions, Origin, PlaceReport, bundled};
@@ -10,9 +10,9 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// Where installers put plugins, from the folder above the executable's.
+/// Where installers put plugins, relative to the parent of the executable's folder.
 const INSTALLED: [&str; 5] = ["lib", "lib/ggml-host", "lib/ggml", "lib/ollama", "lib64"];
-/// Sample plugins, which load only when asked for.
+/// The subfolder with sample plugins, which is searched only when the user names it.
 const EXAMPLES: &str = "examples";
 
 /// A file that may be a plugin.
@@ -22,18 +22,20 @@ pub struct Found {
     pub origin: Origin,
 }
 
-/// The candidates so far: those that the user pointed at come first.
+/// The results of a search. Files and folders that the user named come before the default places.
 #[derive(Default)]
 pub struct Search {
     pub found: Vec<Found>,
     pub places: Vec<PlaceReport>,
     pub warnings: Vec<String>,
+    /// The folders whose plugins have been added, by canonical path.
     listed: HashSet<PathBuf>,
+    /// The folders whose subfolders have been searched, by canonical path.
     descended: HashSet<PathBuf>,
 }
 
 impl Search {
-    /// `core` is the core's file, where that is settled already.
+    /// Searches every place that the options give. `core` is the core's file, if that is known already.
     pub fn run(options: &LoadOptions, core: Option<&Path>) -> Result<Self> {
         let mut search = Self::default();
         for path in &options.paths {
@@ -54,7 +56,8 @@ impl Search {
         Ok(search)
     }
 
-    /// Adds the files that only the application's own loader knows of. Other files in their folders are left alone.
+    /// Adds the files that the application's own loader would try in folders that we have not searched. Other files in
+    /// those folders are not added.
     fn stock_files(&mut self, files: &[PathBuf]) -> Result<()> {
         for file in files {
             let Some(folder) = file.parent() else { continue };
@@ -74,6 +77,7 @@ impl Search {
         Ok(())
     }
 
+    /// Adds a path from the user, which may be a file or a folder.
     fn asked(&mut self, path: &Path, source: &str) -> Result<()> {
         let is_named_like_a_plugin = PluginName::parse(&file_name(path)).is_some();
         if path.is_file() || is_named_like_a_plugin && !path.is_dir() {
@@ -99,7 +103,7 @@ impl Search {
         Ok(())
     }
 
-    /// Searches a folder and the folders directly in it. Gives what kept it from that.
+    /// Searches a folder and the folders directly in it. Returns the reason if the folder cannot be read.
     fn folder(&mut self, folder: &Path, source: &str) -> Result<Option<String>> {
         let listing = match Listing::of(folder) {
             Ok(listing) => listing,
@@ -124,6 +128,7 @@ impl Search {
         Ok(None)
     }
 
+    /// Adds the plugins of one folder, unless it was listed before.
     fn take(&mut self, folder: &Path, source: &str, listing: &Listing) -> Result<()> {
         if !self.listed.insert(listing.canonical.clone()) {
             return Ok(());
@@ -135,7 +140,7 @@ impl Search {
     }
 }
 
-/// One folder's entries, by name.
+/// The plugin files and the subfolders of one folder, each sorted by name.
 struct Listing {
     canonical: PathBuf,
     plugins: Vec<(PathBuf, PluginName)>,

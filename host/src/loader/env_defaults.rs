@@ -1,4 +1,4 @@
-//! Variables that an application sets for a backend, unless the user has.
+//! Environment variables that an application wants set before a backend starts, unless the user has set them.
 
 use crate::error::require;
 use crate::loader::file_name::PluginName;
@@ -8,7 +8,7 @@ use ggml_plugin_abi::Module;
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
-/// The variables that had their turn. One that the application has removed since stays removed.
+/// The variables that have been considered. None is set twice, so one that the application has removed stays removed.
 static SETTLED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 #[derive(Clone, Debug, Default)]
@@ -22,8 +22,11 @@ struct EnvDefault {
 }
 
 impl EnvDefaults {
+    /// Adds a default for a backend such as `vulkan`.
+    ///
     /// # Safety
-    /// No other thread uses the environment while these are applied.
+    /// No other thread may read or write the environment while any `apply_` method runs on these defaults or on a
+    /// clone.
     pub unsafe fn push(&mut self, backend: &str, name: &str, value: &str) {
         self.0.push(EnvDefault { backend: backend.trim().into(), name: name.into(), value: value.into() });
     }
@@ -37,13 +40,14 @@ impl EnvDefaults {
         Ok(())
     }
 
-    /// Before any code of a plugin file has run, its name is all that tells which backend it is.
+    /// Sets the defaults for a plugin file. None of its code has run yet, so only its name tells which backend it is.
     pub fn apply_to_file(&self, name: &PluginName) {
         for name in [Some(name), name.borrower().as_ref()].into_iter().flatten() {
             self.apply(&[&name.family, &name.to_string(), &name.to_string().replace('-', "")]);
         }
     }
 
+    /// Sets the defaults for the backend libraries that this process has loaded already.
     pub fn apply_to_linked(&self) {
         if !self.0.is_empty() {
             let names = Module::loaded().into_iter().filter_map(|module| PluginName::parse(&file_name(module.path())));
@@ -59,22 +63,25 @@ impl EnvDefaults {
         let is_due = |default: &&EnvDefault| backends.iter().any(|name| name.eq_ignore_ascii_case(&default.backend));
         for EnvDefault { name, value, .. } in self.0.iter().filter(is_due) {
             let mut settled = SETTLED.lock().unwrap_or_else(PoisonError::into_inner);
-            // An empty value is the user's too: many of ggml's switches ask only whether they are set.
+            // An empty value also counts as the user's choice: many of ggml's switches test only whether they are set.
             if settled.insert(name.clone()) && std::env::var_os(name).is_none() {
-                // SAFETY: the contract of `push`.
+                // SAFETY: every default came from `push`, whose caller keeps other threads off the environment
+                // meanwhile.
                 unsafe { set(name, value) };
             }
         }
     }
 }
 
+/// Sets a variable for both Rust and C code.
+///
 /// # Safety
-/// As for [`std::env::set_var`].
+/// No other thread may read or write the environment during the call.
 unsafe fn set(name: &str, value: &str) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller keeps other threads off the environment.
     unsafe { std::env::set_var(name, value) };
     #[cfg(windows)]
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller keeps other threads off the environment, which includes the C runtimes' copies of it.
     unsafe {
         crate::os::set_c_variable(name, value);
     }

@@ -1,4 +1,4 @@
-//! The load options as environment variables.
+//! Reading the load options from environment variables, and writing them back for a child process.
 
 use super::options::parse_timeout;
 use super::{LoadOptions, Probe};
@@ -21,7 +21,7 @@ const PROBE: &str = "GGML_HOST_PROBE";
 impl LoadOptions {
     /// The options that `GGML_BACKEND_PATH` and the `GGML_HOST_*` variables give.
     ///
-    /// Under raised privileges all of them are ignored.
+    /// A set-user-ID or set-group-ID program ignores all of them.
     pub fn from_env() -> Result<Self> {
         Self::from_variables(variable)
     }
@@ -45,7 +45,8 @@ impl LoadOptions {
         })
     }
 
-    /// The variables with which [`from_env`](Self::from_env) gives these options in a child, whatever its folder.
+    /// The variables that make [`from_env`](Self::from_env) return these options in a child process. Paths are made
+    /// absolute, so the child's current folder does not matter.
     pub fn to_env(&self) -> Result<Vec<(&'static str, OsString)>> {
         let probe = match &self.probe {
             Probe::Auto => "auto".into(),
@@ -75,9 +76,9 @@ fn parse_probe(value: OsString) -> Probe {
     }
 }
 
-/// An empty entry would mean the current folder, so it is dropped.
+/// Splits a list of paths. An empty entry would mean the current folder, so it is dropped.
 fn split_paths(list: &OsStr) -> Vec<PathBuf> {
-    // Stock ggml takes the value as one file, whose name may hold the separator.
+    // ggml's own loader takes the whole value as one file, whose name may contain the separator.
     if Path::new(list).exists() {
         return vec![list.into()];
     }

@@ -1,4 +1,4 @@
-//! The registry of backends that a program uses.
+//! [`Host`]: the backends and devices that a program has loaded.
 
 use super::examine::{self, Plugin};
 use super::registry::{self, Registry};
@@ -42,16 +42,18 @@ impl Host {
         Self::default()
     }
 
-    /// Finds, probes, ranks and loads plugins. A faulty plugin is a verdict in the [`report`](Self::report), no error.
+    /// Finds, probes, ranks and loads plugins. A faulty plugin is not an error: it gets a verdict in the
+    /// [`report`](Self::report).
     pub fn load(options: &LoadOptions) -> Result<Self> {
         let host = Self::new();
         host.load_more(options)?;
         Ok(host)
     }
 
-    /// Loads more, and gives the verdicts of this load. A family keeps the variant that it has.
+    /// Loads more plugins, and returns the verdicts of this load. A family that is loaded already keeps its variant.
     ///
-    /// When a requirement is not met or an RPC server fails, what was loaded stays, and so does its report.
+    /// If a required device is missing or an RPC server fails, this returns an error, but the plugins stay loaded and
+    /// appear in the [`report`](Self::report).
     pub fn load_more(&self, options: &LoadOptions) -> Result<Vec<PluginReport>> {
         let servers = rpc::parse_all(&options.rpc)?;
         let reports = load::run(&self.registry, options)?;
@@ -81,7 +83,7 @@ impl Host {
         unsafe { self.register_raw(remote.as_raw()) }.map(drop).map_err(|error| error.to_string())
     }
 
-    /// Registers a backend that is linked into the program. It is checked, but not probed.
+    /// Registers a backend that is linked into the program. Its vtables are checked, but it does not run in a probe.
     pub fn register(&self, entry_points: EntryPoints) -> Result<Backend> {
         let _one_at_a_time = registry::exclusive();
         let mut plugin = Plugin::linked(self.core()?, entry_points);
@@ -96,7 +98,7 @@ impl Host {
     /// `raw` is NULL or a registry entry that was built for this process's core, and it lives as long as the process.
     pub unsafe fn register_raw(&self, raw: *mut ggml_backend_reg) -> Result<Backend> {
         crate::error::require!("register", !raw.is_null(), "the registry entry is NULL");
-        // SAFETY: the caller's contract.
+        // SAFETY: `raw` is not NULL, and the caller guarantees a registry entry that lives as long as the process.
         let backend = unsafe { examine::check_registry(self.core()?, raw, &[], &mut drop) }.map_err(unregistered)?;
         self.registry.add_backend(&backend, None)?;
         Ok(backend)
@@ -109,7 +111,8 @@ impl Host {
     pub unsafe fn register_device(&self, raw: *mut ggml_backend_device) -> Result<Device> {
         crate::error::require!("register", !raw.is_null(), "the device is NULL");
         let core = self.core()?;
-        // SAFETY: the caller's contract.
+        // SAFETY: `raw` is not NULL, and the caller guarantees a device for this core that lives as long as the
+        // process. It is wrapped only after its vtable has passed the check.
         let device = unsafe {
             examine::check_device(core, raw).map_err(unregistered)?;
             Device::from_raw(core, raw)?
@@ -124,7 +127,7 @@ impl Host {
         self.registry.remove(backend)
     }
 
-    /// The core: the one that a load chose, else the one that the process has.
+    /// The core that a load chose or, before any load, the one that the process has.
     pub fn core(&self) -> Result<&'static Core> {
         if let Some((core, _)) = self.registry.read().core {
             return Ok(core);
@@ -144,7 +147,7 @@ impl Host {
         self.backends().into_iter().find(|backend| backend.name().eq_ignore_ascii_case(name))
     }
 
-    /// The backend that a plugin file gave, under any name of that file.
+    /// The backend that was loaded from a plugin file. Any path or link to that file finds it.
     pub fn backend_of(&self, plugin: &Path) -> Option<Backend> {
         let file = FileId::of(plugin);
         let is_it = |source: &registry::Source| source.path == plugin || file.is_some() && source.file == file;
@@ -188,18 +191,19 @@ impl Host {
         self.registry.read().devices.iter().find(|listed| listed.device == *device).map(|listed| listed.label.clone())
     }
 
-    /// The best device that `wanted` means: `best`, an index into [`devices`](Self::devices), a type such as `gpu`,
-    /// a device's label, name or id, or a backend's name. The error lists the devices that there are.
+    /// The best device that matches `wanted`: `best`, an index into [`devices`](Self::devices), a type such as `gpu`, a
+    /// device's label, name or id, or a backend's name. If none matches, the error lists the available devices.
     pub fn select(&self, wanted: &str) -> Result<Device> {
         Ok(self.ranked_devices().choose(wanted)?[0].device.clone())
     }
 
-    /// Every device that `wanted` means, best first, and hardware that several backends see only once. Takes `all` too.
+    /// Every device that matches `wanted`, best first. This takes what [`select`](Self::select) takes, and also `all`.
+    /// Hardware that several backends expose is returned once.
     pub fn select_all(&self, wanted: &str) -> Result<Vec<Device>> {
         Ok(self.ranked_devices().choose(wanted)?.into_iter().map(|listed| listed.device.clone()).collect())
     }
 
-    /// As [`select_all`](Self::select_all), as if there were only the devices that `keep` accepts.
+    /// Like [`select_all`](Self::select_all), but among only the devices that `keep` accepts. Empty if none matches.
     #[cfg(feature = "check")]
     pub(crate) fn select_among(&self, wanted: &str, keep: impl Fn(&Device) -> bool) -> Vec<Device> {
         let mut ranked = self.ranked_devices();

@@ -1,4 +1,5 @@
-//! Backends that a build without `GGML_BACKEND_DL` links, as distributions do. Their files bear plugins' names.
+//! Backends that a ggml build without `GGML_BACKEND_DL` links directly, as distributions' packages do. Their files are
+//! named like plugins, but do not export `ggml_backend_init`.
 
 use super::candidate::Candidate;
 use super::file_name::PluginName;
@@ -11,14 +12,15 @@ use crate::verdict::{Refusal, Remedy};
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
 
-/// The backends that ggml's registry library in this folder needs.
+/// The backend libraries that ggml's registry library (`libggml.so`) in this folder links.
 pub fn backends_in(folder: &Path) -> Vec<(PathBuf, PluginName)> {
     let Ok(registry) = Library::read(&folder.join(format!("{DLL_PREFIX}ggml{DLL_SUFFIX}"))) else { return Vec::new() };
     let files = registry.needed().iter().map(|name| folder.join(name));
     files.filter_map(|file| PluginName::parse(&file_name(&file)).map(|name| (file, name))).collect()
 }
 
-/// Such a file cannot be loaded as a plugin, but nothing is wrong with it.
+/// Changes the verdict on each linked backend from `broken` to `unsupported`: it cannot be loaded as a plugin, but
+/// nothing is wrong with it.
 pub fn reclassify_linked_backends(candidates: &mut [Candidate]) {
     for candidate in candidates {
         let lacks_entry =
@@ -34,7 +36,7 @@ pub fn reclassify_linked_backends(candidates: &mut [Candidate]) {
     }
 }
 
-/// Inside an application, those that it has registered are not loaded again.
+/// Inside an application, refuses the files whose backends it has registered itself, so that none is loaded twice.
 pub fn skip_registered(registry: &Registry, candidates: &mut [Candidate]) {
     let backends = registry.read().backends.clone();
     let linked = backends.iter().filter(|(_, source)| source.is_none());
@@ -42,7 +44,7 @@ pub fn skip_registered(registry: &Registry, candidates: &mut [Candidate]) {
     let is_registered = |candidate: &&Candidate| candidate.library.as_ref().is_some_and(|own| files.contains(&own.id));
     let registered = Vec::from_iter(candidates.iter().filter(is_registered).map(|c| (c.path.clone(), c.name.clone())));
     for candidate in candidates.iter_mut().filter(|candidate| candidate.is_eligible() && !candidate.is_named) {
-        // Where ggml's own loader has picked a variant, the runner-up must not join it.
+        // If ggml's own loader has picked a variant, no other variant of the family in that folder may load beside it.
         let is_same_family = |(path, name): &&(PathBuf, PluginName)| {
             path.parent() == candidate.path.parent() && name.family == candidate.name.family
         };

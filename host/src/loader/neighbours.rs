@@ -1,6 +1,7 @@
-//! The stock CPU variants that a CPU backend of ours may fall back on: those beside it, and those beside the core.
+//! The stock CPU variants that our CPU backend may fall back on for operations that it lacks. These "neighbours" are
+//! the `libggml-cpu-*` files beside that backend and beside the core.
 //!
-//! It opens them by itself, also when no search came their way, so it is told which to leave alone.
+//! The backend opens them by itself, even if the load never found them, so the loader has to tell it which to avoid.
 
 use super::Origin;
 use super::candidate::Candidate;
@@ -14,8 +15,8 @@ use ggml_plugin_abi::{Module, pass_over};
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
-/// After the probe of a ranked family's candidate: whether it is our CPU plugin, and either failed or skipped the best
-/// stock variant below it. That variant may then be what is at fault.
+/// Whether a stock CPU variant may be to blame for the outcome of probing `family[index]`. That is so if the candidate
+/// is our CPU plugin, and it either failed or did not fall back on the best stock variant ranked below it.
 pub fn suspects_fallback(family: &[Candidate], index: usize) -> bool {
     let ours = &family[index];
     let best_stock = family[index + 1..].iter().find(|it| it.is_eligible() && !it.may_fall_back());
@@ -30,7 +31,8 @@ pub struct Neighbours<'a> {
 }
 
 impl Neighbours<'_> {
-    /// For plugin files: the neighbours that are no candidates, and are excluded or faulty by their headers or score.
+    /// The neighbours that our CPU plugin must avoid, among those that are not candidates of this load: each that is
+    /// excluded, or is refused for its headers, dependencies or score. Each is given as its [`pass_over::key`].
     pub fn unusable(
         &self,
         candidates: &[Candidate],
@@ -62,7 +64,8 @@ impl Neighbours<'_> {
         unusable
     }
 
-    /// For a built-in backend, which has no probe: every neighbour but those that are loaded.
+    /// The neighbours that a built-in CPU backend must avoid: all that this load has not loaded. A built-in backend has
+    /// no probe, so a faulty neighbour would crash the process.
     pub fn unproved(&self, candidates: &[Candidate]) -> Vec<Vec<u8>> {
         let loaded = candidates.iter().filter(|candidate| candidate.is_eligible());
         let loaded: HashSet<_> = loaded.map(|candidate| pass_over::key(&candidate.path)).collect();
@@ -72,6 +75,7 @@ impl Neighbours<'_> {
         keys.filter(|key| !loaded.contains(key)).collect()
     }
 
+    /// The CPU plugins in the folders of `files` and of the core.
     fn beside<'a>(&'a self, files: Vec<&'a Path>) -> impl Iterator<Item = Found> {
         let folders: BTreeSet<_> = files.into_iter().chain([self.core]).filter_map(Path::parent).collect();
         let entries = folders.into_iter().flat_map(Path::read_dir).flatten().flatten();

@@ -1,11 +1,11 @@
-//! What to load.
+//! [`LoadOptions`]: what to load, and how.
 
 use crate::{Error, Result};
 use ggml_plugin_abi::EntryPoints;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// Where plugins first run.
+/// Where each plugin first runs: in a child process, the probe, or directly in this process.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Probe {
@@ -31,9 +31,9 @@ pub struct LoadOptions {
     pub(crate) default_places: bool,
     /// Whether the default places include the C library's own plugin folder.
     pub(crate) library_plugins: bool,
-    /// The load stands in for an application's own loader, and must lose nothing that would work there.
+    /// The load replaces an application's own loader, so it must not lose a plugin that would work with that loader.
     pub(crate) replaces_stock_loader: bool,
-    /// The files that this loader would try. They are ranked with those that a search finds.
+    /// The files that the application's own loader would try. They are ranked together with those that a search finds.
     pub(crate) stock_files: Vec<PathBuf>,
     pub(crate) plugins: Vec<PathBuf>,
     /// The entries of `GGML_BACKEND_PATH`: files to load, and folders to search besides the others.
@@ -48,9 +48,10 @@ pub struct LoadOptions {
     pub(crate) probe: Probe,
     pub(crate) built_ins: Vec<(String, EntryPoints)>,
     pub(crate) all_variants: bool,
-    /// A named plugin loads although it fails a known answer, so that `check` can show how.
+    /// Loads a named plugin even if it computes a known answer wrongly, so that `check` can show what it gets wrong.
     pub(crate) admit_wrong: bool,
-    /// What a backend must not fall back on, where an earlier load has settled that.
+    /// The stock CPU variants that our CPU backend must not fall back on, if an earlier load has already worked that
+    /// out.
     pub(crate) pass_over: Option<Vec<Vec<u8>>>,
     /// Runs once the core is open, before any plugin.
     pub(crate) on_core: Option<fn(&'static ggml_plugin_abi::Core)>,
@@ -86,7 +87,7 @@ impl Default for LoadOptions {
 impl LoadOptions {
     pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-    /// The default places, whatever the environment says. See also [`from_env`](Self::from_env).
+    /// Options that search the default places and ignore the environment. See also [`from_env`](Self::from_env).
     pub fn new() -> Self {
         Self::default()
     }
@@ -97,19 +98,20 @@ impl LoadOptions {
         self
     }
 
-    /// Whether to search the default places when no [`path`](Self::path) is given. On at first.
+    /// Whether to search the default places when no [`path`](Self::path) is given. On by default.
     pub fn default_places(mut self, search: bool) -> Self {
         self.default_places = search;
         self
     }
 
-    /// Also loads a file, outside the ranking. Repeatable.
+    /// Also loads this file, whether or not another variant of its family ranks higher. Repeatable.
     pub fn plugin(mut self, file: impl Into<PathBuf>) -> Self {
         self.plugins.push(file.into());
         self
     }
 
-    /// Uses this core. Otherwise: the process's own, else the one that the plugins belong to, else the bundled one.
+    /// Uses this core. By default a load uses the core that the process has, else the one that the plugins belong to,
+    /// else the bundled one.
     pub fn core(mut self, file: impl Into<PathBuf>) -> Self {
         self.core = Some(file.into());
         self
@@ -124,7 +126,7 @@ impl LoadOptions {
         self
     }
 
-    /// Lets a supported variant that matches win whatever its score. Repeatable, and the earlier glob counts more.
+    /// Lets a supported variant that matches win whatever its score. Repeatable; an earlier glob takes precedence.
     pub fn prefer(mut self, glob: impl Into<String>) -> Self {
         self.prefer.push(glob.into());
         self
@@ -142,7 +144,7 @@ impl LoadOptions {
         self
     }
 
-    /// How long one plugin's probe, or reaching one RPC server, may take. 30 seconds at first.
+    /// How long one plugin's probe, or reaching one RPC server, may take. 30 seconds by default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
@@ -156,7 +158,7 @@ impl LoadOptions {
 
     /// Offers a linked backend under a plugin's short name, such as `cpu-rs`.
     ///
-    /// It loads after the files, unless a file of that name did, and only when no path or plugin is given.
+    /// It is loaded after the plugin files, and only if no path or plugin is given and no file of that name was loaded.
     pub fn built_in(mut self, name: impl Into<String>, entry_points: EntryPoints) -> Self {
         self.built_ins.push((name.into(), entry_points));
         self

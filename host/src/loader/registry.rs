@@ -1,4 +1,5 @@
-//! What is registered. Its lock is never held while a plugin's code runs, so that code may call back.
+//! A host's backends, devices and verdicts. The lock on them is never held while a plugin's code runs, so that code may
+//! call back into the host.
 
 use super::file_name::PluginName;
 use super::select::Listed;
@@ -20,10 +21,10 @@ pub struct Source {
     pub path: PathBuf,
     pub file: Option<FileId>,
     pub name: PluginName,
-    /// It is the one variant that its family gets.
+    /// It won its family's ranking, so a later load must not add another variant of that family.
     pub won_family: bool,
     pub preference: Option<usize>,
-    /// Its devices' labels name its variant.
+    /// The variant is appended to its devices' labels, as in `CPU-haswell`.
     pub label_variant: bool,
 }
 
@@ -54,7 +55,8 @@ impl Registry {
         self.write().core.get_or_insert((core, report));
     }
 
-    /// Whether this very plugin is registered. Refuses one whose place an earlier load has filled.
+    /// Whether a plugin at this path is registered. Refuses the plugin if an earlier load has registered the same file
+    /// under another path, or another variant of its family.
     pub fn is_registered(&self, source: &Source) -> Result<bool, Refusal> {
         let state = self.read();
         let earlier = || state.backends.iter().filter_map(|(_, source)| source.as_ref());
@@ -71,7 +73,7 @@ impl Registry {
         }
     }
 
-    /// Registers a checked backend and its devices, unless it is registered.
+    /// Registers a backend whose vtables have been checked, with its devices. Does nothing if it is registered already.
     pub fn add_backend(&self, backend: &Backend, source: Option<Source>) -> Result<()> {
         let _one_at_a_time = exclusive();
         if self.read().backends.iter().any(|(known, _)| known == backend) {
@@ -85,7 +87,7 @@ impl Registry {
         Ok(())
     }
 
-    /// Registers a checked device, unless it is registered.
+    /// Registers a device whose vtable has been checked. Does nothing if it is registered already.
     pub fn add_device(&self, device: &Device) -> Result<Device> {
         let _one_at_a_time = exclusive();
         if let Some(known) = self.read().devices.iter().find(|known| known.device == *device) {
@@ -96,14 +98,16 @@ impl Registry {
         Ok(device)
     }
 
-    /// Tells a device whether it is the first of its type, which may change its name.
+    /// Tells a device whether another of its type is registered, if its backend has the extension for that. The device
+    /// may rename itself in response, so this returns a fresh handle.
     fn with_final_name(&self, device: &Device) -> Result<Device> {
         let Some(address) = device.backend().proc_address(procs::SET_REGISTERED_SECOND.name)? else {
             return Ok(device.clone());
         };
         let is_second = self.read().devices.iter().any(|known| known.device.device_type() == device.device_type());
         type SetIsSecond = unsafe extern "C-unwind" fn(*mut ggml_backend_device, bool);
-        // SAFETY: the extension's signature, and a checked device.
+        // SAFETY: `SetIsSecond` is the signature of the extension by that name. The device is one of that backend's,
+        // has been checked, and lives as long as the process.
         unsafe {
             let set_is_second = std::mem::transmute::<*mut std::ffi::c_void, SetIsSecond>(address.as_ptr());
             call("naming a device", || set_is_second(device.as_raw(), is_second))?;
@@ -124,7 +128,7 @@ impl Registry {
         state.devices.len() + state.backends.len() < before
     }
 
-    /// A later verdict on a file replaces an earlier one, unless the file is still loaded.
+    /// Adds the outcome of a load. A new verdict on a file replaces the old one, unless the file is still loaded.
     pub fn record(&self, reports: &[PluginReport], places: Vec<PlaceReport>, warnings: Vec<String>) {
         let mut state = self.write();
         let earlier = state.plugins.len();
@@ -143,6 +147,8 @@ impl Registry {
 }
 
 impl State {
+    /// Adds a device under the first label that is free: its name, then its name and variant, then its name and a
+    /// number.
     fn list(&mut self, device: Device, owner: &Backend, source: Option<&Source>) {
         if self.devices.iter().any(|known| known.device == device) {
             return;
@@ -160,7 +166,8 @@ impl State {
     }
 }
 
-/// Lets one thread at a time start plugins, which expect that. That thread may take it again.
+/// A guard that lets only one thread at a time start plugins, which are not written to start concurrently. The thread
+/// that holds it may take it again, since a plugin's start-up code may call back into the host.
 pub fn exclusive() -> impl Drop {
     static STARTING: Mutex<()> = Mutex::new(());
     thread_local!(static IS_HELD: Cell<bool> = const { Cell::new(false) });

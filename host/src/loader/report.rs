@@ -10,10 +10,10 @@ use serde::{Serialize, Serializer};
 use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 
-/// Fields may be added under one version. None is renamed or removed.
+/// The version of the JSON output. Within one version, fields may be added but are never renamed or removed.
 pub(crate) const SCHEMA_VERSION: u32 = 1;
 
-/// How a candidate came to the host.
+/// How the host came to consider a plugin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -37,7 +37,7 @@ pub struct PluginReport {
     pub family: String,
     /// `haswell` for `libggml-cpu-haswell.so`.
     pub variant: Option<String>,
-    /// How it came to the host.
+    /// Whether it was found by a search, named, or built in.
     pub origin: Origin,
     /// What its `ggml_backend_score` returned, if it has one and got that far.
     pub score: Option<i32>,
@@ -51,7 +51,7 @@ pub struct PluginReport {
     pub advice: Option<String>,
     /// Whether it ran in a child process first.
     pub probed: bool,
-    /// The end of what it printed there.
+    /// The last 4 KiB that it printed in the child process.
     pub printed: Option<String>,
     /// The devices of a loaded plugin that failed the probe, and are not registered.
     pub dropped_devices: Vec<DroppedDeviceReport>,
@@ -75,7 +75,7 @@ pub struct DroppedDeviceReport {
     pub reason: String,
 }
 
-/// What only `inspect` and `check` need.
+/// The findings on a plugin that are not part of the public report. `inspect`, `check` and the log use them.
 #[derive(Clone, Debug, Default)]
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command reads all of these"))]
 pub(crate) struct Details {
@@ -87,7 +87,7 @@ pub(crate) struct Details {
     pub is_named: bool,
     /// It was built with our SDK.
     pub is_sdk_plugin: bool,
-    /// The files that it was told not to fall back on.
+    /// The stock CPU variants that it was told not to fall back on.
     pub pass_over: Vec<Vec<u8>>,
 }
 
@@ -116,13 +116,13 @@ pub struct DeviceReport {
     pub plugin: Option<PathBuf>,
     /// What identifies the hardware across backends.
     pub device_id: Option<String>,
-    /// The label of a better device that is the same hardware seen through another backend.
+    /// The label of a higher-ranked device that is the same hardware, exposed by another backend.
     pub same_as: Option<String>,
     /// Its memory in bytes, or 0 when it does not say.
     pub memory_total: usize,
     /// How much of that is free.
     pub memory_free: usize,
-    /// What it can do beyond the minimum.
+    /// Its optional capabilities.
     #[serde(serialize_with = "caps")]
     pub caps: Caps,
 }
@@ -134,13 +134,13 @@ pub struct CoreReport {
     /// Its file.
     #[serde(serialize_with = "lossy")]
     pub path: PathBuf,
-    /// What it calls itself.
+    /// The version that it reports.
     pub version: String,
     /// The `api_version` that it demands of a plugin.
     pub api_version: i32,
     /// The generation of its vtables, `A` to `D`.
     pub layout: String,
-    /// Why this one.
+    /// Why the loader chose this core.
     pub chosen: String,
 }
 
@@ -195,7 +195,8 @@ impl Report {
     }
 }
 
-/// Indented JSON that is also safe on a terminal, which JSON's own escapes do not ensure.
+/// Indented JSON that is also safe to print on a terminal. JSON's own escaping leaves characters such as bidirectional
+/// overrides as they are.
 pub(crate) fn to_json(value: &impl Serialize) -> String {
     let json = serde_json::to_string_pretty(value).expect("a report has only string keys");
     json.chars().fold(String::new(), |mut safe, character| {

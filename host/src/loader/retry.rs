@@ -1,7 +1,8 @@
-//! A second try for a plugin that an application might load although the probe helper cannot.
+//! A second try for a plugin that the probe helper could not load, but that the application around us might.
 //!
-//! The helper is another program: it lacks the application's `DT_RPATH`, its libraries and the symbols that it exports.
-//! In a forked copy of the application, the dynamic linker judges as it does for the application's own loader.
+//! The helper is another program, so it lacks the application's `DT_RPATH`, its loaded libraries and its exported
+//! symbols. In a forked copy of the application, the dynamic linker decides just as it would for the application's own
+//! loader.
 
 use super::candidate::Candidate;
 use super::examine::{Findings, Stage};
@@ -9,20 +10,23 @@ use super::probe::{Prober, Trial};
 use crate::Verdict;
 use crate::verdict::Remedy;
 
-/// Whether the candidate is back in the running. Only the thread that loads may call this.
+/// Tries a refused candidate in a forked copy of this process, and returns whether it is eligible again. Only the
+/// thread that runs the load may call this, since the copy has no other thread.
 pub fn in_application(candidate: &mut Candidate, trial: Trial, prober: Option<&Prober>) -> bool {
     let Some(plan) = candidate.plan_without_preloads().filter(|_| may_succeed(candidate)) else { return false };
     candidate.has_failed_retry = true;
     let mut findings = Findings::default();
     let outcome = match prober {
         Some(prober) => prober.in_copy(trial, &plan, &mut findings),
-        // Loading it will show. But mapping a damaged library would end the application.
+        // Without a probe, the only test is to load the plugin here. That is safe if a library merely seemed to be
+        // missing, whereas mapping a damaged library would crash the application.
         None => {
             candidate.refusal.as_ref().is_some_and(|it| it.remedy == Some(Remedy::InstallLibrary)).then_some(Ok(()))
         }
     };
     let Some(outcome) = outcome else { return false };
-    // Where both fail alike, the first verdict explains more.
+    // If the copy fails too, the first verdict is kept, since it explains more. The exception is a plugin that only the
+    // copy could open.
     if outcome.is_ok() || candidate.findings.stage == Stage::Open && findings.stage != Stage::Open {
         candidate.has_failed_retry = outcome.is_err();
         candidate.is_proved = trial == Trial::Prove;
@@ -31,12 +35,12 @@ pub fn in_application(candidate: &mut Candidate, trial: Trial, prober: Option<&P
     candidate.is_eligible()
 }
 
-/// Whether it was refused at a stage in which it links or opens libraries.
+/// Whether a second try is worthwhile: the plugin was refused at a stage where it links or opens libraries.
 pub fn may_succeed(candidate: &Candidate) -> bool {
     let is_early = matches!(candidate.findings.stage, Stage::Open | Stage::Score | Stage::Init);
     let may_differ = match candidate.refusal.as_ref().map(|refusal| refusal.verdict) {
         Some(Verdict::Broken | Verdict::Incompatible | Verdict::Crashed) => true,
-        // A CPU variant asks only the processor, and any other plugin may look for its driver.
+        // A CPU variant's score depends only on the CPU, but any other plugin may open its driver to compute its score.
         Some(Verdict::Unsupported) => !candidate.name.is_cpu(),
         _ => false,
     };

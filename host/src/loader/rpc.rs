@@ -17,11 +17,12 @@ type AddServer = unsafe extern "C-unwind" fn(*const c_char) -> *mut ggml_backend
 /// Where a server listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {
-    /// In lower case, since ggml takes two spellings for two servers.
+    /// In lower case, since ggml would treat two spellings of one name as two servers.
     host: String,
     port: NonZeroU16,
 }
 
+/// Parses `HOST:PORT` addresses, and skips blank ones.
 pub fn parse_all(servers: &[String]) -> Result<Vec<Server>> {
     servers.iter().filter(|text| !text.trim().is_empty()).map(|text| Server::parse(text)).collect()
 }
@@ -59,7 +60,8 @@ impl Server {
         })?
     }
 
-    /// ggml's client does not say why a connection failed, and some releases abort.
+    /// Checks that the server accepts a connection. ggml's client does not say why a connection failed, and in some
+    /// releases it aborts.
     fn connect(&self, timeout: Duration) -> Result<(), String> {
         let unreachable = |error| format!("it is unreachable: {error}");
         let mut addresses = (self.host.as_str(), self.port.get()).to_socket_addrs().map_err(unreachable)?;
@@ -67,11 +69,13 @@ impl Server {
         TcpStream::connect_timeout(&address, timeout).map(drop).map_err(unreachable)
     }
 
+    /// Has ggml's RPC plugin, `client`, do the handshake and create a backend for the server's devices.
     fn greet(&self, client: Option<Backend>) -> Result<Backend, String> {
         let found = client.and_then(|client| Some((client.core(), client.proc_address(ADD_SERVER).ok()??)));
         let (core, add_server) = found.ok_or("ggml's RPC plugin (ggml-rpc) is not among those loaded")?;
         let endpoint = CString::new(self.to_string()).map_err(|error| error.to_string())?;
-        // SAFETY: the extension's signature in every release that has it. It gives NULL or an entry that stays.
+        // SAFETY: `AddServer` is this extension's signature in every release that has it, and `endpoint` is a C string.
+        // It returns NULL or a registry entry that is never freed.
         let remote = unsafe {
             let add_server = std::mem::transmute::<*mut c_void, AddServer>(add_server.as_ptr());
             match call("greeting a server", || add_server(endpoint.as_ptr())) {

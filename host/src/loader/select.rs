@@ -1,4 +1,4 @@
-//! The order of devices, and choosing one.
+//! Ranking the registered devices, and selecting among them by index, type, name or id.
 
 use crate::text::escape;
 use crate::{Backend, Device, Error, Result};
@@ -10,7 +10,7 @@ use std::path::PathBuf;
 pub struct Listed {
     pub device: Device,
     pub label: String,
-    /// The backend that it leaves with.
+    /// The backend that registered it. Unloading that backend removes the device.
     pub owner: Backend,
     pub plugin: Option<PathBuf>,
     pub preference: Option<usize>,
@@ -20,7 +20,8 @@ pub struct Listed {
 pub struct RankedDevices(pub Vec<Listed>);
 
 impl RankedDevices {
-    /// Memory does not count: an integrated GPU reports all of the system's.
+    /// Orders devices by type, then by `--prefer`, then by registration. Memory size is ignored, since an integrated
+    /// GPU reports all of the system's memory.
     pub fn new(mut devices: Vec<Listed>) -> Self {
         use DeviceType::*;
         let tier = |kind| [Gpu, IntegratedGpu, Cpu, Accelerator].iter().take_while(|tier| **tier != kind).count();
@@ -28,7 +29,7 @@ impl RankedDevices {
         Self(devices)
     }
 
-    /// The better device that is the same hardware.
+    /// A higher-ranked device that is the same hardware as the one at `index`, going by their ids.
     pub fn same_as(&self, index: usize) -> Option<&Listed> {
         let listed = &self.0[index];
         self.0[..index]
@@ -36,7 +37,8 @@ impl RankedDevices {
             .find(|other| has_same_id(listed, other) && self.has_unique_id(listed) && self.has_unique_id(other))
     }
 
-    /// An id that one backend gives to several devices identifies none of them.
+    /// Whether no other device of its backend has the same id. An id that several devices share identifies none of
+    /// them.
     fn has_unique_id(&self, listed: &Listed) -> bool {
         self.0.iter().filter(|other| other.owner == listed.owner && has_same_id(listed, other)).count() == 1
     }

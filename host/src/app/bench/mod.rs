@@ -23,13 +23,13 @@ pub struct Timing {
     pub buffer_type: String,
     pub samples: usize,
     pub median_seconds: f64,
-    /// The distance between the quartiles, over the median.
+    /// The interquartile range of the samples, divided by their median.
     pub spread: f64,
     pub gflops: f64,
     pub gigabytes_per_second: f64,
 }
 
-/// A workload with its bytes, which every device gets alike.
+/// A workload with its input data, which is the same for every device.
 pub struct Prepared<'a> {
     workload: &'a Workload,
     inputs: Vec<Option<Vec<u8>>>,
@@ -62,15 +62,17 @@ impl Prepared<'_> {
         let repacked = built.plan(stream.device(), buffer_type)?;
         built.allocate(stream.device(), buffer_type, &repacked)?;
         built.write(&self.inputs)?;
-        // ggml's RPC client synchronizes once a graph is sent. Only a read waits for the server to compute it.
+        // For ggml's RPC client, synchronizing returns once the graph is sent. Only a read waits for the server's
+        // result.
         let await_result = || if is_remote { built.outputs[0].read_bytes(0, &mut [0; 4]) } else { Ok(()) };
-        // Not timed: it checks the graph, starts threads and compiles shaders.
+        // The warm-up run is not timed: it validates the graph, starts threads and compiles shaders.
         stream.compute(&built.graph)?;
         await_result()?;
         let (began, mut samples) = (Instant::now(), Vec::new());
         while samples.len() < FEWEST_SAMPLES || (samples.len() < MOST_SAMPLES && began.elapsed() < SAMPLING) {
             let start = Instant::now();
-            // SAFETY: it was just computed, and nothing has been written since.
+            // SAFETY: the warm-up run checked that the device supports the graph and that its indices are valid, and no
+            // input has been written since.
             unsafe { stream.compute_unchecked(&built.graph) }.and(stream.synchronize())?;
             await_result()?;
             samples.push(start.elapsed().as_secs_f64());
@@ -101,7 +103,7 @@ fn quartiles(samples: &mut [f64]) -> [f64; 3] {
     })
 }
 
-/// A device's speed beside the fastest device's.
+/// A device's speed relative to the fastest device.
 #[derive(Serialize)]
 pub struct DeviceSpeed {
     pub device: String,

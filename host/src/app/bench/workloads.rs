@@ -1,4 +1,4 @@
-//! What is timed. The sizes are those of a model of 8 billion weights.
+//! The operations that `bench` times, with the sizes of a model of 8 billion parameters.
 
 use crate::check::case::Case;
 use crate::check::cases::attention::{Extra, Flash};
@@ -11,16 +11,16 @@ const PROMPT: usize = 64;
 
 pub struct Workload {
     pub case: Case,
-    /// A multiplication and an addition count as two.
+    /// The floating-point operations in one run. A multiply-add counts as two.
     pub flops: usize,
-    /// What must be read and written at least once.
+    /// The least memory traffic of one run: every input read once, and the result written once.
     pub bytes: usize,
 }
 
 pub fn workloads(core: &'static Core) -> Result<Vec<Workload>> {
     let size = |ty, elements| type_info(core, ty).map(|info| info.row_bytes(elements));
     let mut workloads = Vec::new();
-    // One token is bound by memory, so its matrix is large. A prompt is bound by arithmetic.
+    // Generating one token is memory-bound, so it gets the large feed-forward matrix. A prompt is compute-bound.
     for (m, n) in [(HIDDEN, 1), (WIDTH, PROMPT)] {
         for ty in [Type::Q4_0, Type::Q8_0, Type::Q4_K, Type::Q6_K, Type::F16] {
             let product = Product::new(ty, WIDTH, m, n);

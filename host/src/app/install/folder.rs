@@ -1,4 +1,4 @@
-//! The application's folder, locked.
+//! The application's plugin folder, locked against other installations, and the temporary files in it.
 
 use super::record::Record;
 use super::{Error, Result, failed_to, interrupt};
@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
-/// How a file's name starts while it is written. No loader reads such a file.
+/// The prefix of a "partial" file: one that is being written, backed up or removed. No loader reads such a file.
 const PARTIAL: &str = ".ggml-host-partial-";
 
 pub struct Folder {
@@ -16,18 +16,18 @@ pub struct Folder {
     _lock: File,
 }
 
-/// Whose a name in the folder is.
+/// What is at a file name in the folder: nothing, a file that we installed, or somebody else's file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Absent,
-    /// It holds what we wrote.
+    /// The file's digest is in our record.
     Ours,
     Foreign,
 }
 
 impl Folder {
-    /// Waits for any other installation, and clears away what one that was killed has left.
-    /// From here on, signals are [put off](interrupt).
+    /// Locks the folder, after waiting for any other installation, and removes the partial files that a killed one
+    /// left. From here on, signals are [deferred](interrupt).
     pub fn lock(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path).map_err(failed_to("use the folder", path))?;
         let lock = path.read_dir().and_then(|_| lock(&path)).map_err(failed_to("use the folder", &path))?;
@@ -35,7 +35,7 @@ impl Folder {
         interrupt::defer();
         for name in folder.names()?.iter().filter(|name| name.starts_with(PARTIAL)) {
             let file = folder.path.join(name);
-            // Windows keeps a plugin that was set aside for as long as an application has it loaded.
+            // On Windows a removed plugin cannot be deleted while an application has it loaded, so this may fail.
             let _ = fs::remove_file(&file).inspect_err(|error| log::warn!("cannot remove {}: {error}", file.display()));
         }
         Ok(folder)
@@ -62,9 +62,9 @@ impl Folder {
         }
     }
 
-    /// Copies a plugin in as a partial file, and gives its digest too.
+    /// Copies a plugin into the folder as a partial file. Returns that file and its SHA-256 digest.
     pub fn stage(&self, source: &Path) -> Result<(TempPath, String)> {
-        // Opening a pipe would wait for ever.
+        // Opening a named pipe would block for ever, so the file's type is checked first.
         if !source.metadata().map_err(failed_to("read", source))?.is_file() {
             return Err(Error::Refused(format!("{} is not a file", source.display())));
         }
@@ -72,12 +72,12 @@ impl Folder {
         self.write_partial(content, 0o755)
     }
 
-    /// Writes a partial file through to the disk. It is removed again unless it is renamed.
+    /// Writes a partial file and syncs it to disk. It is deleted when the returned path is dropped, unless renamed.
     pub fn write_partial(&self, content: impl Read, mode: u32) -> Result<(TempPath, String)> {
         let write = || {
             let mut partial = partial_names().tempfile_in(&self.path)?;
             let digest = copy_and_digest(content, partial.as_file_mut())?;
-            // The application may run as another user.
+            // Temporary files are private by default, but the application may run as another user.
             #[cfg(target_os = "linux")]
             partial.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
             #[cfg(windows)]
@@ -99,7 +99,7 @@ impl Folder {
         Ok(partial_names().make_in(&self.path, make).map_err(failed_to("back up", file))?.into_temp_path())
     }
 
-    /// Turns a file into a partial one.
+    /// Renames a file to a partial name, so that removing it can still be undone.
     pub fn set_aside(&self, file: &Path) -> Result<TempPath> {
         let partial = partial_names().make_in(&self.path, |partial| fs::rename(file, partial));
         Ok(partial.map_err(failed_to("remove", file))?.into_temp_path())
@@ -131,7 +131,7 @@ fn lock(folder: &Path) -> io::Result<File> {
     folder.lock().map(|()| folder)
 }
 
-/// Windows cannot lock a folder, so this is a file that goes with its last handle.
+/// Windows cannot lock a folder, so the lock is an unshared file that is deleted when its handle closes.
 #[cfg(windows)]
 fn lock(folder: &Path) -> io::Result<File> {
     use std::os::windows::fs::OpenOptionsExt;

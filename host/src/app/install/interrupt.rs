@@ -1,4 +1,4 @@
-//! Ctrl-C and the like, put off until the folder is in order again.
+//! Deferring Ctrl-C and other termination signals until the folder is in a consistent state again.
 
 use super::{Error, Result};
 use std::ffi::c_int;
@@ -12,7 +12,7 @@ const SIGNALS: [c_int; 2] = [libc::SIGINT, libc::SIGTERM];
 /// The last signal, or 0.
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
 
-/// From now on a signal only makes [`check`] fail.
+/// From now on, a termination signal does not end the process. It only makes [`check`] fail.
 pub fn defer() {
     extern "C" fn note(signal: c_int) {
         RECEIVED.store(signal, Ordering::Relaxed);
@@ -21,12 +21,12 @@ pub fn defer() {
     // SAFETY: the handler only stores to an atomic.
     unsafe {
         for signal in SIGNALS {
-            // One that is ignored, as under `nohup`, stays so.
+            // A signal that was ignored, as under `nohup`, stays ignored.
             if libc::signal(signal, note as *const () as libc::sighandler_t) == libc::SIG_IGN {
                 libc::signal(signal, libc::SIG_IGN);
             }
         }
-        // A write beyond `ulimit -f` then fails as one to a full disk does.
+        // A write beyond `ulimit -f` then returns an error, as on a full disk, instead of killing the process.
         #[cfg(target_os = "linux")]
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
     }
@@ -36,10 +36,10 @@ pub fn check() -> Result<()> {
     if RECEIVED.load(Ordering::Relaxed) == 0 { Ok(()) } else { Err(Error::Interrupted) }
 }
 
-/// Dies of the signal that was put off, if any, so that a calling script stops too.
+/// Ends the process with the deferred signal, if there was one, so that a calling script stops too.
 pub fn resume() {
     if let signal @ 1.. = RECEIVED.load(Ordering::Relaxed) {
-        // SAFETY: it only restores and triggers the default action.
+        // SAFETY: no handler is installed: this only restores the signal's default action and raises it.
         unsafe {
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);

@@ -47,20 +47,20 @@ pub enum Change {
         replaced: bool,
         borrowed_family: Option<String>,
     },
-    /// ggml's loader will take another variant of the family.
+    /// ggml's loader will pick another variant of the family, whose score is at least as high.
     Outscored {
         file: PathBuf,
         by: String,
     },
-    /// The application links a CPU backend, which goes before any that it loads.
+    /// The application links a CPU backend, and uses that in preference to any CPU plugin.
     BehindLinkedCpu(PathBuf),
     Removed(PathBuf),
     AlreadyGone(PathBuf),
-    /// Someone else has written it since.
+    /// The file has changed since it was installed, so it was not removed.
     Kept(PathBuf),
 }
 
-/// A plugin that has passed its trial, and where it is to go.
+/// A plugin that works with the application's core, and the name under which it will be installed.
 struct Accepted {
     source: PathBuf,
     plugin: PluginName,
@@ -77,7 +77,8 @@ pub fn install(sources: &[PathBuf], folder: &Path, trial: &Trial) -> Result<Vec<
     let core = trial.core_for(folder.path())?;
     let (accepted, copies) = stage(sources, &folder, &record, trial, &core)?;
     Transaction::run(&folder, |transaction| {
-        // The record goes first and holds both contents, so that each file is known as ours even after a power cut.
+        // The record is written first, with the digests of both the old and the new contents, so that each file is
+        // recognized as ours even after a power cut.
         accepted.iter().for_each(|it| record.expect(&it.plugin, &it.name.file, &it.digest));
         record.write(&folder, transaction)?;
         for (Accepted { name, digest, replaces, .. }, copy) in accepted.iter().zip(copies) {
@@ -90,7 +91,7 @@ pub fn install(sources: &[PathBuf], folder: &Path, trial: &Trial) -> Result<Vec<
     Ok(accepted.into_iter().flat_map(|installed| describe(installed, &folder, trial, &core)).collect())
 }
 
-/// Copies each plugin into the folder under a name that no loader reads, and tries it there.
+/// Copies each plugin into the folder under a temporary name that no loader reads, and tests it there.
 fn stage(
     sources: &[PathBuf],
     folder: &Folder,
@@ -122,7 +123,7 @@ fn stage(
     Ok((accepted, copies))
 }
 
-/// What to tell of an installed plugin. Nothing here can fail the installation any more.
+/// What to report about an installed plugin, including anything that will keep ggml from using it.
 fn describe(installed: Accepted, folder: &Folder, trial: &Trial, core: &Path) -> Vec<Change> {
     let Accepted { source, plugin, name, score, replaces, .. } = installed;
     let (file, borrowed_family) = (folder.path().join(&name.file), name.borrowed_family);
@@ -137,8 +138,8 @@ fn describe(installed: Accepted, folder: &Folder, trial: &Trial, core: &Path) ->
     changes
 }
 
-/// Removes the plugins named, or all that were installed, and the record with the last of them. After an error none
-/// is removed.
+/// Removes the named plugins, or all installed ones if none is named. The record is removed with the last plugin. After
+/// an error, nothing is removed.
 pub fn uninstall(wanted: &[PathBuf], folder: &Path) -> Result<Vec<Change>> {
     let folder = Folder::lock(folder)?;
     let mut record = Record::read(&folder)?;

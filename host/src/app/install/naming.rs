@@ -1,14 +1,17 @@
-//! A file name that ggml's own loader reads.
+//! Choosing a file name under which ggml's own loader finds a plugin.
 //!
-//! It looks for a fixed list of families. Of each it takes the `FAMILY-VARIANT` file with the highest positive score,
-//! and otherwise the plain `FAMILY` file.
+//! That loader looks only for a fixed list of backend families. In each it takes the `FAMILY-VARIANT` file with the
+//! highest positive score, and otherwise the plain `FAMILY` file. A plugin of any other family has to borrow the name
+//! of a family that the application does not use.
 
 use crate::loader::file_name::PluginName;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 
-/// Families that every release looks for, in the order in which they are lent: the least likely to be wanted first.
+/// The families whose names can be borrowed, because every release looks for them. The one that the user is least
+/// likely to need later comes first.
 const SPARE_FAMILIES: [&str; 9] = ["metal", "musa", "cann", "sycl", "hip", "opencl", "cuda", "vulkan", "blas"];
-/// The others. A plugin of a family that came later fits only a core whose loader knows it.
+/// The other families that ggml's loader knows, which are never borrowed. Some exist only in later releases, but a C
+/// plugin of such a family fits only a core whose loader knows the family anyway.
 const OTHER_FAMILIES: [&str; 7] = ["cpu", "rpc", "hexagon", "openvino", "virtgpu", "zdnn", "zendnn"];
 
 #[derive(Debug, PartialEq, Eq)]
@@ -18,7 +21,8 @@ pub struct Name {
     pub borrowed_family: Option<String>,
 }
 
-/// `installed` is the name that the plugin has already, and `taken` are the application's files.
+/// Chooses the name. `installed` is the plugin's file from an earlier installation, and `taken` lists the application's
+/// files.
 pub fn choose(plugin: &PluginName, has_score: bool, installed: Option<&str>, taken: &[String]) -> Result<Name, String> {
     let named = |name: PluginName| Name {
         file: file_of(&name),
@@ -34,7 +38,7 @@ pub fn choose(plugin: &PluginName, has_score: bool, installed: Option<&str>, tak
     if SPARE_FAMILIES.iter().chain(&OTHER_FAMILIES).any(|family| *family == plugin.family) && is_read(plugin) {
         return Ok(named(plugin.clone()));
     }
-    // Under another family it would load first, and so become the application's CPU whatever its speed.
+    // Under a borrowed name it would load before the stock CPU plugin, and become the application's CPU even if slower.
     if plugin.is_cpu() {
         return Err(format!("{plugin} has no score, so ggml's loader never picks it; name it in GGML_BACKEND_PATH"));
     }
@@ -45,7 +49,7 @@ pub fn choose(plugin: &PluginName, has_score: bool, installed: Option<&str>, tak
     Ok(named(PluginName { family: (*family).into(), variant: has_score.then(|| plugin.to_string()) }))
 }
 
-/// The other variants that the loader weighs against a file.
+/// The other variants among `names` whose scores ggml's loader compares with that of `file`.
 pub fn competitors(file: &str, names: &[String]) -> Vec<String> {
     let family = PluginName::of_any(file).family;
     let is_competitor = |name: &&String| {

@@ -1,4 +1,5 @@
-//! The file in which a folder remembers what was installed there.
+//! The record: a JSON file in the application's folder that lists what we installed there, so that we never replace or
+//! remove anybody else's file.
 
 use super::folder::Folder;
 use super::transaction::Transaction;
@@ -10,7 +11,7 @@ use std::{fs, io};
 
 const FILE: &str = ".ggml-host-install.json";
 const FORMAT_VERSION: u32 = 1;
-/// Far more than a record of every family takes.
+/// The size limit in bytes, far more than a record with every family takes.
 const LARGEST: u64 = 1 << 20;
 const REMEDY: &str =
     "Repair it, or delete it and the plugins that ggml-host installed in that folder, and install again";
@@ -26,7 +27,7 @@ struct Entry {
     name: String,
     /// Its own short name, such as `webgpu`, whatever the file is called.
     plugin: String,
-    /// What the file may hold: two contents while one replaces the other.
+    /// The digests that the file may have. There are two while an update replaces the old content with the new.
     sha256: Vec<String>,
 }
 
@@ -70,7 +71,7 @@ impl Record {
         }
     }
 
-    /// Replaces the file atomically. An empty record is no file.
+    /// Replaces the record's file atomically, or removes it if the record is empty.
     pub fn write(&self, folder: &Folder, transaction: &mut Transaction<'_>) -> Result<()> {
         let file = folder.path().join(FILE);
         let exists = file.symlink_metadata().is_ok();
@@ -92,20 +93,21 @@ impl Record {
         entry.map(|entry| entry.name.as_str())
     }
 
+    /// Whether we installed a file with this name and digest.
     pub fn knows(&self, name: &str, digest: &str) -> bool {
         self.files
             .iter()
             .any(|entry| entry.name == name && entry.sha256.iter().any(|known| known.eq_ignore_ascii_case(digest)))
     }
 
-    /// Notes content that is about to be written.
+    /// Adds the digest of content that is about to be written, and keeps the file's earlier digests.
     pub fn expect(&mut self, plugin: &PluginName, name: &str, digest: &str) {
         let earlier = self.files.extract_if(.., |entry| entry.name == name).flat_map(|entry| entry.sha256);
         let sha256 = earlier.chain([digest.into()]).collect();
         self.files.push(Entry { name: name.into(), plugin: plugin.to_string(), sha256 });
     }
 
-    /// Notes that it has been written.
+    /// Keeps only this digest for the file, now that its content has been written.
     pub fn confirm(&mut self, name: &str, digest: &str) {
         self.files.iter_mut().filter(|entry| entry.name == name).for_each(|entry| entry.sha256 = vec![digest.into()]);
     }

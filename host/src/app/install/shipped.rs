@@ -1,11 +1,11 @@
-//! The files that are shipped with the command.
+//! Finding the plugins and the library that are shipped with the command.
 
 use super::naming::file_of;
 use crate::loader::file_name::PluginName;
 use crate::{Error, Result};
 use std::path::{Path, PathBuf};
 
-/// The words that stand for a plugin of ours, and its short name.
+/// Each alias that a user may type for one of our plugins, with that plugin's short name.
 const PLUGINS: [(&str, &str); 6] = [
     ("cpu", "cpu-rs"),
     ("cpu-rs", "cpu-rs"),
@@ -22,19 +22,19 @@ fn short_name(word: &str) -> Option<PluginName> {
         .map(|plugin| PluginName::from_short(plugin.1))
 }
 
-/// The plugin that a word or a file's name means.
+/// The plugin that an alias, a short name or a file name refers to.
 pub fn plugin_name(given: &str) -> PluginName {
     let is_file_name = given.contains('.');
     short_name(given)
         .unwrap_or_else(|| if is_file_name { PluginName::of_any(given) } else { PluginName::from_short(given) })
 }
 
-/// Whether this is a word such as `webgpu`.
+/// Whether this is an alias for one of our plugins, such as `webgpu`.
 pub fn is_alias(given: &Path) -> bool {
     given.to_str().and_then(short_name).is_some()
 }
 
-/// The file that a user means: that very file, or one of ours for a word such as `webgpu`.
+/// The shipped plugin for an alias such as `webgpu`, and otherwise the given path, which must exist.
 pub fn plugin(given: &Path) -> Result<PathBuf> {
     let wrong = |reason| Error::Setting { name: given.display().to_string(), reason };
     match given.to_str().and_then(short_name) {
@@ -49,7 +49,7 @@ pub fn plugin(given: &Path) -> Result<PathBuf> {
     }
 }
 
-/// A file in some folders of the command's prefix, or beside the command.
+/// Looks for a file in `folders`, which are relative to the command's installation prefix, and then beside the command.
 pub fn find(file: &str, folders: &[&str]) -> Option<PathBuf> {
     let command = std::env::current_exe().ok()?;
     let home = command.parent()?;

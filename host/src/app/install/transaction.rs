@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
-/// Every step is a rename, and so is undoing it, so a full disk does not prevent a rollback.
+/// The changes made so far. Undoing one takes only a rename or a removal, so a rollback works on a full disk.
 pub struct Transaction<'a> {
     folder: &'a Folder,
     /// Each file that was changed, with what it held before, oldest change first.
@@ -28,7 +28,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Renames a partial file over another. At no moment is there no file.
+    /// Renames a partial file over an existing file, so that the name never stops existing.
     pub fn replace(&mut self, partial: TempPath, file: &Path) -> Result<()> {
         let earlier = self.folder.back_up(file)?;
         partial.persist(file).map_err(|error| failed_to("write", file)(error.error))?;
@@ -42,7 +42,8 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Stops at a step that fails, which leaves the record as it was then: it still knows every file.
+    /// Undoes the changes, newest first. It stops at a step that fails, which leaves the record as it was at that step,
+    /// still listing every file that is ours.
     fn roll_back(&mut self, cause: Error) -> Error {
         while let Some((file, earlier)) = self.changed.pop() {
             let restored = match earlier {

@@ -1,4 +1,5 @@
-//! Trying a plugin in an application's core. A child does it, since a process has one core and never lets go of a file.
+//! Testing a plugin with an application's core before installing it. This runs `ggml-host` as a child, since a process
+//! can have only one core and never unloads a plugin.
 
 use super::folder::names_in;
 use super::naming::file_of;
@@ -17,17 +18,17 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-/// Where an application's core lies, from the folder of its plugins.
+/// Where to look for an application's core, relative to the folder of its plugins.
 const CORE_FOLDERS: [&str; 5] = ["", "../lib", "../lib64", "lib", ".."];
 
 pub struct Trial {
     /// The core, if the user named one.
     pub core: Option<PathBuf>,
-    /// The other load options, as the command's variables.
+    /// The other load options, as environment variables for the child.
     pub variables: Vec<(&'static str, OsString)>,
 }
 
-/// What `inspect --json` says of a plugin, and `doctor --json` of each.
+/// The fields that we need from `inspect --json`, and from each plugin in `doctor --json`.
 #[derive(Deserialize)]
 struct PluginResult {
     path: PathBuf,
@@ -49,6 +50,7 @@ struct Dependency {
 }
 
 impl Trial {
+    /// The core of the application whose plugins are in `folder`.
     pub fn core_for(&self, folder: &Path) -> Result<PathBuf> {
         let core_in = |step: &str| {
             let home = folder.join(step);
@@ -62,7 +64,7 @@ impl Trial {
         if cores.iter().all(|core| FileId::of(core) == FileId::of(&cores[0])) {
             return Ok(cores[0].clone());
         }
-        // The application's is the one that its own plugins link.
+        // There are several cores. The application's is the one that its own plugins link.
         let report: Value = self.ask(&["doctor".as_ref(), "--path".as_ref(), folder.as_ref()], None)?;
         let linked = report["core"]["path"].as_str().filter(|_| report["devices"][0].is_object());
         let linked = linked.and_then(|path| FileId::of(path.as_ref()));
@@ -72,7 +74,7 @@ impl Trial {
             .ok_or_else(|| refuse("more than one ggml core"))
     }
 
-    /// Gives the score of a plugin whose copy loads and computes correctly.
+    /// Tests `copy`, the staged copy of `source`. Returns its score if it loads and computes correctly.
     pub fn prove(&self, source: &Path, copy: &Path, core: &Path) -> Result<Option<i32>> {
         let PluginResult { score, verdict, reason, dependencies, devices, dropped_devices, .. } =
             self.ask(&["inspect".as_ref(), copy.as_ref()], Some(core))?;
@@ -82,7 +84,8 @@ impl Trial {
             return Err(Error::Refused(format!("{} is not installed, since {fault}", source.display())));
         }
         if verdict == Verdict::Loaded {
-            // In another family it would load beside the application's own, and go first whatever its score.
+            // A CPU backend under any other family name would load beside the stock one, and be used whatever its
+            // score.
             if devices.iter().any(|device| device["type"] == "cpu") && !PluginName::of_any(&file_name(source)).is_cpu()
             {
                 let name = file_of(&PluginName::from_short("cpu-NAME"));
@@ -101,7 +104,8 @@ impl Trial {
         Err(Error::Refused(format!("{source} is not installed, since with {core} its verdict is {verdict}: {reason}")))
     }
 
-    /// The rival that ggml's loader takes, or may take, in place of a file.
+    /// Describes the competitor that ggml's loader would pick instead of `file`, or might pick because their scores
+    /// tie.
     pub fn winner_over(
         &self,
         file: &str,
@@ -130,6 +134,7 @@ impl Trial {
             .map(|score| format!("{}, which scores {score}", file_name(&best.path)))
     }
 
+    /// Runs this command with `--json` and parses what it prints.
     fn ask<T: DeserializeOwned>(&self, arguments: &[&OsStr], core: Option<&Path>) -> Result<T> {
         let program = std::env::current_exe().map_err(failed_to("find", Path::new("ggml-host")))?;
         let mut command = Command::new(&program);
@@ -153,7 +158,7 @@ struct Output {
     status: Option<ExitStatus>,
 }
 
-/// Unlike [`Command::output`], it needs no exit status, and it ends the child when the user interrupts.
+/// Like [`Command::output`], but works without an exit status, and kills the child when the user interrupts.
 fn output_of(command: &mut Command) -> io::Result<Output> {
     fn read_all(pipe: Option<impl Read>) -> Vec<u8> {
         let mut bytes = Vec::new();

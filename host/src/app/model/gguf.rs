@@ -1,4 +1,4 @@
-//! Reads the list of tensors from a GGUF file, and nothing else. It needs no core, so no file can abort the process.
+//! Reads only the list of tensors from a GGUF file. ggml's own reader is not used, so no file can abort the process.
 
 use crate::{Core, Shape, Type, type_info};
 use std::fs::File;
@@ -7,7 +7,7 @@ use std::path::Path;
 
 const DEFAULT_ALIGNMENT: u64 = 32;
 const LONGEST_NAME: u64 = 1 << 16;
-/// Of tensors, and of keys. The largest models have a few thousand.
+/// The most tensors, and the most metadata keys, in one file. The largest models have a few thousand.
 const MOST_ENTRIES: u64 = 1 << 20;
 
 const U16: u32 = 2;
@@ -52,7 +52,7 @@ pub struct Gguf {
     pub files: u16,
 }
 
-/// The elements and the bytes in one block of a type, where that is known.
+/// Gives the number of elements and of bytes in one block of a type, or `None` if the core lacks that type.
 type Blocks<'a> = &'a dyn Fn(Type) -> Option<(usize, usize)>;
 
 struct Reader<R> {
@@ -62,7 +62,7 @@ struct Reader<R> {
 }
 
 pub fn read(path: &Path, core: &'static Core) -> Result<Gguf, Fault> {
-    // Opening a pipe would wait for ever.
+    // Opening a named pipe would block for ever, so the file's type is checked first.
     let metadata = path.metadata()?;
     if !metadata.is_file() {
         return Err(Fault::NotGguf(if metadata.is_dir() { "it is a folder" } else { "it is not a regular file" }));
@@ -101,6 +101,7 @@ pub fn parse(file: impl Read + Seek, length: u64, blocks: Blocks<'_>) -> Result<
     Ok(Gguf { tensors, files })
 }
 
+/// Fills in each tensor's size in bytes, and checks that the file is long enough to hold them all.
 fn measure(tensors: &mut [Weights], blocks: Blocks<'_>, data_start: u64, length: u64) -> Result<(), Fault> {
     tensors.sort_by_key(|tensor| tensor.offset);
     let (mut next, mut needs) = (length.saturating_sub(data_start), 0);
@@ -111,7 +112,7 @@ fn measure(tensors: &mut [Weights], blocks: Blocks<'_>, data_start: u64, length:
         tensor.bytes = match blocks(tensor.ty) {
             Some((block, bytes)) if tensor.shape[0].is_multiple_of(block) => (elements / block * bytes) as u64,
             Some(_) => return Err(damaged("has rows that are not whole blocks")),
-            // A type that this core lacks takes the room up to the next tensor.
+            // If the core lacks the type, the tensor is assumed to extend to the next one.
             None => next.saturating_sub(tensor.offset),
         };
         needs = data_start.saturating_add(tensor.offset).saturating_add(tensor.bytes).max(needs);

@@ -20,9 +20,10 @@ pub struct ModelError {
 pub struct ModelReport {
     pub path: String,
     pub tensors: usize,
-    /// Of all tensors.
+    /// The total size of all tensors.
     pub bytes: u64,
-    /// The matrices' bytes by type, most first. Vectors, such as norms and biases, are not multiplied by.
+    /// The size of the weight matrices by type, largest first. Vectors such as norms and biases take no part in a
+    /// matmul, and are left out.
     pub matrices: Vec<TypeShare>,
     pub devices: Vec<Suitability>,
 }
@@ -37,9 +38,9 @@ pub struct TypeShare {
 #[derive(Serialize)]
 pub struct Suitability {
     pub device: String,
-    /// The share of the matrices' bytes that it can multiply by, from 0 to 1.
+    /// The share of the weight matrices, by size, for which the device supports a matmul, from 0 to 1.
     pub share: f64,
-    /// The rest.
+    /// The matrices for which it does not, by type.
     pub unsupported: Vec<TypeShare>,
     pub memory_free: usize,
     /// Whether all tensors fit its free memory. `None` when it reports none.
@@ -50,7 +51,8 @@ pub struct Suitability {
 struct Kind {
     ty: Type,
     shape: Shape,
-    /// They need MUL_MAT_ID. Only the name tells them from a batch of matrices.
+    /// These are MoE experts, which need MUL_MAT_ID. Only the tensor's name tells them from a batch of ordinary
+    /// matrices.
     are_experts: bool,
 }
 
@@ -105,7 +107,8 @@ impl Model {
     }
 }
 
-/// Asks as llama.cpp does when it places weights: in each of the device's buffer types.
+/// Whether the device supports a matmul with such weights in any of its buffer types. llama.cpp asks the same when it
+/// places weights.
 fn multiplies(device: &Device, Kind { ty, shape, are_experts }: Kind) -> Result<bool> {
     for buffer_type in [device.buffer_type()?].into_iter().chain(device.extra_buffer_types()?) {
         match device.multiplies_as(are_experts, ty, &shape, &buffer_type) {
@@ -124,7 +127,7 @@ fn by_type(matrices: &BTreeMap<Kind, u64>) -> Vec<TypeShare> {
     shares
 }
 
-/// `model-00002-of-00003.gguf` from `model-00001-of-00003.gguf`.
+/// The path of another part of a split model: `model-00002-of-00003.gguf` from `model-00001-of-00003.gguf`.
 fn sibling(path: &Path, number: u16, files: u16) -> Option<PathBuf> {
     let ending = format!("-of-{files:05}.gguf");
     let (stem, _) = path.file_name()?.to_str()?.strip_suffix(&ending)?.rsplit_once('-')?;

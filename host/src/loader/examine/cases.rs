@@ -1,6 +1,8 @@
-//! The known answers: one node each, from the early, middle and late parts of ggml's list of operations.
+//! The probe's F32 test cases: single nodes with known answers, from the early, middle and late parts of ggml's enum of
+//! operations.
 //!
-//! A renumbered plugin takes an operation for its neighbour, so the neighbours of common ones are here too.
+//! A plugin from a release with other numbering mistakes an operation for a nearby one, so the operations next to the
+//! common ones are tested too.
 
 use super::release::{Drift, Numbering};
 use crate::{Context, Glu, Result, Rope, RopeMode, SoftMax, Tensor, Unary};
@@ -9,7 +11,7 @@ use ggml_plugin_abi::Type;
 const WIDTH: usize = 32;
 const ROWS: usize = 4;
 const EPSILON: f32 = 1e-5;
-/// Rows to fetch, and positions.
+/// The row indices for GET_ROWS, and the positions for ROPE.
 const INDICES: [i32; ROWS] = [3, 1, 2, 1];
 
 const EARLY: Drift = Drift::Number(0);
@@ -24,7 +26,7 @@ pub struct Case {
     answer: fn(usize, usize) -> f32,
 }
 
-/// `a` and `b` hold the functions of those names, and `picks` holds [`PICKS`].
+/// The input tensors. `a` and `b` are filled by the functions of those names, and `indices` holds [`INDICES`].
 struct Inputs {
     a: Tensor,
     b: Tensor,
@@ -162,9 +164,10 @@ impl Built {
     }
 }
 
+/// The numbers that this core gives to the three operations of a [`Numbering`].
 pub fn numbering(context: &Context) -> Result<Numbering> {
     let Inputs { a, b, .. } = Inputs::new(context)?;
     let nodes = [context.mul(&a, &b)?, context.rms_norm(&a, EPSILON)?, context.unary(Unary::Relu, &a)?];
-    // SAFETY: live tensors.
+    // SAFETY: each handle keeps its tensor alive while the field is read.
     Ok(nodes.map(|node| unsafe { (*node.as_raw()).op }))
 }

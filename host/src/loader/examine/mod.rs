@@ -1,4 +1,5 @@
-//! Running a plugin's code, step by step. The probe does all the steps, and the host repeats those that loading takes.
+//! Running a plugin's code stage by stage: open, score, start, survey and prove. A probe runs every stage. The host
+//! then repeats the first three in its own process.
 
 mod cases;
 mod progress;
@@ -24,18 +25,19 @@ use serde::{Deserialize, Serialize};
 use std::ffi::{OsString, c_int};
 use std::path::Path;
 
-/// What opening a library takes. Paths are `OsString`s, which cross to the probe whatever their bytes.
+/// How to open a library. Paths are `OsString`s, because serde sends those to the probe even if they are not UTF-8.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OpenPlan {
     pub path: OsString,
     /// The names and files of libraries to load first.
     pub preload: Vec<(OsString, OsString)>,
+    /// Whether the library names the core among its dependencies.
     pub links_core: bool,
     /// The reason to give if the dynamic linker misses a library.
     pub missing: Option<String>,
-    /// Refused files, which a plugin that falls back on others must leave alone.
+    /// The stock CPU variants that the plugin must not fall back on, each as its [`pass_over::key`].
     pub pass_over: Vec<Vec<u8>>,
-    /// The indices of its faulty devices, which are left alone.
+    /// The indices of the plugin's faulty devices, which must not be called.
     pub dropped: Vec<usize>,
 }
 
@@ -44,28 +46,31 @@ pub struct Plugin {
     core: &'static Core,
     entry_points: EntryPoints,
     module: Option<Module>,
-    /// It was built with the Rust SDK, and so fits any core that it accepts.
+    /// It was built with the Rust SDK, so it adapts to the layout and numbering of any core that it accepts.
     is_sdk_plugin: bool,
     dropped: Vec<usize>,
 }
 
-/// Opens a core.
+/// Opens a core, after the libraries that it needs.
 ///
 /// # Safety
-/// The file's code runs in this process.
+/// The plan's libraries must be trusted to run in this process, and its file must be a real ggml core if it exports the
+/// core's functions.
 pub unsafe fn open_core(plan: &OpenPlan) -> Result<&'static Core, ggml_plugin_abi::CoreError> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller trusts the core and the libraries that it needs.
     unsafe {
         preload(plan);
         Core::open(Path::new(&plan.path))
     }
 }
 
+/// Loads the libraries that the dynamic linker would not find by itself.
+///
 /// # Safety
-/// The libraries' constructors run.
+/// These libraries must be trusted to run in this process, since their constructors run here.
 unsafe fn preload(plan: &OpenPlan) {
     for (name, file) in &plan.preload {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller trusts every library in the list.
         unsafe { os::preload(name, Path::new(file)) };
     }
 }
@@ -126,7 +131,8 @@ impl Plugin {
     /// Refuses a plugin whose score is 0 or less.
     pub fn score(&self, notify: Observer) -> Result<(), Refusal> {
         notify(Event::Stage(Stage::Score));
-        // SAFETY: the two ABIs differ only in whether an exception may pass, and `EntryPoints` vouches for the rest.
+        // SAFETY: `C` and `C-unwind` differ only in whether an exception may pass. An `EntryPoints` holds only
+        // functions that can be called, and `self.module` keeps their library open.
         let call = |score| unsafe { std::mem::transmute::<ScoreFn, unsafe extern "C-unwind" fn() -> c_int>(score)() };
         let score = self.entry_points.score().map(|score| guard(Stage::Score, || call(score))).transpose()?;
         notify(Event::Score(score));
@@ -148,11 +154,12 @@ impl Plugin {
 
     /// Runs `ggml_backend_init`, and checks what it registers.
     pub fn start(&mut self, notify: Observer) -> Result<Backend, Refusal> {
-        // It may start threads or hand out pointers, also when it then fails.
+        // `ggml_backend_init` may start threads or hand out pointers even if it then fails, so the library has to stay.
         self.keep_loaded();
         notify(Event::Stage(Stage::Init));
         type Init = unsafe extern "C-unwind" fn() -> *mut ggml_backend_reg;
-        // SAFETY: as in `score`.
+        // SAFETY: `C` and `C-unwind` differ only in whether an exception may pass. An `EntryPoints` holds only
+        // functions that can be called, and their library now stays loaded.
         let raw = guard(Stage::Init, || unsafe { std::mem::transmute::<InitFn, Init>(self.entry_points.init())() })?;
         if raw.is_null() {
             return Err(Refusal::broken("ggml_backend_init failed: it returned NULL", Remedy::CheckDriver));
@@ -165,7 +172,7 @@ impl Plugin {
         }
     }
 
-    /// Everything that the probe asks of a plugin that may be loaded.
+    /// Starts the plugin, surveys what it registers, and checks known answers on each of its devices.
     pub fn prove(&mut self, notify: Observer) -> Result<(), Refusal> {
         let backend = self.start(notify)?;
         let mut survey = Survey::of(&backend, self.is_sdk_plugin, notify)?;
@@ -184,7 +191,7 @@ impl Plugin {
 type ScoreFn = ggml_plugin_abi::sys::ggml_backend_score_t;
 type InitFn = ggml_plugin_abi::sys::ggml_backend_init_t;
 
-/// Examines a backend's devices in turn, and tells which one is current.
+/// Examines a backend's devices in turn, and reports which one is current, so that a crash can be blamed on it.
 fn for_each_device(
     backend: &Backend,
     notify: Observer,
@@ -210,7 +217,7 @@ fn threw(stage: &Stage, text: &str) -> Refusal {
     Refusal::fault(Verdict::Crashed, format!("it threw a C++ exception {stage}: {text}"), Remedy::CheckDriver)
 }
 
-/// The verdict for what a safe handle reported.
+/// The refusal for an error that a safe handle returned during a stage.
 pub fn failed(stage: &Stage, error: Error) -> Refusal {
     match error {
         Error::Thrown { message, .. } => threw(stage, &message),
@@ -218,10 +225,10 @@ pub fn failed(stage: &Stage, error: Error) -> Refusal {
     }
 }
 
-/// Every name that a core exports holds one of these.
+/// Every symbol that a core exports contains one of these.
 const CORE_EXPORTS: [&str; 5] = ["ggml_", "gguf_", "quantize_", "iq2xs_", "iq3xs_"];
 
-/// The verdict for the dynamic linker's message.
+/// Turns the dynamic linker's error message into a refusal.
 fn explain_open_error(core: &Core, plan: &OpenPlan, message: &str) -> Refusal {
     let message = message.strip_prefix(&format!("{}: ", plan.path.display())).unwrap_or(message);
     #[cfg(windows)]

@@ -5,7 +5,7 @@ use crate::verdict::Refusal;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// What a plugin is doing, for the verdict if it never returns.
+/// What a plugin is being asked to do. If it crashes or hangs, the verdict names this stage.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     #[default]
@@ -55,7 +55,7 @@ pub struct DroppedDevice {
     pub printed: String,
 }
 
-/// Progress, told as it happens so that a crash loses none of it.
+/// One step of progress. A probe sends each as it happens, so that a crash loses none of them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
     Stage(Stage),
@@ -66,9 +66,10 @@ pub enum Event {
     Proved(String),
 }
 
+/// Receives the events of an examination.
 pub type Observer<'a> = &'a mut dyn FnMut(Event);
 
-/// The sum of the events.
+/// What is known about a plugin so far, accumulated from the events.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
     pub stage: Stage,

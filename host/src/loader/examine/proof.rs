@@ -12,7 +12,7 @@ use ggml_plugin_abi::{Core, DeviceType, c_text};
 use std::ffi::{c_char, c_void};
 use std::io::Write;
 
-/// Devices may multiply in half precision. A wrong operation or parameter is off by far more.
+/// The relative error allowed. It leaves room for F16 arithmetic; a wrong operation or parameter is off by far more.
 const TOLERANCE: f32 = 0.02;
 
 const OR_A_BUG: &str = ", or has a bug: ";
@@ -21,7 +21,7 @@ pub fn run(backend: &Backend, survey: &mut Survey, notify: Observer) -> Result<(
     for_each_device(backend, notify, |device, notify| prove_device(device, survey, notify))
 }
 
-/// Does ahead of time what needs no plugin.
+/// Quantizes the weights for the proof ahead of time, which needs no plugin.
 pub fn prepare(core: &'static Core) {
     // A failure shows again in the proof.
     let _ = Coverage::Full.weights(core);
@@ -40,8 +40,8 @@ fn prove_device(device: &Device, survey: &mut Survey, notify: Observer) -> Resul
     check_buffer(device, survey)?;
     let stream = device.stream().map_err(failed)?;
     stream.set_threads(1).map_err(failed)?;
-    // The SDK's plugins adapt to the core, so it is enough to see the device work. But one for the CPU hands work to
-    // a C plugin beside it.
+    // An SDK plugin adapts to the core's numbering, so one case is enough to see that its device works. A CPU device
+    // gets every case regardless, since our CPU plugin hands some operations to a stock C plugin.
     let (cases, coverage) = match device.device_type() {
         DeviceType::Cpu => (&CASES[..], Coverage::Full),
         _ if survey.rust_sdk => (&CASES[..1], Coverage::OneKernel),
@@ -57,17 +57,18 @@ fn claims_a_case(device: &Device) -> Result<bool> {
     CASES.iter().try_fold(false, |claims, case| Ok(claims || build(device, case)?.is_some()))
 }
 
-/// The survey shows the vtables of the first device that has them.
+/// Records a vtable's optional slots, unless an earlier device has supplied that kind of vtable.
 fn note_slots(survey: &mut Survey, slots: OptionalSlots) {
     if survey.optional_slots.iter().all(|known| known.level != slots.level) {
         survey.optional_slots.push(slots);
     }
 }
 
-/// Whether the device opens a stream.
+/// Opens a stream and checks its vtable. Returns `false` if the device opens none.
 fn check_stream(device: &Device, survey: &mut Survey) -> Result<bool, Refusal> {
     let (core, api) = (device.core(), device.core().api());
-    // SAFETY: a checked device. The stream is freed only once its slots are known to be in their places.
+    // SAFETY: the device has passed `check_device`, so it has `init_backend`. The stream is freed only after its slots
+    // were found in the core's layout.
     guard(Stage::Stream, || unsafe {
         let stream = (api.ggml_backend_dev_init)(device.as_raw(), std::ptr::null());
         if !stream.is_null() {
@@ -80,7 +81,8 @@ fn check_stream(device: &Device, survey: &mut Survey) -> Result<bool, Refusal> {
 
 fn check_buffer(device: &Device, survey: &mut Survey) -> Result<(), Refusal> {
     let (core, api) = (device.core(), device.core().api());
-    // SAFETY: a checked device and buffer type. The buffer is freed only once its slots are known to be sound.
+    // SAFETY: the survey has found the device's buffer type non-NULL, with its required slots. The buffer is freed only
+    // after its own slots have passed the check.
     guard(Stage::Stream, || unsafe {
         let buffer = (api.ggml_backend_buft_alloc_buffer)((api.ggml_backend_dev_buffer_type)(device.as_raw()), 1024);
         if !buffer.is_null() {
@@ -96,7 +98,7 @@ fn compute_cases(stream: &Stream, cases: &[Case], notify: Observer) -> Result<()
     let numbering: Numbering = cases::numbering(&Context::new(core)).map_err(|error| failed(&Stage::Stream, error))?;
     let mut has_passed = false;
     for case in cases {
-        // A plugin that fails its very first operation shows no sign of being sound in another release.
+        // Another release is suspected only once some operation has passed. Otherwise the plugin may be simply broken.
         let suspect = release::by_failure(core.layout(), numbering, case.drift).filter(|_| has_passed);
         let stage = Stage::Proof { operation: case.name.into(), suspect };
         notify(Event::Stage(stage.clone()));
@@ -109,7 +111,7 @@ fn compute_cases(stream: &Stream, cases: &[Case], notify: Observer) -> Result<()
     Ok(())
 }
 
-/// With the weights in the device's own buffer type, and in each that repacks them.
+/// Checks the quantized matmuls, with the weights in the device's default buffer type and in each repacking one.
 fn compute_quantized(stream: &Stream, coverage: Coverage, notify: Observer) -> Result<(), Refusal> {
     let device = stream.device();
     let unprepared = |error| failed(&Stage::Stream, error);
@@ -167,7 +169,7 @@ fn build(device: &Device, case: &Case) -> Result<Option<(Context, Built)>> {
     }
 }
 
-/// The result and the known answer, unless the case is not claimed.
+/// Computes a case, and returns the result and the known answer. `None` if the core or the device lacks the operation.
 fn compute(stream: &Stream, case: &Case) -> Result<Option<(Vec<f32>, Vec<f32>)>> {
     let Some((context, built)) = build(stream.device(), case)? else { return Ok(None) };
     let _buffers = context.allocate(&stream.device().buffer_type()?)?;
@@ -177,7 +179,8 @@ fn compute(stream: &Stream, case: &Case) -> Result<Option<(Vec<f32>, Vec<f32>)>>
 }
 
 impl Refusal {
-    /// A failure at an operation that drifted between releases, after others passed, shows another release.
+    /// Blames a failure on a release mismatch, if `stage` is an operation whose number or meaning differs between
+    /// releases and it names a suspect.
     pub(in crate::loader) fn at(self, stage: &Stage) -> Self {
         match stage {
             Stage::Proof { suspect: Some(release), .. } if self.verdict != Verdict::TimedOut => {

@@ -5,13 +5,14 @@ use ggml_plugin_abi::{Core, Type, TypeInfo};
 use std::fmt;
 use std::sync::{LazyLock, OnceLock};
 
-/// One block of the K-quants.
+/// The row length: one block of the K-quants.
 const LENGTH: usize = 256;
 /// The fewest rows that every repacked layout takes, AMX's included.
 const ROWS: usize = 32;
-/// The rows repeat, since quantizing them is the slowest step. No repacked layout interleaves rows by this period.
+/// Only this many rows are quantized and then repeated, since quantizing is the slowest step. No repacked layout
+/// interleaves rows with this period, so mixed-up rows still show.
 const DISTINCT_ROWS: usize = 3;
-/// More than any backend gives to its matrix-vector kernels, and no whole number of tiles.
+/// The tokens in a batch: more than any backend handles with its matrix-vector kernels, and no multiple of a tile.
 const BATCH: usize = 9;
 
 /// The first [`COMMON_TYPES`] are those of Q8_0, Q4_0 and Q4_K_M files.
@@ -37,29 +38,29 @@ static ACTIVATIONS: LazyLock<Vec<f32>> = LazyLock::new(|| table(BATCH, activatio
 /// Quantized weights of one type.
 pub struct Weights {
     ty: Type,
-    /// Words, since blocks hold aligned fields.
+    /// The quantized blocks, stored as `u32` because their fields need alignment.
     words: Vec<u32>,
-    /// Their product with [`ACTIVATIONS`].
+    /// The result of multiplying these weights by [`ACTIVATIONS`].
     expected: Vec<f32>,
 }
 
-/// One way to multiply by them.
+/// One matmul to check: the weights, the buffer type that holds them, and the batch size.
 pub struct Matmul<'a> {
     weights: &'a Weights,
     buffer_type: &'a BufferType,
     tokens: usize,
-    /// It is a MUL_MAT_ID, which uses the second of two experts.
+    /// Whether this is a MUL_MAT_ID, which selects the second of two experts.
     is_moe: bool,
 }
 
 /// Which matmuls a device has to compute. A GPU compiles a kernel for each, which takes far longer than running it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Coverage {
-    /// Generation in one type.
+    /// One token, in one weight type.
     OneKernel,
-    /// Generation and a prompt, in the common types.
+    /// One token and a batch, in the common weight types.
     Common,
-    /// Those, MoE layers, and a prompt in every other type but the rare ones that are slow to quantize.
+    /// The common cases, MoE layers, and a batch in every other type except the rare ones that are slow to quantize.
     Full,
 }
 
@@ -79,7 +80,7 @@ impl Coverage {
     }
 }
 
-/// Each row has a mean of its own, so that the products are far from zero and from each other.
+/// A weight's value. Each row has a different mean, so that the results are far from zero and from each other.
 fn weight(column: usize, row: usize) -> f32 {
     ((column * 7 + row * 5) % 23) as f32 / 16.0 - 0.6875 + [0.25, -0.5, 0.75][row]
 }

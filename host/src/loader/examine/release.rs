@@ -1,10 +1,11 @@
-//! A plugin holds no version. These tell its likely release from how it differs from the core.
+//! Guessing which ggml release a plugin is from. A plugin carries no version, so the evidence is how it differs from
+//! the core: in its imports, its `api_version`, or the first operation that it computes wrongly.
 
 use ggml_plugin_abi::Layout;
 
 const UNKNOWN: &str = "another release of ggml";
 
-/// Functions that cores gained or lost.
+/// Functions that only some cores export, each with the releases that do.
 const IMPORTS: [(&str, &str); 13] = [
     ("ggml_build_forward_select", "ggml 0.9.6 or later"),
     ("ggml_backend_tensor_set_2d", "ggml 0.10 or later"),
@@ -21,7 +22,8 @@ const IMPORTS: [(&str, &str); 13] = [
     ("ggml_print_backtrace", "a ggml before 0.29"),
 ];
 
-/// The numbers of MUL, RMS_NORM and UNARY: an early, a middle and a late operation.
+/// The values of `GGML_OP_MUL`, `GGML_OP_RMS_NORM` and `GGML_OP_UNARY`: an early, a middle and a late entry of the
+/// enum.
 pub type Numbering = [i32; 3];
 
 const NUMBERINGS: [(&str, Layout, Numbering); 9] = [
@@ -41,7 +43,7 @@ const NUMBERINGS: [(&str, Layout, Numbering); 9] = [
 pub enum Drift {
     /// It has one number and one meaning in every release.
     None,
-    /// Its number moves with this entry of a [`Numbering`].
+    /// Its number differs between two releases whenever the entry of a [`Numbering`] at this index does.
     Number(usize),
     /// Plugins of these releases ignore one of its parameters.
     Meaning(&'static str),
@@ -68,7 +70,7 @@ pub fn by_failure(layout: Layout, core: Numbering, drift: Drift) -> Option<Strin
         Drift::Meaning(releases) => return Some(releases.into()),
         Drift::Number(marker) => marker,
     };
-    // An api_version cannot tell layout C from D, and neither can a plugin's streams.
+    // Layouts C and D have the same `api_version` and the same streams, so the earlier checks cannot tell them apart.
     let looks_the_same = |other: Layout| other == layout || other.min(layout) >= Layout::C;
     let suspects =
         NUMBERINGS.iter().filter(|(_, other, numbers)| looks_the_same(*other) && numbers[marker] != core[marker]);

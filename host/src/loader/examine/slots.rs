@@ -21,6 +21,7 @@ macro_rules! slots {
     };
 }
 
+/// Refuses a vtable in which a `required` slot is NULL, and otherwise lists its optional slots.
 fn check(level: &str, slots: Slots, required: &[&str]) -> Result<OptionalSlots, Refusal> {
     let (needed, optional): (Slots, Slots) = slots.into_iter().partition(|(name, _)| required.contains(name));
     let empty: Vec<_> = needed.iter().filter(|(_, address)| *address == 0).map(|(name, _)| *name).collect();
@@ -48,10 +49,12 @@ pub fn device(device: &ggml_backend_device) -> Result<OptionalSlots, Refusal> {
     check("device", slots, &required)
 }
 
+/// Checks a buffer type's vtable.
+///
 /// # Safety
-/// `raw` is a live buffer type of a plugin with the layout's `api_version`.
+/// `raw` must point to a live buffer type of a plugin whose `api_version` is that of `layout`.
 pub unsafe fn buffer_type(layout: Layout, raw: *mut ggml_backend_buffer_type) -> Result<OptionalSlots, Refusal> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the buffer type is live and starts with its vtable, whose layout follows from the `api_version`.
     let slots = unsafe {
         if layout < Layout::C {
             let vtable = &*raw.cast::<ggml_backend_buffer_type_i_a>();
@@ -65,17 +68,20 @@ pub unsafe fn buffer_type(layout: Layout, raw: *mut ggml_backend_buffer_type) ->
     check("buffer type", slots, &["get_name", "alloc_buffer", "get_alignment"])
 }
 
-/// Also tells the stream's own layout, from where it keeps its device.
+/// Checks a stream's vtable. The offset of the stream's `device` field also reveals whether the plugin was built for
+/// another layout than the core's.
 ///
 /// # Safety
-/// `raw` is a live stream of `device`. Where its layout is not the core's, up to two words past it are read.
+/// `raw` must point to a live stream that `device` opened. If the stream's layout is not the core's, up to two words
+/// past its end are read, so only a probe may call this.
 pub unsafe fn stream(
     layout: Layout,
     raw: *mut ggml_backend,
     device: *mut ggml_backend_device,
 ) -> Result<OptionalSlots, Refusal> {
     let (old, new) = (raw.cast::<ggml_backend_a>(), raw.cast::<ggml_backend_b>());
-    // SAFETY: the caller's contract. The shorter layout is tried first.
+    // SAFETY: the stream is live, and is at least as long as layout A, which is read first. The longer layout is read
+    // only when `device` is not at its offset in A.
     let slots = unsafe {
         let other = match layout {
             Layout::A => ((*old).device != device && (*new).device == device).then(|| Layout::B.releases()),
@@ -101,12 +107,14 @@ pub unsafe fn stream(
     check("stream", slots, &["get_name", "free", "graph_compute", "device"])
 }
 
+/// Checks a buffer's vtable.
+///
 /// # Safety
-/// `raw` is a live buffer, which the core of this layout made.
+/// `raw` must point to a live buffer that a core of this layout created.
 pub unsafe fn buffer(layout: Layout, raw: *mut ggml_backend_buffer) -> Result<OptionalSlots, Refusal> {
     macro_rules! all {
         ($layout:ty; $($more:ident)*) => {{
-            // SAFETY: the caller's contract.
+            // SAFETY: the core allocated the live buffer in its own layout, which starts with the vtable.
             let vtable = unsafe { &*raw.cast::<$layout>() };
             slots!(vtable; free_buffer get_base init_tensor memset_tensor set_tensor get_tensor cpy_tensor clear reset
                 $($more)*)
@@ -117,7 +125,7 @@ pub unsafe fn buffer(layout: Layout, raw: *mut ggml_backend_buffer) -> Result<Op
         Layout::B | Layout::C => all!(ggml_backend_buffer_i_b; set_tensor_2d get_tensor_2d),
         _ => all!(ggml_backend_buffer_i_d; set_tensor_2d get_tensor_2d set_tensor_n get_tensor_n cpy_tensor_n),
     };
-    // The core copies the vtable by value, so a shorter one is followed by whatever lay on the stack.
+    // The core copies the vtable by value. If the plugin's is shorter, the extra slots hold garbage from the stack.
     let is_function =
         |address: usize| address == 0 || Module::containing(std::ptr::without_provenance(address)).is_some();
     if let Some((name, _)) = slots.iter().find(|(_, address)| !is_function(*address)) {

@@ -25,7 +25,7 @@ const EXTENSIONS: [&CStr; 9] = [
     c"ggml_backend_rpc_add_server",
 ];
 
-/// A started backend.
+/// What a started backend says about itself and its devices.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Survey {
     pub backend: String,
@@ -59,17 +59,19 @@ ggml_plugin_abi::function_table! {
     }
 }
 
-/// Checks a registry entry and its devices, but for the `dropped` ones, as far as wrapping them in safe handles takes.
+/// Checks that a registry entry and its devices have what the safe handles rely on, and wraps the entry. The devices
+/// whose indices are in `dropped` are skipped.
 ///
 /// # Safety
-/// `raw` points to a registry entry of any release, whose library stays loaded.
+/// `raw` must point to a registry entry, of any ggml release, whose library stays loaded.
 pub unsafe fn check_registry(
     core: &'static Core,
     raw: Entry,
     dropped: &[usize],
     notify: Observer,
 ) -> Result<Backend, Refusal> {
-    // SAFETY: the caller's contract. Each slot is called only after it was seen to be filled.
+    // SAFETY: `api_version` comes first in every release, and the rest is read only if it matches the core's. Each slot
+    // is called only after it was found non-NULL.
     unsafe {
         let (theirs, ours) = ((*raw).api_version, core.api_version());
         if theirs != ours {
@@ -104,11 +106,13 @@ pub unsafe fn check_registry(
     }
 }
 
+/// Checks that a device has its required slots, a registry entry, valid names and a known type.
+///
 /// # Safety
-/// `raw` points to a device of a plugin with the core's `api_version`.
+/// `raw` must point to a live device of a plugin that has the core's `api_version`.
 pub unsafe fn check_device(core: &'static Core, raw: *mut ggml_backend_device) -> Result<(), Refusal> {
     let api = core.api();
-    // SAFETY: the caller's contract. Each slot is called only after it was seen to be filled.
+    // SAFETY: the device is live and has the core's layout. Each slot is called only after it was found non-NULL.
     guard(Stage::Devices, || unsafe {
         slots::device(&*raw)?;
         let entry = (*raw).reg.as_ref().ok_or_else(|| Refusal::malformed("a device's registry entry (reg) is NULL"))?;
@@ -130,14 +134,14 @@ impl Survey {
     pub(super) fn of(backend: &Backend, rust_sdk: bool, notify: Observer) -> Result<Self, Refusal> {
         let failed = |error| failed(&Stage::Devices, error);
         let mut survey = Self { backend: backend.name().into(), rust_sdk, ..Self::default() };
-        // SAFETY: a live entry.
+        // SAFETY: a `Backend`'s registry entry lives as long as the process.
         survey.optional_slots.push(slots::registry(unsafe { &*backend.as_raw() })?);
         for_each_device(backend, notify, |device, _| survey.add_device(device))?;
         for name in EXTENSIONS {
             let Some(address) = backend.proc_address(name).map_err(failed)? else { continue };
             survey.extensions.push(name.to_string_lossy().into_owned());
             if name == procs::FEATURES.name {
-                // SAFETY: it was offered under that name.
+                // SAFETY: the backend returned this address for the name of `procs::FEATURES`.
                 survey.features = unsafe { features(backend, address.as_ptr()) }?;
             }
         }
@@ -146,7 +150,8 @@ impl Survey {
 
     fn add_device(&mut self, device: &Device) -> Result<(), Refusal> {
         let (core, raw) = (device.core(), device.as_raw());
-        // SAFETY: a checked device. Its buffer type's name is asked for only after the slot was seen to be filled.
+        // SAFETY: the device has passed `check_device`. Its buffer type is used only after it was found non-NULL, and
+        // is asked for its name only after that slot was too.
         let (slots, buffer_type) = guard(Stage::Devices, || unsafe {
             let buffer_type = (core.api().ggml_backend_dev_buffer_type)(raw);
             if buffer_type.is_null() {
@@ -174,11 +179,14 @@ impl Survey {
     }
 }
 
+/// Reads a backend's list of features.
+///
 /// # Safety
-/// `list` is the backend's [`procs::FEATURES`].
+/// `list` must be the function that this backend returned for [`procs::FEATURES`].
 unsafe fn features(backend: &Backend, list: *mut c_void) -> Result<Vec<(String, String)>, Refusal> {
     type List = unsafe extern "C-unwind" fn(Entry) -> *mut ggml_backend_feature;
-    // SAFETY: the caller's contract; the list ends with a NULL name.
+    // SAFETY: `List` is that extension's signature. It returns NULL or an array of C string pairs, and reading stops at
+    // the NULL name that ends the array.
     guard(Stage::Devices, || unsafe {
         let first = std::mem::transmute::<*mut c_void, List>(list)(backend.as_raw());
         let mut features = Vec::new();
@@ -194,10 +202,12 @@ unsafe fn features(backend: &Backend, list: *mut c_void) -> Result<Vec<(String, 
     })?
 }
 
+/// Copies a plugin's string, and refuses one that is longer than the limit.
+///
 /// # Safety
-/// `text` is NULL or a C string. No more than the limit is read of it.
+/// `text` must be NULL or a C string.
 unsafe fn text(what: &str, text: *const c_char) -> Result<Option<String>, Refusal> {
-    // SAFETY: the caller's contract.
+    // SAFETY: `text` is NULL or a C string, and `strnlen` is not called for NULL.
     unsafe {
         if !text.is_null() && libc::strnlen(text, limits::NAME_BYTES + 1) > limits::NAME_BYTES {
             return Err(Refusal::malformed(format!("{what} is longer than the limit of {} bytes", limits::NAME_BYTES)));
@@ -206,9 +216,11 @@ unsafe fn text(what: &str, text: *const c_char) -> Result<Option<String>, Refusa
     }
 }
 
+/// Like [`text`], but also refuses NULL.
+///
 /// # Safety
-/// As for [`text`].
+/// `value` must be NULL or a C string.
 unsafe fn required_text(what: &str, value: *const c_char) -> Result<String, Refusal> {
-    // SAFETY: the caller's contract.
+    // SAFETY: `value` is NULL or a C string, which is all that `text` needs.
     unsafe { text(what, value) }?.ok_or_else(|| Refusal::malformed(format!("{what} is NULL")))
 }

@@ -9,15 +9,16 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-/// The time that the helper and the core get to start, at least. A short timeout is meant for plugins.
+/// The least time that the helper gets to start and open the core. A shorter `--timeout` applies only to plugins.
 const START_UP: Duration = Duration::from_secs(30);
 
-/// Why a probe cannot be used.
+/// Why a probe did not start: the helper does not work, or it cannot open the core.
 pub enum StartError {
     Helper(String),
     Core(String),
 }
 
+/// Why a probe gave no valid reply.
 enum NoReply {
     Ending(Ending),
     Garbled(Garbled),
@@ -36,7 +37,7 @@ impl Child {
     /// Starts the helper and has it open the core, without waiting for either.
     pub fn spawn(helper: &Path, core: &OpenPlan, timeout: Duration) -> Result<Self, StartError> {
         let mut command = Command::new(helper);
-        // On an abort ggml would start a debugger.
+        // Without GGML_NO_BACKTRACE, ggml would start a debugger on an abort to print a backtrace.
         command.arg(super::ARGUMENT).env("GGML_NO_BACKTRACE", "1").env("RUST_BACKTRACE", "0");
         let process =
             Process::spawn(command).map_err(|error| StartError::Helper(format!("it cannot start: {error}")))?;
@@ -91,7 +92,7 @@ impl Child {
         outcome.unwrap_or_else(|no_reply| Err(no_reply.verdict(&findings.stage, self.timeout)))
     }
 
-    /// Lets it use the time until it is asked for a proof.
+    /// Has the child quantize the proof's weights while it waits for its first plugin.
     pub fn prepare(mut self) -> Self {
         let _ = self.send(&Request::Prepare);
         self
@@ -107,7 +108,8 @@ impl Child {
         loop {
             match self.receive(deadline)? {
                 Reply::Event(event) => {
-                    // Each device has the whole time, so that many slow ones are no hang.
+                    // The timeout starts anew for each device, so that a plugin with many slow devices does not count
+                    // as hung.
                     if matches!(event, Event::Device(Some(_))) {
                         deadline = Instant::now().checked_add(self.timeout);
                     }

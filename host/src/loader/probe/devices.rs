@@ -1,11 +1,12 @@
-//! Proving a plugin of which some devices are faulty: each of those is dropped, and the proof starts again without it.
+//! Proving a plugin that has some faulty devices. Each faulty device is dropped, and the proof starts again without it.
 
 use crate::Verdict;
 use crate::limits;
 use crate::loader::examine::{DroppedDevice, Findings, OpenPlan};
 use crate::verdict::Refusal;
 
-/// `attempt` proves the plugin in a fresh child. If no device is left, the first failure is the plugin's verdict.
+/// Calls `attempt`, which proves the plugin in a fresh child, until it succeeds. If a failure is not one device's, no
+/// device would be left, or a limit is reached, the first failure becomes the plugin's verdict.
 pub fn prove_each(
     plan: &OpenPlan,
     findings: &mut Findings,

@@ -5,7 +5,7 @@ use ggml_plugin_abi::Module;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// The command sets this, so that it finds itself under any name.
+/// Set by the command at its start, so that it uses itself as the helper even if it has been renamed.
 pub static IS_THE_COMMAND: AtomicBool = AtomicBool::new(false);
 
 /// The files that may be the command, nearest first.
@@ -15,7 +15,7 @@ pub fn candidates() -> impl Iterator<Item = PathBuf> {
     let others = std::iter::once_with(|| {
         let library = Module::this().and_then(|module| module.path().canonicalize().ok());
         let homes = library.into_iter().chain(executable).filter_map(|file| file.parent().map(PathBuf::from));
-        // The last is for cargo's `deps` and `examples`, and for `lib/ARCHITECTURE`.
+        // `..` and `../../bin` are for programs in cargo's `deps` and `examples`, and libraries in `lib/ARCHITECTURE`.
         let near = homes.flat_map(|home| ["", "../bin", "..", "../../bin"].map(|step| home.join(step)));
         let on_path = Vec::from_iter(variable("PATH").iter().flat_map(std::env::split_paths));
         near.chain(on_path.into_iter().filter(|folder| folder.is_absolute()))

@@ -1,4 +1,4 @@
-//! What the host and the probe say to each other: a length of four bytes, then that much JSON.
+//! The messages between the host and a probe. Each is a 4-byte little-endian length, followed by that much JSON.
 
 use crate::limits::MESSAGE_BYTES;
 use crate::loader::examine::{Event, OpenPlan};
@@ -6,17 +6,17 @@ use crate::verdict::Refusal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// Raised whenever a message changes. The framing and [`Reply::Hello`] never do.
+/// Increased whenever a message changes. The framing and [`Reply::Hello`] never change, so a mismatch can be reported.
 pub const PROTOCOL: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
-    /// Always the first.
+    /// Opens the core. Always the first request.
     Core(OpenPlan),
     Score(OpenPlan),
-    /// Has a child that would otherwise wait get ready for a proof. It has no answer.
+    /// Has an idle child quantize the proof's weights ahead of time. There is no reply.
     Prepare,
-    /// Scores, starts and proves a plugin. Always the last.
+    /// Scores, starts and proves a plugin. Always the last request.
     Prove(OpenPlan),
 }
 
@@ -49,7 +49,7 @@ pub fn encode(message: &impl Serialize) -> Result<Vec<u8>, Garbled> {
     Ok([&(body.len() as u32).to_le_bytes(), body.as_slice()].concat())
 }
 
-/// Gathers messages from bytes that arrive in any pieces.
+/// Reassembles messages from bytes that arrive in pieces of any size.
 #[derive(Default)]
 pub struct Inbox(Vec<u8>);
 

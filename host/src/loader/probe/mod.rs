@@ -1,4 +1,5 @@
-//! Running plugins in a child process first. It contains crashes and hangs. It is no sandbox.
+//! The probe: a child process in which a plugin runs before it is loaded here. It contains crashes and hangs, but it is
+//! no sandbox. The child is the `ggml-host` command, called the helper, or a forked copy of this process.
 
 mod child;
 mod devices;
@@ -27,17 +28,17 @@ pub fn is_probe() -> bool {
     std::env::args_os().nth(1).is_some_and(|argument| argument == ARGUMENT)
 }
 
-/// A child keeps what it has scored mapped, so it is replaced after this many.
+/// A child never unloads a plugin that it has scored, so it is replaced after this many.
 const FILES_PER_CHILD: usize = 64;
 
-/// How far a probe takes a plugin.
+/// What a probe does with a plugin: only ask for its score, or also start it and check known answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Trial {
     Score,
     Prove,
 }
 
-/// Probes for one core.
+/// Starts and ends the probes for one core.
 pub(super) struct Prober {
     helper: PathBuf,
     core: OpenPlan,
@@ -45,12 +46,13 @@ pub(super) struct Prober {
     pub core_version: String,
     /// Children that have run no plugin.
     fresh: Mutex<Vec<Child>>,
-    /// Children that were killed. Waiting for them later overlaps their end with other work.
+    /// The child that was killed last. It is reaped later, so that its exit overlaps with other work.
     ending: Mutex<Vec<Child>>,
 }
 
 impl Prober {
-    /// Finds a helper that works, and sees it open the core. `proofs` says whether a second child will be needed.
+    /// Finds a helper that works, and waits until it has opened the core. With `proofs`, a second child is started
+    /// right away, so that it is ready for the first proof.
     pub fn start(probe: &Probe, core: &OpenPlan, timeout: Duration, proofs: bool) -> Result<Self, StartError> {
         if let Probe::Helper(helper) = probe {
             return Self::with_helper(&crate::os::absolute(helper), core, timeout, proofs);
@@ -88,7 +90,7 @@ impl Prober {
         })
     }
 
-    /// The version of another core.
+    /// The version of another core, which is opened in a child of its own.
     pub fn version_of(&self, core: &OpenPlan) -> Option<String> {
         Self::with_helper(&self.helper, core, self.timeout, false).ok().map(|other| other.core_version)
     }
@@ -98,7 +100,8 @@ impl Prober {
         Scorer { prober: self, child: None }
     }
 
-    /// Scores, starts and proves a plugin in a child that has seen no other. Faulty devices go into the findings.
+    /// Scores, starts and proves a plugin in a child that has run no other plugin. Faulty devices are recorded in
+    /// `findings`.
     pub fn prove(&self, plan: &OpenPlan, findings: &mut Findings) -> Result<(), Refusal> {
         devices::prove_each(plan, findings, |plan, findings| {
             let mut child = self.fresh_child()?;
@@ -108,7 +111,7 @@ impl Prober {
         })
     }
 
-    /// Tries a plugin in a forked copy of this process. `None` if there can be none.
+    /// Tries a plugin in a forked copy of this process. `None` if no such copy can be started.
     pub fn in_copy(&self, trial: Trial, plan: &OpenPlan, findings: &mut Findings) -> Option<Result<(), Refusal>> {
         let mut child = Child::copy(self.timeout);
         child.as_ref()?;
@@ -137,6 +140,7 @@ impl Prober {
         )
     }
 
+    /// Kills a child without waiting for it, and reaps the one that was killed before.
     fn retire(&self, mut child: Child) {
         child.kill();
         let earlier = std::mem::replace(&mut *lock(&self.ending), vec![child]);
@@ -144,6 +148,7 @@ impl Prober {
     }
 }
 
+/// Scores plugins in one shared child, which is replaced after a fault.
 pub(super) struct Scorer<'prober> {
     prober: &'prober Prober,
     child: Option<Child>,
@@ -160,8 +165,8 @@ impl Scorer<'_> {
         }
         let was_shared = child.uses > 1;
         self.prober.retire(child);
-        // An earlier file may have spoiled the child, so a fault counts only when it shows alone. A hang is not
-        // waited for twice.
+        // An earlier plugin may have corrupted the shared child, so a fault counts only if it recurs in a fresh one. A
+        // hang is not retried, since that would cost another timeout.
         if was_shared && fault.is_some_and(|verdict| verdict != Verdict::TimedOut) {
             return self.score(plan, findings);
         }

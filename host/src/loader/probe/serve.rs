@@ -16,7 +16,7 @@ pub fn serve() -> ! {
     os::exit_now(2)
 }
 
-/// [`serve`] in a forked copy of a process that has its core.
+/// Like [`serve`], in a forked copy of a process that has already opened its core.
 #[cfg(target_os = "linux")]
 pub fn serve_in_copy() {
     type SetLog = unsafe extern "C" fn(*const (), *const ());
@@ -35,7 +35,7 @@ fn answer(mut channel: impl Read + Write, inherited: Option<&Core>) -> io::Resul
     loop {
         let reply = match receive(&mut channel, &mut inbox)? {
             Request::Core(plan) => {
-                // SAFETY: running unknown code is what this process is for.
+                // SAFETY: a probe exists to run untried code. A fault ends only this process, and the host reports it.
                 let core = unsafe { examine::open_core(&plan) };
                 Reply::Core(core.map(|core| core.version().into()).map_err(|error| error.to_string()))
             }
@@ -54,7 +54,7 @@ fn run(channel: &mut impl Write, plan: &OpenPlan, prove: bool) -> Result<(), Ref
     let core = Core::current().map_err(|error| Refusal::foreign(error.to_string()))?;
     let (mut unsent, mut waiting) = (Ok(()), Vec::new());
     let mut notify = |event| {
-        // Each write wakes the host. A passed case is always followed by a stage, and travels with that.
+        // Each write wakes the host. `Proved` is always followed by a `Stage` event, so the two are sent together.
         let can_wait = matches!(event, Event::Proved(_));
         if unsent.is_ok() {
             unsent = message::encode(&Reply::Event(event)).map(|bytes| waiting.extend(bytes)).map_err(io::Error::other);
@@ -63,7 +63,7 @@ fn run(channel: &mut impl Write, plan: &OpenPlan, prove: bool) -> Result<(), Ref
             unsent = write(channel, &std::mem::take(&mut waiting));
         }
     };
-    // SAFETY: running unknown code is what this process is for.
+    // SAFETY: a probe exists to run untried code. A fault ends only this process, and the host reports it.
     let mut plugin = unsafe { Plugin::open(core, plan, &mut notify) }?;
     plugin.keep_loaded();
     plugin.score(&mut notify)?;
