@@ -69,8 +69,8 @@
 //!
 //! # Starting the best backend
 //!
-//! A [`Ladder`] tries the device that the user names in `GGML_HOST_DEVICE`, then the application's choice, then the best
-//! accelerator, and last the CPU. [`Ladder::start`] also does the loading; [`Ladder::start_on`] takes a loaded host.
+//! A [`Ladder`] tries the device that the user names in `GGML_HOST_DEVICE`, then the application's choice, then the
+//! best accelerator, and last the CPU. [`Ladder::start`] also does the loading; [`Ladder::start_on`] takes a host.
 //!
 //! ```
 //! # #[cfg(all(feature = "bundled", feature = "cli"))] {

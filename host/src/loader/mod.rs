@@ -1,4 +1,4 @@
-//! From folders of plugin files to a list of devices. [`load`] has the steps of one load, and [`Host`] keeps the result.
+//! From folders of plugin files to devices. [`load`] has the steps of one load, and [`Host`] keeps the result.
 
 mod announce;
 mod bundled;

@@ -111,7 +111,8 @@ mod tests {
             let path = std::os::unix::ffi::OsStringExt::from_vec(path);
             #[cfg(windows)]
             let path = String::from_utf8_lossy(&path).into_owned().into();
-            let (sent, mut inbox) = (Request::Prove(OpenPlan { path, links_core, ..OpenPlan::default() }), Inbox::default());
+            let sent = Request::Prove(OpenPlan { path, links_core, ..OpenPlan::default() });
+            let mut inbox = Inbox::default();
             inbox.push(&encode(&sent).unwrap());
             prop_assert_eq!(inbox.pop(), Ok(Some(sent)));
         }
