@@ -1,4 +1,4 @@
-//! The crate's one error type.
+//! The error type that the whole crate uses.
 
 use ggml_plugin_abi::CoreError;
 
@@ -9,75 +9,75 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// There is no usable ggml core.
+    /// The ggml core (`libggml-base`) could not be found, opened or recognised.
     #[error(transparent)]
     Core(#[from] CoreError),
-    /// The file that was to be the core cannot be.
+    /// The file chosen as the ggml core cannot be used.
     #[error("cannot use the ggml core {}: {reason}", path.display())]
     UnusableCore {
-        /// The file.
+        /// The path of the chosen file.
         path: std::path::PathBuf,
-        /// What is wrong with it.
+        /// Why the file cannot be used.
         reason: String,
     },
-    /// No core was found, and the bundled one cannot stand in.
+    /// No ggml core was found, and the bundled core cannot be used instead. The string says why not.
     #[error("no ggml core (libggml-base) was found beside the plugins, and {0}; name one with --core")]
     NoCore(String),
-    /// The probe helper that was asked for does not work.
+    /// The requested probe helper, the program that tests plugins in a child process, does not work.
     #[error("{0}")]
     Probe(String),
-    /// An option or an environment variable cannot be understood.
+    /// An option or an environment variable has an invalid value.
     #[error("{name}: {reason}")]
     Setting {
-        /// The option or variable.
+        /// The name of the option or variable.
         name: String,
         /// What is wrong with its value.
         reason: String,
     },
-    /// There is more of something than the host takes.
+    /// An input exceeds one of the host's fixed limits.
     #[error("there are more than the limit of {limit} {what}")]
     Limit {
-        /// What there is too much of.
+        /// What was counted.
         what: String,
-        /// The most that is taken.
+        /// The largest count allowed.
         limit: usize,
     },
-    /// No device matches a choice or a requirement.
+    /// No device matches the requested name, index or requirement.
     #[error("there is no device {wanted:?}; {}", choices(available))]
     NoDevice {
-        /// What was asked for.
+        /// The device that was requested.
         wanted: String,
-        /// Each device that there is, with its index and type.
+        /// The available devices, each with its index and type.
         available: Vec<String>,
     },
     /// An RPC server's devices could not be added.
     #[error("cannot use the RPC server {server}: {reason}")]
     Rpc {
-        /// Its host and port.
+        /// The server's host and port.
         server: String,
         /// What went wrong.
         reason: String,
     },
-    /// No rung of a [`Ladder`](crate::Ladder) held.
+    /// Every device that a [`Ladder`](crate::Ladder) tried failed to start.
     #[error("no backend could be started: {}", failures.join("; "))]
     NoBackend {
-        /// What was wrong with each.
+        /// Why each attempt failed.
         failures: Vec<String>,
     },
-    /// The caller passed something that does not fit: a shape, a type, a range, a tensor without memory.
+    /// An argument is invalid, such as a mismatched shape or type, an out-of-range offset or an unallocated tensor.
     #[error("{operation}: {reason}")]
     Invalid {
-        /// What was asked for, such as `mul_mat`.
+        /// The operation that was called, such as `mul_mat`.
         operation: &'static str,
-        /// What is wrong with it.
+        /// What is wrong with the arguments.
         reason: String,
     },
-    /// The request is well formed, but this core or device does not offer it.
+    /// The request is valid, but this ggml version, device or buffer type does not support it.
     #[error("{by} does not support {what}")]
     Unsupported {
-        /// The core, device or buffer type.
+        /// The ggml core, device or buffer type that lacks support.
         by: String,
-        /// What it lacks.
+        /// The unsupported feature or operation.
         what: String,
     },
     /// A buffer could not be allocated.
@@ -88,24 +88,25 @@ pub enum Error {
         /// The size, or what the memory was for.
         what: String,
     },
-    /// A backend reported a failure, or broke the interface's contract.
+    /// A backend reported a failure, or violated ggml's backend interface.
     #[error("{backend} failed: {reason}")]
     Backend {
         /// The device, buffer type or backend at fault.
         backend: String,
-        /// What happened, with the backend's own words where it has any.
+        /// What happened, including the backend's own error message if it provides one.
         reason: String,
     },
-    /// A C++ exception left a backend.
+    /// A backend threw a C++ exception, which the host caught.
     #[error("a backend threw an exception while {during}: {message}")]
     Thrown {
-        /// What it was doing.
+        /// What the backend was doing, such as `computing a graph`.
         during: &'static str,
-        /// The exception's text.
+        /// The exception's message.
         message: String,
     },
 }
 
+/// Lists the available devices for the message of [`Error::NoDevice`].
 fn choices(available: &[String]) -> String {
     if available.is_empty() {
         "there are no devices".into()
@@ -128,7 +129,7 @@ impl Error {
     }
 }
 
-/// Returns [`Error::Invalid`] unless a condition holds.
+/// Returns [`Error::Invalid`] from the enclosing function unless a condition holds.
 macro_rules! require {
     ($operation:expr, $condition:expr, $($reason:tt)+) => {
         let holds: bool = $condition;

@@ -1,4 +1,4 @@
-//! Safe Rust over one ggml core. Each module uses only the ones before it:
+//! Safe wrappers for the ggml core (`libggml-base`). Each module uses only the ones listed before it:
 //!
 //! 1. `boundary` catches C++ exceptions.
 //! 2. `runtime` has the handles for backends, devices, buffers, streams and events.

@@ -1,6 +1,6 @@
 #include <exception>
 
-// Runs `body`. If it throws, `report` gets the exception's text, or NULL where it has none.
+// Runs `body`. If it throws, calls `report` with the exception's message, or with NULL if there is no message.
 extern "C" void ggml_host_boundary_catch(void (*body)(void *), void *body_data,
                                          void (*report)(void *, const char *), void *report_data) {
     try {
@@ -10,7 +10,8 @@ extern "C" void ggml_host_boundary_catch(void (*body)(void *), void *body_data,
     } catch (const char *text) {
         report(report_data, text);
     } catch (...) {
-        // A Rust panic or a thread's cancellation is not C++'s, and stopping it aborts the process.
+        // current_exception() is null for foreign unwinding, such as a Rust panic or thread cancellation. Swallowing
+        // either would abort the process, so rethrow.
         if (!std::current_exception()) {
             throw;
         }

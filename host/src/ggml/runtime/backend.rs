@@ -1,4 +1,4 @@
-//! A plugin's registry entry.
+//! Backends: the registry entry (`ggml_backend_reg`) that each plugin provides.
 
 use super::{Device, call, text};
 use crate::{Error, Result};
@@ -22,7 +22,7 @@ ggml_plugin_abi::function_table! {
     }
 }
 
-/// What one plugin registers: a name, devices and extensions. ggml calls it `ggml_backend_reg`.
+/// A backend's registry entry (`ggml_backend_reg`): its name, devices and extension functions.
 #[derive(Clone)]
 pub struct Backend(Arc<Inner>);
 
@@ -35,69 +35,71 @@ struct Inner {
     dropped: Vec<usize>,
 }
 
-// SAFETY: ggml lets any thread query a registry entry, and it is never freed.
+// SAFETY: a registry entry is not tied to a thread and is never freed.
 unsafe impl Send for Inner {}
-// SAFETY: as above.
+// SAFETY: ggml allows concurrent queries of a registry entry, and the other fields never change.
 unsafe impl Sync for Inner {}
 
 impl Backend {
-    /// Wraps what `ggml_backend_init` returned.
+    /// Wraps the registry entry that a plugin's `ggml_backend_init` returned. NULL is an error.
     ///
     /// # Safety
-    /// `raw` is NULL or a registry entry that fits `core`, and its library is never unmapped.
+    /// `raw` must be NULL or a valid registry entry that matches the ABI of `core`. The plugin must never be unloaded.
     pub unsafe fn from_raw(core: &'static Core, raw: *mut ggml_backend_reg) -> Result<Self> {
-        // SAFETY: the caller's contract.
+        // SAFETY: `without_devices` has the same requirements on `raw` as this function.
         unsafe { Self::without_devices(core, raw, &[]) }
     }
 
-    /// A backend that neither lists nor touches the devices at some indices.
+    /// Like [`from_raw`](Self::from_raw), but never lists or queries the devices at the indices in `dropped`.
     ///
     /// # Safety
-    /// As for [`from_raw`](Self::from_raw).
+    /// `raw` must be NULL or a valid registry entry that matches the ABI of `core`. The plugin must never be unloaded.
     pub(crate) unsafe fn without_devices(core: &'static Core, raw: Entry, dropped: &[usize]) -> Result<Self> {
         if raw.is_null() {
             return Err(Error::backend("a backend", "its registry entry is NULL"));
         }
-        // SAFETY: these signatures are the same in every release.
+        // SAFETY: `Functions` declares the signatures that every supported release has, and the core stays loaded.
         let functions =
             unsafe { Functions::load(core.module()) }.map_err(|name| Error::unsupported(format!("{core:?}"), name))?;
-        // SAFETY: the caller's contract.
+        // SAFETY: `raw` is not NULL, so the caller guarantees a valid entry. ggml returns its name as a C string.
         let name = call("naming itself", || unsafe { text((functions.ggml_backend_reg_name)(raw)) })?
             .ok_or_else(|| Error::backend("a backend", "its name is NULL"))?;
         Ok(Self(Arc::new(Inner { core, raw, functions, name, dropped: dropped.to_vec() })))
     }
 
-    /// The entry, for ggml's C functions.
+    /// The raw registry entry, for calling ggml's C functions.
     pub fn as_raw(&self) -> *mut ggml_backend_reg {
         self.0.raw
     }
 
-    /// The core that it runs in.
+    /// The ggml core that this backend runs in.
     pub fn core(&self) -> &'static Core {
         self.0.core
     }
 
-    /// Its name, such as `CPU` or `CUDA`.
+    /// The backend's name, such as `CPU` or `CUDA`.
     pub fn name(&self) -> &str {
         &self.0.name
     }
 
-    /// The library or executable that holds its code.
+    /// The shared library or executable that contains the backend's code.
     pub(crate) fn file(&self) -> Option<std::path::PathBuf> {
-        // SAFETY: a live entry.
+        // SAFETY: the entry is never freed, so its vtable is readable.
         let get_name = unsafe { (*self.as_raw()).iface.get_name }?;
         Some(ggml_plugin_abi::Module::containing(get_name as *const c_void)?.path().to_owned())
     }
 
-    /// Its devices, in its own order. A [`Host`](crate::Host)'s backend leaves out those that failed their probe.
+    /// The backend's devices, in registry order. The backends of a [`Host`](crate::Host) omit devices that failed their
+    /// probe.
     pub fn devices(&self) -> Result<Vec<Device>> {
         Ok(self.indexed_devices()?.into_iter().map(|(_, device)| device).collect())
     }
 
-    /// [`devices`](Self::devices), each with its index in the registry entry.
+    /// Like [`devices`](Self::devices), with each device's index in the registry entry.
     pub(crate) fn indexed_devices(&self) -> Result<Vec<(usize, Device)>> {
         let Inner { core, raw, functions, dropped, .. } = &*self.0;
-        // SAFETY: a live entry, asked only for devices that it counts.
+        // SAFETY: the entry is never freed, and every index is below its device count. The devices belong to the same
+        // plugin, which matches the core's ABI and stays loaded.
         unsafe {
             let count = call("counting its devices", || (functions.ggml_backend_reg_dev_count)(*raw))?;
             let device = |index| call("listing its devices", || (functions.ggml_backend_reg_dev_get)(*raw, index));
@@ -106,17 +108,18 @@ impl Backend {
         }
     }
 
-    /// How many devices its registry entry has that [`devices`](Self::devices) leaves out.
+    /// How many devices [`devices`](Self::devices) omits because they failed their probe.
     #[doc(hidden)]
     pub fn dropped_count(&self) -> usize {
         self.0.dropped.len()
     }
 
-    /// What it was built with or has detected, each as a name and a value.
+    /// The backend's build options and detected hardware features, as name and value pairs.
     pub fn features(&self) -> Result<Vec<(String, String)>> {
         type List = unsafe extern "C-unwind" fn(Entry) -> *mut ggml_backend_feature;
         let mut features = Vec::new();
-        // SAFETY: the extension's signature; its list ends with a NULL name.
+        // SAFETY: `List` is the signature of `ggml_backend_get_features`. It returns NULL or an array of C string pairs
+        // that ends with a NULL name, and the loop stops at either.
         unsafe {
             let Some(list) = self.extension::<_, List>(&procs::FEATURES)? else { return Ok(features) };
             let mut feature = call("listing its features", || list(self.as_raw()))?;
@@ -128,28 +131,30 @@ impl Backend {
         Ok(features)
     }
 
-    /// Its last error, kernels and counters. `None` unless it was built with the Rust SDK.
+    /// The backend's last error, kernels and counters. `None` unless the plugin was built with the Rust SDK.
     pub fn diagnostics(&self) -> Result<Option<Diagnostics>> {
         if self.proc_address(ggml_plugin_abi::diagnostics::EXTENSION.name)?.is_none() {
             return Ok(None);
         }
-        // SAFETY: a live entry whose library stays loaded.
+        // SAFETY: the entry is never freed and its plugin stays loaded, as `from_raw` requires.
         unsafe { Diagnostics::read(self.as_raw()) }.map_err(|error| Error::backend(self.name(), error.to_string()))
     }
 
-    /// Asks for an extension by name.
+    /// Looks up an extension function by name, with `ggml_backend_reg_get_proc_address`.
     pub fn proc_address(&self, name: &CStr) -> Result<Option<NonNull<c_void>>> {
         let lookup = self.0.functions.ggml_backend_reg_get_proc_address;
-        // SAFETY: a live entry; the core allows for a missing slot.
+        // SAFETY: the entry is never freed and `name` is a C string. ggml returns NULL if the backend has no
+        // `get_proc_address` callback.
         call("looking up an extension", || NonNull::new(unsafe { lookup(self.as_raw(), name.as_ptr()) }))
     }
 
-    /// A known extension, as a function through which an exception can reach [`call`].
+    /// Looks up a known extension function as a `C-unwind` pointer, so that [`call`] can catch what it throws.
     ///
     /// # Safety
-    /// `Unwinding` is `F` with the ABI `C-unwind`.
+    /// `Unwinding` must be the function pointer type `F` with its ABI changed to `C-unwind`.
     pub(super) unsafe fn extension<F, Unwinding>(&self, extension: &Proc<F>) -> Result<Option<Unwinding>> {
-        // SAFETY: the caller's contract.
+        // SAFETY: a `Proc<F>` names a function of type `F`, and the caller guarantees that `Unwinding` is a pointer
+        // with the same signature.
         Ok(self.proc_address(extension.name)?.map(|address| unsafe { std::mem::transmute_copy(&address) }))
     }
 }

@@ -8,7 +8,7 @@ use ggml_plugin_abi::{Core, Type};
 use std::fmt;
 use std::sync::Arc;
 
-/// A kind of memory.
+/// An allocator for one kind of memory (`ggml_backend_buffer_type`), such as VRAM or pinned host memory.
 #[derive(Clone)]
 pub struct BufferType(Arc<Inner>);
 
@@ -19,32 +19,38 @@ struct Inner {
     alignment: usize,
     max_size: usize,
     is_host: bool,
+    /// For an extra (weight-repacking) buffer type, the device that offers it.
     extra_of: Option<Device>,
 }
 
-// SAFETY: ggml lets any thread allocate from a buffer type, and it is never freed.
+// SAFETY: a buffer type is not tied to a thread and is never freed.
 unsafe impl Send for Inner {}
-// SAFETY: as above.
+// SAFETY: ggml lets any thread query and allocate from a buffer type, and the other fields never change.
 unsafe impl Sync for Inner {}
 
 impl BufferType {
-    /// Wraps an ordinary buffer type. Extra ones come from [`Device::extra_buffer_types`].
+    /// Wraps an ordinary buffer type. NULL is an error. For buffer types that repack weights, use
+    /// [`Device::extra_buffer_types`].
     ///
     /// # Safety
-    /// `raw` is NULL or a buffer type that fits `core`, holds any tensor and is never freed.
+    /// `raw` must be NULL or a valid buffer type that matches the ABI of `core`, can hold any tensor and is never
+    /// freed.
     pub unsafe fn from_raw(core: &'static Core, raw: *mut ggml_backend_buffer_type) -> Result<Self> {
-        // SAFETY: the caller's contract.
+        // SAFETY: this function's requirements on `raw` include those of `wrap`.
         unsafe { Self::wrap(core, raw, None) }
     }
 
-    /// The core's own plain host memory.
+    /// The ggml core's built-in buffer type for plain host memory (`ggml_backend_cpu_buffer_type`).
     pub fn host(core: &'static Core) -> Result<Self> {
-        // SAFETY: a static object of the core.
+        // SAFETY: this buffer type is a static object in the core, which stays loaded, and it can hold any tensor.
         unsafe { Self::from_raw(core, (core.api().ggml_backend_cpu_buffer_type)()) }
     }
 
+    /// Wraps a buffer type and caches its properties. For an extra buffer type, `extra_of` is the device that offers
+    /// it.
+    ///
     /// # Safety
-    /// `raw` is NULL or a buffer type that fits `core` and is never freed.
+    /// `raw` must be NULL or a valid buffer type that matches the ABI of `core` and is never freed.
     pub(super) unsafe fn wrap(
         core: &'static Core,
         raw: *mut ggml_backend_buffer_type,
@@ -54,7 +60,7 @@ impl BufferType {
             return Err(Error::backend("a device", "its buffer type is NULL"));
         }
         let api = core.api();
-        // SAFETY: the caller's contract.
+        // SAFETY: `raw` is not NULL, so the caller guarantees a valid buffer type. Its name is a C string.
         let inner = call("describing a buffer type", || unsafe {
             Inner {
                 core,
@@ -72,37 +78,40 @@ impl BufferType {
         Ok(Self(Arc::new(inner)))
     }
 
-    /// The buffer type, for ggml's C functions.
+    /// The raw buffer type, for calling ggml's C functions.
     pub fn as_raw(&self) -> *mut ggml_backend_buffer_type {
         self.0.raw
     }
 
-    /// The core that it runs in.
+    /// The ggml core that this buffer type belongs to.
     pub fn core(&self) -> &'static Core {
         self.0.core
     }
 
-    /// Its name, such as `CPU_REPACK`.
+    /// The buffer type's name, such as `CPU_REPACK`.
     pub fn name(&self) -> &str {
         &self.0.name
     }
 
-    /// What a tensor's offset in a buffer must be a multiple of.
+    /// The alignment, in bytes, of a tensor's offset in a buffer.
     pub fn alignment(&self) -> usize {
         self.0.alignment
     }
 
-    /// The largest buffer that it allocates, in bytes.
+    /// The size in bytes of the largest buffer that can be allocated.
     pub fn max_size(&self) -> usize {
         self.0.max_size
     }
 
-    /// Whether the processor can address its memory, with tensors in ggml's own layout.
+    /// Whether the CPU can address this memory directly, with tensors in ggml's standard layout.
     pub fn is_host(&self) -> bool {
         self.0.is_host
     }
 
-    /// Whether it repacks weights. Such memory holds only some tensors, is written whole, and may be unreadable.
+    /// Whether this is an extra buffer type, which repacks weights into a backend-specific layout.
+    ///
+    /// Such a buffer type accepts only some tensors, requires each tensor to be written whole, and may not support
+    /// reading back.
     pub fn is_extra(&self) -> bool {
         self.0.extra_of.is_some()
     }
@@ -111,11 +120,13 @@ impl BufferType {
         self.0.extra_of.as_ref()
     }
 
-    /// The operations and weight types that an extra buffer type serves, where its backend lists them.
+    /// The operations and weight types that an extra buffer type supports. `None` for an ordinary buffer type, or if
+    /// the backend does not list them.
     pub fn uses(&self) -> Result<Option<Vec<(String, Type)>>> {
         type List = unsafe extern "C-unwind" fn(*mut ggml_backend_buffer_type) -> *const BufferTypeUse;
         let Some(device) = self.extra_of() else { return Ok(None) };
-        // SAFETY: the extension's signature; its list ends with a NULL name.
+        // SAFETY: `List` is the signature of the `BUFFER_TYPE_USES` extension, and this buffer type comes from the same
+        // backend. The result is NULL or an array that ends with a NULL `op`, and the loop stops at either.
         unsafe {
             let Some(list) = device.backend().extension::<_, List>(&procs::BUFFER_TYPE_USES)? else { return Ok(None) };
             let mut entry = call("listing a buffer type's uses", || list(self.as_raw()))?;
@@ -128,7 +139,7 @@ impl BufferType {
         }
     }
 
-    /// Allocates a buffer, whose contents are undefined.
+    /// Allocates an uninitialized buffer of `size` bytes.
     pub fn allocate(&self, size: usize) -> Result<Buffer> {
         Buffer::allocate(self, size)
     }

@@ -1,6 +1,7 @@
-//! The streams of this thread. Tensors stay on their thread, so only these streams can be using them.
+//! Tracks this thread's streams, so that a caller can wait for their queued work.
 //!
-//! Checked indices must not change before their graph has read them, whichever stream or call would write them.
+//! The host validates row and expert indices before it queues a graph. No stream or call may then change those indices
+//! until the graph has read them. Tensors cannot leave their thread, so only this thread's streams can be using them.
 
 use super::stream::Inner;
 use crate::Result;
@@ -17,12 +18,12 @@ pub(super) fn register(stream: &Rc<Inner>) {
     });
 }
 
-/// Before indices are checked: waits for all queued work, which may still write them.
+/// Waits for all queued work. Call this before validating indices, because queued work may still write them.
 pub(crate) fn wait_for_all() -> Result<()> {
     wait_for(Inner::is_busy)
 }
 
-/// Before anything is written: waits for the queued graphs that have yet to read their indices.
+/// Waits for queued graphs that have yet to read their validated indices. Call this before writing to any tensor.
 pub(crate) fn wait_for_index_readers() -> Result<()> {
     wait_for(Inner::reads_indices)
 }

@@ -1,4 +1,4 @@
-//! Devices.
+//! Devices: their properties, memory and buffer types.
 
 use super::{Backend, BufferType, Event, Stream, call, text};
 use crate::{Error, Result};
@@ -8,32 +8,32 @@ use ggml_plugin_abi::{Core, DeviceType, procs};
 use std::fmt;
 use std::sync::Arc;
 
-/// What a device can do beyond the minimum.
+/// A device's optional capabilities (`ggml_backend_dev_caps`).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Caps {
-    /// Its streams return before their work is done.
+    /// Calls on the device's streams can return before the work has finished.
     pub asynchronous: bool,
-    /// It has a buffer type of pinned host memory.
+    /// The device has a buffer type for pinned host memory.
     pub host_buffer: bool,
-    /// It can wrap host memory as a buffer.
+    /// The device can wrap existing host memory as a buffer.
     pub buffer_from_host_ptr: bool,
-    /// It has events.
+    /// The device supports events.
     pub events: bool,
-    /// It works well on a mapped model file. Plugins from before ggml 0.20 never say so.
+    /// The device works well with a memory-mapped model file. Always `false` for plugins from before ggml 0.20.
     pub mmap_support: bool,
 }
 
-/// A device's memory in bytes. Both are 0 when it has nothing to report.
+/// A device's memory in bytes. Both fields are 0 if the device does not report its memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Memory {
-    /// What can still be allocated.
+    /// The memory that can still be allocated.
     pub free: usize,
-    /// All of it.
+    /// The total memory.
     pub total: usize,
 }
 
-/// A processor, GPU or accelerator.
+/// A CPU, GPU or accelerator (`ggml_backend_device`).
 #[derive(Clone)]
 pub struct Device(Arc<Inner>);
 
@@ -47,28 +47,30 @@ struct Inner {
     caps: Caps,
 }
 
-// SAFETY: ggml lets any thread query a device and make streams on it, and it is never freed.
+// SAFETY: a device is not tied to a thread and is never freed.
 unsafe impl Send for Inner {}
-// SAFETY: as above.
+// SAFETY: ggml lets any thread query a device and create streams on it, and the other fields never change.
 unsafe impl Sync for Inner {}
 
-/// The properties, with room for the fields that a later release may append.
+/// `ggml_backend_dev_props` with padding, so that a newer ggml that appends fields does not write out of bounds.
 #[derive(Default)]
 #[repr(C)]
 struct RoomyProps(ggml_backend_dev_props, [usize; 32]);
 
 impl Device {
-    /// Wraps a device, and reads what never changes about it.
+    /// Wraps a device and caches its fixed properties. NULL is an error.
     ///
     /// # Safety
-    /// `raw` is NULL or a device that fits `core` with its required slots filled, and its library is never unmapped.
+    /// `raw` must be NULL or a valid device that matches the ABI of `core` and implements every required callback. Its
+    /// plugin must never be unloaded.
     pub unsafe fn from_raw(core: &'static Core, raw: *mut ggml_backend_device) -> Result<Self> {
         if raw.is_null() {
             return Err(Error::backend("a backend", "one of its devices is NULL"));
         }
         let api = core.api();
         let mut props = RoomyProps::default();
-        // SAFETY: the caller's contract.
+        // SAFETY: `raw` is not NULL, so the caller guarantees a valid device. Its `reg` is NULL or an entry of the same
+        // plugin, and its strings are NULL or C strings. `props` has spare room for a larger struct.
         let (backend, name, description, device_type, id) = unsafe {
             let backend = Backend::from_raw(core, (*raw).reg)?;
             call("describing a device", || {
@@ -93,51 +95,51 @@ impl Device {
         Ok(Self(Arc::new(Inner { raw, backend, name, description, device_type, id, caps })))
     }
 
-    /// The device, for ggml's C functions.
+    /// The raw device, for calling ggml's C functions.
     pub fn as_raw(&self) -> *mut ggml_backend_device {
         self.0.raw
     }
 
-    /// The core that it runs in.
+    /// The ggml core that this device runs in.
     pub fn core(&self) -> &'static Core {
         self.0.backend.core()
     }
 
-    /// The backend that it belongs to.
+    /// The backend that this device belongs to.
     pub fn backend(&self) -> &Backend {
         &self.0.backend
     }
 
-    /// Its short name, such as `CPU` or `CUDA0`.
+    /// The device's short name, such as `CPU` or `CUDA0`.
     pub fn name(&self) -> &str {
         &self.0.name
     }
 
-    /// The hardware's name.
+    /// A description of the hardware, usually its model name.
     pub fn description(&self) -> &str {
         &self.0.description
     }
 
-    /// What kind of hardware it is.
+    /// The kind of hardware, such as CPU or GPU.
     pub fn device_type(&self) -> DeviceType {
         self.0.device_type
     }
 
-    /// What identifies the hardware across backends, usually its PCI address.
+    /// An ID that is the same in every backend that drives this hardware, usually the PCI address.
     pub fn id(&self) -> Option<&str> {
         self.0.id.as_deref()
     }
 
-    /// What it can do beyond the minimum.
+    /// The device's optional capabilities.
     pub fn caps(&self) -> Caps {
         self.0.caps
     }
 
-    /// Its memory now.
+    /// Queries the device's free and total memory.
     pub fn memory(&self) -> Result<Memory> {
         let mut memory = Memory::default();
         let query = self.core().api().ggml_backend_dev_memory;
-        // SAFETY: a live device.
+        // SAFETY: devices are never freed, and both output pointers refer to fields of the local `memory`.
         call("measuring its memory", || unsafe { query(self.as_raw(), &mut memory.free, &mut memory.total) })?;
         Ok(memory)
     }
@@ -147,33 +149,36 @@ impl Device {
         Stream::open(self)
     }
 
-    /// Makes an event, if the device [has them](Caps::events).
+    /// Creates an event. Fails unless the device [supports events](Caps::events).
     pub fn event(&self) -> Result<Event> {
         Event::new(self)
     }
 
-    /// Where its tensors normally live.
+    /// The device's default buffer type.
     pub fn buffer_type(&self) -> Result<BufferType> {
         let query = self.core().api().ggml_backend_dev_buffer_type;
-        // SAFETY: a live device, whose buffer types live as long.
+        // SAFETY: neither a device nor its buffer types are ever freed. The default buffer type comes from the same
+        // plugin and can hold any tensor.
         unsafe { BufferType::from_raw(self.core(), call("giving its buffer type", || query(self.as_raw()))?) }
     }
 
-    /// Host memory that it copies from and to quickly, if it has any.
+    /// The buffer type for pinned host memory, which speeds up transfers, if the device has one.
     pub fn host_buffer_type(&self) -> Result<Option<BufferType>> {
         let query = self.core().api().ggml_backend_dev_host_buffer_type;
-        // SAFETY: a live device, whose buffer types live as long.
+        // SAFETY: neither a device nor its buffer types are ever freed. The host buffer type comes from the same plugin
+        // or from the core, and can hold any tensor.
         unsafe {
             let raw = call("giving its host buffer type", || query(self.as_raw()))?;
             (!raw.is_null()).then(|| BufferType::from_raw(self.core(), raw)).transpose()
         }
     }
 
-    /// The buffer types in which it keeps weights in a layout of its own, best first.
+    /// The device's extra buffer types, which repack weights into a backend-specific layout, best first.
     pub fn extra_buffer_types(&self) -> Result<Vec<BufferType>> {
         type List = unsafe extern "C-unwind" fn(*mut ggml_backend_device) -> *mut *mut ggml_backend_buffer_type;
         let mut types = Vec::new();
-        // SAFETY: the extension's signature; its list ends with NULL.
+        // SAFETY: `List` is the signature of `ggml_backend_dev_get_extra_bufts`. It returns NULL or a NULL-terminated
+        // array of the plugin's buffer types, which are never freed.
         unsafe {
             let Some(list) = self.backend().extension::<_, List>(&procs::EXTRA_BUFFER_TYPES)? else { return Ok(types) };
             let mut entry = call("listing its extra buffer types", || list(self.as_raw()))?;
@@ -185,14 +190,14 @@ impl Device {
         Ok(types)
     }
 
-    /// Whether it can compute on tensors that lie in a buffer type.
+    /// Whether the device can compute on tensors stored in `buffer_type`.
     pub fn supports_buffer_type(&self, buffer_type: &BufferType) -> Result<bool> {
         let query = self.core().api().ggml_backend_dev_supports_buft;
-        // SAFETY: both live as long as the process.
+        // SAFETY: devices and buffer types are never freed.
         call("judging a buffer type", || unsafe { query(self.as_raw(), buffer_type.as_raw()) })
     }
 
-    /// Turns a status into a result, with the backend's own words where it has any.
+    /// Converts the status of a graph computation to a `Result`.
     pub(crate) fn outcome(&self, status: ggml_status) -> Result<()> {
         let what = match status {
             GGML_STATUS_SUCCESS => return Ok(()),
@@ -203,6 +208,7 @@ impl Device {
         Err(self.failure(what))
     }
 
+    /// An error for this device, with the backend's last error message appended if it provides one.
     pub(super) fn failure(&self, what: &str) -> Error {
         match self.backend().diagnostics().ok().flatten().and_then(|diagnostics| diagnostics.last_error) {
             Some(words) => Error::backend(self.name(), format!("{what}: {words}")),

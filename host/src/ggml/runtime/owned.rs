@@ -1,19 +1,20 @@
-//! An object of the core that is freed with its last handle.
+//! An owning pointer to a ggml object.
 
 use super::call;
 use std::cell::Cell;
 use std::ptr::NonNull;
 
+/// Owns a ggml object, and frees it on drop unless [`release`](Self::release) was called.
 pub(crate) struct Owned<T> {
     raw: NonNull<T>,
     free: Cell<Option<unsafe extern "C-unwind" fn(*mut T)>>,
 }
 
 impl<T> Owned<T> {
-    /// `None` for NULL.
+    /// Takes ownership of `raw`. Returns `None` for NULL.
     ///
     /// # Safety
-    /// Nothing else frees `raw`, and `free` is the function that does.
+    /// `raw` must be NULL or a live object that nothing else frees, and `free` must be its destructor.
     pub(crate) unsafe fn new(raw: *mut T, free: unsafe extern "C-unwind" fn(*mut T)) -> Option<Self> {
         NonNull::new(raw).map(|raw| Self { raw, free: Cell::new(Some(free)) })
     }
@@ -22,7 +23,7 @@ impl<T> Owned<T> {
         self.raw.as_ptr()
     }
 
-    /// Leaves the freeing to the caller.
+    /// Gives up ownership: the caller must free the returned object.
     pub(crate) fn release(&self) -> *mut T {
         self.free.set(None);
         self.get()
@@ -32,7 +33,8 @@ impl<T> Owned<T> {
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         let Some(free) = self.free.get() else { return };
-        // SAFETY: `new`'s contract.
+        // SAFETY: the caller of `new` guaranteed that `free` is the object's destructor and that nothing else frees it.
+        // The object was not released, or `free` would be `None`.
         if let Err(error) = call("freeing an object", || unsafe { free(self.get()) }) {
             log::warn!("{error}");
         }

@@ -13,22 +13,25 @@ use std::rc::Rc;
 
 /// A queue of work on a device. ggml calls it `ggml_backend`.
 ///
-/// It keeps everything that queued work uses alive until the next [`synchronize`](Self::synchronize).
+/// A stream keeps everything that its queued work uses alive until the next [`synchronize`](Self::synchronize).
 #[derive(Clone)]
 pub struct Stream(Rc<Inner>);
 
 pub(super) struct Inner {
     raw: Owned<ggml_backend>,
     device: Device,
+    /// The graphs, tensors, events and host data that queued work uses. Synchronizing releases them.
     in_use: RefCell<Vec<Box<dyn Any>>>,
-    /// A queued graph takes indices, which were checked when it was queued.
+    /// Whether a queued graph uses row or expert indices. They were validated when the graph was queued, so they must
+    /// not change until it has run.
     reads_indices: Cell<bool>,
 }
 
 impl Stream {
     pub(super) fn open(device: &Device) -> Result<Self> {
         let api = device.core().api();
-        // SAFETY: a live device; the new stream is ours.
+        // SAFETY: devices are never freed, and ggml accepts NULL parameters. Nothing else owns the new stream, and
+        // `ggml_backend_free` is its destructor.
         let raw = unsafe {
             let raw = call("opening a stream", || (api.ggml_backend_dev_init)(device.as_raw(), std::ptr::null()))?;
             Owned::new(raw, api.ggml_backend_free)
@@ -40,17 +43,17 @@ impl Stream {
         Ok(Self(stream))
     }
 
-    /// The stream, for ggml's C functions.
+    /// The raw `ggml_backend`, for calling ggml's C functions.
     pub fn as_raw(&self) -> *mut ggml_backend {
         self.0.raw.get()
     }
 
-    /// Hands the stream to C code, which frees it with `ggml_backend_free` once no handle uses it.
+    /// Transfers ownership to the caller, who must call `ggml_backend_free`, but only once no handle uses the stream.
     pub fn into_raw(self) -> *mut ggml_backend {
         self.0.raw.release()
     }
 
-    /// The device that it runs on.
+    /// The device that this stream runs on.
     pub fn device(&self) -> &Device {
         &self.0.device
     }
@@ -59,12 +62,13 @@ impl Stream {
         self.device().core().api()
     }
 
-    /// Sets how many threads compute, from 1 to 512. `false` when the backend has no such setting.
+    /// Sets the number of compute threads, from 1 to 512. Returns `false` if the backend has no such setting.
     pub fn set_threads(&self, threads: usize) -> Result<bool> {
         type Set = unsafe extern "C-unwind" fn(*mut ggml_backend, c_int);
         let allowed = 1..=GGML_MAX_N_THREADS;
         require!("set_threads", allowed.contains(&threads), "{threads} is not from 1 to {GGML_MAX_N_THREADS}");
-        // SAFETY: the extension's signature, and a stream of the same backend.
+        // SAFETY: `Set` is the signature of `ggml_backend_set_n_threads`, and the function comes from this stream's own
+        // backend.
         unsafe {
             let Some(set) = self.device().backend().extension::<_, Set>(&procs::SET_N_THREADS)? else {
                 return Ok(false);
@@ -73,17 +77,19 @@ impl Stream {
         }
     }
 
-    /// Marks the point after the work queued so far.
+    /// Records `event` after the work queued so far. The event must belong to this stream's device.
     pub fn record(&self, event: &Event) -> Result<()> {
         self.take_event("record", event)?;
-        // SAFETY: an event of this device, whose stream has the slot.
+        // SAFETY: `take_event` checked that the event belongs to this device and that the stream implements
+        // `event_record`. It also keeps the event alive until the stream is synchronized.
         call("recording an event", || unsafe { (self.api().ggml_backend_event_record)(event.as_raw(), self.as_raw()) })
     }
 
-    /// Makes the work queued from now on wait for an event.
+    /// Makes the work queued from now on wait for `event`, which must belong to this stream's device.
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.take_event("wait", event)?;
-        // SAFETY: an event of this device, whose stream has the slot.
+        // SAFETY: `take_event` checked that the event belongs to this device and that the stream implements
+        // `event_wait`. It also keeps the event alive until the stream is synchronized.
         call("waiting for an event", || unsafe { (self.api().ggml_backend_event_wait)(self.as_raw(), event.as_raw()) })
     }
 
@@ -102,10 +108,11 @@ impl Stream {
         self.0.in_use.borrow_mut().push(Box::new(value));
     }
 
+    /// Checks that this stream can record and wait for `event`, and keeps the event alive until the next synchronize.
     fn take_event(&self, operation: &'static str, event: &Event) -> Result<()> {
         let (own, other) = (self.device(), event.device());
         require!(operation, own == other, "the event belongs to {}, not to {}", other.name(), own.name());
-        // SAFETY: a live stream, read in the core's layout.
+        // SAFETY: `self` keeps the stream alive, and the cast selects the vtable layout of the loaded core.
         let (record, wait) = unsafe {
             if own.core().layout() == Layout::A {
                 let slots = &(*self.as_raw().cast::<ggml_backend_a>()).iface;
@@ -134,7 +141,7 @@ impl Inner {
 
     pub(super) fn synchronize(&self) -> Result<()> {
         let synchronize = self.device.core().api().ggml_backend_synchronize;
-        // SAFETY: a live stream.
+        // SAFETY: `self.raw` keeps the stream alive.
         call("synchronizing", || unsafe { synchronize(self.raw.get()) })?;
         self.reads_indices.set(false);
         drop(self.in_use.take());
@@ -148,7 +155,7 @@ impl Drop for Inner {
             && let Err(error) = self.synchronize()
         {
             log::warn!("{error}");
-            // The device may still be using them.
+            // Synchronizing failed, so the device may still be using these objects. Leak them rather than free them.
             std::mem::forget(self.in_use.take());
         }
     }
