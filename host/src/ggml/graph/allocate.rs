@@ -1,4 +1,4 @@
-//! Giving tensors memory.
+//! Allocating tensors: at a chosen offset, for a whole context, or for a graph with `ggml_gallocr`.
 
 use super::{Context, Graph, Tensor};
 use crate::error::require;
@@ -21,12 +21,12 @@ ggml_plugin_abi::function_table! {
 }
 
 impl Tensor {
-    /// Whether it has memory.
+    /// Whether the tensor has memory. A view has memory as soon as its source does.
     pub fn is_allocated(&self) -> bool {
         self.root().field(|raw| !raw.buffer.is_null() && !raw.data.is_null())
     }
 
-    /// The kind of memory that it lies in.
+    /// The type of the buffer that holds the tensor. Fails if the tensor is not allocated.
     pub fn buffer_type(&self) -> Result<BufferType> {
         require!("tensor", self.is_allocated(), "{self} has no memory yet");
         self.attach_view()?;
@@ -34,14 +34,15 @@ impl Tensor {
         let buffer = root.field(|raw| raw.buffer);
         match root.arena.type_of(buffer) {
             Some(buffer_type) => Ok(buffer_type),
-            // SAFETY: an allocator's live buffer, and allocators are given only ordinary buffer types.
+            // SAFETY: a buffer that the arena does not list belongs to a graph allocator or scheduler, which the arena
+            // keeps alive. Those are given only ordinary buffer types, as `from_raw` requires.
             None => unsafe {
                 BufferType::from_raw(self.core(), (self.core().api().ggml_backend_buffer_get_type)(buffer))
             },
         }
     }
 
-    /// Gives it memory at a byte offset in a buffer. [`Context::allocate`] does this for a whole context.
+    /// Allocates the tensor at a byte offset in `buffer`. [`Context::allocate`] does this for a whole context.
     pub fn place(&self, buffer: &Buffer, offset: usize) -> Result<()> {
         type Place =
             unsafe extern "C-unwind" fn(*mut ggml_backend_buffer, *mut ggml_tensor, *mut c_void) -> ggml_status;
@@ -56,7 +57,8 @@ impl Tensor {
             return Err(Error::unsupported(buffer_type.name(), format!("weights of {self}")));
         }
         self.arena.keep_buffer(buffer);
-        // SAFETY: the signature in every release; the range was checked and the buffer is kept.
+        // SAFETY: `Place` is the signature of `ggml_backend_tensor_alloc` in every supported release. The tensor is
+        // unallocated and not a view, the range is aligned and inside the buffer, and the arena keeps the buffer.
         let status = unsafe {
             let place = core_function::<Place>(self.core(), "ggml_backend_tensor_alloc")?;
             call("placing a tensor", || {
@@ -67,13 +69,14 @@ impl Tensor {
         self.settle(status)
     }
 
-    /// Tells the backend of a view whose source has memory by now.
+    /// Initializes a view in its backend, once the view's source is allocated. Does nothing for any other tensor.
     pub(crate) fn attach_view(&self) -> Result<()> {
         type Attach = unsafe extern "C-unwind" fn(*mut ggml_tensor) -> ggml_status;
         if !self.is_view() || self.field(|raw| !raw.buffer.is_null()) || !self.is_allocated() {
             return Ok(());
         }
-        // SAFETY: the signature in every release, and its preconditions were just checked.
+        // SAFETY: `Attach` is the signature of `ggml_backend_view_init` in every supported release. It requires a view
+        // that has no buffer yet and whose source is allocated, which was just checked.
         let status = unsafe {
             let attach = core_function::<Attach>(self.core(), "ggml_backend_view_init")?;
             call("placing a view", || attach(self.raw))
@@ -81,7 +84,7 @@ impl Tensor {
         self.settle(status)
     }
 
-    /// Takes the memory away again from a tensor that its backend failed to set up.
+    /// Handles the status of the backend's `init_tensor`. On failure, marks the tensor as unallocated again.
     fn settle(&self, status: Result<ggml_status>) -> Result<()> {
         if matches!(status, Ok(GGML_STATUS_SUCCESS)) {
             return Ok(());
@@ -90,15 +93,18 @@ impl Tensor {
         Err(status.err().unwrap_or_else(|| Error::backend("a buffer", format!("it could not set up {self}"))))
     }
 
+    /// Marks the tensor as unallocated, without freeing anything.
     pub(super) fn forget_memory(&self) {
-        // SAFETY: a live tensor, which only this thread changes.
+        // SAFETY: `self.arena` keeps the tensor alive, and only this thread modifies it.
         unsafe { ((*self.raw).buffer, (*self.raw).data) = (std::ptr::null_mut(), std::ptr::null_mut()) }
     }
 
-    /// Runs a query while the tensor appears to lie in a buffer.
+    /// Runs `query` with this unallocated tensor temporarily assigned to `buffer`, because `supports_op` finds the
+    /// buffer type of weights through their buffer.
     pub(crate) fn as_if_in<T>(&self, buffer: &Buffer, query: impl FnOnce() -> T) -> Result<T> {
         require!("supports_with", !self.is_view() && !self.is_allocated(), "{self} is a view or has memory already");
-        // SAFETY: a live tensor. Without `data` it still counts as having no memory.
+        // SAFETY: `self.arena` keeps the tensor alive, and only this thread modifies it. `data` stays NULL, so the
+        // tensor still counts as unallocated.
         unsafe { (*self.raw).buffer = buffer.as_raw() };
         let answer = query();
         self.forget_memory();
@@ -107,7 +113,8 @@ impl Tensor {
 }
 
 impl BufferType {
-    /// Whether a tensor can live here. An extra buffer type holds only weights that its device would use from it.
+    /// Whether this buffer type can store `tensor`. An extra buffer type accepts only weights that its device can use
+    /// from there in MUL_MAT, MUL_MAT_ID or GET_ROWS.
     pub fn holds(&self, tensor: &Tensor) -> Result<bool> {
         let Some(device) = self.extra_of() else { return Ok(true) };
         if device.multiplies(tensor.ty(), &tensor.shape(), self)? {
@@ -121,11 +128,13 @@ impl BufferType {
 }
 
 impl Device {
-    /// Whether it can multiply by weights that lie in a buffer type: as matrices, or as a mixture's experts.
+    /// Whether the device supports a matmul (MUL_MAT or MUL_MAT_ID) with weights of this type and shape stored in
+    /// `buffer_type`.
     pub fn multiplies(&self, ty: Type, shape: &[usize], buffer_type: &BufferType) -> Result<bool> {
         Ok(self.multiplies_as(false, ty, shape, buffer_type)? || self.multiplies_as(true, ty, shape, buffer_type)?)
     }
 
+    /// Like [`multiplies`](Self::multiplies) for one operation: MUL_MAT_ID if `experts` is set, otherwise MUL_MAT.
     pub(crate) fn multiplies_as(
         &self,
         experts: bool,
@@ -136,7 +145,7 @@ impl Device {
         let context = Context::new(self.core());
         let weights = context.tensor(ty, shape)?;
         let [length, _, matrices, batches] = weights.shape();
-        // Some backends take only single tokens and some only batches.
+        // Try both sizes, because some backends support only single tokens and others only batches.
         for tokens in [1, 512] {
             let product = match experts {
                 false => context.mul_mat(&weights, &context.tensor(Type::F32, &[length, tokens, matrices, batches])?),
@@ -155,14 +164,16 @@ impl Device {
 }
 
 impl Context {
-    /// Gives memory of its own to every tensor that has none, in as few buffers as the buffer type allows.
+    /// Allocates separate memory for every unallocated tensor, in as few buffers as the buffer type's size limit
+    /// allows.
     pub fn allocate(&self, buffer_type: &BufferType) -> Result<Vec<Buffer>> {
         let mut tensors = self.tensors();
         tensors.retain(|tensor| !tensor.is_view() && !tensor.is_allocated());
         allocate_each(&tensors, buffer_type)
     }
 
-    /// [`allocate`](Self::allocate) for a model's weights, so that the scheduler computes where they lie.
+    /// Like [`allocate`](Self::allocate), and marks the buffers as weights, so that the scheduler runs operations on
+    /// the device that holds them.
     pub fn allocate_weights(&self, buffer_type: &BufferType) -> Result<Vec<Buffer>> {
         let buffers = self.allocate(buffer_type)?;
         buffers.iter().for_each(|buffer| buffer.set_usage(BufferUsage::Weights));
@@ -170,6 +181,7 @@ impl Context {
     }
 }
 
+/// Packs `tensors` into buffers in order, starting a new buffer whenever the size limit would be exceeded.
 fn allocate_each(tensors: &[Tensor], buffer_type: &BufferType) -> Result<Vec<Buffer>> {
     let mut plans: Vec<(usize, Vec<(&Tensor, usize)>)> = Vec::new();
     for tensor in tensors {
@@ -196,36 +208,40 @@ fn allocate_each(tensors: &[Tensor], buffer_type: &BufferType) -> Result<Vec<Buf
 }
 
 impl Graph {
-    /// Gives memory to the tensors that have none with `ggml_gallocr`, and returns its size in bytes.
+    /// Allocates the graph's unallocated tensors with `ggml_gallocr`, and returns the size of its buffer in bytes.
     ///
-    /// Intermediate results share memory. Inputs and outputs keep their values.
+    /// Intermediate results reuse each other's memory. Inputs and outputs keep their values.
     pub fn allocate(&self, buffer_type: &BufferType) -> Result<usize> {
         require!("allocate", !buffer_type.is_extra(), "{} holds only weights", buffer_type.name());
         self.check_unscheduled()?;
         let core = buffer_type.core();
-        // SAFETY: these signatures are the same in every release.
+        // SAFETY: `GraphAllocator` declares the signatures that every supported release has, and the core stays loaded.
         let api = unsafe { GraphAllocator::load(core.module()) }
             .map_err(|name| Error::unsupported(format!("{core:?}"), name))?;
-        // SAFETY: a live buffer type; the new allocator is ours.
+        // SAFETY: buffer types are never freed. Nothing else owns the new allocator, and `ggml_gallocr_free` is its
+        // destructor.
         let allocator = unsafe {
             let raw = call("making an allocator", || (api.ggml_gallocr_new)(buffer_type.as_raw()))?;
             Owned::new(raw, api.ggml_gallocr_free).ok_or_else(|| buffer_type.out_of_memory("an allocator"))?
         };
         let raw = allocator.get();
-        // SAFETY: the allocator serves only this graph, once, and the tensors keep it alive.
+        // SAFETY: the allocator and the graph are alive. The allocator is used only this once, so it never reallocates
+        // its buffer, and `allocate_with` makes the allocated tensors keep it alive.
         self.allocate_with(Rc::new(allocator), buffer_type, || unsafe {
             (api.ggml_gallocr_alloc_graph)(raw, self.as_raw()).then(|| (api.ggml_gallocr_get_buffer_size)(raw, 0))
         })
     }
 
-    /// Lets one of the core's allocators place the tensors that have no memory, and ties its life to theirs.
+    /// Calls `allocate`, which runs a ggml graph allocator or scheduler, and makes the tensors that it allocates keep
+    /// `allocator` alive. On failure they are left unallocated.
     pub(super) fn allocate_with<T>(
         &self,
         allocator: Rc<dyn Any>,
         buffer_type: &BufferType,
         allocate: impl FnOnce() -> Option<T>,
     ) -> Result<T> {
-        // The core's allocators give empty tensors no address, and then abort on a view of one.
+        // ggml's allocators give an empty tensor no address and then abort on a view of it, so allocate empty tensors
+        // separately first.
         let mut empty = self.tensors().to_vec();
         empty.retain(|tensor| tensor.bytes() == 0 && !tensor.is_view() && !tensor.is_allocated());
         allocate_each(&empty, buffer_type)?;

@@ -1,4 +1,4 @@
-//! What a context owns: its tensors' descriptions, and everything that they point to.
+//! The storage behind a `Context`: its tensors' metadata, and everything that those tensors point to.
 
 use super::Tensor;
 use crate::ggml::runtime::Owned;
@@ -10,29 +10,33 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::rc::Rc;
 
-/// A context of the core cannot grow, so an arena is a list of them.
+/// How many operations fit in one chunk. A `ggml_context` cannot grow, so an arena adds another as each fills up.
 const BUILDS_PER_CHUNK: usize = 64;
-/// More than any one of the core's builders makes.
+/// An upper bound on the tensors that one call of a ggml builder, such as `ggml_mul_mat`, creates.
 const TENSORS_PER_BUILD: usize = 4;
 
 pub(super) struct Arena {
     pub(super) core: &'static Core,
     chunks: RefCell<Vec<Owned<ggml_context>>>,
+    /// How many more builder calls fit in the last chunk.
     builds_left: Cell<usize>,
-    /// In the order of their making.
+    /// The arena's tensors, in creation order.
     tensors: RefCell<Vec<*mut ggml_tensor>>,
+    /// The same tensors as a set, for fast lookup.
     members: RefCell<HashSet<*mut ggml_tensor>>,
-    /// The arenas that hold our tensors' sources.
+    /// The other arenas that contain sources of this arena's tensors.
     sources: RefCell<Vec<Rc<Arena>>>,
+    /// The buffers in which `Tensor::place` allocated this arena's tensors.
     buffers: RefCell<Vec<Buffer>>,
-    /// Allocators and schedulers that own some of our tensors' memory.
+    /// The graph allocators and schedulers that own memory which this arena's tensors use.
     allocators: RefCell<Vec<Rc<dyn Any>>>,
 }
 
-/// A context of the core with room for descriptions only.
+/// Creates a `no_alloc` `ggml_context` of `bytes` bytes, which holds metadata but no tensor data.
 pub(super) fn raw_context(core: &'static Core, bytes: usize) -> Result<Owned<ggml_context>> {
     let params = ggml_init_params { mem_size: bytes, mem_buffer: std::ptr::null_mut(), no_alloc: true };
-    // SAFETY: the new context is ours.
+    // SAFETY: with a NULL `mem_buffer`, ggml allocates the context's memory itself. Nothing else owns the new context,
+    // and `ggml_free` is its destructor.
     let context = unsafe { Owned::new((core.api().ggml_init)(params), core.api().ggml_free) };
     context.ok_or_else(|| Error::OutOfMemory { buffer_type: "the core".into(), what: "a context".into() })
 }
@@ -51,11 +55,11 @@ impl Arena {
         }
     }
 
-    /// A context with room for one call of a builder.
+    /// Returns a `ggml_context` with room for one builder call, adding a chunk if necessary.
     pub(super) fn room(&self) -> Result<*mut ggml_context> {
         let mut chunks = self.chunks.borrow_mut();
         if self.builds_left.get() == 0 {
-            // SAFETY: returns a constant.
+            // SAFETY: `ggml_tensor_overhead` takes no arguments and returns a constant.
             let overhead = unsafe { (self.core.api().ggml_tensor_overhead)() };
             chunks.push(raw_context(self.core, BUILDS_PER_CHUNK * TENSORS_PER_BUILD * overhead)?);
             self.builds_left.set(BUILDS_PER_CHUNK);
@@ -64,16 +68,18 @@ impl Arena {
         Ok(chunks[chunks.len() - 1].get())
     }
 
-    /// Takes in what a builder made, and keeps its sources alive.
+    /// Registers the result of a ggml builder and any intermediate tensors that it created, and keeps `sources` alive.
     ///
     /// # Safety
-    /// `raw` lies in this arena, and points only to `sources` and to tensors that the same call made.
+    /// `raw` must be a tensor in one of this arena's chunks. It must point only to `sources` and to tensors that the
+    /// same builder call created.
     pub(super) unsafe fn adopt(self: &Rc<Self>, raw: *mut ggml_tensor, sources: &[&Tensor]) -> Tensor {
         sources.iter().for_each(|source| self.depend_on(source));
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller guarantees that `raw` is a tensor in this arena, so it is alive.
         for helper in unsafe { (*raw).src } {
             if !helper.is_null() && helper != raw && sources.iter().all(|source| source.as_raw() != helper) {
-                // SAFETY: the same call made it.
+                // SAFETY: `helper` is not in `sources`, so the same builder call created it in this arena, from the
+                // same sources.
                 unsafe { self.adopt(helper, sources) };
             }
         }
@@ -82,6 +88,7 @@ impl Arena {
         Tensor { arena: self.clone(), raw }
     }
 
+    /// Keeps the arena of `source` alive as long as this arena.
     pub(super) fn depend_on(self: &Rc<Self>, source: &Tensor) {
         let mut known = self.sources.borrow_mut();
         if !Rc::ptr_eq(self, &source.arena) && !known.iter().any(|arena| Rc::ptr_eq(arena, &source.arena)) {
@@ -93,7 +100,7 @@ impl Arena {
         self.tensors.borrow().iter().map(|&raw| Tensor { arena: self.clone(), raw }).collect()
     }
 
-    /// A handle for a tensor of this arena or of one that it depends on.
+    /// Returns a handle for `raw` if it belongs to this arena or to one that this arena depends on, even indirectly.
     pub(super) fn find(self: &Rc<Self>, raw: *mut ggml_tensor) -> Option<Tensor> {
         let mut arenas = vec![self.clone()];
         let mut next = 0;
@@ -125,7 +132,7 @@ impl Arena {
         }
     }
 
-    /// The type of one of the buffers that tensors were placed in by hand.
+    /// The type of `buffer` if `Tensor::place` used it. `None` for the buffer of a graph allocator or scheduler.
     pub(super) fn type_of(&self, buffer: *mut ggml_plugin_abi::sys::ggml_backend_buffer) -> Option<BufferType> {
         self.buffers.borrow().iter().find(|kept| kept.as_raw() == buffer).map(|kept| kept.buffer_type().clone())
     }

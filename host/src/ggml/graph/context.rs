@@ -1,4 +1,4 @@
-//! Contexts, in which tensors are described.
+//! Contexts, which create tensors and own their metadata.
 
 use super::arena::Arena;
 use super::ops::build;
@@ -9,13 +9,14 @@ use ggml_plugin_abi::{Core, Type};
 use std::fmt;
 use std::rc::Rc;
 
-/// Far beyond any memory, and small enough that no size in bytes overflows.
+/// The element limit for one tensor: far beyond any real memory, yet small enough that byte sizes cannot overflow.
 const MOST_ELEMENTS: usize = 1 << 48;
 
-/// Makes tensors and operations on them. It grows as needed.
+/// Creates tensors and the operations on them. Unlike a `ggml_context`, it grows as needed.
 ///
-/// A tensor keeps its context alive, and a context keeps alive its tensors' memory and the contexts of their sources.
-/// So keep a model's weights in one context and build each graph in another: two that use each other are never freed.
+/// A tensor keeps its context alive. A context keeps alive its tensors' memory and the contexts of their sources.
+/// Two contexts that use each other's tensors form a reference cycle and are never freed, so keep a model's weights in
+/// one context and build each graph in another.
 ///
 /// ```no_run
 /// # use ggml_host::{Context, Device, Graph, Type};
@@ -38,28 +39,28 @@ pub struct Context {
 }
 
 impl Context {
-    /// An empty context.
+    /// Creates an empty context.
     pub fn new(core: &'static Core) -> Self {
         Self { arena: Rc::new(Arena::new(core)) }
     }
 
-    /// The core that it belongs to.
+    /// The ggml core that this context belongs to.
     pub fn core(&self) -> &'static Core {
         self.arena.core
     }
 
-    /// Describes a tensor of up to four dimensions, the row length first. It has no memory yet.
+    /// Creates an unallocated tensor of one to four dimensions. `shape` starts with the row length.
     pub fn tensor(&self, ty: Type, shape: &[usize]) -> Result<Tensor> {
         let extents = self.checked_shape("tensor", ty, shape)?.map(|extent| extent as i64);
         build!(self, "ggml_new_tensor", ty.0, 4_i32, extents.as_ptr())
     }
 
-    /// Every tensor made so far, oldest first.
+    /// Every tensor in this context, in creation order.
     pub fn tensors(&self) -> Vec<Tensor> {
         self.arena.tensors()
     }
 
-    /// Pads a shape to four dimensions, if a tensor of this type can have it.
+    /// Checks that a tensor of type `ty` can have this shape, and pads the shape to four dimensions with ones.
     pub(super) fn checked_shape(&self, operation: &'static str, ty: Type, extents: &[usize]) -> Result<Shape> {
         require!(operation, (1..=4).contains(&extents.len()), "a shape has one to four dimensions, not {extents:?}");
         let shape: Shape = std::array::from_fn(|axis| extents.get(axis).copied().unwrap_or(1));

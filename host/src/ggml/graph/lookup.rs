@@ -1,29 +1,33 @@
-//! Operations that select rows or experts by index. Backends trust the indices, and abort or write out of bounds on
-//! a bad one, so each is checked or proved before its operation runs.
+//! Index validation for operations that select rows or MoE experts.
+//!
+//! Backends trust these indices, and abort or write out of bounds on an invalid one. So before such an operation runs,
+//! its indices are either checked or known to be valid because a sort produced them.
 
 use super::Tensor;
 use crate::Result;
 use crate::error::require;
 use ggml_plugin_abi::{Layout, Type};
 
-/// One GET_ROWS, SET_ROWS, MUL_MAT_ID or ADD_ID.
+/// A GET_ROWS, SET_ROWS, MUL_MAT_ID or ADD_ID node, with the rules that its indices must satisfy.
 #[derive(Clone)]
 pub(super) struct Lookup {
     pub node: Tensor,
     pub indices: Tensor,
-    /// The input or the operation that `indices` is a view of, or `indices` itself.
+    /// The input or computed node that holds the index data: `indices` itself, or the tensor that it is a view of.
     pub producer: Tensor,
-    /// The producer is a sort whose results are all valid here.
+    /// Whether the producer is an ARGSORT or TOP_K that can only yield valid indices, so that no check is needed.
     pub is_valid_by_construction: bool,
+    /// The number of rows or experts. Every index must be below it.
     limit: usize,
-    /// From ggml 0.29 on, the expert -1 stands for none.
+    /// Whether the index -1 is allowed. Since ggml 0.29 it means "no expert".
     may_skip: bool,
-    /// The stock kernels for repacked experts have room for each token only once in each expert's list.
+    /// Whether each token's experts must be distinct. Upstream's kernels for repacked experts reserve only one slot per
+    /// token in each expert's row list.
     must_differ: bool,
 }
 
 impl Lookup {
-    /// `None` for any other operation, and where there is no index.
+    /// Describes the indices of `node`. `None` if its operation takes no indices, or if the index tensor is empty.
     pub fn of(node: &Tensor) -> Option<Self> {
         let (sources, op) = (node.sources()?, node.op_name());
         let (indices, limit, of_experts) = match op.as_str() {
@@ -46,7 +50,7 @@ impl Lookup {
         })
     }
 
-    /// Reads the indices as they are now.
+    /// Reads the indices back from their buffer and validates their current values.
     pub fn check(&self) -> Result<()> {
         let Self { indices, limit, may_skip, must_differ, .. } = self;
         for row in read_indices(indices)?.chunks_mut(indices.shape()[0]) {
@@ -65,6 +69,7 @@ impl Lookup {
     }
 }
 
+/// Follows views back to the input or computed node that holds the data of `indices`.
 fn producer_of(indices: &Tensor) -> Tensor {
     let mut tensor = indices.clone();
     while !tensor.is_computed()
@@ -75,13 +80,15 @@ fn producer_of(indices: &Tensor) -> Tensor {
     tensor
 }
 
-/// How many columns a sort ranks. ARGMAX is not trusted, since some backends give -1 for a row of NaN.
+/// For an ARGSORT or TOP_K, the length of the sorted rows, which bounds the resulting indices. ARGMAX is excluded
+/// because some backends return -1 for a row of NaNs.
 fn ranked_columns(producer: &Tensor) -> Option<usize> {
     let is_sort = matches!(producer.op_name().as_str(), "ARGSORT" | "TOP_K");
     Some(producer.sources().filter(|_| is_sort)?.first()?.shape()[0])
 }
 
-/// Whether each contiguous row of a matrix of indices lies within one row of the ranking that it is a view of.
+/// Whether each row of `indices` falls within a single row of `ranking`, the sort result that it is a view of. If so,
+/// no row of `indices` contains duplicates.
 fn rows_stay_within_rows(indices: &Tensor, ranking: &Tensor) -> bool {
     let (row_bytes, [used, tokens, ..]) = (ranking.shape()[0] * size_of::<i32>(), indices.shape());
     let start = indices.field(|raw| raw.view_offs).checked_rem(row_bytes);

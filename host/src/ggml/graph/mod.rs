@@ -1,8 +1,11 @@
-//! Tensors, the builder of operations, graphs, and the ways to give them memory and run them.
+//! Tensors, operations and graphs: building, allocating and computing them.
 //!
-//! Three rules make it sound. A tensor gets memory once, and its context keeps that memory alive. Every builder
-//! checks its arguments before the core, which would abort, sees them. And no backend gets an unchecked row or expert
-//! index, whether the program wrote it or the graph computed it.
+//! Three rules make this API sound:
+//!
+//! - A tensor is allocated at most once, and its context keeps that memory alive.
+//! - Every operation validates its arguments before calling ggml, which would abort on invalid ones.
+//! - Row and expert indices are validated before a backend uses them, whether the program wrote them or the graph
+//!   computed them.
 
 mod allocate;
 mod arena;
@@ -30,5 +33,5 @@ pub use transfer::Element;
 pub use types::{tensor_types, type_info};
 pub use walk::Graph;
 
-/// A tensor's extent in each of ggml's four dimensions, the row length first.
+/// A tensor's size in each of ggml's four dimensions (`ne`), row length first.
 pub type Shape = [usize; 4];

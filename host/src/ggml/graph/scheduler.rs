@@ -1,4 +1,4 @@
-//! The core's scheduler, which splits one graph over several devices.
+//! A safe wrapper for `ggml_backend_sched`, which splits one graph across several devices.
 
 use super::index_watch::{Callback, IndexWatch};
 use super::{Graph, Tensor};
@@ -31,16 +31,17 @@ ggml_plugin_abi::function_table! {
     }
 }
 
-/// One graph, split over several streams and ready to be computed any number of times.
+/// A graph that is split across several streams and can be computed any number of times.
 ///
-/// Making it gives memory to the tensors that have none, so write the inputs afterwards.
+/// Creating a scheduler allocates the graph's unallocated tensors, so write the inputs afterwards.
 pub struct Scheduler {
     shared: Rc<Shared>,
     graph: Graph,
     indices: IndexWatch,
 }
 
-/// What the graph's tensors keep alive: it owns their memory, and the copies that replaced some of their sources.
+/// The ggml scheduler and its streams. The graph's tensors keep this alive, because the scheduler owns their memory and
+/// the cross-device copies that replaced some of their sources.
 struct Shared {
     raw: Owned<c_void>,
     functions: Functions,
@@ -51,16 +52,17 @@ struct Shared {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Split {
-    /// Where they run.
+    /// The device that computes the nodes.
     pub device: Device,
     /// The nodes, in order.
     pub nodes: Vec<Tensor>,
 }
 
 impl Scheduler {
-    /// Splits a graph. Earlier streams are preferred, and the last must be a CPU's.
+    /// Splits a graph across `streams`. Earlier streams have priority, and the last must be on a CPU device.
     ///
-    /// A node that overwrites row or expert indices must be one of their sources, or depend on the node that uses them.
+    /// The scheduler may reorder independent nodes. So a node that overwrites row or expert indices must either be a
+    /// direct or indirect source of those indices, or depend on the node that uses them.
     pub fn new(streams: &[Stream], graph: &Graph) -> Result<Self> {
         Self::with_placement(streams, graph, &[])
     }
@@ -83,7 +85,8 @@ impl Scheduler {
             if !can_run(device, tensor)? {
                 return Err(Error::unsupported(device.name(), tensor.describe()));
             }
-            // SAFETY: a tensor of the graph and one of the scheduler's streams.
+            // SAFETY: the tensor is in the graph, so the scheduler's hash table has room for it, and the stream is one
+            // of the scheduler's own.
             unsafe { (functions.ggml_backend_sched_set_tensor_backend)(raw, tensor.as_raw(), stream.as_raw()) };
         }
 
@@ -91,13 +94,14 @@ impl Scheduler {
         for tensor in graph.tensors().iter().filter(|tensor| tensor.op_name() != "NONE") {
             tensor.arena.keep_allocator(&keeper);
         }
-        // SAFETY: every node has a device, and the scheduler is never reset, so what it allocates stays.
+        // SAFETY: `check_has_home` found a device for every tensor, and the scheduler was sized for this graph. The
+        // scheduler is never reset and the tensors keep it alive, so their memory stays valid.
         graph.allocate_with(keeper, &cpu.buffer_type()?, || unsafe {
             (functions.ggml_backend_sched_alloc_graph)(raw, graph.as_raw()).then_some(())
         })?;
 
         let scheduler = Self { shared, graph: graph.clone(), indices };
-        // An operation in place follows its source, even to a device that cannot run it.
+        // ggml assigns an in-place operation to its source's device, even if that device does not support it.
         for Split { device, nodes } in scheduler.splits() {
             for node in nodes {
                 if !can_run(&device, &node)? {
@@ -108,14 +112,15 @@ impl Scheduler {
         Ok(scheduler)
     }
 
-    /// Computes the graph and waits for it. A bad row or expert index is an error.
+    /// Computes the graph and waits for it. An invalid row or expert index is an error.
     pub fn compute(&self) -> Result<()> {
         let Shared { raw, functions, streams } = &*self.shared;
         streams.iter().try_for_each(Stream::synchronize)?;
         if self.graph.takes_indices() { busy::wait_for_all() } else { busy::wait_for_index_readers() }?;
         self.indices.check_inputs()?;
         let errors_before: Vec<_> = streams.iter().map(last_error).collect();
-        // SAFETY: the graph that it allocated. The callback runs only during this call, and gets the watch.
+        // SAFETY: this is the graph that the scheduler allocated. Input indices were just validated, and the callback
+        // validates computed ones. It runs only during this call, while `self.indices` is borrowed.
         let status = call("computing a graph", || unsafe {
             let watch = std::ptr::from_ref(&self.indices).cast_mut().cast();
             (functions.ggml_backend_sched_set_eval_callback)(raw.get(), self.indices.callback(), watch);
@@ -131,12 +136,12 @@ impl Scheduler {
         }
     }
 
-    /// The device that a tensor of the graph was given to.
+    /// The device that `tensor` was assigned to. `None` if the tensor is not in the graph.
     pub fn device_of(&self, tensor: &Tensor) -> Option<&Device> {
         self.graph.tensors().contains(tensor).then(|| self.shared.device_of(tensor))?
     }
 
-    /// The graph's nodes, in runs on one device.
+    /// The graph's nodes, grouped into consecutive runs on the same device.
     pub fn splits(&self) -> Vec<Split> {
         let mut splits: Vec<Split> = Vec::new();
         for node in self.graph.nodes() {
@@ -149,9 +154,10 @@ impl Scheduler {
         splits
     }
 
-    /// How many pieces the core computes. It may cut one of the [`splits`](Self::splits) further, to save memory.
+    /// The number of splits that ggml computes. To save memory, ggml may subdivide those that [`splits`](Self::splits)
+    /// returns.
     pub fn split_count(&self) -> usize {
-        // SAFETY: reads a field of a live scheduler.
+        // SAFETY: `self.shared` keeps the scheduler alive, and the call only reads a field.
         unsafe { (self.shared.functions.ggml_backend_sched_get_n_splits)(self.shared.raw.get()) as usize }
     }
 }
@@ -159,12 +165,13 @@ impl Scheduler {
 impl Shared {
     fn new(streams: &[Stream], graph: &Graph) -> Result<Self> {
         let core = streams[0].device().core();
-        // SAFETY: these signatures are the same in every release.
+        // SAFETY: `Functions` declares the signatures that every supported release has, and the core stays loaded.
         let functions =
             unsafe { Functions::load(core.module()) }.map_err(|name| Error::unsupported(format!("{core:?}"), name))?;
         let mut raw_streams: Vec<_> = streams.iter().map(Stream::as_raw).collect();
         let (count, size) = (streams.len() as c_int, 2 * graph.tensors().len());
-        // SAFETY: the streams were checked, and `Self` frees the scheduler before it lets go of them.
+        // SAFETY: `check_streams` verified what ggml asserts: the stream count, a CPU stream last, and support for the
+        // default buffer types. Nothing else owns the new scheduler, and `Shared` drops it before the streams.
         let raw = unsafe {
             let default_buffer_types = std::ptr::null_mut();
             let raw = call("making a scheduler", || {
@@ -184,13 +191,14 @@ impl Shared {
     }
 
     fn device_of(&self, tensor: &Tensor) -> Option<&Device> {
-        // SAFETY: the callers pass tensors of the graph, for which the scheduler's table has room.
+        // SAFETY: the scheduler is alive. The lookup inserts unknown tensors into its hash table, but both callers pass
+        // only tensors of the graph, for which the table was sized.
         let raw = unsafe { (self.functions.ggml_backend_sched_get_tensor_backend)(self.raw.get(), tensor.as_raw()) };
         self.streams.iter().find(|stream| stream.as_raw() == raw).map(Stream::device)
     }
 }
 
-/// Gives the last stream's device.
+/// Checks what `ggml_backend_sched_new` would abort on, and returns the last stream's device, which is a CPU.
 fn check_streams(streams: &[Stream]) -> Result<&Device> {
     let count = streams.len();
     require!("scheduler", (1..=MOST_STREAMS).contains(&count), "it takes 1 to {MOST_STREAMS} streams, not {count}");
@@ -211,6 +219,7 @@ fn check_streams(streams: &[Stream]) -> Result<&Device> {
     Ok(last)
 }
 
+/// Fails unless the device of at least one stream can handle `tensor`.
 fn check_has_home(tensor: &Tensor, streams: &[Stream]) -> Result<()> {
     for stream in streams {
         if can_run(stream.device(), tensor)? {
@@ -222,6 +231,7 @@ fn check_has_home(tensor: &Tensor, streams: &[Stream]) -> Result<()> {
     Err(Error::unsupported("the scheduler's set of devices", what + &place))
 }
 
+/// Whether `device` supports the tensor's operation and, if the tensor is allocated, its buffer type.
 fn can_run(device: &Device, tensor: &Tensor) -> Result<bool> {
     let reaches = !tensor.is_allocated() || device.supports_buffer_type(&tensor.buffer_type()?)?;
     Ok(reaches && device.supports(tensor)?)

@@ -1,10 +1,10 @@
-//! Where a tensor's bytes lie, to tell whether writing one tensor can change another.
+//! The byte range that a tensor occupies, for detecting whether writing one tensor can change another.
 
 use super::Tensor;
 
 #[derive(Clone, Copy)]
 pub(super) struct Span {
-    /// The address of its buffer, or until it has memory that of the tensor which it is a view of.
+    /// Identifies the memory: the address of the buffer or, before allocation, of the tensor that will own the data.
     owner: usize,
     start: usize,
     end: usize,

@@ -1,4 +1,5 @@
-//! Cutting a graph where it computes indices, so that a stream can check them before they are used.
+//! Splits a graph into stages where it computes row or expert indices, so that a stream can validate the indices before
+//! the next stage uses them.
 
 use super::arena::raw_context;
 use super::lookup::Lookup;
@@ -11,7 +12,7 @@ use std::collections::HashMap;
 /// Consecutive nodes whose indices can all be checked before the first of them runs.
 pub(crate) struct Stage {
     raw: *mut ggml_cgraph,
-    /// `None` when the stage is the whole graph.
+    /// The context that holds `raw`. `None` if the stage is the whole graph.
     _memory: Option<Owned<ggml_context>>,
     _graph: Graph,
     lookups: Vec<Lookup>,
@@ -22,14 +23,14 @@ impl Stage {
         self.raw
     }
 
-    /// The stages before it must have finished.
+    /// Validates the indices that this stage uses. All earlier stages must have finished.
     pub fn check_indices(&self) -> Result<()> {
         self.lookups.iter().try_for_each(Lookup::check)
     }
 }
 
 impl Graph {
-    /// Most graphs are one stage. Every tensor has memory.
+    /// Splits the graph into stages. Most graphs need only one. Every tensor must be allocated.
     pub(crate) fn stages(&self) -> Result<Vec<Stage>> {
         let nodes = self.nodes_as_run();
         let lookups: HashMap<_, _> = self.lookups().iter().map(|lookup| (lookup.node.as_raw(), lookup)).collect();
@@ -37,7 +38,8 @@ impl Graph {
         let (mut stages, mut start, mut to_check) = (Vec::new(), 0, Vec::new());
         for (position, node) in nodes.iter().enumerate() {
             let Some(&lookup) = lookups.get(&node.as_raw()) else { continue };
-            // By address: a copy into the indices, or a result that was placed over them, changes them too.
+            // Find the last writer by address rather than by dependency: a CPY into the indices changes them too, and
+            // so does a result that the allocator placed in the same memory.
             let indices = lookup.indices.span();
             let last_writer = spans[..position].iter().rposition(|span| span.is_some_and(|it| it.overlaps(indices)));
             if last_writer.is_some_and(|writer| lookup.is_valid_by_construction && nodes[writer] == lookup.producer) {
@@ -56,22 +58,24 @@ impl Graph {
         Ok(stages)
     }
 
-    /// In the order of the core's graph, which a backend may have changed under a scheduler.
+    /// The nodes in the order of the raw `ggml_cgraph`, which a backend may have reordered under a scheduler.
     fn nodes_as_run(&self) -> Vec<Tensor> {
         let known: HashMap<_, _> = self.tensors().iter().map(|tensor| (tensor.as_raw(), tensor)).collect();
         let api = self.tensors()[0].core().api();
-        // SAFETY: a live graph, asked only for the nodes that it counts.
+        // SAFETY: `self` keeps the graph alive, and every index is below its node count.
         let raw_nodes = unsafe {
             (0..(api.ggml_graph_n_nodes)(self.as_raw())).map(|index| (api.ggml_graph_node)(self.as_raw(), index))
         };
         raw_nodes.map(|raw| known[&raw].clone()).collect()
     }
 
-    /// The stage's graph has no use counts, so no backend fuses away a result that a later stage reads.
+    /// Builds a stage from `nodes`. Its graph has no use counts, so no backend fuses away a result that a later stage
+    /// reads.
     fn stage_of(&self, nodes: &[Tensor], lookups: Vec<Lookup>) -> Result<Stage> {
         let core = nodes[0].core();
         let api = core.api();
-        // SAFETY: the context has room for the graph, and the graph for the nodes, which the stage keeps alive.
+        // SAFETY: the context is sized for a graph of `nodes.len()` nodes, and exactly that many are added. The stage
+        // keeps the context and the nodes alive.
         unsafe {
             let memory = raw_context(core, (api.ggml_graph_overhead_custom)(nodes.len(), false))?;
             let raw = (api.ggml_new_graph_custom)(memory.get(), nodes.len(), false);

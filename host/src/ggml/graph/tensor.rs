@@ -1,4 +1,4 @@
-//! A tensor's description.
+//! The tensor handle and its metadata: type, shape, strides, name and sources.
 
 use super::Shape;
 use super::arena::Arena;
@@ -18,68 +18,72 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    /// The tensor, for ggml's C functions.
+    /// The raw tensor, for calling ggml's C functions.
     pub fn as_raw(&self) -> *mut ggml_tensor {
         self.raw
     }
 
-    /// The core that it belongs to.
+    /// The ggml core that this tensor belongs to.
     pub fn core(&self) -> &'static Core {
         self.arena.core
     }
 
+    /// Reads from the underlying `ggml_tensor`.
     pub(super) fn field<T>(&self, read: impl FnOnce(&ggml_tensor) -> T) -> T {
-        // SAFETY: the arena keeps it alive, and only this thread changes it.
+        // SAFETY: `self.arena` keeps the struct alive. `Tensor` is neither `Send` nor `Sync`, so only this thread
+        // modifies it.
         read(unsafe { &*self.raw })
     }
 
-    /// The type of its elements.
+    /// The element type.
     pub fn ty(&self) -> Type {
         Type(self.field(|raw| raw.r#type))
     }
 
-    /// What the core knows about that type.
+    /// The element type's traits, such as its block size.
     pub fn type_info(&self) -> TypeInfo {
-        // SAFETY: the type of a real tensor.
+        // SAFETY: the core created a tensor of this type, so it supports the type.
         unsafe { TypeInfo::new(self.core(), self.ty()) }
     }
 
-    /// Its extents, the row length first.
+    /// The size of each dimension (`ne`), row length first.
     pub fn shape(&self) -> Shape {
         self.field(|raw| raw.ne.map(|extent| extent as usize))
     }
 
-    /// The bytes from one block, row, matrix and batch to the next.
+    /// The byte strides (`nb`) between consecutive blocks, rows, matrices and batches.
     pub fn strides(&self) -> [usize; 4] {
         self.field(|raw| raw.nb)
     }
 
-    /// How many elements it has.
+    /// The number of elements.
     pub fn elements(&self) -> usize {
         self.shape().iter().product()
     }
 
-    /// The bytes from its first element to the end of its last.
+    /// The size in bytes from the first element to the end of the last, including any gaps (`ggml_nbytes`).
     pub fn bytes(&self) -> usize {
-        // SAFETY: a live tensor.
+        // SAFETY: `self.arena` keeps the tensor alive.
         unsafe { (self.core().api().ggml_nbytes)(self.raw) }
     }
 
-    /// Whether its elements lie in order without gaps.
+    /// Whether the elements are stored in order without gaps.
     pub fn is_contiguous(&self) -> bool {
         self.is_packed_from(1, self.type_info().row_bytes(self.shape()[0]))
     }
 
-    /// Whether the elements of each row lie in order without gaps.
+    /// Whether the elements within each row are stored in order without gaps.
     pub fn has_contiguous_rows(&self) -> bool {
         self.strides()[0] == self.type_info().block_bytes()
     }
 
-    /// Whether its rows are contiguous and one stride leads from each to the next.
+    /// Whether each row is contiguous and all rows are the same distance apart, even across matrices and batches.
     pub(super) fn has_evenly_spaced_rows(&self) -> bool {
         self.is_contiguous() || self.is_packed_from(1, self.strides()[1])
     }
 
+    /// Whether rows are contiguous, dimension `axis` has the stride `expected`, and higher dimensions add no gaps. The
+    /// stride of a dimension of size 1 is ignored.
     fn is_packed_from(&self, axis: usize, mut expected: usize) -> bool {
         let mut rest = self.shape().into_iter().zip(self.strides()).skip(axis);
         self.has_contiguous_rows()
@@ -90,11 +94,13 @@ impl Tensor {
             })
     }
 
-    /// Its operation as upstream's tests name it: `MUL_MAT`, `SILU`, `SWIGLU`, or `NONE` for an input.
+    /// The operation's name as `test-backend-ops` prints it, such as `MUL_MAT`, `SILU` or `SWIGLU`. `NONE` for an
+    /// input.
     pub fn op_name(&self) -> String {
         let api = self.core().api();
         let (op, kind) = self.field(|raw| (raw.op, raw.op_params[0]));
-        // SAFETY: numbers from a real tensor; the names are the core's string literals.
+        // SAFETY: the core set `op`, and for UNARY and GLU also the function in `op_params[0]`, so each is within its
+        // name table. The names are string literals in the core.
         unsafe {
             let name = text((api.ggml_op_name)(op)).unwrap_or_default();
             match name.as_str() {
@@ -105,27 +111,28 @@ impl Tensor {
         }
     }
 
-    /// Whether computing it does anything. Inputs and plain views need no work.
+    /// Whether a backend has to compute this tensor. `false` for inputs and plain views.
     pub fn is_computed(&self) -> bool {
         !matches!(self.op_name().as_str(), "NONE" | "VIEW" | "RESHAPE" | "PERMUTE" | "TRANSPOSE")
     }
 
-    /// Its name, which backends use in messages.
+    /// The tensor's name, which backends use in messages.
     pub fn name(&self) -> String {
-        // SAFETY: a live tensor, whose name ends with a NUL.
+        // SAFETY: `self.arena` keeps the tensor alive, and ggml keeps its name NUL-terminated.
         unsafe { text((self.core().api().ggml_get_name)(self.raw)) }.unwrap_or_default()
     }
 
-    /// Names it. The core keeps about the first 60 bytes.
+    /// Sets the tensor's name. ggml truncates it to about 60 bytes.
     pub fn set_name(&self, name: &str) -> Result<()> {
         type Set = unsafe extern "C-unwind" fn(*mut ggml_tensor, *const c_char) -> *mut ggml_tensor;
         let name = CString::new(name).map_err(|_| Error::invalid("set_name", "a name cannot hold a NUL"))?;
-        // SAFETY: the signature in every release; it copies the name.
+        // SAFETY: `Set` is the signature of `ggml_set_name` in every supported release. The tensor is alive, and ggml
+        // copies the name.
         unsafe { core_function::<Set>(self.core(), "ggml_set_name")?(self.raw, name.as_ptr()) };
         Ok(())
     }
 
-    /// The tensor whose memory it shares, or itself.
+    /// The tensor that owns the memory: a view's `view_src`, or else this tensor itself.
     pub(crate) fn root(&self) -> Self {
         let root = self.field(|raw| raw.view_src);
         if root.is_null() { self.clone() } else { self.arena.find(root).expect("an arena keeps its views' sources") }
@@ -135,18 +142,18 @@ impl Tensor {
         self.field(|raw| !raw.view_src.is_null())
     }
 
-    /// Its operands by position. `None` once a scheduler has swapped one for a copy of its own.
+    /// The source tensors, in order. `None` once a scheduler has replaced a source with its copy on another device.
     pub(crate) fn sources(&self) -> Option<Vec<Self>> {
         let sources = self.field(|raw| raw.src).into_iter().filter(|&source| !source.is_null() && source != self.raw);
         sources.map(|source| self.arena.find(source)).collect()
     }
 
     pub(super) fn add_flags(&self, flags: i32) {
-        // SAFETY: a live tensor, which only this thread changes.
+        // SAFETY: `self.arena` keeps the tensor alive, and only this thread modifies it.
         unsafe { (*self.raw).flags |= flags }
     }
 
-    /// Keeps allocators from reusing its memory, and backends from fusing it away.
+    /// Flags the tensor as a graph output, so that allocators do not reuse its memory and backends do not fuse it away.
     pub(super) fn mark_output(&self) {
         self.add_flags(GGML_TENSOR_FLAG_OUTPUT);
         self.root().add_flags(GGML_TENSOR_FLAG_OUTPUT);

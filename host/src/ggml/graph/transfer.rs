@@ -8,9 +8,9 @@ use ggml_plugin_abi::Type;
 use ggml_plugin_abi::sys::ggml_backend_buffer_i_a;
 use half::{bf16, f16};
 
-/// A Rust type that is one element of a tensor type.
+/// A Rust type that represents one element of a ggml tensor type.
 pub trait Element: bytemuck::Pod {
-    /// That tensor type.
+    /// The corresponding ggml type.
     const TYPE: Type;
 }
 
@@ -27,13 +27,13 @@ pub(crate) enum Access {
 }
 
 impl Tensor {
-    /// Writes all elements of a contiguous tensor of their type.
+    /// Writes the whole tensor, which must be contiguous and have the element type `T`.
     pub fn write<T: Element>(&self, values: &[T]) -> Result<()> {
         self.check_elements("write", T::TYPE, values.len())?;
         self.write_bytes(0, bytemuck::cast_slice(values))
     }
 
-    /// Reads all elements of a contiguous tensor of their type.
+    /// Reads the whole tensor, which must be contiguous and have the element type `T`.
     pub fn read<T: Element>(&self) -> Result<Vec<T>> {
         self.check_elements("read", T::TYPE, self.elements())?;
         self.check_access(Access::Read, 0, self.bytes())?;
@@ -42,7 +42,7 @@ impl Tensor {
         Ok(values)
     }
 
-    /// Converts or quantizes values to the tensor's type, and writes all of it.
+    /// Converts or quantizes `values` to the tensor's type, and writes the whole tensor, which must be contiguous.
     pub fn write_f32(&self, values: &[f32]) -> Result<()> {
         let info = self.type_info();
         if self.ty() == Type::F32 {
@@ -58,7 +58,7 @@ impl Tensor {
         self.write_bytes(0, bytes)
     }
 
-    /// Reads all of a contiguous tensor of a floating or quantized type as values.
+    /// Reads a whole contiguous tensor of a floating-point or quantized type, and converts or dequantizes it to `f32`.
     pub fn read_f32(&self) -> Result<Vec<f32>> {
         let info = self.type_info();
         if self.ty() == Type::F32 {
@@ -74,19 +74,21 @@ impl Tensor {
         Ok(values)
     }
 
-    /// Writes bytes at a byte offset.
+    /// Writes raw bytes at a byte offset in the tensor.
     pub fn write_bytes(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         self.check_access(Access::Write, offset, bytes.len())?;
         let write = self.core().api().ggml_backend_tensor_set;
-        // SAFETY: the range was checked.
+        // SAFETY: `check_access` verified that the tensor is allocated and that its buffer accepts a write to this
+        // range. The call is synchronous, so `bytes` outlives it.
         call("writing a tensor", || unsafe { write(self.raw, bytes.as_ptr().cast(), offset, bytes.len()) })
     }
 
-    /// Reads bytes at a byte offset.
+    /// Reads raw bytes from a byte offset in the tensor.
     pub fn read_bytes(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         self.check_access(Access::Read, offset, bytes.len())?;
         let read = self.core().api().ggml_backend_tensor_get;
-        // SAFETY: the range was checked.
+        // SAFETY: `check_access` verified that the tensor is allocated and readable, and that the range is inside it.
+        // The call is synchronous and writes only `bytes.len()` bytes.
         call("reading a tensor", || unsafe { read(self.raw, bytes.as_mut_ptr().cast(), offset, bytes.len()) })
     }
 
@@ -97,23 +99,25 @@ impl Tensor {
             return self.write_bytes(offset, &vec![value; size]);
         }
         let fill = self.core().api().ggml_backend_tensor_memset;
-        // SAFETY: the range and the slot were checked.
+        // SAFETY: `check_access` verified that the tensor is allocated and that the range is inside it, and
+        // `fills_itself` that the buffer implements `memset_tensor`.
         call("filling a tensor", || unsafe { fill(self.raw, value, offset, size) })
     }
 
-    /// Whether its buffer has `memset_tensor`. The tensor has memory.
+    /// Whether the tensor's buffer implements `memset_tensor`. The tensor must be allocated.
     pub(crate) fn fills_itself(&self) -> bool {
         self.buffer_slots().memset_tensor.is_some()
     }
 
-    /// Copies its contents to a tensor of the same type, shape and strides, on any device.
+    /// Copies the data to `target`, which must have the same type, shape and strides, and may be on any device.
     pub fn copy_to(&self, target: &Self) -> Result<()> {
         self.check_copy_to(target)?;
         if self.bytes() == 0 {
             return Ok(());
         }
         let copy = self.core().api().ggml_backend_tensor_copy;
-        // SAFETY: the layouts were checked.
+        // SAFETY: `check_copy_to` verified that both tensors are allocated, have the same type, shape and strides, and
+        // do not partly overlap.
         call("copying a tensor", || unsafe { copy(self.raw, target.raw) })
     }
 
@@ -129,7 +133,8 @@ impl Tensor {
         Ok(())
     }
 
-    /// Before a write it also waits for any queued graph that has yet to read its indices.
+    /// Checks that the tensor is allocated and that its buffer allows this access to the byte range. Before a write,
+    /// also waits for queued graphs that have yet to read their validated indices.
     pub(crate) fn check_access(&self, access: Access, offset: usize, size: usize) -> Result<()> {
         let operation = if access == Access::Read { "read" } else { "write" };
         let buffer_type = self.buffer_type()?;
@@ -145,9 +150,11 @@ impl Tensor {
         if access == Access::Write { busy::wait_for_index_readers() } else { Ok(()) }
     }
 
-    /// The slots up to `get_tensor`, which lie alike in every layout. The tensor has memory.
+    /// The vtable of the tensor's buffer. Use only the entries up to `get_tensor`, which are at the same offsets in
+    /// every ABI layout. The tensor must be allocated.
     fn buffer_slots(&self) -> ggml_backend_buffer_i_a {
-        // SAFETY: the arena keeps the buffer alive, and layout A has the shortest vtable.
+        // SAFETY: the tensor is allocated, so its arena keeps the buffer alive. A buffer starts with its vtable, and
+        // layout A's is the shortest, so the read is in bounds in every layout.
         unsafe { *self.root().field(|raw| raw.buffer).cast() }
     }
 

@@ -1,4 +1,4 @@
-//! Graphs: the operations that lead to some outputs, in order.
+//! Compute graphs: building them in topological order, and checking that a device can run them.
 
 use super::Tensor;
 use super::arena::raw_context;
@@ -11,31 +11,33 @@ use std::collections::HashSet;
 use std::fmt;
 use std::rc::Rc;
 
-/// The operations that compute some outputs.
+/// A compute graph (`ggml_cgraph`): the operations needed to compute a set of outputs.
 #[derive(Clone)]
 pub struct Graph(Rc<Inner>);
 
 struct Inner {
     raw: *mut ggml_cgraph,
     _memory: Owned<ggml_context>,
-    /// Each after its sources.
+    /// Every tensor, in topological order.
     tensors: Vec<Tensor>,
+    /// The nodes that use row or expert indices.
     lookups: Vec<Lookup>,
 }
 
 impl Graph {
-    /// Gathers everything that the outputs depend on. Operations run in the order of the outputs.
+    /// Builds the graph of everything that `outputs` depend on. The operations for earlier outputs run first.
     pub fn new(outputs: &[&Tensor]) -> Result<Self> {
         require!("graph", !outputs.is_empty(), "a graph needs an output");
         let tensors = in_order(outputs)?;
         outputs.iter().for_each(|output| output.mark_output());
         let core = outputs[0].core();
         let api = core.api();
-        // SAFETY: the context has room for the graph, and the graph for every tensor, all of which `Inner` keeps.
+        // SAFETY: the context is sized for a graph of `tensors.len()` nodes, and `tensors` includes every source, so
+        // the graph cannot overflow. `Inner` keeps the context and the tensors alive.
         let (raw, memory) = unsafe {
             let memory = raw_context(core, (api.ggml_graph_overhead_custom)(tensors.len(), false))?;
             let raw = (api.ggml_new_graph_custom)(memory.get(), tensors.len(), false);
-            // One by one, so that the core's recursion stays shallow however deep the graph is.
+            // Add the tensors in topological order, so that ggml's recursion stays shallow however deep the graph is.
             tensors.iter().for_each(|tensor| (api.ggml_build_forward_expand)(raw, tensor.as_raw()));
             (raw, memory)
         };
@@ -43,21 +45,22 @@ impl Graph {
         Ok(Self(Rc::new(Inner { raw, _memory: memory, tensors, lookups })))
     }
 
-    /// The graph, for ggml's C functions.
+    /// The raw graph, for calling ggml's C functions.
     pub fn as_raw(&self) -> *mut ggml_cgraph {
         self.0.raw
     }
 
-    /// Its inputs, views and results, each after its sources.
+    /// Every input, view and result in the graph, in topological order.
     pub fn tensors(&self) -> &[Tensor] {
         &self.0.tensors
     }
 
-    /// The tensors that take work to compute, in order.
+    /// The tensors that a backend has to compute, in order. Inputs and plain views are omitted.
     pub fn nodes(&self) -> impl Iterator<Item = &Tensor> {
         self.tensors().iter().filter(|tensor| tensor.is_computed())
     }
 
+    /// Checks that every tensor is allocated in a buffer type that `device` supports, and that it supports every node.
     pub(crate) fn check_runs_on(&self, device: &Device) -> Result<()> {
         self.check_unscheduled()?;
         for tensor in self.tensors() {
@@ -74,10 +77,12 @@ impl Graph {
         Ok(())
     }
 
+    /// Fails if a scheduler has replaced a source of any node with its own copy. Only that scheduler can compute it.
     pub(super) fn check_unscheduled(&self) -> Result<()> {
         self.tensors().iter().try_for_each(|tensor| sources_of(tensor).map(drop))
     }
 
+    /// Whether any node selects rows or experts by index.
     pub(crate) fn takes_indices(&self) -> bool {
         !self.0.lookups.is_empty()
     }
@@ -101,7 +106,7 @@ fn sources_of(tensor: &Tensor) -> Result<Vec<Tensor>> {
     tensor.sources().ok_or_else(taken)
 }
 
-/// Everything that the outputs depend on, each after its sources.
+/// The outputs and everything that they depend on, in topological order.
 pub(super) fn in_order(outputs: &[&Tensor]) -> Result<Vec<Tensor>> {
     let (mut order, mut seen) = (Vec::new(), HashSet::new());
     let mut stack: Vec<_> = outputs.iter().rev().map(|&output| (output.clone(), false)).collect();
@@ -118,7 +123,7 @@ pub(super) fn in_order(outputs: &[&Tensor]) -> Result<Vec<Tensor>> {
 }
 
 impl Tensor {
-    /// The byte offset of each block, in the order of the elements.
+    /// The byte offset of each block, in logical element order. In an unquantized type, a block is one element.
     pub(crate) fn block_offsets(&self) -> impl Iterator<Item = usize> + use<> {
         let (mut shape, strides) = (self.shape(), self.strides());
         shape[0] /= self.type_info().block_len();

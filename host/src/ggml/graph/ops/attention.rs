@@ -1,4 +1,4 @@
-//! Soft-max and flash attention.
+//! Softmax and flash attention.
 
 use super::{F32, F32_OR_F16, InPlace, Target, build, divides, require_packed, require_rows, require_weights};
 use crate::error::require;
@@ -8,27 +8,27 @@ use ggml_plugin_abi::Type;
 /// `GGML_PREC_F32`.
 const FULL_PRECISION: i32 = 10;
 
-/// What [`Context::soft_max`] does to a row before it exponentiates.
+/// The scale, mask and attention sinks of [`Context::soft_max`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct SoftMax<'a> {
-    /// Multiplies the scores.
+    /// The factor applied to the scores.
     pub scale: f32,
-    /// Added to the scaled scores: one row for each query, repeated over heads and sequences.
+    /// Added to the scaled scores. It has one row for each query, and is broadcast over heads and sequences.
     pub mask: Option<&'a Tensor>,
-    /// Above 0, weights the mask by a slope for each head, as ALiBi does.
+    /// The maximum ALiBi bias. If it is above 0, the mask is multiplied by a slope for each head.
     pub max_bias: f32,
-    /// One more score for each head, which takes its share and is then dropped.
+    /// Attention sinks: one extra logit for each head, which counts in the softmax denominator but has no output.
     pub sinks: Option<&'a Tensor>,
 }
 
 impl<'a> SoftMax<'a> {
-    /// With a scale and perhaps a mask.
+    /// Softmax with a scale and an optional mask, without ALiBi or sinks.
     pub fn new(scale: f32, mask: Option<&'a Tensor>) -> Self {
         Self { scale, mask, max_bias: 0.0, sinks: None }
     }
 
-    /// `scores` is `[keys, queries, heads, sequences]`.
+    /// Validates the mask and sinks against `scores`, the shape `[keys, queries, heads, sequences]`.
     fn check(&self, operation: &'static str, scores: [usize; 4], mask_types: &[Type]) -> Result<()> {
         require!(operation, self.mask.is_some() || self.max_bias <= 0.0, "max_bias needs a mask");
         if let Some(mask) = self.mask {
@@ -49,23 +49,23 @@ impl<'a> SoftMax<'a> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Attention<'a> {
-    /// How scores become weights. The mask is F16, with [`Context::mask_rows`] rows.
+    /// The softmax over the attention scores. Its mask must be F16, with at least [`Context::mask_rows`] rows.
     pub soft_max: SoftMax<'a>,
-    /// Unless 0, squashes the scores into this range with `tanh`.
+    /// Logit soft-capping: scores become `softcap * tanh(score / softcap)`. 0 disables it.
     pub softcap: f32,
     /// Asks the backend to accumulate in F32, as llama.cpp does.
     pub full_precision: bool,
 }
 
 impl<'a> Attention<'a> {
-    /// With a scale and perhaps a mask, at full precision.
+    /// Attention with a scale and an optional mask, F32 accumulation and no soft-capping.
     pub fn new(scale: f32, mask: Option<&'a Tensor>) -> Self {
         Self { soft_max: SoftMax::new(scale, mask), softcap: 0.0, full_precision: true }
     }
 }
 
 impl Context {
-    /// Turns each row into weights that sum to 1.
+    /// The softmax of each row.
     pub fn soft_max(&self, a: &Tensor, settings: SoftMax<'_>) -> Result<Tensor> {
         self.soft_max_into(a, settings, Target::New)
     }
@@ -78,16 +78,17 @@ impl Context {
         Ok(result)
     }
 
-    /// The fewest rows that the mask of [`flash_attention`](Self::flash_attention) may have in this core.
+    /// The minimum number of mask rows that [`flash_attention`](Self::flash_attention) needs for `queries` queries.
+    /// Older ggml versions require padding to a multiple of 64.
     pub fn mask_rows(&self, queries: usize) -> usize {
-        // The padding went in the release that brought CUMSUM.
+        // The release that added CUMSUM also dropped the padding requirement.
         if self.core().has(c"ggml_cumsum") { queries } else { queries.next_multiple_of(64) }
     }
 
-    /// Attention in one operation.
+    /// Fused attention (`ggml_flash_attn_ext`).
     ///
-    /// Each operand is `[head size, tokens, heads, sequences]`, and query heads share key heads in groups.
-    /// The result is `[value head size, heads, queries, sequences]`.
+    /// Each operand is `[head size, tokens, heads, sequences]`. For grouped-query attention, `q` may have a multiple of
+    /// the heads of `k` and `v`. The result is `[value head size, heads, queries, sequences]`.
     pub fn flash_attention(&self, q: &Tensor, k: &Tensor, v: &Tensor, settings: Attention<'_>) -> Result<Tensor> {
         const OP: &str = "flash_attention";
         let (queries, keys, values) = (q.shape(), k.shape(), v.shape());
@@ -112,7 +113,7 @@ impl Context {
 }
 
 impl InPlace<'_> {
-    /// [`Context::soft_max`].
+    /// The in-place variant of [`Context::soft_max`].
     pub fn soft_max(&self, a: &Tensor, settings: SoftMax<'_>) -> Result<Tensor> {
         self.0.soft_max_into(a, settings, Target::FirstOperand)
     }

@@ -1,4 +1,4 @@
-//! Operations on each element alone.
+//! Element-wise operations: arithmetic, activation functions and GLUs.
 
 use super::{F32, F32_OR_F16, FLOATS, InPlace, Target, build, require_packed, require_rows, tiles};
 use crate::error::require;
@@ -15,10 +15,10 @@ macro_rules! functions {
         }
 
         impl $kind {
-            /// All of them.
+            /// Every variant.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// ggml's name for it, in lower case.
+            /// The function's name in ggml, in lower case.
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $symbol),*
@@ -29,7 +29,7 @@ macro_rules! functions {
 }
 
 functions! {
-    /// A function of one number. Those from `Expm1` on came after ggml 0.9.4.
+    /// An element-wise function. The variants from `Expm1` on are not available in ggml 0.9.4.
     Unary {
         Abs = "abs", Sgn = "sgn", Neg = "neg", Step = "step", Tanh = "tanh", Elu = "elu", Relu = "relu",
         Sigmoid = "sigmoid", Gelu = "gelu", GeluErf = "gelu_erf", GeluQuick = "gelu_quick", Silu = "silu",
@@ -40,7 +40,7 @@ functions! {
 }
 
 functions! {
-    /// A gated unit: an activation of the gate, times a second operand.
+    /// A gated linear unit (GLU): an activation function of the gate, multiplied by a second operand.
     Glu { Reglu = "reglu", Geglu = "geglu", GegluErf = "geglu_erf", GegluQuick = "geglu_quick", Swiglu = "swiglu" }
 }
 
@@ -72,7 +72,7 @@ impl Context {
         build!(self, target.symbol(operation), a, b)
     }
 
-    /// A function of each element.
+    /// Applies `function` to each element.
     pub fn unary(&self, function: Unary, a: &Tensor) -> Result<Tensor> {
         self.unary_into(function, a, Target::New)
     }
@@ -88,34 +88,34 @@ impl Context {
         build!(self, "ggml_scale_bias", a, factor, bias)
     }
 
-    /// Each element held between two bounds.
+    /// Clamps each element to the range from `min` to `max`.
     pub fn clamp(&self, a: &Tensor, min: f32, max: f32) -> Result<Tensor> {
         require_packed("clamp", a, F32_OR_F16)?;
-        // Until the in-place form got a name of its own, this one overwrote its operand.
+        // In releases without `ggml_clamp_inplace`, `ggml_clamp` overwrites its operand, so clamp a copy.
         let operand = if self.core().has(c"ggml_clamp_inplace") { a.clone() } else { self.cont(a)? };
         build!(self, "ggml_clamp", &operand, min, max)
     }
 
-    /// Each negative element times `slope`.
+    /// Leaky ReLU: multiplies each negative element by `slope`.
     pub fn leaky_relu(&self, a: &Tensor, slope: f32) -> Result<Tensor> {
         require_packed("leaky_relu", a, F32_OR_F16)?;
         build!(self, "ggml_leaky_relu", a, slope, false)
     }
 
-    /// `function(gate) * up`.
+    /// A GLU with separate operands: `activation(gate) * up`.
     pub fn glu(&self, function: Glu, gate: &Tensor, up: &Tensor) -> Result<Tensor> {
         require_gate_pair(function.name(), gate, up)?;
         build!(self, format!("ggml_{}_split", function.name()), gate, up)
     }
 
-    /// A gated unit over the halves of each row. The gate is the first half, or the second when `swapped`.
+    /// A GLU over the two halves of each row. The gate is the first half, or the second if `swapped` is set.
     pub fn glu_halves(&self, function: Glu, a: &Tensor, swapped: bool) -> Result<Tensor> {
         require_even_rows(function.name(), a)?;
         require!(function.name(), a.shape()[0].is_multiple_of(2), "the rows of {a} have no halves");
         build!(self, format!("ggml_{}{}", function.name(), if swapped { "_swapped" } else { "" }), a)
     }
 
-    /// The gated unit of gpt-oss, with both operands held below `limit`.
+    /// The SwiGLU variant of gpt-oss, which clamps both operands to at most `limit`.
     pub fn swiglu_oai(&self, gate: &Tensor, up: &Tensor, alpha: f32, limit: f32) -> Result<Tensor> {
         require_rows("swiglu_oai", gate, F32)?;
         require_gate_pair("swiglu_oai", gate, up)?;
@@ -124,18 +124,19 @@ impl Context {
 }
 
 impl InPlace<'_> {
-    /// [`Context::unary`]. ggml has no such form of `HardSwish` and `HardSigmoid`.
+    /// The in-place variant of [`Context::unary`]. ggml has none for `HardSwish` and `HardSigmoid`.
     pub fn unary(&self, function: Unary, a: &Tensor) -> Result<Tensor> {
         self.0.unary_into(function, a, Target::FirstOperand)
     }
 
-    /// [`Context::scale`].
+    /// The in-place variant of [`Context::scale`].
     pub fn scale(&self, a: &Tensor, factor: f32, bias: f32) -> Result<Tensor> {
         require_packed("scale", a, F32)?;
         build!(self.0, "ggml_scale_bias_inplace", a, factor, bias)
     }
 }
 
+/// Requires F32 or F16, and contiguous rows that are all the same distance apart.
 fn require_even_rows(operation: &'static str, a: &Tensor) -> Result<()> {
     require_rows(operation, a, F32_OR_F16)?;
     require!(

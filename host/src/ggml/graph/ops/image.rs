@@ -1,20 +1,20 @@
-//! Sliding windows and resampling.
+//! Convolution, pooling and image resampling.
 
 use super::{F32, F32_OR_F16, build, require_packed, require_type, small};
 use crate::error::require;
 use crate::{Context, Result, Tensor};
 use ggml_plugin_abi::Type;
 
-/// How a window slides, in width and height.
+/// The stride and padding of a convolution or pooling window, each as `[width, height]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
-    /// The step from one place to the next.
+    /// The step between consecutive window positions.
     pub stride: [usize; 2],
-    /// The margin on each side.
+    /// The padding added on each side of the image.
     pub padding: [usize; 2],
 }
 
-/// What [`Context::pool_2d`] keeps of a window.
+/// The reduction that [`Context::pool_2d`] applies to each window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pool {
@@ -24,25 +24,26 @@ pub enum Pool {
     Average,
 }
 
-/// How [`Context::interpolate`] finds values between elements.
+/// The interpolation mode of [`Context::interpolate`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Resample {
-    /// The nearest element.
+    /// Nearest-neighbour interpolation.
     Nearest,
-    /// Linear in width and height.
+    /// Bilinear interpolation.
     Bilinear,
 }
 
 impl Window {
-    /// The number of places in width and height, and the strides and paddings for C.
+    /// Validates a window of `size` over `image`. Returns the output's width and height, and ggml's arguments
+    /// `[s0, s1, p0, p1]`.
     fn over(self, operation: &'static str, image: &Tensor, size: [usize; 2]) -> Result<([usize; 2], [i32; 4])> {
         let [s0, s1] = self.stride.map(|stride| small(operation, stride));
         let [p0, p1] = self.padding.map(|padding| small(operation, padding));
         let raw = [s0?, s1?, p0?, p1?];
         let mut places = [0; 2];
         for axis in 0..2 {
-            // The core counts a pool's places in F32.
+            // ggml computes the output size of pooling in F32, which is exact only up to 2^24.
             let padded = image.shape()[axis] + 2 * self.padding[axis];
             let fits = self.stride[axis] > 0 && (1..=padded).contains(&size[axis]) && padded < 1 << 24;
             require!(operation, fits, "a window of {size:?} cannot slide over {image} with {self:?}");
@@ -53,10 +54,10 @@ impl Window {
 }
 
 impl Context {
-    /// Each window of `image` as a row, so that a convolution with `kernel` is a matrix product.
+    /// Unfolds each window of `image` into a row, so that a convolution with `kernel` becomes a matmul.
     ///
-    /// `image` is `[width, height, channels, images]` and `kernel` is `[width, height, channels, outputs]`.
-    /// The result has the kernel's type.
+    /// `image` is `[width, height, channels, images]` and `kernel` is `[width, height, channels, outputs]`. The result
+    /// has the kernel's type.
     pub fn im2col(&self, kernel: &Tensor, image: &Tensor, window: Window) -> Result<Tensor> {
         require_type("im2col", kernel, F32_OR_F16)?;
         require_packed("im2col", image, F32)?;
@@ -67,7 +68,7 @@ impl Context {
         build!(self, "ggml_im2col", kernel, image, s0, s1, p0, p1, 1_i32, 1_i32, true, kernel.ty().0)
     }
 
-    /// One value for each window of `size`.
+    /// 2D max or average pooling over windows of `size`, which is `[width, height]`.
     pub fn pool_2d(&self, image: &Tensor, pool: Pool, size: [usize; 2], window: Window) -> Result<Tensor> {
         require_packed("pool_2d", image, F32)?;
         let ([across, down], [s0, s1, p0, p1]) = window.over("pool_2d", image, size)?;
@@ -76,7 +77,7 @@ impl Context {
         build!(self, "ggml_pool_2d", image, pool as i32, k0, k1, s0, s1, p0 as f32, p1 as f32)
     }
 
-    /// An image resampled to a width and height.
+    /// Resizes an image to `size`, which is `[width, height]`.
     pub fn interpolate(&self, image: &Tensor, size: [usize; 2], resample: Resample) -> Result<Tensor> {
         require_packed("interpolate", image, F32)?;
         require!("interpolate", image.elements() > 0, "{image} is empty");
@@ -85,7 +86,9 @@ impl Context {
         build!(self, "ggml_interpolate", image, n0, n1, n2, n3, resample as u32)
     }
 
-    /// The short convolution of state-space models: `[taps - 1 + tokens, channels, sequences]` by `[taps, channels]`.
+    /// The 1D depthwise convolution of state-space models such as Mamba.
+    ///
+    /// `input` is `[taps - 1 + tokens, channels, sequences]` and `kernel` is `[taps, channels]`.
     pub fn ssm_conv(&self, input: &Tensor, kernel: &Tensor) -> Result<Tensor> {
         require_packed("ssm_conv", input, F32)?;
         require_packed("ssm_conv", kernel, F32)?;

@@ -9,7 +9,7 @@ use ggml_plugin_abi::Type;
 const MOVABLE: &[Type] = &[Type::F32, Type::F16, Type::BF16, Type::I32];
 
 impl Context {
-    /// A window into `a` that starts at a byte offset. `strides` are in bytes, one for each dimension but the first.
+    /// A view of `a` that starts at a byte offset. `strides` are in bytes, one for each dimension except the first.
     pub fn view(&self, a: &Tensor, shape: &[usize], strides: &[usize], offset: usize) -> Result<Tensor> {
         let extents = self.checked_shape("view", a.ty(), shape)?;
         require_contiguous_rows("view", a)?;
@@ -25,7 +25,7 @@ impl Context {
         }
         let reach = (1..4)
             .fold(row, |reach, axis| reach.saturating_add(extents[axis].saturating_sub(1).saturating_mul(steps[axis])));
-        // Older cores measure a view as if it were contiguous.
+        // Older ggml versions check a view's bounds as if it were contiguous, so that size must fit too.
         let packed = row * extents[1..].iter().product::<usize>();
         let needed = if extents.contains(&0) { 0 } else { reach.max(packed) };
         let inside = needed.checked_add(offset).is_some_and(|end| end <= a.bytes())
@@ -35,7 +35,7 @@ impl Context {
         build!(self, "ggml_view_4d", a, n0, n1, n2, n3, steps[1], steps[2], steps[3], offset)
     }
 
-    /// The elements of a contiguous tensor under another shape.
+    /// A view of a contiguous tensor with another shape and the same number of elements.
     pub fn reshape(&self, a: &Tensor, shape: &[usize]) -> Result<Tensor> {
         let extents = self.checked_shape("reshape", a.ty(), shape)?;
         require!("reshape", a.is_contiguous(), "{a} must be contiguous: pass it through `cont` first");
@@ -64,14 +64,14 @@ impl Context {
         build!(self, "ggml_cont", a)
     }
 
-    /// A copy in another type.
+    /// A copy converted to the type `ty`.
     pub fn cast(&self, a: &Tensor, ty: Type) -> Result<Tensor> {
         self.checked_shape("cast", ty, &a.shape())?;
         require_convertible("cast", a, ty)?;
         build!(self, "ggml_cast", a, ty.0)
     }
 
-    /// Converts the elements of `source` into `target`, in order. The result is a view of `target`.
+    /// Copies the elements of `source` into `target` in order, converting their type. The result is a view of `target`.
     pub fn cpy(&self, source: &Tensor, target: &Tensor) -> Result<Tensor> {
         let same = source.elements() == target.elements();
         require!("cpy", same, "{source} and {target} differ in their number of elements");
@@ -83,7 +83,7 @@ impl Context {
         build!(self, "ggml_cpy", source, target)
     }
 
-    /// The rows of `table` that `rows` lists, as F32, or as I32 from a table of I32.
+    /// Gathers the rows of `table` at the indices in `rows`. The result is F32, or I32 if the table is I32.
     pub fn get_rows(&self, table: &Tensor, rows: &Tensor) -> Result<Tensor> {
         if table.ty() == Type::I32 {
             require_contiguous_rows("get_rows", table)
@@ -97,7 +97,8 @@ impl Context {
         build!(self, "ggml_get_rows", table, rows)
     }
 
-    /// Stores the rows of `values` in `table` at the places that `rows` lists. The result is a view of `table`.
+    /// Scatters the rows of `values` into `table` at the indices in `rows`, as for a KV cache update. The result is a
+    /// view of `table`.
     pub fn set_rows(&self, table: &Tensor, values: &Tensor, rows: &Tensor) -> Result<Tensor> {
         const OP: &str = "set_rows";
         require_rows(OP, values, F32)?;
@@ -111,7 +112,7 @@ impl Context {
         build!(self, "ggml_set_rows", table, values, rows)
     }
 
-    /// Copies of `a` that fill a shape.
+    /// Tiles `a` to fill `shape`.
     pub fn repeat(&self, a: &Tensor, shape: &[usize]) -> Result<Tensor> {
         require_rows("repeat", a, MOVABLE)?;
         let extents = self.checked_shape("repeat", a.ty(), shape)?;
@@ -120,7 +121,7 @@ impl Context {
         build!(self, "ggml_repeat_4d", a, n0, n1, n2, n3)
     }
 
-    /// `a` followed by `b` along a dimension.
+    /// Concatenates `a` and `b` along the dimension `axis`.
     pub fn concat(&self, a: &Tensor, b: &Tensor, axis: usize) -> Result<Tensor> {
         require_rows("concat", a, MOVABLE)?;
         require_rows("concat", b, &[a.ty()])?;
@@ -132,7 +133,7 @@ impl Context {
         build!(self, "ggml_concat", a, b, axis as i32)
     }
 
-    /// `a` with zeros appended in each dimension.
+    /// Appends `after[i]` zeros to dimension `i` of `a`.
     pub fn pad(&self, a: &Tensor, after: [usize; 4]) -> Result<Tensor> {
         require_rows("pad", a, F32)?;
         let [p0, p1, p2, p3] = after.map(|count| small("pad", count));
@@ -142,10 +143,11 @@ impl Context {
     }
 }
 
+/// Requires that ggml's CPY can convert `source` to the type `to`.
 fn require_convertible(operation: &'static str, source: &Tensor, to: Type) -> Result<()> {
     let (from, info) = (source.ty(), crate::type_info(source.core(), to)?);
     let quantizes = from == Type::F32 && info.can_encode() && info.can_decode() && source.has_contiguous_rows();
-    // The stock CPU has no encoder for the lattice types, and older ones do not say so.
+    // Upstream's CPU backend cannot quantize to these i-quants, and older versions claim to support it anyway.
     let lattice = matches!(to, Type::IQ2_S | Type::IQ3_XXS | Type::IQ3_S);
     let convertible = from == to
         || (FLOATS.contains(&from) && FLOATS.contains(&to))

@@ -1,4 +1,4 @@
-//! Matrix products.
+//! Matrix multiplication, including the MoE operations.
 
 use super::{F32, F32_OR_F16, build, divides, require_rows, require_weights};
 use crate::error::require;
@@ -6,9 +6,10 @@ use crate::{Context, Result, Tensor};
 use ggml_plugin_abi::Type;
 
 impl Context {
-    /// Each row of `input` times each row of `weights`: `[k, m]` and `[k, n]` give `[m, n]`.
+    /// Matmul: the dot product of each row of `weights` with each row of the activations `input`. The shapes `[k, m]`
+    /// and `[k, n]` give `[m, n]`.
     ///
-    /// The weights are repeated over the input's third and fourth dimensions.
+    /// The weights are broadcast over the third and fourth dimensions of `input`.
     pub fn mul_mat(&self, weights: &Tensor, input: &Tensor) -> Result<Tensor> {
         let (w, x) = (weights.shape(), input.shape());
         require_factors("mul_mat", weights, input)?;
@@ -17,10 +18,10 @@ impl Context {
         build!(self, "ggml_mul_mat", weights, input)
     }
 
-    /// The product of a mixture of experts.
+    /// The matmul of a mixture of experts (MoE): multiplies each token by the experts that `ids` selects for it.
     ///
-    /// `experts` is `[k, m, experts]`, `ids` is `[used, tokens]`, and `input` is `[k, used or 1, tokens]`.
-    /// The result is `[m, used, tokens]`. One token's ids must differ from each other.
+    /// `experts` is `[k, m, experts]`, `ids` is `[used, tokens]`, and `input` is `[k, used or 1, tokens]`, where `used`
+    /// is the number of experts for each token. The result is `[m, used, tokens]`. A token's ids must be distinct.
     pub fn mul_mat_id(&self, experts: &Tensor, input: &Tensor, ids: &Tensor) -> Result<Tensor> {
         const OP: &str = "mul_mat_id";
         let (w, x, i) = (experts.shape(), input.shape(), ids.shape());
@@ -62,6 +63,7 @@ impl Context {
     }
 }
 
+/// Checks the types, layouts and row lengths of a matmul's operands.
 fn require_factors(operation: &'static str, weights: &Tensor, input: &Tensor) -> Result<()> {
     require_weights(operation, weights)?;
     require_upright(operation, weights)?;
@@ -71,6 +73,7 @@ fn require_factors(operation: &'static str, weights: &Tensor, input: &Tensor) ->
     Ok(())
 }
 
+/// Requires that `tensor` is not transposed in the sense of `ggml_is_transposed`, which is also true of empty rows.
 fn require_upright(operation: &'static str, tensor: &Tensor) -> Result<()> {
     require!(operation, tensor.strides()[0] <= tensor.strides()[1], "{tensor} is transposed or has empty rows");
     Ok(())

@@ -1,7 +1,7 @@
-//! The builder: one file for each family of operations.
+//! The `Context` methods that build operations, with one file for each family of operations.
 //!
-//! Each method refuses what the core's builder would abort on, and also what the stock CPU claims to support and then
-//! aborts on.
+//! Each method returns an error for arguments that ggml's builder function would abort on. It also rejects arguments
+//! that upstream's CPU backend claims to support but aborts on.
 
 mod attention;
 mod elementwise;
@@ -27,18 +27,18 @@ const F32: &[Type] = &[Type::F32];
 const F32_OR_F16: &[Type] = &[Type::F32, Type::F16];
 const FLOATS: &[Type] = &[Type::F32, Type::F16, Type::BF16];
 
-/// Builds operations whose result overwrites their first operand.
+/// Builds in-place operations, whose result overwrites their first operand.
 #[derive(Clone, Copy, Debug)]
 pub struct InPlace<'context>(&'context Context);
 
 impl Context {
-    /// The forms of operations that overwrite their first operand.
+    /// Gives access to the in-place variants of operations, which overwrite their first operand.
     pub fn in_place(&self) -> InPlace<'_> {
         InPlace(self)
     }
 }
 
-/// Where a result goes.
+/// Whether an operation writes to a new tensor or in place.
 #[derive(Clone, Copy, PartialEq)]
 enum Target {
     New,
@@ -46,17 +46,20 @@ enum Target {
 }
 
 impl Target {
+    /// The name of ggml's builder function, such as `ggml_add` or `ggml_add_inplace`.
     fn symbol(self, operation: &str) -> String {
         format!("ggml_{operation}{}", if self == Self::FirstOperand { "_inplace" } else { "" })
     }
 }
 
-/// An argument of one of the core's builders.
+/// A Rust value that can be passed to a ggml builder function.
 pub(super) trait Argument: Copy {
+    /// The type of the C parameter.
     type Raw;
 
     fn raw(self) -> Self::Raw;
 
+    /// The tensor that this argument refers to, which the result must keep alive.
     fn tensor(&self) -> Option<&Tensor> {
         None
     }
@@ -98,14 +101,19 @@ impl Argument for Option<&Tensor> {
     }
 }
 
-/// Calls one of the core's builders. The arguments have been checked, and their Rust types are its C signature.
+/// Calls the ggml builder function named `$symbol` in a context, and returns the resulting `Tensor`.
+///
+/// The C signature is inferred from the Rust types of the arguments, so they must match it exactly. The caller must
+/// also have validated the arguments, because ggml aborts on invalid ones.
 macro_rules! build {
     (@infer $argument:expr) => { _ };
     ($context:expr, $symbol:expr $(, $argument:expr)*) => {{
         use $crate::ggml::graph::ops::Argument;
         use ggml_plugin_abi::sys::{ggml_context, ggml_tensor};
         let arena = &$context.arena;
-        // SAFETY: the macro's contract. The arena has room, and keeps every tensor that the result points to.
+        // SAFETY: every use of this macro passes validated arguments of the builder's C parameter types. `room` returns
+        // a context with space for the call. The result points only to the tensor arguments and to tensors that the
+        // call created, as `adopt` requires.
         unsafe {
             let builder: unsafe extern "C-unwind" fn(*mut ggml_context $(, build!(@infer $argument))*) -> _ =
                 $crate::ggml::runtime::core_function(arena.core, &$symbol)?;
@@ -119,9 +127,11 @@ macro_rules! build {
 pub(super) use build;
 
 impl Tensor {
-    /// Calls one of the core's functions that set one more parameter of a node just built.
+    /// Calls a ggml setter, such as `ggml_soft_max_add_sinks`, on a node that was just built. `argument` must be valid
+    /// for the node and have the setter's C parameter type.
     fn amend<A: Argument>(&self, symbol: &str, argument: A) -> Result<()> {
-        // SAFETY: the callers pass the function's argument type, checked; what it may return is of no use.
+        // SAFETY: every caller names a setter that takes a tensor and one `A::Raw`, and has validated the argument. A
+        // setter returns nothing or a scalar, which the C ABI lets a caller ignore.
         unsafe {
             let amend: unsafe extern "C-unwind" fn(*mut ggml_tensor, A::Raw) =
                 crate::ggml::runtime::core_function(self.core(), symbol)?;
@@ -137,13 +147,13 @@ fn require_type(operation: &'static str, tensor: &Tensor, allowed: &[Type]) -> R
     Ok(())
 }
 
-/// One of `allowed`, with contiguous rows.
+/// Requires one of the `allowed` types, and contiguous rows.
 fn require_rows(operation: &'static str, tensor: &Tensor, allowed: &[Type]) -> Result<()> {
     require_type(operation, tensor, allowed)?;
     require_contiguous_rows(operation, tensor)
 }
 
-/// One of `allowed`, and contiguous.
+/// Requires one of the `allowed` types, and a fully contiguous tensor.
 fn require_packed(operation: &'static str, tensor: &Tensor, allowed: &[Type]) -> Result<()> {
     require_type(operation, tensor, allowed)?;
     require!(operation, tensor.is_contiguous(), "{tensor} must be contiguous: pass it through `cont` first");
@@ -156,7 +166,8 @@ fn require_contiguous_rows(operation: &'static str, tensor: &Tensor) -> Result<(
     Ok(())
 }
 
-/// A type that stores weights: floating or quantized, but not one of the forms that only activations take.
+/// Requires contiguous rows and a weight type: floating-point or quantized, but not an activation-only format such as
+/// Q8_K.
 fn require_weights(operation: &'static str, tensor: &Tensor) -> Result<()> {
     let usable = tensor.ty() == Type::F32 || tensor.type_info().can_decode();
     require!(operation, usable && tensor.ty() != Type::Q8_K, "{tensor} does not have a type of weights");
@@ -167,7 +178,7 @@ fn divides(part: usize, whole: usize) -> bool {
     part > 0 && whole.is_multiple_of(part)
 }
 
-/// Whether copies of `tile` fill `whole`.
+/// Whether the shape `tile` can be broadcast to `whole` by repetition, as in `ggml_can_repeat`.
 fn tiles(tile: Shape, whole: Shape) -> bool {
     if tile.contains(&0) {
         whole.contains(&0)
@@ -176,7 +187,7 @@ fn tiles(tile: Shape, whole: Shape) -> bool {
     }
 }
 
-/// A count for a C `int`, with room left for the core's sums and products of two.
+/// Converts a count to a C `int`. The limit of 2^30 lets ggml double a count or add two without overflow.
 fn small(operation: &'static str, value: usize) -> Result<i32> {
     require!(operation, value < 1 << 30, "{value} is too large");
     Ok(value as i32)

@@ -1,34 +1,35 @@
-//! Rotary position embeddings.
+//! Rotary position embeddings (RoPE).
 
 use super::{F32, F32_OR_F16, InPlace, Target, build, require_packed, require_rows, small};
 use crate::error::require;
 use crate::{Context, Error, Result, Tensor};
 use ggml_plugin_abi::Type;
 
-/// Which elements are rotated together.
+/// How RoPE pairs up the elements of a head.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RopeMode {
-    /// Neighbours.
+    /// Pairs adjacent elements.
     Normal,
-    /// Each element of the first half with its match in the second.
+    /// GPT-NeoX style: pairs element `i` with element `i + dimensions / 2`.
     Neox,
-    /// As `Neox`, with four positions for each token. The numbers say how many pairs follow each position.
+    /// Multimodal RoPE (M-RoPE): pairs as `Neox` does, but each token has four positions. Each number says how many
+    /// consecutive pairs use the corresponding position.
     Sections([usize; 4]),
 }
 
-/// YaRN's extension of the context.
+/// The parameters of YaRN context extension.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Yarn {
-    /// The context length in training.
+    /// The context length that the model was trained with (`n_ctx_orig`).
     pub original_context: usize,
-    /// How much of the unscaled rotation is mixed in. 0 turns YaRN off.
+    /// How much of the unscaled rotation is mixed in (`ext_factor`). 0 disables YaRN.
     pub extrapolation: f32,
-    /// Scales the result.
+    /// Scales the magnitude of the result (`attn_factor`).
     pub attention_factor: f32,
-    /// The number of turns above which a pair is not scaled.
+    /// Pairs that rotate more than this many times over the original context are not interpolated.
     pub beta_fast: f32,
-    /// The number of turns below which a pair is fully scaled.
+    /// Pairs that rotate fewer than this many times over the original context are fully interpolated.
     pub beta_slow: f32,
 }
 
@@ -36,24 +37,24 @@ pub struct Yarn {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Rope<'a> {
-    /// Which elements are rotated together.
+    /// How the elements of a head are paired.
     pub mode: RopeMode,
-    /// How many elements of each head are rotated.
+    /// How many elements of each head are rotated (`n_dims`).
     pub dimensions: usize,
-    /// How many are left alone before those. Other than 0 needs ggml 0.21 or later.
+    /// How many elements at the start of each head are skipped. A non-zero offset needs ggml 0.21 or later.
     pub offset: usize,
-    /// The base of the frequencies.
+    /// The frequency base (`freq_base`).
     pub base: f32,
-    /// Multiplies the positions.
+    /// The factor applied to positions (`freq_scale`).
     pub scale: f32,
-    /// Divides each pair's frequency.
+    /// An F32 divisor for each pair's frequency (`freq_factors`).
     pub factors: Option<&'a Tensor>,
     /// YaRN's settings.
     pub yarn: Yarn,
 }
 
 impl Rope<'_> {
-    /// With a base of 10,000 and nothing else.
+    /// Plain RoPE with a frequency base of 10,000, and no offset, scaling or YaRN.
     pub fn new(mode: RopeMode, dimensions: usize) -> Self {
         let yarn =
             Yarn { original_context: 0, extrapolation: 0.0, attention_factor: 1.0, beta_fast: 32.0, beta_slow: 1.0 };
@@ -62,7 +63,8 @@ impl Rope<'_> {
 }
 
 impl Context {
-    /// Rotates `[head size, heads, tokens]` by each token's position.
+    /// Applies RoPE to `a`, which is `[head size, heads, tokens]`. `positions` holds one I32 position for each token,
+    /// or four with [`RopeMode::Sections`].
     pub fn rope(&self, a: &Tensor, positions: &Tensor, settings: Rope<'_>) -> Result<Tensor> {
         self.rope_into(a, positions, settings, Target::New)
     }
@@ -108,7 +110,7 @@ impl Context {
 }
 
 impl InPlace<'_> {
-    /// [`Context::rope`].
+    /// The in-place variant of [`Context::rope`].
     pub fn rope(&self, a: &Tensor, positions: &Tensor, settings: Rope<'_>) -> Result<Tensor> {
         self.0.rope_into(a, positions, settings, Target::FirstOperand)
     }

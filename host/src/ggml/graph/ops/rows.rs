@@ -1,4 +1,4 @@
-//! Operations on each row as a whole: norms, sums and sorting.
+//! Row-wise operations: normalization, reductions and sorting.
 
 use super::{F32, InPlace, Target, build, require_packed, require_rows, small};
 use crate::error::require;
@@ -32,11 +32,11 @@ macro_rules! norms {
 }
 
 norms! {
-    /// Each row shifted and scaled to a mean of 0 and a variance of 1.
+    /// Layer normalization without weights: shifts and scales each row to a mean of 0 and a variance of 1.
     norm,
-    /// Each row divided by its root mean square.
+    /// RMS normalization without weights: divides each row by its root mean square.
     rms_norm,
-    /// Each row divided by its length.
+    /// L2 normalization: divides each row by its Euclidean norm.
     l2_norm
 }
 
@@ -47,7 +47,7 @@ impl Context {
         build!(self, target.symbol(operation), a, epsilon)
     }
 
-    /// [`norm`](Self::norm) over groups of channels, which are the third dimension.
+    /// Group normalization: [`norm`](Self::norm) over groups of channels, which are the third dimension.
     pub fn group_norm(&self, a: &Tensor, groups: usize, epsilon: f32) -> Result<Tensor> {
         require_packed("group_norm", a, F32)?;
         require!("group_norm", (1..=a.shape()[2]).contains(&groups), "{a} does not have {groups} groups of channels");
@@ -73,13 +73,13 @@ impl Context {
         build!(self, "ggml_mean", a)
     }
 
-    /// The running sum along each row. ggml 0.9.4 lacks it.
+    /// The cumulative sum along each row. Not available in ggml 0.9.4.
     pub fn cumsum(&self, a: &Tensor) -> Result<Tensor> {
         require_rows("cumsum", a, F32)?;
         build!(self, "ggml_cumsum", a)
     }
 
-    /// The position of the largest element in each row of a matrix.
+    /// The index of the largest element in each row of a matrix.
     pub fn argmax(&self, a: &Tensor) -> Result<Tensor> {
         require_rows("argmax", a, F32)?;
         require!("argmax", a.shape()[2..] == [1, 1], "{a} is not a matrix");
@@ -87,14 +87,14 @@ impl Context {
         build!(self, "ggml_argmax", a)
     }
 
-    /// The positions that would sort each row.
+    /// The indices that would sort each row.
     pub fn argsort(&self, a: &Tensor, order: SortOrder) -> Result<Tensor> {
         require_packed("argsort", a, F32)?;
         small("argsort", a.shape()[0])?;
         build!(self, "ggml_argsort", a, order as i32)
     }
 
-    /// The positions of each row's `count` largest elements, in no particular order.
+    /// The indices of each row's `count` largest elements, in no particular order.
     pub fn top_k(&self, a: &Tensor, count: usize) -> Result<Tensor> {
         require_packed("top_k", a, F32)?;
         require!("top_k", (1..=a.shape()[0]).contains(&count), "a row of {a} does not have {count} largest elements");
