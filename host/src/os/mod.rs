@@ -1,4 +1,4 @@
-//! Everything that differs between Linux and Windows, behind one set of names.
+//! The platform layer: everything that differs between Linux and Windows, behind one interface.
 
 pub mod library;
 #[cfg(feature = "cli")]
@@ -15,8 +15,8 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// An environment variable's value. A blank one counts as unset, and so does every variable in a set-user-ID or
-/// set-group-ID program.
+/// Reads an environment variable. A blank value counts as unset. In a set-user-ID or set-group-ID program every
+/// variable counts as unset, because a less privileged user controls the environment.
 pub fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.as_encoded_bytes().trim_ascii().is_empty() && !is_privileged())
 }
@@ -31,7 +31,8 @@ pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }
 
-/// In a supervised child: takes the channel to the parent, and prepares this process to run plugins that may crash.
+/// Called in a supervised child process: opens the channel to the parent, and prepares the process to run plugins that
+/// may crash.
 pub fn become_child() -> io::Result<ggml_host_process::Channel> {
     let channel = ggml_host_process::become_child()?;
     #[cfg(windows)]

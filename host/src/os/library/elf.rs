@@ -1,4 +1,4 @@
-//! ELF headers: the format, the architecture, the length and the libraries needed.
+//! Parses an ELF library's headers: validates its format, architecture and length, and lists its dependencies.
 
 use super::format::{self, damaged};
 use crate::limits;
@@ -16,7 +16,7 @@ pub(super) type Header = elf::FileHeader64<NativeEndian>;
 #[cfg(target_pointer_width = "32")]
 pub(super) type Header = elf::FileHeader32<NativeEndian>;
 
-/// `e_machine`, and Rust's name for the architecture in 32 and in 64 bits.
+/// Each `e_machine` value, with the architecture's name in 32-bit and in 64-bit files, as Rust spells it.
 const MACHINES: [(u16, &str, &str); 11] = [
     (3, "x86", "x86"),
     (8, "mips", "mips64"),
@@ -31,7 +31,7 @@ const MACHINES: [(u16, &str, &str); 11] = [
     (258, "loongarch32", "loongarch64"),
 ];
 
-/// A library's dynamic section.
+/// The linking information in a library's dynamic section.
 #[derive(Debug, Default)]
 pub struct Links {
     pub soname: Option<OsString>,
@@ -51,6 +51,7 @@ pub fn own_program() -> Option<Links> {
     links(Header::parse(data).ok()?.program_headers(NativeEndian::default(), data).ok()?, data)
 }
 
+/// Checks that `data` is a complete shared library for this architecture, and reads its dynamic section.
 pub fn read<'data>(data: impl ReadRef<'data>) -> Result<Links, Refusal> {
     let length = data.len().map_err(|()| damaged("its length"))?;
     let start = data.read_bytes_at(0, length.min(256)).map_err(|()| damaged("its first bytes"))?;
@@ -65,7 +66,7 @@ pub fn read<'data>(data: impl ReadRef<'data>) -> Result<Links, Refusal> {
         return Err(Refusal::broken("it is a program or an object file, not a shared library", Remedy::Reinstall));
     }
     let table_end = |offset: u64, count: u16, size: u16| offset.saturating_add(u64::from(count) * u64::from(size));
-    // The section headers come last, so this notices a cut anywhere.
+    // The section headers are at the end of the file, so this check detects truncation at any point.
     needs(table_end(wide(header.e_shoff(endian)), header.e_shnum(endian), header.e_shentsize(endian)))?;
     needs(table_end(wide(header.e_phoff(endian)), header.e_phnum(endian), header.e_phentsize(endian)))?;
     let segments = header.program_headers(endian, data).map_err(|_| damaged("its program headers"))?;
@@ -95,16 +96,16 @@ fn links<'data>(segments: &[<Header as FileHeader>::ProgramHeader], data: impl R
     let name = |at| string(at).filter(|name| name.len() <= limits::NAME_BYTES);
     Some(Links {
         soname: values(elf::DT_SONAME).next().and_then(name),
-        // One past the limit, so that whoever walks them sees that it was passed.
+        // Keep one entry more than the limit, so that the dependency walk can tell that the limit was exceeded.
         needed: values(elf::DT_NEEDED).take(limits::DEPENDENCIES + 1).map(name).collect::<Option<_>>()?,
         rpath: values(elf::DT_RPATH).next().and_then(string),
         runpath: values(elf::DT_RUNPATH).next().and_then(string),
-        // Nothing imports the marker, so a library that has its name among the dynamic strings exports it.
+        // No library imports the marker symbol, so finding its name in the dynamic string table means it is exported.
         has_sdk_marker: memchr::memmem::find(strings, SDK_MARKER.to_bytes_with_nul()).is_some(),
     })
 }
 
-/// `header` is a whole ELF header of any class and byte order.
+/// Rejects a library for another architecture. `header` must hold a complete ELF header, of any class and byte order.
 fn check_architecture(header: &[u8]) -> Result<(), Refusal> {
     let (class @ (1 | 2), order @ (1 | 2)) = (header[4], header[5]) else { return Err(damaged("its ELF header")) };
     let is_big = order == 2;
@@ -122,6 +123,7 @@ fn check_architecture(header: &[u8]) -> Result<(), Refusal> {
     Err(format::other_architecture(&theirs))
 }
 
+/// Widens an ELF word, which has 32 or 64 bits depending on the target.
 fn wide(word: impl Into<u64>) -> u64 {
     word.into()
 }

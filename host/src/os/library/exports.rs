@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-/// The names that a library exports. Empty if it cannot be read, or if its ELF section headers were stripped.
+/// The symbols that a library exports. Empty if the file cannot be read, or if its ELF section headers were stripped.
 pub fn list(path: &Path) -> Vec<String> {
     let file = path.is_file().then(|| File::open(path).ok()).flatten();
     #[cfg(target_os = "linux")]

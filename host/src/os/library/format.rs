@@ -1,4 +1,4 @@
-//! What a file is, by its first bytes, and the faults that every format of library can have.
+//! Identifies a file's format from its first bytes, and builds the errors that the ELF and PE parsers share.
 
 use crate::Verdict;
 use crate::verdict::{Refusal, Remedy};
@@ -6,11 +6,11 @@ use crate::verdict::{Refusal, Remedy};
 const ELF: &[u8] = b"\x7fELF";
 const PE: &[u8] = b"MZ";
 
-/// How this system's libraries start, what one is called, and what several are.
+/// The magic bytes of this platform's libraries, and the singular and plural names for them in messages.
 const OURS: (&[u8], &str, &str) =
     if cfg!(windows) { (PE, "a DLL", "DLLs") } else { (ELF, "an ELF shared library", "ELF libraries") };
 
-/// Refuses a file that does not start as this system's libraries do.
+/// Rejects a file whose first bytes are not those of this platform's libraries, and says what the file is instead.
 pub fn check(start: &[u8]) -> Result<(), Refusal> {
     let (magic, one, several) = OURS;
     let other_system = |what: &str| {
@@ -33,7 +33,7 @@ pub fn check(start: &[u8]) -> Result<(), Refusal> {
     Err(Refusal::broken(what, Remedy::Reinstall))
 }
 
-/// Refuses a file of `length` bytes whose headers point as far as `end`.
+/// Rejects a truncated file: one of `length` bytes whose headers describe data up to the larger offset `end`.
 pub fn check_length(length: u64, end: u64) -> Result<(), Refusal> {
     if end <= length {
         return Ok(());

@@ -1,4 +1,4 @@
-//! What a shared library's headers say, read without running any of it.
+//! Reads a shared library's headers and locates its dependencies, without running any of its code.
 
 #[cfg(target_os = "linux")]
 pub(crate) mod elf;
@@ -25,34 +25,36 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// A file that bears a wanted name, and what its headers say.
+/// A file found under a dependency's name, with its parsed headers or the reason that it is unusable.
 pub type Hit = (PathBuf, Result<Library, Refusal>);
 
-/// Where a needed library was found, which decides how it gets loaded.
+/// Where a dependency was found, which determines how it is loaded.
 #[derive(Clone, Debug)]
 pub enum Location {
-    /// The core in use.
+    /// The dependency is the ggml core (`libggml-base`) in use.
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `inspect` shows the path"))]
     Core(PathBuf),
-    /// Another core, which would come into the process as a second one.
+    /// A different ggml core, which would be loaded as a second core. The path is `None` if that core is missing.
     OtherCore(Option<PathBuf>),
-    /// This process has it already.
+    /// Already loaded in this process.
     Loaded(PathBuf),
-    /// Where the dynamic linker looks.
+    /// On the dynamic linker's search path, so it loads without help.
     OnPath(PathBuf),
-    /// The dynamic linker would miss it, or look in the current folder first, so it is loaded beforehand.
+    /// The host must load it first, because the dynamic linker would miss it or would search the current folder first.
     Preloaded(PathBuf),
-    /// Beside the plugin, but without the `SONAME` that loading it beforehand takes.
+    /// Near the plugin but off the search path, and it cannot be preloaded because it lacks the matching `SONAME`.
     #[cfg_attr(windows, expect(dead_code))]
     OffPath(PathBuf),
-    /// The dynamic linker would take it from the current folder.
+    /// The dynamic linker would load it from a path relative to the current folder, which the host does not allow.
     #[cfg_attr(windows, expect(dead_code))]
     CurrentFolder,
+    /// Found, but unusable for the given reason.
     Faulty(PathBuf, Refusal),
+    /// Not found.
     Missing,
 }
 
-/// A whole shared library for this architecture.
+/// A shared library whose headers show that it is complete and built for this architecture.
 #[derive(Debug)]
 pub struct Library {
     pub path: PathBuf,
@@ -61,12 +63,13 @@ pub struct Library {
 }
 
 impl Library {
+    /// Reads and validates the headers of the library at `path`.
     pub fn read(path: &Path) -> Result<Self, Refusal> {
         let metadata = path.metadata().map_err(|error| unreachable_file(path, &error))?;
         if metadata.is_dir() {
             return Err(Refusal::broken("it is a folder (a directory), not a file", Remedy::CheckPath));
         }
-        // Opening a named pipe would wait for ever.
+        // Opening a named pipe would block until something writes to it.
         if !metadata.is_file() {
             return Err(Refusal::broken("it is a pipe, a socket or a device, not a regular file", Remedy::CheckPath));
         }
@@ -75,24 +78,24 @@ impl Library {
         Ok(Self { path: path.to_owned(), id, links: headers::read_file(file, path)? })
     }
 
-    /// The libraries that it links directly.
+    /// The names of the library's direct dependencies.
     pub fn needed(&self) -> &[OsString] {
         &self.links.needed
     }
 
-    /// The name under which other libraries link it: its `SONAME`, or on Windows its file name.
+    /// The name by which other libraries link this one: its `SONAME`, or on Windows its file name.
     pub fn soname(&self) -> Option<&OsStr> {
         self.links.soname.as_deref()
     }
 
-    /// Whether it is a plugin built with our Rust SDK, which makes every plugin export [`SDK_MARKER`].
+    /// Whether this is a plugin built with the Rust SDK, which makes every plugin export [`SDK_MARKER`].
     ///
     /// [`SDK_MARKER`]: ggml_plugin_abi::SDK_MARKER
     pub fn is_sdk_plugin(&self) -> bool {
         self.links.has_sdk_marker
     }
 
-    /// The folder that it was found in, and the one that it really lies in if that is another.
+    /// The folder in which the library was found and, if it is a symbolic link into another folder, that folder too.
     pub fn folders(&self) -> Vec<PathBuf> {
         let real = self.path.is_symlink().then(|| self.path.canonicalize().ok()).flatten();
         let files = [Some(&self.path), real.as_ref()];
@@ -102,12 +105,13 @@ impl Library {
         folders
     }
 
-    /// Where the libraries of a plugin in a subfolder lie.
+    /// The parents of [`folders`](Self::folders). A plugin in a subfolder often has its dependencies there.
     pub fn parent_folders(&self) -> Vec<PathBuf> {
         self.folders().iter().filter_map(|folder| folder.parent().map(Into::into)).collect()
     }
 }
 
+/// Explains why `path` could not be opened.
 fn unreachable_file(path: &Path, error: &io::Error) -> Refusal {
     let (reason, remedy) = match (error.kind(), path.read_link()) {
         _ if super::is_link_loop(error) => ("it is a symbolic link that runs in a loop".into(), Remedy::CheckPath),

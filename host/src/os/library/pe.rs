@@ -1,4 +1,4 @@
-//! PE headers: the format, the architecture, the length, and what is imported and exported.
+//! Parses a DLL's PE headers: validates its format, architecture and length, and lists its imports and exports.
 
 use super::format::{self, damaged};
 use crate::limits;
@@ -11,27 +11,28 @@ use std::ffi::{OsStr, OsString};
 #[cfg(windows)]
 use std::{fs::File, path::Path};
 
-/// Rust's names for the architectures.
+/// Each PE machine type, with Rust's name for the architecture.
 const MACHINES: [(u16, &str); 4] = [(0x14c, "x86"), (0x1c4, "arm"), (0x8664, "x86_64"), (0xaa64, "aarch64")];
 
-/// A DLL cannot export more. Imports past this many are left to the system to check.
+/// The most symbols that are read from a table. A DLL cannot export more, and further imports are left to Windows to
+/// check.
 const SYMBOLS: usize = 1 << 16;
 
 /// A DLL's imports and exports.
 #[derive(Debug, Default)]
 pub struct Links {
-    /// Once it is loaded, it serves all that need this name. On Windows that is the file's name.
+    /// The DLL's file name. Like an ELF `SONAME`, it satisfies every import of that name once the DLL is loaded.
     pub soname: Option<OsString>,
-    /// Without those that are loaded on first use, and without API sets, which are no files.
+    /// The DLLs that this one imports from, except delay-loaded DLLs and API sets, which are not files.
     pub needed: Vec<OsString>,
-    /// Each function with the index of its DLL in `needed`.
+    /// Each function imported by name, with the index of its DLL in `needed`.
     imports: Vec<(usize, String)>,
     pub(super) exports: HashSet<String>,
     pub has_sdk_marker: bool,
 }
 
 impl Links {
-    /// The first function that is imported from the DLL `name` and that `provider` lacks.
+    /// The first function that this DLL imports from the DLL `name` and that `provider` does not export.
     pub fn unmet_import(&self, name: &OsStr, provider: &Self) -> Option<&str> {
         let imports = self.imports.iter().filter(|(from, _)| self.needed[*from].eq_ignore_ascii_case(name));
         imports.map(|(_, function)| function.as_str()).find(|function| !provider.exports.contains(*function))
@@ -40,15 +41,17 @@ impl Links {
 
 #[cfg(windows)]
 pub fn read_file(file: File, path: &Path) -> Result<Links, Refusal> {
-    // The tables lie in a section that may hold hundreds of megabytes of GPU code, so it is mapped and not read.
-    // SAFETY: Windows does not let a mapped file shrink, and every offset in it is checked.
+    // Map the file rather than read it: the tables share a section with up to hundreds of megabytes of GPU code.
+    // SAFETY: Windows does not let a mapped file shrink, and the parser bounds-checks every offset. This assumes that
+    // no other process rewrites the DLL while it is being parsed.
     let data = unsafe { memmap2::Mmap::map(&file) };
     let data = data.map_err(|error| Refusal::broken(format!("it cannot be read: {error}"), Remedy::CheckPath))?;
     format::check(&data[..data.len().min(256)])?;
     Ok(Links { soname: path.file_name().map(Into::into), ..parse(&data)? })
 }
 
-/// It works on any system.
+/// Checks that `data` is a complete DLL for this architecture, and reads its imports and exports. This function is
+/// portable, so that it can be fuzzed on Linux.
 pub fn parse(data: &[u8]) -> Result<Links, Refusal> {
     let needs = |end: u64| format::check_length(data.len() as u64, end);
     needs(size_of::<pe::ImageDosHeader>() as u64)?;
@@ -59,7 +62,7 @@ pub fn parse(data: &[u8]) -> Result<Links, Refusal> {
         return Err(damaged("its PE header"));
     }
 
-    // This much is the same in 32 and in 64 bits.
+    // The COFF file header is the same in 32-bit and 64-bit files, so read it before assuming 64 bits.
     let header = data.read_at::<pe::ImageFileHeader>(offset + 4).map_err(|()| damaged("its PE header"))?;
     check_architecture(header.machine.get(LE).0)?;
     if !header.characteristics.get(LE).contains(pe::IMAGE_FILE_DLL) {
@@ -85,7 +88,7 @@ pub fn parse(data: &[u8]) -> Result<Links, Refusal> {
 fn imports(data: &[u8], directories: &DataDirectories, sections: &SectionTable) -> Option<Links> {
     let mut links = Links::default();
     let Some(table) = directories.import_table(data, sections).ok()? else { return Some(links) };
-    // One past the limit, so that whoever walks them sees that it was passed.
+    // Read one entry more than the limit, so that the dependency walk can tell that the limit was exceeded.
     for descriptor in table.descriptors().ok()?.take(limits::DEPENDENCIES + 1) {
         let descriptor = descriptor.ok()?;
         let library = text(table.name(descriptor.name.get(LE)).ok()?)?;
@@ -116,6 +119,7 @@ fn text(name: &[u8]) -> Option<String> {
     (name.len() <= limits::NAME_BYTES).then(|| String::from_utf8_lossy(name).into_owned())
 }
 
+/// Whether `library` names an API set: a virtual DLL that Windows maps to a real one.
 fn is_api_set(library: &str) -> bool {
     library.get(..7).is_some_and(|start| ["api-ms-", "ext-ms-"].iter().any(|set| start.eq_ignore_ascii_case(set)))
 }

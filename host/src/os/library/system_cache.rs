@@ -1,4 +1,4 @@
-//! glibc's list of the system's libraries, which `ldconfig` writes.
+//! Parses `/etc/ld.so.cache`, glibc's index of system libraries, which `ldconfig` writes.
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -10,9 +10,9 @@ const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
 const HEADER_BYTES: usize = 48;
 const ENTRY_BYTES: usize = 24;
 
-/// The files listed under a name, of any architecture. Those tuned for one kind of processor are left out.
+/// The paths that the cache lists for `name`, for any architecture. CPU-specific (hwcap) entries are omitted.
 pub fn lookup<'cache>(cache: &'cache [u8], name: &OsStr) -> Vec<&'cache Path> {
-    // Before glibc 2.32 a table in an older format came first.
+    // Before glibc 2.32, the file began with a table in an older format, so search for the new format's header.
     let start = cache.windows(MAGIC.len()).position(|window| window == MAGIC);
     let cache = &cache[start.unwrap_or(cache.len())..];
     let word = |bytes: &[u8], at: usize| Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?) as usize);

@@ -1,4 +1,4 @@
-//! Redirecting a loaded ELF module's calls to another module, by changing entries of its global offset table.
+//! Redirects the functions that a loaded ELF module imports, by patching its global offset table (GOT).
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io;
@@ -21,37 +21,40 @@ struct Relocation {
     addend: i64,
 }
 
-/// Where a loaded module lies in memory.
+/// The addresses needed to find and patch a loaded module's GOT entries.
 #[derive(Default)]
 pub struct Imports {
     base: usize,
     dynamic_section: usize,
-    /// What the dynamic linker made read-only after it had relocated the module.
+    /// The RELRO segment, which the dynamic linker made read-only after relocating the module.
     protected: Range<usize>,
 }
 
-/// A changed entry. Dropping it puts the original back.
+/// A patched GOT entry. Dropping it restores the original function.
 pub struct Redirection {
     entry: usize,
     original: usize,
     is_protected: bool,
 }
 
-/// Calls `visit` with each loaded module until it returns true. It must not open modules: the linker is locked.
+/// Calls `visit` for each loaded module until it returns true, and returns whether it did. `visit` must not load
+/// libraries, because `dl_iterate_phdr` holds the dynamic linker's lock.
 fn find_module(mut visit: impl FnMut(&libc::dl_phdr_info) -> bool) -> bool {
     type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> bool;
 
+    /// # Safety
+    /// `info` must be valid, and `visit` must point to a `Visit` that nothing else uses during the call.
     unsafe extern "C" fn forward(info: *mut libc::dl_phdr_info, _size: usize, visit: *mut c_void) -> c_int {
-        // SAFETY: the linker passes a valid record, and `visit` is the closure below.
+        // SAFETY: `dl_iterate_phdr` passes a valid record, and passes back the pointer to `visit` given below.
         unsafe { (*visit.cast::<Visit>())(&*info).into() }
     }
 
     let mut visit: Visit = &mut visit;
-    // SAFETY: `visit` outlives the call.
+    // SAFETY: the data pointer refers to a `Visit`, as `forward` requires, and `visit` outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(forward), (&raw mut visit).cast()) != 0 }
 }
 
-/// A count that rises whenever the process loads a module. It is cheap to ask for.
+/// A counter that increases whenever the process loads a module. Reading it is cheap.
 pub fn modules_loaded_so_far() -> u64 {
     let mut count = 0;
     find_module(|info| {
@@ -62,11 +65,12 @@ pub fn modules_loaded_so_far() -> u64 {
 }
 
 impl Imports {
-    /// Those of the module that holds an address.
+    /// The imports of the module that contains `address`. `None` if there is no such module or it has no dynamic
+    /// section.
     pub fn of(address: usize) -> Option<Self> {
         let mut imports = Self::default();
         let is_found = find_module(|info| {
-            // SAFETY: the linker gives the headers' address and count.
+            // SAFETY: `dlpi_phdr` points to `dlpi_phnum` program headers, which stay mapped during the callback.
             let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
             let base = info.dlpi_addr as usize;
             let segments = |kind| {
@@ -81,32 +85,40 @@ impl Imports {
         (is_found && imports.dynamic_section != 0).then_some(imports)
     }
 
-    /// Makes the module call `replacement` wherever it imports `name`.
+    /// Makes the module call `replacement` instead of the imported function `name`, until the result is dropped.
     ///
     /// # Safety
-    /// The module stays loaded, `replacement` can stand in for the function on any thread, and nothing else redirects
-    /// the module's imports meanwhile.
+    /// Until every returned `Redirection` is dropped:
+    ///
+    /// - The module must stay loaded.
+    /// - `replacement` must be safe to call in place of the original function, from any thread.
+    /// - Nothing else may redirect the module's imports.
     pub unsafe fn redirect(&self, name: &CStr, replacement: *const ()) -> io::Result<Vec<Redirection>> {
-        // The linker protects only whole pages.
+        // The dynamic linker rounds both ends of the RELRO segment down to a page boundary.
         let protected = page_of(self.protected.start)..page_of(self.protected.end);
         let redirect = |entry: usize| {
             let is_protected = protected.contains(&entry);
-            // SAFETY: an entry of a loaded module, and the caller vouches for the replacement.
+            // SAFETY: `entries_of` found `entry` in this module's relocations for `name`. The caller guarantees that
+            // the module is loaded and that `replacement` can replace that function.
             let original = unsafe { replace(entry, replacement.expose_provenance(), is_protected) }?;
             Ok(Redirection { entry, original, is_protected })
         };
-        // SAFETY: the module is loaded.
+        // SAFETY: the caller guarantees that the module stays loaded.
         unsafe { self.entries_of(name) }?.into_iter().map(redirect).collect()
     }
 
+    /// The addresses of the GOT entries through which the module refers to the symbol `name`.
+    ///
     /// # Safety
-    /// The module is loaded.
+    /// The module must stay loaded during the call.
     unsafe fn entries_of(&self, name: &CStr) -> io::Result<Vec<usize>> {
-        // SAFETY: the linker has used these very tables. The dynamic section ends with a tag of 0.
+        // SAFETY: the caller keeps the module loaded, and the dynamic linker relocated it with these same tables, so
+        // they are mapped and well formed. The scan of the dynamic section stops at its `DT_NULL` terminator.
         unsafe {
             let pairs = (0..).map(|index| *with_exposed_provenance::<[usize; 2]>(self.dynamic_section).add(index));
             let value = |tag| pairs.clone().take_while(|pair| pair[0] != 0).find(|pair| pair[0] == tag).map(|it| it[1]);
-            // glibc makes these addresses absolute on most architectures, and other linkers do not.
+            // glibc rewrites these values to absolute addresses on most architectures. Other dynamic linkers leave them
+            // relative to the module's base.
             let address =
                 |tag| value(tag).map(|address| if address < self.base { self.base + address } else { address });
             let has_addends = size_of::<usize>() == 8 && value(DT_PLTREL).is_none_or(|kind| kind == DT_RELA);
@@ -124,7 +136,7 @@ impl Imports {
             };
             let all = [(DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)].into_iter().filter_map(relocations).flatten();
             let mut entries = Vec::from_iter(all.filter(is_wanted).map(|it| self.base + it.offset as usize));
-            // One table may include the other.
+            // The `DT_RELA` range may include the `DT_JMPREL` table, so an entry can appear twice.
             entries.sort_unstable();
             entries.dedup();
             Ok(entries)
@@ -134,24 +146,27 @@ impl Imports {
 
 impl Drop for Redirection {
     fn drop(&mut self) {
-        // SAFETY: the entry that `redirect` changed, in a module that its caller keeps loaded.
+        // SAFETY: this restores the original value of the GOT entry that `redirect` patched. The caller of `redirect`
+        // keeps the module loaded until this drop.
         let _ = unsafe { replace(self.entry, self.original, self.is_protected) };
     }
 }
 
 fn page_of(address: usize) -> usize {
-    // SAFETY: it only reads the auxiliary vector.
+    // SAFETY: `getauxval` has no preconditions.
     address - address % unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize
 }
 
-/// Gives the value that the entry had.
+/// Atomically sets a GOT entry and returns its previous value.
 ///
 /// # Safety
-/// `entry` is an entry of a loaded module's global offset table, and `value` is a function that fits it.
+/// `entry` must be the address of a loaded module's GOT entry, and `value` a function that can be called through it.
+/// `is_protected` must say whether the entry's page is read-only, and no other thread may be patching that page.
 unsafe fn replace(entry: usize, value: usize, is_protected: bool) -> io::Result<usize> {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
-    // SAFETY: the page holds only data, and it stays readable for the threads that call through it.
+    // SAFETY: the caller guarantees a GOT entry, which is pointer-aligned, and it is writable during the swap. Its page
+    // holds no code and stays readable throughout, so other threads can keep calling through it.
     unsafe {
         let protect = |rights| libc::mprotect(with_exposed_provenance_mut(page_of(entry)), 1, rights) == 0;
         if is_protected && !protect(libc::PROT_READ | libc::PROT_WRITE) {

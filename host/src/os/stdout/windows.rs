@@ -10,16 +10,18 @@ use windows_sys::Win32::System::Console::{GetConsoleOutputCP, STD_OUTPUT_HANDLE,
 
 const UTF_8: u32 = 65001;
 
-/// Gives the only way to standard output. What others write to it from now on goes to standard error.
+/// Returns a private handle to standard output. Whatever plugins print from now on goes to standard error.
 pub fn claim() -> io::Result<File> {
     let results = io::stdout().as_handle().try_clone_to_owned()?;
-    // SAFETY: settings of this process, made before any plugin runs. Standard output stays open.
+    // SAFETY: these calls take only integers and this process's standard handles, and run before any plugin is loaded.
+    // The original output handle is protected from closing, so nothing that holds it is left with a closed handle.
     unsafe {
         if results.is_terminal() {
             CODE_PAGE.get_or_init(|| GetConsoleOutputCP());
             SetConsoleOutputCP(UTF_8);
         }
-        // Each runtime closes the handle that it replaces. By the second time its value could be another file's.
+        // `_dup2` closes the handle that it replaces, and both C runtimes hold the same handle. Without this
+        // protection, the second close could hit an unrelated file that has reused the handle's value.
         SetHandleInformation(io::stdout().as_raw_handle(), PROTECTED, PROTECTED);
         for runtime in runtimes() {
             (runtime._dup2)(STDERR, STDOUT);

@@ -1,4 +1,4 @@
-//! What the host needs from Windows, apart from child processes and reading PE files.
+//! The Windows implementation of the platform layer, apart from child processes and PE parsing.
 
 pub(super) mod c_runtime;
 
@@ -28,7 +28,8 @@ use windows_sys::core::BOOL;
 /// The console's original code page, if the command changed it. [`exit_now`] restores it.
 pub(super) static CODE_PAGE: OnceLock<u32> = OnceLock::new();
 
-/// The same for every name of one file. It holds the size and the time too, as some network drives number no files.
+/// Identifies a file by its volume and file index, so that all paths to the same file compare equal. The size and
+/// modification time are included because some network drives report no file index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId([u32; 6]);
 
@@ -36,32 +37,33 @@ impl FileId {
     pub fn of(path: &Path) -> Option<Self> {
         let file = File::options().access_mode(0).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path).ok()?;
         let mut facts = BY_HANDLE_FILE_INFORMATION::default();
-        // SAFETY: the handle is open.
+        // SAFETY: `file` keeps the handle open, and `facts` is a valid output struct.
         succeeded(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut facts) }).ok()?;
         let (volume, size, time) = (facts.dwVolumeSerialNumber, facts.nFileSizeLow, facts.ftLastWriteTime);
         Some(Self([volume, facts.nFileIndexHigh, facts.nFileIndexLow, size, time.dwHighDateTime, time.dwLowDateTime]))
     }
 }
 
-/// The outcome of a system function that returns whether it worked.
+/// Converts the `BOOL` that a Win32 function returned to a `Result`, with `GetLastError` as the error.
 pub fn succeeded(returned: BOOL) -> io::Result<()> {
     if returned == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// Windows has no set-user-ID programs: an elevated process does not get its caller's variables.
+/// Always `false`: Windows has no set-user-ID programs, and an elevated process does not inherit its caller's
+/// environment.
 pub fn is_privileged() -> bool {
     false
 }
 
-/// The user's folder for files that can be made again.
+/// The user's cache folder, `%LOCALAPPDATA%`.
 pub fn cache_folder() -> Option<PathBuf> {
     variable("LOCALAPPDATA").map(PathBuf::from).filter(|folder| folder.is_absolute())
 }
 
-/// `System32`
+/// The path of Windows' `System32` folder.
 pub fn system_folder() -> PathBuf {
     let mut units = [0; win::MAX_PATH as usize];
-    // SAFETY: the buffer has that much room.
+    // SAFETY: `units` has room for the `MAX_PATH` UTF-16 units that the call may write.
     let length = unsafe { GetSystemDirectoryW(units.as_mut_ptr(), win::MAX_PATH) };
     OsString::from_wide(units.get(..length as usize).unwrap_or_default()).into()
 }
@@ -70,28 +72,34 @@ pub fn is_link_loop(error: &io::Error) -> bool {
     error.raw_os_error() == Some(win::ERROR_CANT_RESOLVE_FILENAME as i32)
 }
 
-/// Windows has no `noexec` mounts.
+/// Always `false`: Windows has no `noexec` mounts.
 pub fn forbids_programs(_path: &Path) -> bool {
     false
 }
 
-/// Loads a file for good, unless a library called `name` is loaded. What needs that name then gets this file.
+/// Loads `file` permanently, unless a DLL called `name` is already loaded. Windows then uses it for any DLL that
+/// imports from `name`.
+///
+/// Errors are ignored: loading the dependent DLL reports the failure.
 ///
 /// # Safety
-/// The file's constructors run.
+/// The constructors and `DllMain` of `file` and of its dependencies run, and must be safe to run in this process.
 pub unsafe fn preload(name: &OsStr, file: &Path) {
     if Library::open_already_loaded(name).is_err() {
-        // SAFETY: the caller's contract. A failure shows again when the library is needed.
+        // SAFETY: the caller vouches for the initialization code of `file`, and the DLL is never unloaded.
         let _ = unsafe { Module::open(file) }.map(Module::keep_loaded);
     }
 }
 
-/// Windows has no global scope: each import names its DLL.
+/// Does nothing: Windows has no global symbol scope, because each import names its DLL.
 pub fn make_global(_loaded: &Path) {}
 
-/// The verdict for a DLL that the system would not load. Its message names no file, so `missing` comes from the headers.
+/// Converts the error `message` from loading a DLL to a verdict and a remedy. `None` if it contains no error code.
+///
+/// Windows does not say which dependency is missing, so the caller passes `missing`, the reason that it found in the PE
+/// headers.
 pub fn explain_load_error(message: &str, missing: Option<&str>) -> Option<Refusal> {
-    // The words are in the user's language, and Rust puts the number after them.
+    // The message is localized, so use the error code that Rust appends to it.
     let code: i32 = message.rsplit_once("(os error ")?.1.trim_end_matches(')').parse().ok()?;
     let crashed = |cause: &str, remedy| {
         Refusal::fault(Verdict::Crashed, format!("it met {cause} while being loaded (in a constructor)"), remedy)
@@ -105,7 +113,7 @@ pub fn explain_load_error(message: &str, missing: Option<&str>) -> Option<Refusa
             "it imports a function that a DLL of the system, or one that is loaded already, lacks",
             Remedy::NewerSystem,
         ),
-        // The system catches what a constructor raises.
+        // The Windows loader catches a crash in a constructor, and returns it as an error code.
         win::ERROR_NOACCESS => crashed("an access violation", Remedy::CheckDriver),
         _ if code == win::STATUS_ILLEGAL_INSTRUCTION => crashed("an illegal instruction", Remedy::OtherMachine),
         win::ERROR_DLL_INIT_FAILED => {
@@ -116,9 +124,10 @@ pub fn explain_load_error(message: &str, missing: Option<&str>) -> Option<Refusa
     })
 }
 
-/// Writes out what C code has buffered, then ends the process without running any plugin's destructors.
+/// Flushes C's stdio buffers and restores the console's code page, then exits without running any plugin's destructors.
 pub fn exit_now(status: u8) -> ! {
-    // SAFETY: NULL means every stream. Unlike `ExitProcess`, the last call tells no DLL.
+    // SAFETY: `fflush` accepts NULL, which means every stream, and the other calls take no pointers to memory. Unlike
+    // `ExitProcess`, `TerminateProcess` runs no DLL's detach code.
     unsafe {
         for runtime in c_runtime::runtimes() {
             (runtime.fflush)(std::ptr::null_mut());
@@ -129,7 +138,8 @@ pub fn exit_now(status: u8) -> ! {
     unreachable!("the process has ended")
 }
 
-/// Always 0. Nothing is preloaded on Windows, so ggml's own registry library is loaded from the start or never.
+/// Always 0. On Linux this counter tells the `LD_PRELOAD` mode when to look again for ggml's registry library. Windows
+/// has no such mode, so that library is loaded at startup or never.
 pub fn modules_loaded_so_far() -> u64 {
     0
 }

@@ -1,4 +1,6 @@
-//! Where glibc's dynamic linker looks for a library.
+//! A model of how glibc's dynamic linker searches for a library.
+//!
+//! Throughout, `chain` is the dependency path from the plugin to the library that needs `name`, plugin first.
 
 use super::{Hit, Library, Location, elf, system_cache};
 use crate::Verdict;
@@ -12,15 +14,17 @@ use std::path::{Path, PathBuf};
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 
 pub struct Search {
+    /// The folders of `LD_LIBRARY_PATH`.
     library_path: Vec<PathBuf>,
-    /// The executable's `RPATH`, which serves every library that has no `RUNPATH`.
+    /// The executable's `RPATH`, which applies to the dependencies of every library that has no `RUNPATH`.
     program_rpath: OnceCell<Vec<PathBuf>>,
+    /// The folder of the loaded libc, which is searched as a system folder.
     beside_libc: Option<PathBuf>,
     system_cache: OnceCell<Vec<u8>>,
 }
 
 impl Search {
-    /// `loaded` holds this process's libraries by [`key`].
+    /// `loaded` maps the [`key`] of each library in this process to its path.
     pub fn new(loaded: &HashMap<OsString, PathBuf>) -> Self {
         Self {
             library_path: variable("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths).collect(),
@@ -30,16 +34,18 @@ impl Search {
         }
     }
 
-    /// The file that the last library of `chain` would get under a name.
+    /// The file that the dynamic linker would load when the last library of `chain` needs `name`.
     pub fn find(&self, name: &OsStr, chain: &[&Library]) -> Option<Hit> {
         self.search(name, chain).0
     }
 
-    /// Places a library that is not loaded yet. Also gives its headers, if what it needs counts too.
+    /// Decides where a dependency that is not loaded yet comes from. Also returns its headers if its own dependencies
+    /// must be checked too.
     pub fn locate(&self, name: &OsStr, chain: &[&Library]) -> (Location, Option<Library>) {
         let (hit, skipped) = self.search(name, chain);
         let is_on_path = hit.is_some();
-        // The probe helper is another program, and has to be handed what this one's RPATH finds.
+        // The probe helper is a different executable without this one's RPATH, so a library found through that RPATH
+        // must be preloaded.
         let is_programs = |path: &Path| self.program_rpath().iter().any(|folder| path.parent() == Some(folder));
         let needs_no_help = hit.as_ref().is_some_and(|hit| skipped.is_empty() && !is_programs(&hit.0));
         let is_shadowed = skipped.iter().any(|folder| folder.join(name).exists());
@@ -57,7 +63,8 @@ impl Search {
         }
     }
 
-    /// What the dynamic linker finds, and the folders relative to the current one that it tries first and we skip.
+    /// Searches in the dynamic linker's order, but skips relative `RPATH` and `RUNPATH` entries, which depend on the
+    /// current folder. Returns the file found, and the skipped folders that the dynamic linker would have tried first.
     fn search(&self, name: &OsStr, chain: &[&Library]) -> (Option<Hit>, Vec<PathBuf>) {
         let library = chain[chain.len() - 1];
         let mut skipped = Vec::new();
@@ -73,7 +80,7 @@ impl Search {
                 candidate(folder.join(name))
             })
         };
-        // An RPATH also serves what the library's dependencies need. A RUNPATH does not, and turns RPATHs off.
+        // An RPATH also applies to indirect dependencies. A RUNPATH applies only to direct ones, and disables RPATHs.
         let owners =
             chain.iter().rev().filter(|owner| library.links.runpath.is_none() && owner.links.runpath.is_none());
         let hit = (owners.into_iter().find_map(|owner| in_own_list(&owner.links.rpath, owner)))
@@ -95,6 +102,7 @@ impl Search {
         })
     }
 
+    /// Searches `ld.so.cache`, then the system's library folders.
     fn in_system(&self, name: &OsStr) -> Option<Hit> {
         let cache = self.system_cache.get_or_init(|| std::fs::read(system_cache::FILE).unwrap_or_default());
         let listed = system_cache::lookup(cache, name).into_iter().map(Path::to_owned);
@@ -103,12 +111,12 @@ impl Search {
     }
 }
 
-/// What two names of one library have in common.
+/// Normalizes a library name for comparison. Names are case-sensitive on Linux, so the name is unchanged.
 pub fn key(name: &OsStr) -> OsString {
     name.to_owned()
 }
 
-/// The folders that a library names for its own needs.
+/// The folders in a library's `RPATH` and `RUNPATH`.
 pub fn own_folders(library: &Library) -> Vec<PathBuf> {
     [&library.links.rpath, &library.links.runpath].map(|list| expand(list.as_deref(), &library.path)).concat()
 }
@@ -118,7 +126,8 @@ pub fn unmet_import<'a>(_name: &OsStr, _chain: &[&'a Library], _provider: &Libra
     None
 }
 
-/// The dynamic linker passes over a file for another architecture, and stops at any other.
+/// Reads the library at `path`. Like the dynamic linker, this skips a file that is missing or built for another
+/// platform, and ends the search at any other file, even a damaged one.
 fn candidate(path: PathBuf) -> Option<Hit> {
     match path.exists().then(|| Library::read(&path))? {
         Err(refusal) if refusal.verdict == Verdict::Incompatible => None,
@@ -126,7 +135,7 @@ fn candidate(path: PathBuf) -> Option<Hit> {
     }
 }
 
-/// The folders of an `RPATH` or `RUNPATH`.
+/// Splits an `RPATH` or `RUNPATH` into folders, and replaces a leading `$ORIGIN` with the folder of `owner`.
 fn expand(list: Option<&OsStr>, owner: &Path) -> Vec<PathBuf> {
     let origin = owner.parent().unwrap_or(Path::new("/"));
     let folder = |entry: PathBuf| {

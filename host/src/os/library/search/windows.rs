@@ -1,4 +1,7 @@
-//! Where a DLL's imports are found. The system is asked to look beside the plugin, and the rest is loaded beforehand.
+//! Finds the DLLs that a plugin imports. Windows is told to search the plugin's folder and finds system DLLs itself.
+//! The host preloads dependencies from anywhere else.
+//!
+//! Throughout, `chain` is the dependency path from the plugin to the library that needs `name`, plugin first.
 
 use super::{Hit, Library, Location};
 use crate::Verdict;
@@ -12,7 +15,7 @@ use std::path::{Path, PathBuf};
 pub struct Search {
     application: Option<PathBuf>,
     system: PathBuf,
-    /// A stock loader searches `PATH`, and CUDA's and ROCm's installers count on that.
+    /// The absolute folders of `PATH`. ggml's own loader searches them, and the CUDA and ROCm installers rely on that.
     path: Vec<PathBuf>,
 }
 
@@ -26,7 +29,8 @@ impl Search {
         }
     }
 
-    /// The file that the last library of `chain` would get under a name. One for another architecture comes last.
+    /// The file to load when the last library of `chain` needs `name`. A DLL for another architecture is returned only
+    /// if there is no other match.
     pub fn find(&self, name: &OsStr, chain: &[&Library]) -> Option<Hit> {
         let mut unfit = None;
         for file in self.files(name, chain) {
@@ -40,9 +44,10 @@ impl Search {
         unfit
     }
 
-    /// Places a library that is not loaded yet. Also gives its headers, if what it needs counts too.
+    /// Decides where a dependency that is not loaded yet comes from. Also returns its headers if its own dependencies
+    /// must be checked too.
     pub fn locate(&self, name: &OsStr, chain: &[&Library]) -> (Location, Option<Library>) {
-        // What the system's own DLLs need is the system's affair.
+        // Leave the dependencies of system DLLs to Windows.
         if let Some(file) = self.files(name, chain).next().filter(|file| file.parent() == Some(&self.system)) {
             return (Location::OnPath(file), None);
         }
@@ -58,28 +63,30 @@ impl Search {
             let refusal = Refusal::broken(format!("it lacks the function {function}"), Remedy::NewerSystem);
             return (Location::Faulty(path, refusal), None);
         }
-        // The probe is another program, so not even this one's folder can be left to the system.
+        // Preload even from the application's folder: the probe helper is a different executable, for which Windows
+        // would not search there.
         let is_beside = path.parent() == chain[0].path.parent();
         (if is_beside { Location::OnPath(path) } else { Location::Preloaded(path) }, Some(found))
     }
 
+    /// The existing files called `name`, in search order.
     fn files(&self, name: &OsStr, chain: &[&Library]) -> impl Iterator<Item = PathBuf> {
         let beside = chain.iter().flat_map(|library| library.folders());
         let usual = beside.chain(self.application.clone()).chain([self.system.clone()]);
         let folders = usual.chain(chain[0].parent_folders()).chain(self.path.iter().cloned());
-        // The system appends the usual extension to a name that has none.
+        // Windows appends `.dll` to a name without an extension.
         let name = Path::new(name);
         let name = if name.extension().is_some() { name.to_owned() } else { name.with_extension("dll") };
         folders.map(move |folder| folder.join(&name)).filter(|file| file.exists())
     }
 }
 
-/// What two names of one library have in common.
+/// Normalizes a library name for comparison. DLL names are case-insensitive.
 pub fn key(name: &OsStr) -> OsString {
     name.to_string_lossy().to_lowercase().into()
 }
 
-/// A DLL names no folders for its own needs.
+/// Always empty: a DLL has no equivalent of `RPATH`.
 pub fn own_folders(_library: &Library) -> Vec<PathBuf> {
     Vec::new()
 }
