@@ -2,8 +2,9 @@
 
 use crate::{registry, standard_error};
 use ggml_host::app::Obstacle;
-use ggml_host::{escape, is_probe, variable};
+use ggml_host::{LoadOptions, escape, is_probe, variable};
 use ggml_plugin_abi::Module;
+use std::path::PathBuf;
 
 /// Each process checks itself, so that a program behind a script or a launcher is covered too.
 #[used]
@@ -23,10 +24,20 @@ fn check_program() {
     let Ok(program) = std::env::current_exe() else { return };
     // Where this code is linked into the program, nothing was preloaded over it.
     let is_preloaded = Module::this().is_some_and(|own| own.path() != program);
-    if is_preloaded && let Some(obstacle) = Obstacle::of(&program).filter(|obstacle| !obstacle.prevents_preloading) {
-        standard_error::write(&format!("ggml-host: warning: {} {obstacle}\n", escape(program.display())));
+    if !is_preloaded {
+        return;
+    }
+    let in_program = Obstacle::of(&program).filter(|obstacle| !obstacle.prevents_preloading);
+    if let Some((file, obstacle)) = in_program.map(|obstacle| (program, obstacle)).or_else(obstacle_in_libraries) {
+        standard_error::write(&format!("ggml-host: warning: {} {obstacle}\n", escape(file.display())));
         if obstacle.loses_options {
             registry::give_up_on_requirements();
         }
     }
+}
+
+/// Reading every library takes too long for each process, so this is done only when there is a requirement to fail.
+fn obstacle_in_libraries() -> Option<(PathBuf, Obstacle)> {
+    LoadOptions::from_env().ok()?.refuse_requirements().err()?;
+    Module::loaded().iter().find_map(|module| Some((module.path().to_owned(), Obstacle::of_library(module.path())?)))
 }

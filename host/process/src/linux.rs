@@ -40,6 +40,9 @@ impl Process {
     ///
     /// The child has only the calling thread. If it waits for a lock that another thread held at the fork, it hangs,
     /// and [`receive`](Self::receive) reports it as overdue.
+    ///
+    /// This uses the bare system call, because `fork` would run the application's `pthread_atfork` handlers in this
+    /// process, where no deadline applies. OpenBLAS's handler deadlocks while another thread is computing.
     pub fn fork(body: fn()) -> io::Result<Self> {
         let (channel, theirs) = UnixStream::pair()?;
         let (output, printing) = io::pipe()?;
@@ -48,7 +51,7 @@ impl Process {
         // SAFETY: the child ends in this block, without returning or unwinding into the application. It passes `detach`
         // two open descriptors above 2.
         unsafe {
-            match libc::fork() {
+            match libc::syscall(libc::SYS_clone, libc::c_long::from(libc::SIGCHLD), 0usize, 0usize, 0usize, 0usize) {
                 -1 => Err(io::Error::last_os_error()),
                 0 => {
                     let _ = std::panic::catch_unwind(|| {
@@ -57,7 +60,7 @@ impl Process {
                     });
                     libc::_exit(2)
                 }
-                id => Ok(Self::new(id, channel, output)),
+                id => Ok(Self::new(id as libc::pid_t, channel, output)),
             }
         }
     }

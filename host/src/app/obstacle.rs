@@ -41,10 +41,7 @@ impl Obstacle {
         }
         let content = ReadCache::new(File::open(program).ok()?);
         let elf = object::File::parse(&content).ok()?;
-        let holds = |section, text: &str| {
-            let data = elf.section_by_name(section).and_then(|section| section.data().ok());
-            data.is_some_and(|data| memmem::find(data, text.as_bytes()).is_some())
-        };
+        let holds = |section, text| section_holds(&elf, section, text);
         // Searching the string tables first avoids walking every symbol of the many programs that do not use ggml.
         let is_named = holds(".dynstr", DEVICE_COUNT) || holds(".strtab", DEVICE_COUNT);
         let mut symbols = elf.dynamic_symbols().chain(elf.symbols());
@@ -62,6 +59,25 @@ impl Obstacle {
             loses_options: has_registry && !is_ours(),
         })
     }
+
+    /// For a shared library that has a registry of its own and exports none of it.
+    pub fn of_library(library: &Path) -> Option<Self> {
+        let content = ReadCache::new(File::open(library).ok()?);
+        let elf = object::File::parse(&content).ok()?;
+        let holds = |section, text| section_holds(&elf, section, text);
+        let is_hidden =
+            !holds(".dynstr", DEVICE_COUNT) && holds(".rodata", REGISTRY_SOURCE) && !holds(".rodata", OUR_VARIABLE);
+        is_hidden.then_some(Self {
+            why: "has ggml's registry linked in",
+            prevents_preloading: false,
+            loses_options: true,
+        })
+    }
+}
+
+fn section_holds<'a>(elf: &impl Object<'a>, section: &str, text: &str) -> bool {
+    let data = elf.section_by_name(section).and_then(|section| section.data().ok());
+    data.is_some_and(|data| memmem::find(data, text.as_bytes()).is_some())
 }
 
 /// The rest of a sentence that starts with the program.

@@ -37,12 +37,14 @@ pub fn in_application(candidate: &mut Candidate, trial: Trial, prober: Option<&P
 
 /// Whether a second try is worthwhile: the plugin was refused at a stage where it links or opens libraries.
 pub fn may_succeed(candidate: &Candidate) -> bool {
-    let is_early = matches!(candidate.findings.stage, Stage::Open | Stage::Score | Stage::Init);
+    // A GPU's plugin may open its runtime as late as its first stream or graph.
+    let opens_libraries =
+        matches!(candidate.findings.stage, Stage::Open | Stage::Score | Stage::Init) || !candidate.name.is_cpu();
     let may_differ = match candidate.refusal.as_ref().map(|refusal| refusal.verdict) {
         Some(Verdict::Broken | Verdict::Incompatible | Verdict::Crashed) => true,
         // A CPU variant's score depends only on the CPU, but any other plugin may open its driver to compute its score.
         Some(Verdict::Unsupported) => !candidate.name.is_cpu(),
         _ => false,
     };
-    is_early && may_differ && candidate.library.is_some() && !candidate.has_failed_retry
+    opens_libraries && may_differ && candidate.library.is_some() && !candidate.has_failed_retry
 }

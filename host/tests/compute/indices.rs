@@ -168,3 +168,21 @@ fn values_that_abort_a_quantizer_are_an_error() {
         tensor.write_f32(&scaled(1e8)).unwrap();
     });
 }
+
+#[test]
+fn a_result_that_lies_over_its_own_indices_is_an_error() {
+    ggml_testkit::in_releases(&[ggml_testkit::Release("1.0.0")], |release| {
+        let cpu = stock_cpu(release);
+        let (context, buffer) = (Context::new(cpu.core()), cpu.buffer_type().unwrap().allocate(1024).unwrap());
+        let ids = context.tensor(Type::I32, &[2]).unwrap();
+        let rows = LOOKUPS[0](&context, &ids).unwrap();
+        [&ids, &rows].into_iter().for_each(|tensor| tensor.place(&buffer, 0).unwrap());
+        allocate(&context, &cpu);
+        ids.write(&[1, 2]).unwrap();
+        let graph = Graph::new(&[&rows]).unwrap();
+        let scheduled = Scheduler::new(&[one_thread(&cpu)], &graph).map(drop);
+        for outcome in [scheduled, one_thread(&cpu).compute(&graph)] {
+            assert!(outcome.unwrap_err().to_string().contains("lies over its own indices"));
+        }
+    });
+}

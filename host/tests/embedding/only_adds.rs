@@ -74,6 +74,35 @@ fn a_plugin_that_the_dynamic_linker_can_load_in_the_application_is_kept() {
     assert!(ours.stderr.contains("hip-best.so: crashed") && ours.stderr.contains("Fake1 is dropped"), "{ours}");
 }
 
+#[test]
+fn a_plugin_that_opens_a_library_of_the_program_only_when_it_computes_is_kept() {
+    let app = app();
+    library(app.path().join("private/libdriver.so"), "", &[]);
+    fake(app.path().join("libggml-cuda.so"), &["at=compute", "do=need_driver"]);
+    both_print(&mut devices_program(app.path(), &registry_in(app.path()), "$ORIGIN/private:"), "devices: Fake0 CPU");
+}
+
+#[test]
+fn a_requirement_holds_for_a_program_that_loads_single_files() {
+    let (app, elsewhere) = (app(), scratch());
+    let mut program = devices_program(app.path(), &registry_in(app.path()), "");
+    let unmet = run(&mut under_run(&["--require", "gpu"], program.arg(app.path().join(GOOD))));
+    assert!(unmet.status.code() == Some(1) && unmet.stderr.contains("gpu"), "{unmet}");
+    program.arg(fake(elsewhere.path().join("gpu.so"), &[]));
+    assert!(run(&mut under_run(&["--require", "gpu"], &program)).success().stdout.contains("Fake0"));
+}
+
+#[test]
+fn a_registry_that_is_hidden_in_a_linked_library_fails_a_requirement() {
+    let folder = scratch();
+    let hidden = library(folder.path().join("libhidden.so"), "const char *file = \"ggml-backend-reg.cpp\";", &[]);
+    let (source, program) = (write(folder.path().join("main.c"), "int main(void) {}"), folder.path().join("main"));
+    run(Command::new("cc").arg("-Wl,--no-as-needed").args([source, hidden]).arg("-o").arg(&program)).success();
+    both_print(&mut command_at(&program), "");
+    let unmet = run(&mut under_run(&["--require", "gpu"], &command_at(&program)));
+    assert!(unmet.status.code() == Some(1) && unmet.stderr.contains("libhidden.so has ggml's registry"), "{unmet}");
+}
+
 /// As in Debian's packages, whose registry also logs each plugin that it fails to open.
 #[test]
 fn a_plugin_folder_that_was_fixed_at_build_time_is_searched() {

@@ -75,6 +75,7 @@ static void reach(const char *stage) {
     if (is("do", "segv")) *(volatile int *)NULL = 0;
     if (is("do", "ill")) raise(SIGILL);
     if (is("do", "abort")) abort();
+    if (is("do", "need_driver") && !dlopen("libdriver.so", RTLD_LAZY)) abort();
     if (is("do", "exit")) exit(0);
     if (is("do", "throw")) _ZSt21__throw_runtime_errorPKc("no driver");
     if (is("do", "stop")) raise(SIGSTOP);

@@ -119,7 +119,9 @@ unsafe extern "C-unwind" fn ggml_backend_load(file: *const c_char) -> ggml_backe
     leave_to_stock_if_unserved!(ggml_backend_load(file: *const c_char) -> ggml_backend_reg_t);
     // SAFETY: ggml's contract.
     let file = unsafe { path(file) }.ok_or_else(|| invalid("ggml_backend_load", "the path is empty"));
-    logged(|| Ok(search::load_file(shared(), &file?)?.map(|backend| backend.as_raw()).unwrap_or_default()))
+    let backend = logged(|| search::load_file(super::shared_for_loading(), &file?));
+    search::note_single_file();
+    backend.map(|backend| backend.as_raw()).unwrap_or_default()
 }
 
 #[unsafe(no_mangle)]

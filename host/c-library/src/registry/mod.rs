@@ -21,8 +21,9 @@ thread_local! {
 
 /// The host, with the backends of the application's own registry library.
 pub fn shared() -> &'static HostHandle {
-    if mirror::adopt_changes(&SHARED.host) && !IS_LOADING.get() {
-        // An application whose backends are linked in may never ask for plugins, so the user's are loaded here.
+    let has_new_backends = mirror::adopt_changes(&SHARED.host);
+    if !IS_LOADING.get() && (search::take_single_files_only() || has_new_backends) {
+        // An application that links its backends or loads single files never searches, so the user's options apply here.
         search::load_for_the_user(&SHARED);
     }
     &SHARED

@@ -12,6 +12,18 @@ use std::sync::{Mutex, PoisonError};
 static SEARCHES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 static ARE_STALE: AtomicBool = AtomicBool::new(false);
 
+/// The application has loaded a single file since its last query of the registry.
+static HAS_LOADED_FILE: AtomicBool = AtomicBool::new(false);
+
+pub fn note_single_file() {
+    HAS_LOADED_FILE.store(true, Ordering::Release);
+}
+
+/// True once after an application has loaded single files and made no search, which would apply the user's options.
+pub fn take_single_files_only() -> bool {
+    HAS_LOADED_FILE.swap(false, Ordering::AcqRel) && SEARCHES.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
+}
+
 /// Makes the next search look again, so that it brings back what was unloaded.
 pub fn forget_searches() {
     ARE_STALE.store(true, Ordering::Release);

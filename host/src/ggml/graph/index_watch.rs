@@ -37,6 +37,7 @@ impl IndexWatch {
     pub fn new(graph: &Graph) -> Result<Self> {
         let nodes: Vec<_> = graph.nodes().filter(|_| graph.takes_indices()).map(|node| (node, node.span())).collect();
         for lookup in graph.lookups() {
+            lookup.check_placement()?;
             let indices = lookup.indices.span();
             for (writer, _) in nodes.iter().filter(|(_, span)| span.overlaps(indices)) {
                 let is_ordered = depends_on(&lookup.producer, writer)? || depends_on(writer, &lookup.node)?;

@@ -50,6 +50,13 @@ impl Lookup {
         })
     }
 
+    /// A result that was placed over its own indices would change them after they were checked.
+    pub fn check_placement(&self) -> Result<()> {
+        let Self { node, indices, .. } = self;
+        require!("compute", !node.span().overlaps(indices.span()), "{node:?} lies over its own indices, {indices}");
+        Ok(())
+    }
+
     /// Reads the indices back from their buffer and validates their current values.
     pub fn check(&self) -> Result<()> {
         let Self { indices, limit, may_skip, must_differ, .. } = self;

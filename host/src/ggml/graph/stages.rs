@@ -38,6 +38,7 @@ impl Graph {
         let (mut stages, mut start, mut to_check) = (Vec::new(), 0, Vec::new());
         for (position, node) in nodes.iter().enumerate() {
             let Some(&lookup) = lookups.get(&node.as_raw()) else { continue };
+            lookup.check_placement()?;
             // Find the last writer by address rather than by dependency: a CPY into the indices changes them too, and
             // so does a result that the allocator placed in the same memory.
             let indices = lookup.indices.span();

@@ -15,23 +15,23 @@ const DISTINCT_ROWS: usize = 3;
 /// The tokens in a batch: more than any backend handles with its matrix-vector kernels, and no multiple of a tile.
 const BATCH: usize = 9;
 
-/// The first [`COMMON_TYPES`] are those of Q8_0, Q4_0 and Q4_K_M files.
+/// The first [`COMMON_TYPES`] are those of Q8_0, Q4_0, Q4_K_M and Q5_K_M files.
 const TYPES: [Type; 13] = [
     Type::Q8_0,
     Type::Q4_0,
     Type::Q4_K,
+    Type::Q5_K,
     Type::Q6_K,
     Type::Q4_1,
     Type::Q5_0,
     Type::Q5_1,
     Type::Q2_K,
     Type::Q3_K,
-    Type::Q5_K,
     Type::IQ4_NL,
     Type::IQ4_XS,
     Type::MXFP4,
 ];
-const COMMON_TYPES: usize = 4;
+const COMMON_TYPES: usize = 5;
 
 static ACTIVATIONS: LazyLock<Vec<f32>> = LazyLock::new(|| table(BATCH, activation));
 

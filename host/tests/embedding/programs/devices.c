@@ -2,15 +2,21 @@
 
 #include <ggml-backend.h>
 
+#include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 // For a plugin that counts on its application's symbols.
 void exported_by_the_program(void) {}
 
-int main(void) {
+// With arguments, it loads only those files.
+int main(int argc, char **argv) {
+    // The stock loader never forks, and a real handler may deadlock, as OpenBLAS's does.
+    pthread_atfork(abort, NULL, NULL);
     // It stays in the buffer during the load, and no copy of this process may write it out.
     printf("devices:");
-    ggml_backend_load_all();
+    if (argc == 1) ggml_backend_load_all();
+    for (int i = 1; i < argc; i++) ggml_backend_load(argv[i]);
     for (size_t i = 0; i < ggml_backend_dev_count(); i++) printf(" %s", ggml_backend_dev_name(ggml_backend_dev_get(i)));
     return 0;
 }

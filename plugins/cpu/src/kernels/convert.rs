@@ -71,6 +71,8 @@ pub fn decoder<S: Isa>(ty: Type) -> Option<Decode<S>> {
         Type::BF16 => widen::<S, Bf16>,
         Type::Q8_0 => decode_q8_0::<S>,
         Type::Q4_0 => decode_q4_0::<S>,
+        Type::Q4_1 => decode_with_minimum::<S, false>,
+        Type::Q5_1 => decode_with_minimum::<S, true>,
         _ => return None,
     })
 }
@@ -137,6 +139,44 @@ unsafe fn decode_q4_0<S: Isa>(isa: S, from: *const u8, to: *mut f32, len: usize)
                     quants[at + 16] = (nibbles[at] >> 4) as i8 - 8;
                 }
                 scale_block(isa, from.add(block * 18), quants.as_ptr(), to.add(block * 32));
+            }
+        });
+    }
+}
+
+/// Decodes Q4_1, or Q5_1 if the blocks have a word of fifth bits. The stock plugin's attention overflows on large
+/// queries with keys of these types, as its matmul does.
+///
+/// # Safety
+/// `from` must be readable for `len / 32` blocks of that type, and `to` must be writable for `len` floats.
+unsafe fn decode_with_minimum<S: Isa, const HAS_FIFTH_BITS: bool>(isa: S, from: *const u8, to: *mut f32, len: usize) {
+    let nibbles_at = if HAS_FIFTH_BITS { 8 } else { 4 };
+    // SAFETY: the caller guarantees `len / 32` blocks and room for their floats. A block is an F16 scale, an F16
+    // minimum, 4 bytes of fifth bits if it has them, and 16 bytes of nibbles.
+    unsafe {
+        vectorized!(isa, {
+            for block in 0..len / 32 {
+                let (from, to) = (from.add(block * (nibbles_at + 16)), to.add(block * 32));
+                let (nibbles, mut quants) = (from.add(nibbles_at).cast::<[u8; 16]>().read(), [0i8; 32]);
+                for at in 0..16 {
+                    (quants[at], quants[at + 16]) = ((nibbles[at] & 15) as i8, (nibbles[at] >> 4) as i8);
+                }
+                if HAS_FIFTH_BITS {
+                    let fifth_bits = from.add(4).cast::<[u8; 4]>().read();
+                    for byte in 0..4 {
+                        // Copies the byte eight times, keeps bit `i` of copy `i`, and carries that into bit 7.
+                        let kept = (u64::from(fifth_bits[byte]) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
+                        let sixteens = ((kept + 0x7F7F_7F7F_7F7F_7F7F) & 0x8080_8080_8080_8080) >> 3;
+                        let eight = quants.as_mut_ptr().add(8 * byte).cast::<u64>();
+                        eight.write_unaligned(eight.read_unaligned() | sixteens.to_le());
+                    }
+                }
+                let scale = isa.load_f16([from.cast::<u16>().read_unaligned(); 32].as_ptr());
+                let minimum = isa.load_f16([from.add(2).cast::<u16>().read_unaligned(); 32].as_ptr());
+                for vector in 0..32 / S::LANES {
+                    let values = isa.load_i8(quants.as_ptr().add(vector * S::LANES));
+                    values.mul_add(scale, minimum).store(to.add(vector * S::LANES));
+                }
             }
         });
     }

@@ -137,3 +137,19 @@ fn an_infinite_value_spoils_only_the_queries_that_see_it() {
         }
     });
 }
+
+#[test]
+fn attention_with_large_queries_is_right_with_every_kv_cache_type() {
+    with_rig(|rig| {
+        let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
+        for ty in [Type::F16, Type::BF16, Type::Q8_0, Type::Q4_0, Type::Q4_1, Type::Q5_0, Type::Q5_1, Type::IQ4_NL] {
+            // The sum of 32 of them is past F16's 65504.
+            let q =
+                rig.tensor(Type::F32, &[64, 3], &Vec::from_iter(rig.values(64 * 3).iter().map(|x| 3000.0 + 500.0 * x)));
+            let [k, v] = [(); 2].map(|()| rig.random(ty, &[64, 40]));
+            let attended = node!(rig.flash_attn_ext(q, k, v, std::ptr::null_mut::<()>(), 1e-4f32, 0f32, 0f32));
+            let error = relative_error(&rig.compute(attended), &rig.compute_on(&reference, attended));
+            assert!(error < 5e-4, "{ty}: {error}");
+        }
+    });
+}
