@@ -1,4 +1,4 @@
-// C++17 owners for what ggml-host.h hands out. A call that fails throws ggml::host::error.
+// C++17 RAII wrappers for ggml-host.h. A call that fails throws ggml::host::error.
 //
 //     auto ready = ggml::host::init_backend();
 //     ggml_backend_graph_compute(ready.backend.get(), graph);
@@ -42,7 +42,7 @@ struct deleter {
 
 template <class T> using owned = std::unique_ptr<T, deleter>;
 
-// Calls a function whose last parameter is the error.
+// Calls a C function whose last parameter is `ggml_host_error **`, and throws if it fails.
 template <class Function, class... Arguments> auto checked(Function function, Arguments... arguments) {
     ggml_host_error *cause = nullptr;
     auto result = function(arguments..., &cause);
@@ -66,7 +66,7 @@ using backend_ptr = detail::owned<ggml_backend>;
 using buffer_ptr = detail::owned<ggml_backend_buffer>;
 using fallback_report_ptr = detail::owned<ggml_host_fallback_report>;
 
-// The C structs, with their defaults and their size set.
+// The C option structs, zero-initialized to their defaults and with struct_size set.
 struct load_options : ggml_host_load_options {
     load_options() : ggml_host_load_options() { struct_size = sizeof(ggml_host_load_options); }
 };
@@ -75,13 +75,13 @@ struct ladder_options : ggml_host_ladder_options {
     ladder_options() : ggml_host_ladder_options() { struct_size = sizeof(ggml_host_ladder_options); }
 };
 
-// A backend, and the line that says which and why.
+// An initialized backend, and one line that says which device was chosen and why.
 struct ready {
     backend_ptr backend;
     std::string summary;
 };
 
-// What its functions give lives as long as it does, so they cannot be called on a temporary.
+// Owns a ggml_host_report. The accessors return pointers into the report, so they are deleted for temporaries.
 class report {
 public:
     explicit report(const ggml_host *host) : raw_(ggml_host_report_new(host)) {}
@@ -103,12 +103,12 @@ private:
     detail::owned<ggml_host_report> raw_;
 };
 
-// A ggml_host: one of its own, or the process's.
+// Wraps a ggml_host: either a new, independent host or the process-wide one.
 class registry {
 public:
     registry() : raw_(ggml_host_new()) {}
 
-    // The one behind ggml's registry functions.
+    // The process-wide host, which backs ggml's registry functions such as ggml_backend_dev_count.
     static registry shared() { return registry(nullptr); }
 
     ggml_host *get() const noexcept { return raw_.get(); }
@@ -118,7 +118,7 @@ public:
     bool unload(ggml_backend_reg_t reg) { return ggml_host_unload(get(), reg); }
     host::report report() const { return host::report(get()); }
 
-    // Best first.
+    // All devices, best first.
     std::vector<ggml_backend_dev_t> devices() const {
         std::vector<ggml_backend_dev_t> devices;
         while (auto device = ggml_host_device_get(get(), devices.size())) devices.push_back(device);
@@ -141,7 +141,8 @@ private:
     detail::owned<ggml_host> raw_;
 };
 
-// The user's choice, else the application's, else the best accelerator, else the CPU.
+// Initializes a backend on the first device that works: the user's choice, the application's choice, the best
+// accelerator, then the CPU.
 inline ready init_backend(const ladder_options &options = {}) { return registry::shared().init_backend(options); }
 
 inline backend_ptr init_fallback(ggml_backend_dev_t accelerator, ggml_backend_dev_t cpu,
@@ -150,7 +151,7 @@ inline backend_ptr init_fallback(ggml_backend_dev_t accelerator, ggml_backend_de
     return backend_ptr(detail::checked(ggml_host_init_fallback, accelerator, cpu, deny.data(), n_threads));
 }
 
-// Empty unless it is a fallback backend.
+// The statistics of a fallback backend, or an empty pointer for any other backend.
 inline fallback_report_ptr fallback_report(ggml_backend_t backend) {
     return fallback_report_ptr(ggml_host_fallback_report_new(backend));
 }

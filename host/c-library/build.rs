@@ -1,9 +1,9 @@
-//! Gives the shared library the name under which it is shipped, which cargo cannot spell.
+//! Sets the shared library's soname to `libggml-host.so`. Cargo cannot put a hyphen in a library's name.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
-        // ggml keeps pointers into the library, so it is never unmapped.
+        // `nodelete` keeps the library mapped after `dlclose`, because ggml holds pointers into it.
         println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libggml-host.so,-z,nodelete");
     }
 }

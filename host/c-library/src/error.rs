@@ -1,4 +1,4 @@
-//! Owned errors, and the guard around every entry point.
+//! The error objects that C callers receive, and the guard that turns failures and panics into them.
 
 use crate::marshal::c_string;
 use ggml_host::Error;
@@ -8,53 +8,63 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::thread::Thread;
 
-/// What kind of failure an error is. Later releases may add kinds.
+/// The category of an error: one of the GGML_HOST_ERROR_* constants. Later releases may add more.
 pub type ggml_host_error_kind = c_int;
 /// There is no error.
 pub const GGML_HOST_ERROR_NONE: ggml_host_error_kind = 0;
-/// An argument, an option or an environment variable is wrong, or past a limit.
+/// An argument, an option or an environment variable is invalid or exceeds a limit.
 pub const GGML_HOST_ERROR_INVALID: ggml_host_error_kind = 1;
-/// There is no usable ggml core.
+/// No usable ggml core (libggml-base) was found.
 pub const GGML_HOST_ERROR_CORE: ggml_host_error_kind = 2;
-/// The probe helper that was asked for does not work.
+/// The requested probe helper, the program that tests plugins in a child process, does not work.
 pub const GGML_HOST_ERROR_PROBE: ggml_host_error_kind = 3;
-/// No device matches, or none starts.
+/// No device matches the request, or no backend could be initialized.
 pub const GGML_HOST_ERROR_NO_DEVICE: ggml_host_error_kind = 4;
 /// An RPC server is unreachable, or unusable.
 pub const GGML_HOST_ERROR_RPC: ggml_host_error_kind = 5;
-/// The core or the device does not offer what was asked for.
+/// The ggml core or the device does not support the request.
 pub const GGML_HOST_ERROR_UNSUPPORTED: ggml_host_error_kind = 6;
 /// A buffer could not be allocated.
 pub const GGML_HOST_ERROR_OUT_OF_MEMORY: ggml_host_error_kind = 7;
 /// A backend failed, or threw an exception.
 pub const GGML_HOST_ERROR_BACKEND: ggml_host_error_kind = 8;
-/// A fault in this library.
+/// A bug in libggml-host.
 pub const GGML_HOST_ERROR_INTERNAL: ggml_host_error_kind = 9;
 
-/// Why a call failed.
+/// The category and message of a failed call. Free it with ggml_host_error_free.
 pub struct ggml_host_error {
     kind: ggml_host_error_kind,
     message: CString,
 }
 
-/// An error's kind. GGML_HOST_ERROR_NONE for NULL.
+/// Returns the error's category, or GGML_HOST_ERROR_NONE if `error` is NULL.
+///
+/// # Safety
+/// `error` must be NULL or an error that has not been freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_error_get_kind(error: *const ggml_host_error) -> ggml_host_error_kind {
-    // SAFETY: NULL or a live error.
+    // SAFETY: the caller guarantees that `error` is NULL or not yet freed.
     unsafe { error.as_ref() }.map_or(GGML_HOST_ERROR_NONE, |error| error.kind)
 }
 
-/// One line that names the cause, safe to print. It lives as long as the error. Empty for NULL.
+/// Returns a one-line description of the error with control characters escaped, or "" if `error` is NULL. The string is
+/// valid until the error is freed.
+///
+/// # Safety
+/// `error` must be NULL or an error that has not been freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_error_message(error: *const ggml_host_error) -> *const c_char {
-    // SAFETY: NULL or a live error.
+    // SAFETY: the caller guarantees that `error` is NULL or not yet freed.
     unsafe { error.as_ref() }.map_or(c"".as_ptr(), |error| error.message.as_ptr())
 }
 
 /// Frees an error.
+///
+/// # Safety
+/// `error` must be NULL or an error from this library, and must not be used afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_error_free(error: *mut ggml_host_error) {
-    // SAFETY: NULL or what `guard` boxed.
+    // SAFETY: every error is boxed by `guard`, and the caller gives this one up.
     unsafe { crate::marshal::free(error) }
 }
 
@@ -62,12 +72,13 @@ pub fn invalid(operation: &'static str, reason: impl Into<String>) -> Error {
     Error::Invalid { operation, reason: reason.into() }
 }
 
-/// Runs an entry point's body. A failure or a panic goes to `*error`, or to the log if `error` is NULL.
+/// Runs the body of an exported function. A failure or a panic is stored in `*error`, or logged if `error` is NULL.
 ///
 /// # Safety
-/// `error` is NULL or writable.
+/// `error` must be NULL or valid for writing a pointer.
 pub unsafe fn guard<T>(error: *mut *mut ggml_host_error, body: impl FnOnce() -> ggml_host::Result<T>) -> Option<T> {
-    // std never frees the main thread's handle, and keeps only a pointer into it, which leak checkers report.
+    // std never frees the main thread's handle and keeps only an interior pointer to it, which leak checkers report.
+    // Holding the handle in a static keeps it reachable.
     static FIRST_CALLER: OnceLock<Thread> = OnceLock::new();
     FIRST_CALLER.get_or_init(std::thread::current);
     crate::logger::install();
@@ -85,16 +96,16 @@ pub unsafe fn guard<T>(error: *mut *mut ggml_host_error, body: impl FnOnce() -> 
             let boxed = |(kind, message): &(_, String)| {
                 Box::into_raw(Box::new(ggml_host_error { kind: *kind, message: c_string(message) }))
             };
-            // SAFETY: the caller's contract.
+            // SAFETY: `error` is not NULL in this arm, so the caller guarantees that it is writable.
             unsafe { error.write(outcome.as_ref().err().map(boxed).unwrap_or_default()) };
         }
     }
     outcome.ok()
 }
 
-/// [`guard`] for an entry point that has no error to give. Its failure value is 0, false or NULL.
+/// [`guard`] for a function without an `error` parameter: logs a failure, and returns 0, false or NULL.
 pub fn logged<T: Default>(body: impl FnOnce() -> ggml_host::Result<T>) -> T {
-    // SAFETY: NULL is allowed.
+    // SAFETY: `guard` accepts a NULL `error`.
     unsafe { guard(std::ptr::null_mut(), body) }.unwrap_or_default()
 }
 

@@ -1,4 +1,4 @@
-//! The fallback backend.
+//! The C API of the fallback backend, which runs on the CPU whatever an accelerator does not support.
 
 use crate::error::{ggml_host_error, guard, invalid, logged};
 use crate::marshal::{Strings, device, free, texts};
@@ -6,20 +6,20 @@ use crate::{ggml_backend_dev_t, ggml_backend_t};
 use ggml_host::{FallbackReport, Stream};
 use std::ffi::{c_char, c_int};
 
-/// The nodes of one operation that went to the CPU for one reason.
+/// Counts the nodes of one operation that fell back to the CPU for the same reason.
 #[repr(C)]
 pub struct ggml_host_fallback_op {
     /// The library's sizeof(ggml_host_fallback_op).
     pub struct_size: usize,
-    /// ggml's name for it, such as "ROPE" or "SILU".
+    /// The operation's ggml name, such as "ROPE" or "SILU".
     pub op: *const c_char,
-    /// Why the accelerator did not get them, for people.
+    /// A human-readable reason why the nodes did not run on the accelerator.
     pub reason: *const c_char,
-    /// How many there were.
+    /// The number of nodes.
     pub nodes: u64,
 }
 
-/// What a fallback backend has done since it was made.
+/// The statistics of a fallback backend since it was created.
 #[repr(C)]
 pub struct ggml_host_fallback_report {
     /// The library's sizeof(ggml_host_fallback_report).
@@ -30,29 +30,36 @@ pub struct ggml_host_fallback_report {
     pub cpu_nodes: u64,
     /// Bytes copied from the accelerator for the CPU's nodes.
     pub bytes_to_cpu: u64,
-    /// Bytes of the CPU's results copied back.
+    /// Bytes of the CPU's results copied back to the accelerator.
     pub bytes_to_accelerator: u64,
-    /// What the CPU computed, in the order first seen.
+    /// A NULL-terminated list of the operations that ran on the CPU, in the order first seen.
     pub fell_back: *const *const ggml_host_fallback_op,
-    /// Names on the deny list that no node has had. They may be misspelt.
+    /// A NULL-terminated list of the deny-list entries that have matched no node so far, and so may be misspelt.
     pub unmatched_denials: *const *const c_char,
-    /// All of it in a few lines, for a log.
+    /// A summary of this report in a few lines, for a log.
     pub text: *const c_char,
 }
 
-/// A report, followed by what it points to.
+/// The C report and the storage that it points to. The report comes first, so a pointer to it can free the whole.
 #[repr(C)]
 struct OwnedReport {
     report: ggml_host_fallback_report,
     _kept: (Vec<ggml_host_fallback_op>, Vec<*const ggml_host_fallback_op>, Vec<*const c_char>, Strings),
 }
 
-/// A backend that computes on `accelerator` what that supports, and the rest on `cpu`, with the copies.
+/// Creates a backend that runs supported operations on `accelerator` and all others on `cpu`, copying tensors between
+/// the two as needed.
 ///
-/// It is for graphs that ggml_gallocr places, with no scheduler: allocate every tensor from its
-/// ggml_backend_get_default_buffer_type. The operations in `deny`, such as "SOFT_MAX", always go to the CPU. With
-/// `n_threads` 0 the CPU has four threads, or as many as the process may run at once if that is fewer. Free it with
-/// ggml_backend_free. NULL on failure.
+/// Use it for graphs that are allocated with ggml_gallocr and run without a scheduler. Allocate every tensor from the
+/// new backend's ggml_backend_get_default_buffer_type. The operations listed in `deny`, such as "SOFT_MAX", always run
+/// on the CPU. If `n_threads` is 0, the CPU uses four threads, or the number of CPUs available to the process if that
+/// is fewer.
+///
+/// Returns NULL on failure. Free the backend with ggml_backend_free.
+///
+/// # Safety
+/// Each device must be NULL, which is an error, or a device of the process's ggml core. `deny` must be NULL or a
+/// NULL-terminated list of strings. `error` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_init_fallback(
     accelerator: ggml_backend_dev_t,
@@ -62,7 +69,8 @@ pub unsafe extern "C" fn ggml_host_init_fallback(
     error: *mut *mut ggml_host_error,
 ) -> ggml_backend_t {
     const NAME: &str = "ggml_host_init_fallback";
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees valid devices for `device`, a terminated list for `texts`, and a NULL or writable
+    // `error` for `guard`.
     unsafe {
         let open = || {
             let threads = n_threads.try_into().map_err(|_| invalid(NAME, format!("n_threads is {n_threads}")))?;
@@ -76,17 +84,21 @@ pub unsafe extern "C" fn ggml_host_init_fallback(
     }
 }
 
-/// What fell back so far, for ggml_host_fallback_report_free. NULL if the backend is not a fallback backend.
+/// Returns a snapshot of a fallback backend's statistics, or NULL if `backend` is any other kind of backend. Free the
+/// report with ggml_host_fallback_report_free.
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_host_fallback_report_new(backend: ggml_backend_t) -> *mut ggml_host_fallback_report {
     let boxed = |report| Box::into_raw(Box::new(convert(&report))).cast();
     logged(|| Ok(Stream::fallback_report_raw(backend).map(boxed).unwrap_or_default()))
 }
 
-/// Frees a fallback report, with all that it points to.
+/// Frees a fallback report, including its lists and strings.
+///
+/// # Safety
+/// `report` must be NULL or come from ggml_host_fallback_report_new, and must not be used afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_fallback_report_free(report: *mut ggml_host_fallback_report) {
-    // SAFETY: NULL or the start of what `ggml_host_fallback_report_new` boxed.
+    // SAFETY: `report` is NULL or the first field of a boxed `repr(C)` `OwnedReport`, which the caller gives up.
     unsafe { free(report.cast::<OwnedReport>()) }
 }
 

@@ -1,4 +1,4 @@
-//! Loading, registering and choosing.
+//! The C API for loading plugins, registering backends and selecting devices.
 
 use crate::error::{ggml_host_error, guard, invalid, logged};
 use crate::marshal::{free, text};
@@ -8,8 +8,10 @@ use ggml_host::{Device, EntryPoints, Host};
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// Loaded backends and their devices. Wherever a function takes one, NULL means the process's own: the one behind
-/// ggml_backend_dev_count and the rest of ggml's registry functions, which this library also exports.
+/// A set of loaded backends and their devices.
+///
+/// Every function that takes a host also accepts NULL for the process-wide host. That is the host behind
+/// ggml_backend_dev_count and ggml's other registry functions, which this library also exports.
 #[derive(Default)]
 pub struct HostHandle {
     pub host: Host,
@@ -17,17 +19,21 @@ pub struct HostHandle {
 }
 
 impl HostHandle {
+    /// The host that `raw` points to, or the process-wide host for NULL.
+    ///
     /// # Safety
-    /// `raw` is NULL or a live host.
+    /// `raw` must be NULL or a host that is not freed during `'a`.
     pub unsafe fn of<'a>(raw: *const Self) -> &'a Self {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller guarantees that a non-NULL `raw` is valid for `'a`.
         unsafe { raw.as_ref() }.unwrap_or_else(|| registry::shared())
     }
 
+    /// Like [`of`](Self::of), but never starts a plugin search, because the caller is about to run its own.
+    ///
     /// # Safety
-    /// `raw` is NULL or a live host.
+    /// `raw` must be NULL or a host that is not freed during `'a`.
     pub unsafe fn for_loading<'a>(raw: *const Self) -> &'a Self {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller guarantees that a non-NULL `raw` is valid for `'a`.
         unsafe { raw.as_ref() }.unwrap_or_else(|| registry::shared_for_loading())
     }
 
@@ -35,7 +41,7 @@ impl HostHandle {
         self.has_loaded.load(Ordering::Acquire)
     }
 
-    /// Runs something that loads plugins.
+    /// Runs `body`, which loads plugins, and on success records that this host has loaded.
     pub fn load<T>(&self, body: impl FnOnce(&Host) -> ggml_host::Result<T>) -> ggml_host::Result<T> {
         let loaded = registry::while_loading(|| body(&self.host))?;
         self.has_loaded.store(true, Ordering::Release);
@@ -48,35 +54,43 @@ impl HostHandle {
     }
 }
 
-/// This library's version, such as "0.1.0".
+/// Returns this library's version, such as "0.1.0".
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_host_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
 
-/// A host with nothing in it, apart from the process's own. Never NULL.
+/// Creates an empty host, independent of the process-wide one. Never returns NULL. Free it with ggml_host_free.
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_host_new() -> *mut HostHandle {
     Box::into_raw(Box::default())
 }
 
-/// Frees a host from ggml_host_new. Its devices, and all that was made from them, go on working.
+/// Frees a host. Its devices, and the backends and buffers created from them, remain valid.
+///
+/// # Safety
+/// `host` must be NULL or come from ggml_host_new, and must not be used afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_free(host: *mut HostHandle) {
-    // SAFETY: NULL or what `ggml_host_new` boxed.
+    // SAFETY: `host` is NULL or was boxed by `ggml_host_new`, and the caller gives it up.
     unsafe { free(host) }
 }
 
-/// Finds, probes, ranks and loads plugins. A faulty plugin is a verdict in the report, and no failure.
+/// Finds, probes, ranks and loads plugins. Returns false on failure. A faulty plugin does not fail the call: its
+/// verdict is recorded in the host's report.
 ///
-/// It can be called again to load more. After a failure, what was loaded stays.
+/// Call it again to load more plugins. After a failure, the plugins that were already loaded stay loaded.
+///
+/// # Safety
+/// `host` must be NULL or valid. `options` must be NULL or hold struct_size bytes, with valid strings and lists.
+/// `error` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_load(
     host: *mut HostHandle,
     options: *const ggml_host_load_options,
     error: *mut *mut ggml_host_error,
 ) -> bool {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `host` and `options` are NULL or valid, and that `error` is NULL or writable.
     unsafe {
         let load = || {
             let options = options::read(options)?;
@@ -86,20 +100,31 @@ pub unsafe extern "C" fn ggml_host_load(
     }
 }
 
-/// Checks and registers a backend that is linked into the program, such as ggml_backend_cpu_reg().
+/// Validates and registers a backend that is linked into the program, such as ggml_backend_cpu_reg(). Returns false on
+/// failure.
+///
+/// # Safety
+/// `host` must be NULL or valid. `reg` must belong to the process's ggml core and stay valid until the process exits.
+/// `error` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_register(
     host: *mut HostHandle,
     reg: ggml_backend_reg_t,
     error: *mut *mut ggml_host_error,
 ) -> bool {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `host` is NULL or valid, that `reg` stays valid for the life of the process,
+    // and that `error` is NULL or writable.
     unsafe { guard(error, || HostHandle::of(host).host.register_raw(reg)).is_some() }
 }
 
-/// Starts and registers a plugin that is linked into the program, by its ggml_backend_init and ggml_backend_score.
+/// Initializes and registers a plugin that is linked into the program, given its ggml_backend_init and
+/// ggml_backend_score functions. `score` may be NULL.
 ///
-/// The score may be NULL. Returns the registry entry, or NULL on failure, which includes a score of 0.
+/// Returns the registry entry, or NULL on failure, which includes a score of 0.
+///
+/// # Safety
+/// `host` must be NULL or valid. `init` and `score` must follow ggml's plugin interface, and their code must stay
+/// loaded. `error` must be NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_register_plugin(
     host: *mut HostHandle,
@@ -107,7 +132,8 @@ pub unsafe extern "C" fn ggml_host_register_plugin(
     score: Option<unsafe extern "C" fn() -> c_int>,
     error: *mut *mut ggml_host_error,
 ) -> ggml_backend_reg_t {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `init` and `score` are a plugin's entry points, that `host` is NULL or valid,
+    // and that `error` is NULL or writable.
     unsafe {
         let register = || {
             let init = init.ok_or_else(|| invalid("ggml_host_register_plugin", "init is NULL"))?;
@@ -118,48 +144,69 @@ pub unsafe extern "C" fn ggml_host_register_plugin(
     }
 }
 
-/// Removes a backend and its devices from the lists, and says whether it was there. What uses it goes on working.
+/// Removes a backend and its devices from the host's lists. Returns false if the backend was not listed. Objects that
+/// already use the backend remain valid.
+///
+/// # Safety
+/// `host` must be NULL or valid.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_unload(host: *mut HostHandle, reg: ggml_backend_reg_t) -> bool {
     if host.is_null() {
         registry::forget_searches();
     }
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `host` is NULL or valid. `reg` is only compared.
     logged(|| Ok(unsafe { HostHandle::of(host) }.unload(reg)))
 }
 
-/// How many devices there are.
+/// Returns the number of devices.
+///
+/// # Safety
+/// `host` must be NULL or valid.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_device_count(host: *const HostHandle) -> usize {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `host` is NULL or valid.
     logged(|| Ok(unsafe { HostHandle::of(host) }.host.devices().len()))
 }
 
-/// A device, best first: discrete GPUs, integrated GPUs, CPUs, then helpers such as BLAS. NULL past the end.
+/// Returns the device at `index`, or NULL past the end. Devices are sorted best first: discrete GPUs, integrated GPUs,
+/// CPUs, then auxiliary backends such as BLAS.
+///
+/// # Safety
+/// `host` must be NULL or valid.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_device_get(host: *const HostHandle, index: usize) -> ggml_backend_dev_t {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `host` is NULL or valid.
     logged(|| Ok(unsafe { HostHandle::of(host) }.host.devices().get(index).map(Device::as_raw).unwrap_or_default()))
 }
 
-/// The best device that `wanted` means: "best" or NULL, an index, a type such as "gpu", a device's name or id, or a
-/// backend's name, in any letter case. NULL on failure, whose message lists the devices.
+/// Returns the best device that matches `wanted`, ignoring case: "best" or NULL, an index, a type such as "gpu", a
+/// device's name or id, or a backend's name.
+///
+/// Returns NULL on failure, and the error message then lists the available devices.
+///
+/// # Safety
+/// `host` must be NULL or valid, `wanted` NULL or a string, and `error` NULL or writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_select(
     host: *const HostHandle,
     wanted: *const c_char,
     error: *mut *mut ggml_host_error,
 ) -> ggml_backend_dev_t {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `host` and `wanted` are NULL or valid, and that `error` is NULL or writable.
     unsafe {
         let select = || Ok(HostHandle::of(host).host.select(text(wanted).as_deref().unwrap_or("best"))?.as_raw());
         guard(error, select).unwrap_or_default()
     }
 }
 
-/// Every device that `wanted` means, best first, with hardware that several backends see only once. NULL means "all".
+/// Finds every device that matches `wanted`, best first. NULL means "all". Hardware that several backends expose is
+/// listed only once.
 ///
-/// Writes up to `capacity` of them, and returns how many there are: 0 on failure.
+/// Writes up to `capacity` devices to `devices`, and returns the total number of matches, or 0 on failure.
+///
+/// # Safety
+/// `host` must be NULL or valid, `wanted` NULL or a string, and `error` NULL or writable. `devices` must be NULL or
+/// have room for `capacity` entries.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_select_all(
     host: *const HostHandle,
@@ -168,7 +215,8 @@ pub unsafe extern "C" fn ggml_host_select_all(
     capacity: usize,
     error: *mut *mut ggml_host_error,
 ) -> usize {
-    // SAFETY: the header's contract; `devices` has room for `capacity`.
+    // SAFETY: the caller guarantees that `host`, `wanted` and `error` are NULL or valid. At most `capacity` entries are
+    // written to `devices`, and none if it is NULL.
     unsafe {
         let select = || {
             let chosen = HostHandle::of(host).host.select_all(text(wanted).as_deref().unwrap_or("all"))?;

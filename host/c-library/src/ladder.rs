@@ -1,4 +1,4 @@
-//! The one call.
+//! `ggml_host_init_backend`, which loads plugins, picks a device and initializes its backend in one call.
 
 use crate::error::{ggml_host_error, guard, invalid};
 use crate::ggml_backend_t;
@@ -10,35 +10,44 @@ use std::ffi::{CString, c_char, c_int};
 
 const NAME: &str = "ggml_host_ladder_options";
 
-/// How ggml_host_init_backend chooses.
+/// Controls how ggml_host_init_backend chooses a device.
 #[repr(C)]
 pub struct ggml_host_ladder_options {
     /// sizeof(ggml_host_ladder_options)
     pub struct_size: usize,
-    /// How many threads the CPU computes with, up to 512. Default: as many as the process can run at once.
+    /// The number of CPU threads, at most 512. Default: the number of CPUs available to the process.
     pub n_threads: c_int,
-    /// Fails, in place of going down a rung, when `device` is missing or does not start. The user's variable can then
-    /// pick only among the devices that `device` means. Without `device`, the one that the variable names is required.
+    /// If true, the call fails instead of trying other devices when `device` is missing or fails to initialize. The
+    /// environment variable can then choose only among the devices that match `device`. If `device` is NULL, the device
+    /// that the variable names is required.
     pub required: bool,
-    /// Gives an accelerator the CPU for what it does not support: see ggml_host_init_fallback.
+    /// If true, operations that the accelerator does not support run on the CPU: see ggml_host_init_fallback.
     pub fallback: bool,
-    /// A device to try before the best one: anything that ggml_host_select takes.
+    /// The application's preferred device, tried before the best one, in any form that ggml_host_select accepts.
     pub device: *const c_char,
-    /// The variable with which the user picks a device. Default: "GGML_HOST_DEVICE".
+    /// The environment variable with which the user picks a device. Default: "GGML_HOST_DEVICE".
     pub variable: *const c_char,
-    /// Operations that always go to the CPU, such as "SOFT_MAX". Any entry turns the fallback on.
+    /// Operations that always run on the CPU, such as "SOFT_MAX". A non-empty list implies `fallback`.
     pub deny: *const *const c_char,
-    /// Variables to set before a backend starts, once and never over the user's own, each as "BACKEND:NAME=VALUE".
-    /// As with setenv, no other thread may use the environment meanwhile.
+    /// Environment variables to set before a backend is initialized, each as "BACKEND:NAME=VALUE". Each is set once,
+    /// and never overrides the user's value. As with setenv, no other thread may use the environment during the call.
     pub env_defaults: *const *const c_char,
-    /// What to load first. Default: the default places, unless the host has loaded before.
+    /// The plugins to load first. Default: search the default folders, unless the host has already loaded plugins.
     pub load: *const ggml_host_load_options,
 }
 
-/// Brings up a backend: the user's choice, else the application's, else the best accelerator, else the CPU.
+/// Initializes a backend on the first device that works: the user's choice, the application's choice, the best
+/// accelerator, then the CPU.
 ///
-/// Free it with ggml_backend_free. NULL on failure. Unless `summary` is NULL, it gets one line that says which device
-/// and why, for ggml_host_string_free, or NULL on failure. Otherwise that line goes to ggml's log.
+/// Returns NULL on failure. Free the backend with ggml_backend_free.
+///
+/// `*summary` receives one line that says which device was chosen and why, or NULL on failure. Free the line with
+/// ggml_host_string_free. If `summary` is NULL, the line goes to ggml's log instead.
+///
+/// # Safety
+/// `host` must be NULL or valid. `options` must be NULL or hold struct_size bytes, with valid strings, lists and load
+/// options. `summary` and `error` must be NULL or writable. If `env_defaults` is set, no other thread may use the
+/// environment during the call.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_init_backend(
     host: *mut HostHandle,
@@ -46,7 +55,8 @@ pub unsafe extern "C" fn ggml_host_init_backend(
     summary: *mut *mut c_char,
     error: *mut *mut ggml_host_error,
 ) -> ggml_backend_t {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `host` and `options` are NULL or valid, that `summary` and `error` are NULL or
+    // writable, and that no other thread uses the environment if there are `env_defaults`. All zeros are valid options.
     unsafe {
         if !summary.is_null() {
             summary.write(std::ptr::null_mut());
@@ -71,22 +81,28 @@ pub unsafe extern "C" fn ggml_host_init_backend(
     }
 }
 
-/// Frees a string that this library gave away.
+/// Frees a string whose ownership this library passed to the caller, such as ggml_host_init_backend's summary.
+///
+/// # Safety
+/// `string` must be NULL or such a string with its length unchanged, and must not be used afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_string_free(string: *mut c_char) {
     if !string.is_null() {
-        // SAFETY: it came from `CString::into_raw`.
+        // SAFETY: this library hands out owned strings only through `CString::into_raw`, and the caller gives this one
+        // up.
         drop(unsafe { CString::from_raw(string) });
     }
 }
 
 /// # Safety
-/// The options follow the header.
+/// The strings and lists in `options` must be NULL or properly terminated. If there are `env_defaults`, no other thread
+/// may use the environment while the returned ladder starts.
 unsafe fn ladder_of(options: &ggml_host_ladder_options) -> Result<Ladder> {
     let threads = options.n_threads;
     let threads = threads.try_into().map_err(|_| invalid(NAME, format!("n_threads is {threads}")))?;
     let mut ladder = Ladder::new().threads(threads).required(options.required).fallback(options.fallback);
-    // SAFETY: the caller's contract, which for the defaults is the one that the header states.
+    // SAFETY: the caller guarantees terminated strings and lists, and the exclusive use of the environment that
+    // `env_default` requires.
     unsafe {
         ladder = text(options.device).into_iter().fold(ladder, Ladder::device);
         ladder = text(options.variable).into_iter().fold(ladder, Ladder::variable);

@@ -1,10 +1,12 @@
-//! `libggml-host`. It is a package of its own so that a Rust program that uses the host gets none of these symbols.
+//! `libggml-host`: the host's C API, and a drop-in replacement for ggml's registry library. It is a separate package so
+//! that Rust programs that use the host do not export these symbols.
 //!
-//! The comments on the exported items become `include/ggml-host.h`, whose preamble is the safety contract of them all.
+//! The doc comments of the exported items become `include/ggml-host.h`, whose preamble gives the conventions that all
+//! functions share.
 
 #![allow(non_camel_case_types)]
 
-// The header has its functions in this order.
+// The generated header lists the functions in the order of these modules.
 mod error;
 mod host;
 mod ladder;

@@ -21,7 +21,7 @@ pub fn install() {
         let level = variable(LEVEL_VARIABLE).and_then(|setting| {
             setting.to_string_lossy().trim().parse().inspect_err(|_| junk = Some(setting.clone())).ok()
         });
-        // ggml's own registry also says what it has loaded.
+        // The default is `Info` because ggml's own registry also logs each backend that it loads.
         log::set_max_level(level.unwrap_or(LevelFilter::Info));
     });
     if let Some(junk) = junk {
@@ -42,7 +42,8 @@ impl Log for Logger {
             Level::Debug | Level::Trace => sys::GGML_LOG_LEVEL_DEBUG,
         };
         let line = format!("ggml-host: {}\n", record.args());
-        // SAFETY: the signature has never changed. The format takes one string, so the text is never read as a format.
+        // SAFETY: `ggml_log_internal` has the signature `LogInternal` in every release. The message is passed as the
+        // argument of "%s", so it is never parsed as a format.
         unsafe {
             match Core::current().ok().and_then(|core| core.module().function::<LogInternal>(c"ggml_log_internal")) {
                 Some(sink) => sink(level, c"%s".as_ptr(), c_string(line).as_ptr()),

@@ -1,4 +1,4 @@
-//! Strings, lists and size-prefixed structs, from C and to it.
+//! Converts strings, lists and size-prefixed structs between C and Rust.
 
 use crate::error::invalid;
 use crate::ggml_backend_dev_t;
@@ -6,15 +6,18 @@ use ggml_host::{Core, Device, Result};
 use std::ffi::{CStr, CString, c_char};
 use std::path::{Path, PathBuf};
 
-/// No release's struct will be larger, so a size beyond this was never set.
+/// An upper bound on any future `struct_size`. A larger value means that the caller left the field uninitialized.
 const LARGEST_STRUCT: usize = 4096;
 
-/// Reads a struct that starts with its size. An older caller's is filled up with zeros, and NULL is all zeros.
+/// Reads a struct whose first field is its size. Fields that an older caller's struct lacks are zero, and NULL gives
+/// all zeros. A newer caller's struct is rejected if it sets a field that this release does not know.
 ///
 /// # Safety
-/// All zeros are a valid `T`. `given` is NULL or has as many bytes as it says.
+/// All zeros must be a valid `T`. `given` must be NULL, or aligned and readable for as many bytes as its size field
+/// says.
 pub unsafe fn sized<T>(name: &'static str, given: *const T) -> Result<T> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees that zeros are a valid `T` and that `given` has `size` bytes. Nothing past `size`
+    // is read, and at most `size_of::<T>()` bytes are written to `known`.
     unsafe {
         let mut known: T = std::mem::zeroed();
         let Some(&size) = given.cast::<usize>().as_ref() else { return Ok(known) };
@@ -31,44 +34,48 @@ pub unsafe fn sized<T>(name: &'static str, given: *const T) -> Result<T> {
     }
 }
 
-/// The entries before the NULL that ends a list.
+/// The entries of a NULL-terminated list. A NULL list is empty.
 ///
 /// # Safety
-/// `list` is NULL or ends with NULL.
+/// `list` must be NULL or point to an array that ends with a NULL entry.
 pub unsafe fn entries<T>(list: *const *const T) -> Vec<*const T> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees a terminating NULL entry, and the iteration stops there.
     (0..).map_while(|index| (!list.is_null()).then(|| unsafe { *list.add(index) }).filter(|e| !e.is_null())).collect()
 }
 
-/// `None` for NULL and for an empty string.
+/// Borrows a C string. Returns `None` for NULL and for an empty string.
 ///
 /// # Safety
-/// `text` is NULL or ends with a NUL, and outlives the result.
+/// `text` must be NULL or a NUL-terminated string that is valid for `'a`.
 unsafe fn given<'a>(text: *const c_char) -> Option<&'a CStr> {
-    // SAFETY: the caller's contract.
+    // SAFETY: `text` is not NULL here, so the caller guarantees that it is terminated and valid for `'a`.
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }).filter(|text| !text.is_empty())
 }
 
+/// Copies a C string, replacing invalid UTF-8. Returns `None` for NULL and for an empty string.
+///
 /// # Safety
-/// `text` is NULL or ends with a NUL.
+/// `text` must be NULL or a NUL-terminated string.
 pub unsafe fn text(text: *const c_char) -> Option<String> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees that `text` is NULL or terminated, and it is copied before this function returns.
     unsafe { given(text) }.map(|text| text.to_string_lossy().into_owned())
 }
 
+/// Copies a list of C strings, leaving out the empty ones.
+///
 /// # Safety
-/// `list` is NULL, or strings that end with NULL.
+/// `list` must be NULL or a NULL-terminated array of NUL-terminated strings.
 pub unsafe fn texts(list: *const *const c_char) -> Vec<String> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees that the list and each string in it are terminated.
     unsafe { entries(list).into_iter().filter_map(|entry| text(entry)).collect() }
 }
 
-/// Any bytes on Unix, and UTF-8 on Windows, as in ggml.
+/// Copies a path, which is arbitrary bytes on Linux and UTF-8 on Windows, as in ggml.
 ///
 /// # Safety
-/// `path` is NULL or ends with a NUL.
+/// `path` must be NULL or a NUL-terminated string.
 pub unsafe fn path(path: *const c_char) -> Option<PathBuf> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees that `path` is NULL or terminated, and it is copied before this function returns.
     let path = unsafe { given(path) }?;
     #[cfg(target_os = "linux")]
     return Some(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path.to_bytes()).into());
@@ -76,10 +83,12 @@ pub unsafe fn path(path: *const c_char) -> Option<PathBuf> {
     return Some(path.to_string_lossy().into_owned().into());
 }
 
+/// Wraps a device pointer. NULL is an error that names `operation`.
+///
 /// # Safety
-/// `raw` is NULL or a device of the process's core.
+/// `raw` must be NULL or a device of the process's core that stays loaded.
 pub unsafe fn device(operation: &'static str, raw: ggml_backend_dev_t) -> Result<Device> {
-    // SAFETY: the caller's contract.
+    // SAFETY: NULL is rejected, and the caller guarantees that any other `raw` is a device of the current core.
     unsafe { Device::from_raw(Core::current()?, non_null(operation, "device", raw)?) }
 }
 
@@ -92,15 +101,15 @@ pub fn c_string(text: impl AsRef<[u8]>) -> CString {
 }
 
 /// # Safety
-/// `boxed` is NULL or came from `Box::into_raw`, and is not used again.
+/// `boxed` must be NULL or come from `Box::into_raw`, and must not be used again.
 pub unsafe fn free<T>(boxed: *mut T) {
     if !boxed.is_null() {
-        // SAFETY: the caller's contract.
+        // SAFETY: `boxed` is not NULL, so the caller guarantees that it is a box that nothing else will use.
         drop(unsafe { Box::from_raw(boxed) });
     }
 }
 
-/// Keeps the strings that a struct for C points to.
+/// Owns the strings that a struct returned to C points to.
 #[derive(Default)]
 pub struct Strings(Vec<CString>);
 

@@ -1,4 +1,4 @@
-//! What to load.
+//! The C struct of load options, and its conversion to `LoadOptions`.
 
 use crate::error::invalid;
 use crate::marshal::{entries, path, sized, texts};
@@ -6,44 +6,50 @@ use ggml_host::{LoadOptions, Probe, Result};
 use std::ffi::c_char;
 use std::time::Duration;
 
-/// What to load: the options of the ggml-host command. One that is left zero comes from its GGML_HOST_* variable.
+/// Controls which plugins are loaded. The fields match the options of the ggml-host command. A field that is left zero
+/// takes its value from the matching GGML_HOST_* environment variable.
 #[repr(C)]
 pub struct ggml_host_load_options {
     /// sizeof(ggml_host_load_options)
     pub struct_size: usize,
-    /// Folders to search in place of the default places.
+    /// Folders to search for plugins instead of the default folders.
     pub paths: *const *const c_char,
-    /// Files to load as well, outside the ranking.
+    /// Additional plugin files to load, without ranking them against other variants.
     pub plugins: *const *const c_char,
-    /// Globs of files to drop before any of their code runs, such as "*vulkan*".
+    /// Glob patterns of plugin files to skip before any of their code runs, such as "*vulkan*".
     pub exclude: *const *const c_char,
-    /// Globs of variants that win whatever their score, such as "haswell".
+    /// Glob patterns of variants to choose regardless of their score, such as "haswell".
     pub prefer: *const *const c_char,
-    /// Devices without which the load fails: anything that ggml_host_select takes.
+    /// Devices that must be present for the load to succeed, in any form that ggml_host_select accepts.
     pub require: *const *const c_char,
     /// RPC servers whose devices to add, each as "HOST:PORT".
     pub rpc: *const *const c_char,
-    /// The core, for a process that has none yet. Default: the one that the plugins belong to, else the bundled one.
+    /// The path of the ggml core (libggml-base) to load if the process has none yet. Default: the core that the plugins
+    /// were built for, else the bundled core.
     pub core: *const c_char,
-    /// The ggml-host command to probe with. Default: the one near this library, else the one on PATH.
+    /// The path of the ggml-host command, which tests ("probes") each plugin in a child process. Default: the command
+    /// installed near this library, else the one on PATH.
     pub probe_helper: *const c_char,
-    /// Runs plugins in this process at once, unproved.
+    /// If true, plugins are loaded straight into this process, without being probed first.
     pub no_probe: bool,
-    /// Searches no folder but the paths.
+    /// If true, only the folders in `paths` are searched.
     pub no_default_places: bool,
-    /// Loads every variant that can run, side by side.
+    /// If true, every variant that this machine can run is loaded, not only the best.
     pub all_variants: bool,
-    /// Reads neither GGML_BACKEND_PATH nor the variables of these options.
+    /// If true, GGML_BACKEND_PATH and the environment variables for these options are ignored.
     pub ignore_environment: bool,
-    /// How long one plugin's probe, or reaching one RPC server, may take. Default: 30.
+    /// The time limit for probing one plugin, or for connecting to one RPC server. Default: 30.
     pub timeout_seconds: f64,
 }
 
+/// Converts the C options, and fills those left unset from the environment.
+///
 /// # Safety
-/// `given` is NULL or follows the header.
+/// `given` must be NULL or hold `struct_size` bytes, and its strings and lists must be NULL or properly terminated.
 pub unsafe fn read(given: *const ggml_host_load_options) -> Result<LoadOptions> {
     const NAME: &str = "ggml_host_load_options";
-    // SAFETY: the caller's contract.
+    // SAFETY: all zeros are valid options, and the caller guarantees the struct's size and that its strings and lists
+    // are terminated.
     unsafe {
         let given = sized(NAME, given)?;
         let paths = |list| entries(list).into_iter().filter_map(|entry| path(entry));

@@ -1,4 +1,4 @@
-//! Saying so when this library was preloaded into a program that will never call it.
+//! Warns when this library is preloaded into a program that will never call its registry functions.
 
 use crate::{registry, standard_error};
 use ggml_host::app::Obstacle;
@@ -6,7 +6,7 @@ use ggml_host::{LoadOptions, escape, is_probe, variable};
 use ggml_plugin_abi::Module;
 use std::path::PathBuf;
 
-/// Each process checks itself, so that a program behind a script or a launcher is covered too.
+/// Runs when the library is loaded. Checking in each process also covers a program started by a script or a launcher.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CHECK_PROGRAM: extern "C" fn() = {
@@ -22,7 +22,7 @@ fn check_program() {
     }
     standard_error::remember();
     let Ok(program) = std::env::current_exe() else { return };
-    // Where this code is linked into the program, nothing was preloaded over it.
+    // If this code is linked statically into the program, it was not preloaded.
     let is_preloaded = Module::this().is_some_and(|own| own.path() != program);
     if !is_preloaded {
         return;

@@ -1,4 +1,4 @@
-//! Verdicts, devices and places, as structs that the report owns.
+//! The host's report as C structs: the core, each plugin's verdict, the devices and the folders searched.
 
 use crate::error::logged;
 use crate::ggml_backend_dev_t;
@@ -7,9 +7,9 @@ use crate::marshal::{Strings, free};
 use ggml_host::{CoreReport, DeviceReport, PlaceReport, PluginReport, Report};
 use std::ffi::{c_char, c_int};
 
-/// What a host knew at one moment. All that is read from it lives as long as it does.
+/// A snapshot of a host's core, plugins and devices. Every pointer read from it is valid until the report is freed.
 ///
-/// Its text is as the plugins gave it, so it may hold control characters. Only the JSON is escaped.
+/// Its strings come from the plugins unchanged, so they may contain control characters. Only the JSON is escaped.
 pub struct ggml_host_report {
     core: Option<ggml_host_core_info>,
     plugins: Vec<ggml_host_plugin_info>,
@@ -20,47 +20,47 @@ pub struct ggml_host_report {
     _strings: Strings,
 }
 
-/// The ggml core in use.
+/// The ggml core (libggml-base) in use.
 #[repr(C)]
 pub struct ggml_host_core_info {
     /// The library's sizeof(ggml_host_core_info).
     pub struct_size: usize,
-    /// Its file.
+    /// The path of the core's library.
     pub path: *const c_char,
-    /// What it calls itself.
+    /// The version that the core reports.
     pub version: *const c_char,
-    /// The api_version that it demands of a plugin.
+    /// The api_version that the core requires of a plugin.
     pub api_version: c_int,
-    /// Why this one.
+    /// Why this core was chosen.
     pub chosen: *const c_char,
 }
 
-/// One candidate file and its verdict.
+/// A plugin file that the loader considered, and the outcome.
 #[repr(C)]
 pub struct ggml_host_plugin_info {
     /// The library's sizeof(ggml_host_plugin_info).
     pub struct_size: usize,
-    /// The file.
+    /// The plugin's path.
     pub path: *const c_char,
-    /// "cpu" for libggml-cpu-haswell.so.
+    /// The backend family in the file name: "cpu" for libggml-cpu-haswell.so.
     pub family: *const c_char,
-    /// "haswell" for libggml-cpu-haswell.so, or NULL.
+    /// The variant in the file name: "haswell" for libggml-cpu-haswell.so. NULL if there is none.
     pub variant: *const c_char,
     /// "loaded", "outranked", "unsupported", "excluded", "incompatible", "broken", "crashed" or "timed-out".
     pub verdict: *const c_char,
-    /// Whether something is wrong with the file, as opposed to its not being needed here.
+    /// True if the file is faulty, rather than merely not needed on this machine.
     pub is_fault: bool,
-    /// Whether it ran in a child process first.
+    /// True if the plugin was tested in a child process first.
     pub probed: bool,
-    /// Whether it has a score and got that far.
+    /// True if the plugin exports ggml_backend_score and the loader got as far as calling it.
     pub has_score: bool,
-    /// Its score, or 0.
+    /// The result of ggml_backend_score, or 0.
     pub score: c_int,
-    /// Its api_version, or 0 if it was not started.
+    /// The plugin's api_version, or 0 if it was not initialized.
     pub api_version: c_int,
-    /// The cause, for every verdict but "loaded", where it is NULL.
+    /// The reason for the verdict. NULL if the verdict is "loaded".
     pub reason: *const c_char,
-    /// What to do about a fault, or NULL.
+    /// How to fix a fault, or NULL.
     pub advice: *const c_char,
 }
 
@@ -69,114 +69,142 @@ pub struct ggml_host_plugin_info {
 pub struct ggml_host_device_info {
     /// The library's sizeof(ggml_host_device_info).
     pub struct_size: usize,
-    /// The device itself, which outlives the report.
+    /// The device's handle, which remains valid after the report is freed.
     pub device: ggml_backend_dev_t,
-    /// What its backend calls it.
+    /// The name that the backend gives the device.
     pub name: *const c_char,
-    /// A name that no other device of this host has: its own, or one such as "CPU-haswell".
+    /// A name that is unique within the host: `name`, or one with the variant added, such as "CPU-haswell".
     pub label: *const c_char,
     /// The hardware's name.
     pub description: *const c_char,
     /// "cpu", "gpu", "igpu", "accel" or "meta".
     pub r#type: *const c_char,
-    /// Its backend's name.
+    /// The name of the device's backend.
     pub backend: *const c_char,
-    /// Its plugin's file, or NULL for one that was registered.
+    /// The path of the plugin, or NULL for a backend that the application registered.
     pub plugin: *const c_char,
-    /// What identifies the hardware across backends, or NULL.
+    /// An identifier of the hardware that is the same across backends, or NULL.
     pub device_id: *const c_char,
-    /// The label of a better device that is the same hardware, or NULL.
+    /// The label of a higher-ranked device for the same hardware, or NULL.
     pub same_as: *const c_char,
-    /// Its memory in bytes, or 0 when it does not say.
+    /// Total memory in bytes, or 0 if the device does not report it.
     pub memory_total: usize,
-    /// How much of that is free.
+    /// Free memory in bytes.
     pub memory_free: usize,
 }
 
-/// One folder that was searched.
+/// A folder that was searched for plugins.
 #[repr(C)]
 pub struct ggml_host_place_info {
     /// The library's sizeof(ggml_host_place_info).
     pub struct_size: usize,
-    /// The folder.
+    /// The folder's path.
     pub path: *const c_char,
-    /// Why it was searched.
+    /// Why the folder was searched.
     pub source: *const c_char,
-    /// How many candidates it holds.
+    /// The number of plugin files found in the folder.
     pub candidates: usize,
-    /// Why it could not be read, or NULL.
+    /// Why the folder could not be read, or NULL.
     pub problem: *const c_char,
 }
 
-/// The core, the devices and the verdicts of every load so far.
+/// Returns a report of the host's core, its devices and the plugin verdicts of every load so far. Free it with
+/// ggml_host_report_free.
+///
+/// # Safety
+/// `host` must be NULL or valid.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_report_new(host: *const HostHandle) -> *mut ggml_host_report {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `host` is NULL or valid.
     logged(|| Ok(Box::into_raw(Box::new(convert(&unsafe { HostHandle::of(host) }.host.report())))))
 }
 
 /// Frees a report.
+///
+/// # Safety
+/// `report` must be NULL or come from ggml_host_report_new, and must not be used afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_report_free(report: *mut ggml_host_report) {
-    // SAFETY: NULL or what `ggml_host_report_new` boxed.
+    // SAFETY: `report` is NULL or was boxed by `ggml_host_report_new`, and the caller gives it up.
     unsafe { free(report) }
 }
 
-/// The core, or NULL while there is none.
+/// Returns the ggml core in use, or NULL if none was loaded yet.
+///
+/// # Safety
+/// `report` must be NULL or a report that has not been freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_report_core(report: *const ggml_host_report) -> *const ggml_host_core_info {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `report` is NULL or not yet freed.
     unsafe { part(report, |report| report.core.as_ref()) }
 }
 
-/// A candidate, by family and best first. NULL past the end.
+/// Returns the plugin at `index`, or NULL past the end. Plugins are grouped by family, best first.
+///
+/// # Safety
+/// `report` must be NULL or a report that has not been freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_report_plugin(
     report: *const ggml_host_report,
     index: usize,
 ) -> *const ggml_host_plugin_info {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `report` is NULL or not yet freed.
     unsafe { part(report, |report| report.plugins.get(index)) }
 }
 
-/// A device, best first. NULL past the end.
+/// Returns the device at `index`, or NULL past the end. Devices are sorted best first.
+///
+/// # Safety
+/// `report` must be NULL or a report that has not been freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_report_device(
     report: *const ggml_host_report,
     index: usize,
 ) -> *const ggml_host_device_info {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `report` is NULL or not yet freed.
     unsafe { part(report, |report| report.devices.get(index)) }
 }
 
-/// A folder that was searched. NULL past the end.
+/// Returns the searched folder at `index`, or NULL past the end.
+///
+/// # Safety
+/// `report` must be NULL or a report that has not been freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_report_place(
     report: *const ggml_host_report,
     index: usize,
 ) -> *const ggml_host_place_info {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `report` is NULL or not yet freed.
     unsafe { part(report, |report| report.places.get(index)) }
 }
 
-/// What is amiss with the load as a whole, such as a missing probe helper. NULL past the end.
+/// Returns the warning at `index`, or NULL past the end. Warnings concern the load as a whole, such as a missing probe
+/// helper.
+///
+/// # Safety
+/// `report` must be NULL or a report that has not been freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_report_warning(report: *const ggml_host_report, index: usize) -> *const c_char {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `report` is NULL or not yet freed.
     unsafe { report.as_ref() }.and_then(|report| report.warnings.get(index).copied()).unwrap_or_default()
 }
 
-/// The JSON that `ggml-host doctor --json` prints.
+/// Returns the report as the JSON that `ggml-host doctor --json` prints.
+///
+/// # Safety
+/// `report` must be NULL or a report that has not been freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_host_report_json(report: *const ggml_host_report) -> *const c_char {
-    // SAFETY: the header's contract.
+    // SAFETY: the caller guarantees that `report` is NULL or not yet freed.
     unsafe { report.as_ref() }.map(|report| report.json).unwrap_or_default()
 }
 
+/// A pointer to the part of `report` that `pick` selects, or NULL.
+///
 /// # Safety
-/// `report` is NULL or live.
+/// `report` must be NULL or a report that has not been freed.
 unsafe fn part<T>(report: *const ggml_host_report, pick: impl FnOnce(&ggml_host_report) -> Option<&T>) -> *const T {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees that `report` is NULL or not yet freed.
     unsafe { report.as_ref() }.and_then(pick).map(std::ptr::from_ref).unwrap_or_default()
 }
 

@@ -1,8 +1,8 @@
-//! Messages that have no log callback to go to.
+//! Writes to standard error the messages that cannot go through ggml's log callback.
 
 use std::io::Write;
 
-/// Writes to the standard error that the user gave the process.
+/// Writes to the standard error that the process started with, even if the application has since silenced it.
 pub fn write(text: &str) {
     #[cfg(target_os = "linux")]
     if let Some(mut original) = unix::set_aside() {
@@ -15,8 +15,9 @@ pub fn write(text: &str) {
 #[cfg(target_os = "linux")]
 pub use unix::remember;
 
-/// llama-cpp-python points standard error at `/dev/null` while ggml starts, and keeps the original under another number.
-/// We hold no duplicate ourselves, since that would keep a pipe open after a daemon has closed it.
+/// llama-cpp-python redirects standard error to `/dev/null` while ggml starts, and keeps the original under another
+/// descriptor, which this module finds. Keeping our own duplicate instead would hold a pipe open after a daemon has
+/// closed it.
 #[cfg(target_os = "linux")]
 mod unix {
     use std::fs::File;
@@ -33,12 +34,13 @@ mod unix {
         file.as_ref().metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
     }
 
-    /// Notes which file standard error is, before the application runs.
+    /// Records which file standard error refers to. Call this before the application runs.
     pub fn remember() {
         AT_START.get_or_init(|| identity(CURRENT));
     }
 
-    /// The original, if the application has silenced standard error and still holds that file.
+    /// The original standard error, if the application has redirected descriptor 2 to `/dev/null` and still has it
+    /// open.
     pub fn set_aside() -> Option<File> {
         let (original, null) = ((*AT_START.get()?)?, identity("/dev/null")?);
         if original == null || identity(CURRENT) != Some(null) {
@@ -46,7 +48,8 @@ mod unix {
         }
         let open = std::fs::read_dir("/proc/self/fd").ok()?.flatten();
         let holder = open.filter(|entry| identity(entry.path()) == Some(original)).last()?;
-        // SAFETY: the descriptor was just seen open, and is only duplicated. The duplicate is checked again.
+        // SAFETY: the descriptor was just listed as open, and is only duplicated. If another thread closes or reuses it
+        // meanwhile, the duplication fails or the identity check below rejects the duplicate.
         let borrowed = unsafe { BorrowedFd::borrow_raw(holder.file_name().to_str()?.parse().ok()?) };
         let file = File::from(borrowed.try_clone_to_owned().ok()?);
         file.metadata().is_ok_and(|metadata| (metadata.dev(), metadata.ino()) == original).then_some(file)

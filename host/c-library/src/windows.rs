@@ -1,8 +1,8 @@
-//! ggml keeps pointers into the library, so it is never unmapped. Windows has no linker flag for that.
+//! Pins this DLL in memory, because ggml holds pointers into it. Windows has no linker flag like `-z nodelete`.
 
 use ggml_plugin_abi::Module;
 
-/// The C runtime calls what is in this section when the library is loaded.
+/// The C runtime calls the functions in this section when the DLL is loaded.
 #[used]
 #[unsafe(link_section = ".CRT$XCU")]
 static ON_LOAD: extern "C" fn() = keep_loaded;

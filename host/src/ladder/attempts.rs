@@ -1,4 +1,4 @@
-//! Trying the rungs in order.
+//! Tries a ladder's candidate devices in order, until one initializes.
 
 use super::{Ladder, Ready};
 use crate::os::variable;
@@ -94,7 +94,7 @@ impl Attempts<'_> {
         None
     }
 
-    /// The stream, and what to say of its threads and its fallback.
+    /// Opens a stream on `device`. Also returns the part of the summary line that describes its threads and fallback.
     fn open(&self, device: &Device) -> Result<(Stream, String)> {
         self.ladder.env_defaults.apply_to_device(device);
         let threads = match self.ladder.threads {

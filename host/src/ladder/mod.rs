@@ -1,4 +1,4 @@
-//! One call that brings up the best backend, and helpers for the application that drives it.
+//! [`Ladder`], which picks a device and initializes its backend in one call, and helpers for running graphs on it.
 
 mod advice;
 mod attempts;
@@ -12,7 +12,8 @@ use crate::loader::EnvDefaults;
 use crate::{Device, Error, Host, LoadOptions, Result, Stream};
 use ggml_plugin_abi::sys::GGML_MAX_N_THREADS;
 
-/// Brings up a backend: the user's choice, else the application's, else the best accelerator, else the CPU.
+/// Initializes a backend on the first device that works: the user's choice, the application's choice, the best
+/// accelerator, then the CPU.
 ///
 /// ```no_run
 /// let ready = ggml_host::Ladder::new().threads(8).start()?;
@@ -32,92 +33,99 @@ pub struct Ladder {
     env_defaults: EnvDefaults,
 }
 
-/// The backend that a [`Ladder`] brought up.
+/// The backend that a [`Ladder`] initialized.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Ready {
-    /// Where graphs run. Allocate from the buffer type of its [device](Stream::device).
+    /// The stream to run graphs on. Allocate tensors from the buffer type of its [device](Stream::device).
     pub stream: Stream,
-    /// The device that was chosen. With a fallback, the stream's own device stands for this one and the CPU.
+    /// The chosen device. With a CPU fallback, the stream's own device is a different one that combines this device and
+    /// the CPU.
     pub device: Device,
-    /// One line for people that says which device and why, with the [`problems`](Self::problems).
+    /// A human-readable line that says which device was chosen and why, followed by the [`problems`](Self::problems).
     pub summary: String,
-    /// What was wrong with the rungs before it. Each was also logged as a warning.
+    /// Why the devices tried earlier were not used. Each problem was also logged as a warning.
     pub problems: Vec<String>,
 }
 
 impl Ladder {
-    /// The variable with which a user picks the device, unless the application [names its own](Self::variable).
+    /// The environment variable with which the user picks a device, unless the application [names
+    /// another](Self::variable).
     pub const VARIABLE: &str = "GGML_HOST_DEVICE";
 
-    /// A ladder with no preference.
+    /// Creates a ladder with no preferred device.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// How many threads the CPU computes with, up to 512. At first 0, for as many as the process can run at once.
+    /// Sets the number of CPU threads, at most 512. The default, 0, means the number of CPUs available to the process.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = threads;
         self
     }
 
-    /// Tries a device before the best one: anything that [`Host::select`] takes. The user's variable comes first.
+    /// Sets the application's preferred device, in any form that [`Host::select`] accepts. It is tried after the user's
+    /// choice and before the best device.
     pub fn device(mut self, wanted: impl Into<String>) -> Self {
         self.device = Some(wanted.into()).filter(|wanted| !wanted.trim().is_empty());
         self
     }
 
-    /// Fails, in place of going down a rung, when the [`device`](Self::device) is missing or does not start.
+    /// Makes the ladder fail, instead of trying other devices, when the [`device`](Self::device) is missing or fails to
+    /// initialize.
     ///
-    /// The user's variable can then pick only among the devices that it means. Where the application names no device,
-    /// the one that the variable names is required.
+    /// The user's environment variable can then choose only among the devices that match the application's choice. If
+    /// the application names no device, the device that the variable names is required.
     pub fn required(mut self, is_required: bool) -> Self {
         self.is_required = is_required;
         self
     }
 
-    /// Reads the user's choice from this variable, in place of [`VARIABLE`](Self::VARIABLE).
+    /// Reads the user's choice from this environment variable instead of [`VARIABLE`](Self::VARIABLE).
     pub fn variable(mut self, name: impl Into<String>) -> Self {
         self.variable = Some(name.into()).filter(|name| !name.is_empty());
         self
     }
 
-    /// Gives an accelerator [the CPU for what it does not support](Stream::with_fallback).
+    /// Runs the operations that the accelerator does not support [on the CPU](Stream::with_fallback).
     ///
-    /// That also makes a rung of helpers such as BLAS, which cannot run a graph alone.
+    /// Auxiliary backends such as BLAS, which cannot run a whole graph, then become candidates too.
     pub fn fallback(mut self, has_fallback: bool) -> Self {
         self.has_fallback = has_fallback;
         self
     }
 
-    /// Sends an operation such as `SOFT_MAX` to the CPU, and so turns the [`fallback`](Self::fallback) on. Repeatable.
+    /// Always runs an operation such as `SOFT_MAX` on the CPU, which implies [`fallback`](Self::fallback). Repeatable.
     pub fn deny(mut self, op: impl Into<String>) -> Self {
         self.deny.push(op.into());
         self
     }
 
-    /// Sets a variable before a backend such as `vulkan` starts, once, and never over the user's own. Repeatable.
+    /// Sets an environment variable before a backend such as `vulkan` is initialized. The variable is set once, and
+    /// never overrides the user's value. Repeatable.
     ///
     /// # Safety
-    /// No other thread uses the environment while the ladder starts: see [`std::env::set_var`].
+    /// No other thread may use the environment while the ladder starts: see [`std::env::set_var`].
     pub unsafe fn env_default(mut self, backend: &str, name: &str, value: &str) -> Self {
-        // SAFETY: the caller's contract.
+        // SAFETY: the variable is set only while the ladder starts, when the caller guarantees that no other thread
+        // uses the environment.
         unsafe { self.env_defaults.push(backend, name, value) };
         self
     }
 
-    /// Loads what [the environment](LoadOptions::from_env) and the default places give, and brings up a backend.
+    /// Loads plugins from the default folders, with the options in [the environment](LoadOptions::from_env), and
+    /// initializes a backend.
     pub fn start(&self) -> Result<Ready> {
         self.load_and_start(&Host::new(), &LoadOptions::from_env()?)
     }
 
-    /// Loads into a host, with the environment defaults in place, and brings up one of its backends.
+    /// Loads plugins into `host`, with the environment defaults applied, and initializes one of its backends.
     pub fn load_and_start(&self, host: &Host, options: &LoadOptions) -> Result<Ready> {
         self.prepare()?;
         let problem = match host.load_more(&LoadOptions { env_defaults: self.env_defaults.clone(), ..options.clone() })
         {
             Ok(_) => None,
-            // A server that is down is one more rung that does not hold.
+            // An unreachable RPC server is not fatal: record the problem and try the other devices.
             Err(error @ Error::Rpc { .. }) => {
                 options.require.iter().try_for_each(|wanted| host.select(wanted).map(drop))?;
                 Some(error)
@@ -127,14 +135,14 @@ impl Ladder {
         attempts::run(self, host, problem)
     }
 
-    /// Brings up one of the backends that a host has. An environment default comes too late for what a plugin reads
-    /// while it is loaded.
+    /// Initializes one of the backends that `host` has already loaded. An environment default then has no effect on a
+    /// variable that the plugin reads at load time.
     pub fn start_on(&self, host: &Host) -> Result<Ready> {
         self.prepare()?;
         attempts::run(self, host, None)
     }
 
-    /// Checks the settings, and sets the defaults of the backends whose libraries the program links.
+    /// Validates the settings, and applies the environment defaults of the backends that are linked into the program.
     #[doc(hidden)]
     pub fn prepare(&self) -> Result<()> {
         let threads = self.threads;

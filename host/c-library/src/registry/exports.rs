@@ -1,6 +1,7 @@
-//! The 16 functions that `ggml-backend.h` declares and `libggml` defines.
+//! Replacements for the 16 registry functions that `ggml-backend.h` declares and `libggml` defines.
 //!
-//! None calls another by its exported name, which the dynamic linker may have bound to the stock library's.
+//! They never call each other by their exported names, because the dynamic linker may have bound those names to the
+//! stock `libggml`.
 
 use super::{mirror, search, shared, stock};
 use crate::error::{invalid, logged};
@@ -10,33 +11,38 @@ use ggml_host::{Backend, Device, DeviceType, Result};
 use ggml_host::{call, escape};
 use std::ffi::{CStr, c_char, c_int};
 
-/// Returns what the caller's own registry answers, if we cannot stand in for that. Its exceptions pass through.
+/// Forwards the call to the caller's stock registry and returns its result, if this library cannot replace that
+/// registry. C++ exceptions from the stock function propagate to the caller.
 macro_rules! leave_to_stock_if_unserved {
     ($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?) => {
         let name = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()).unwrap_or_default();
         if let Some(stock) = logged(|| Ok(stock::unserved()))
-            // SAFETY: the function of this name, which the application was built to call.
+            // SAFETY: each use of the macro repeats the signature that `ggml-backend.h` declares for this name.
             && let Some(own) = unsafe { stock.module.function::<unsafe extern "C-unwind" fn($($type),*) $(-> $result)?>(name) }
         {
-            // SAFETY: the caller's own arguments.
+            // SAFETY: the stock function has the same preconditions as its replacement, and gets the same arguments.
             return unsafe { own($($argument),*) };
         }
     };
 }
 
+/// # Safety
+/// `reg` must be NULL or a registry entry of the process's core that stays valid until the process exits.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn ggml_backend_register(reg: ggml_backend_reg_t) {
     leave_to_stock_if_unserved!(ggml_backend_register(reg: ggml_backend_reg_t));
     if !reg.is_null() {
-        // SAFETY: ggml's contract.
+        // SAFETY: `reg` is not NULL, so the caller guarantees that it is a valid entry that stays loaded.
         logged(|| unsafe { shared().host.register_raw(reg) }.map(|_| mirror::publish(&shared().host)))
     }
 }
 
+/// # Safety
+/// `device` must be a device of the process's core that stays valid until the process exits.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn ggml_backend_device_register(device: ggml_backend_dev_t) {
     leave_to_stock_if_unserved!(ggml_backend_device_register(device: ggml_backend_dev_t));
-    // SAFETY: ggml's contract.
+    // SAFETY: the caller guarantees that `device` is valid and stays loaded.
     logged(|| unsafe { shared().host.register_device(device) }.map(|_| mirror::publish(&shared().host)))
 }
 
@@ -52,10 +58,12 @@ extern "C-unwind" fn ggml_backend_reg_get(index: usize) -> ggml_backend_reg_t {
     logged(|| at("ggml_backend_reg_get", &shared().host.backends(), index).map(Backend::as_raw))
 }
 
+/// # Safety
+/// `name` must be a NUL-terminated string.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn ggml_backend_reg_by_name(name: *const c_char) -> ggml_backend_reg_t {
     leave_to_stock_if_unserved!(ggml_backend_reg_by_name(name: *const c_char) -> ggml_backend_reg_t);
-    // SAFETY: ggml's contract.
+    // SAFETY: the caller guarantees that `name` is NUL-terminated.
     let name = unsafe { text(name) };
     logged(|| Ok(name.and_then(|name| Some(shared().host.backend_by_name(&name)?.as_raw())).unwrap_or_default()))
 }
@@ -73,10 +81,12 @@ extern "C-unwind" fn ggml_backend_dev_get(index: usize) -> ggml_backend_dev_t {
     logged(|| at("ggml_backend_dev_get", &shared().host.registered_devices(), index).map(Device::as_raw))
 }
 
+/// # Safety
+/// `name` must be a NUL-terminated string.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn ggml_backend_dev_by_name(name: *const c_char) -> ggml_backend_dev_t {
     leave_to_stock_if_unserved!(ggml_backend_dev_by_name(name: *const c_char) -> ggml_backend_dev_t);
-    // SAFETY: ggml's contract.
+    // SAFETY: the caller guarantees that `name` is NUL-terminated.
     logged(|| Ok(unsafe { by_name(name) }.map(|device| device.as_raw()).unwrap_or_default()))
 }
 
@@ -86,21 +96,25 @@ extern "C-unwind" fn ggml_backend_dev_by_type(device_type: c_int) -> ggml_backen
     logged(|| Ok(by_type(device_type).map(|device| device.as_raw()).unwrap_or_default()))
 }
 
+/// # Safety
+/// `name` must be a NUL-terminated string, and `params` NULL or a NUL-terminated string.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn ggml_backend_init_by_name(name: *const c_char, params: *const c_char) -> ggml_backend_t {
     leave_to_stock_if_unserved!(ggml_backend_init_by_name(name: *const c_char, params: *const c_char) -> ggml_backend_t);
-    // SAFETY: ggml's contract.
+    // SAFETY: the caller guarantees that both strings are NULL or NUL-terminated.
     logged(|| unsafe { open(by_name(name), params) })
 }
 
+/// # Safety
+/// `params` must be NULL or a NUL-terminated string.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn ggml_backend_init_by_type(device_type: c_int, params: *const c_char) -> ggml_backend_t {
     leave_to_stock_if_unserved!(ggml_backend_init_by_type(device_type: c_int, params: *const c_char) -> ggml_backend_t);
-    // SAFETY: ggml's contract.
+    // SAFETY: the caller guarantees that `params` is NULL or NUL-terminated.
     logged(|| unsafe { open(by_type(device_type), params) })
 }
 
-/// Where the best device does not start, the next one does.
+/// Tries the next device if the best one fails to initialize.
 #[unsafe(no_mangle)]
 extern "C-unwind" fn ggml_backend_init_best() -> ggml_backend_t {
     leave_to_stock_if_unserved!(ggml_backend_init_best() -> ggml_backend_t);
@@ -114,10 +128,12 @@ extern "C-unwind" fn ggml_backend_init_best() -> ggml_backend_t {
     })
 }
 
+/// # Safety
+/// `file` must be a NUL-terminated string.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn ggml_backend_load(file: *const c_char) -> ggml_backend_reg_t {
     leave_to_stock_if_unserved!(ggml_backend_load(file: *const c_char) -> ggml_backend_reg_t);
-    // SAFETY: ggml's contract.
+    // SAFETY: the caller guarantees that `file` is NUL-terminated.
     let file = unsafe { path(file) }.ok_or_else(|| invalid("ggml_backend_load", "the path is empty"));
     let backend = logged(|| search::load_file(super::shared_for_loading(), &file?));
     search::note_single_file();
@@ -139,10 +155,12 @@ extern "C-unwind" fn ggml_backend_load_all() {
     load_all(None);
 }
 
+/// # Safety
+/// `folder` must be NULL or a NUL-terminated string.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn ggml_backend_load_all_from_path(folder: *const c_char) {
     leave_to_stock_if_unserved!(ggml_backend_load_all_from_path(folder: *const c_char));
-    // SAFETY: ggml's contract.
+    // SAFETY: the caller guarantees that `folder` is NULL or NUL-terminated.
     load_all(unsafe { path(folder) }.as_deref());
 }
 
@@ -153,15 +171,15 @@ fn load_all(folder: Option<&std::path::Path>) {
     })
 }
 
-/// ggml aborts on an index past the end.
+/// Returns an error for an index past the end, where ggml would abort.
 fn at<'a, T>(function: &'static str, list: &'a [T], index: usize) -> Result<&'a T> {
     list.get(index).ok_or_else(|| invalid(function, format!("the index is {index}, and the count {}", list.len())))
 }
 
 /// # Safety
-/// `name` is NULL or ends with a NUL.
+/// `name` must be NULL or a NUL-terminated string.
 unsafe fn by_name(name: *const c_char) -> Option<Device> {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees that `name` is NULL or NUL-terminated.
     shared().host.device_by_name(&unsafe { text(name) }?)
 }
 
@@ -169,10 +187,13 @@ fn by_type(device_type: c_int) -> Option<Device> {
     shared().host.device_by_type(DeviceType::from_raw(device_type)?)
 }
 
+/// Initializes a backend on `device`, or returns NULL if there is no device.
+///
 /// # Safety
-/// `params` is NULL or ends with a NUL.
+/// `params` must be NULL or a NUL-terminated string.
 unsafe fn open(device: Option<Device>, params: *const c_char) -> Result<ggml_backend_t> {
     let Some(device) = device else { return Ok(std::ptr::null_mut()) };
-    // SAFETY: a live device, and the caller's contract.
+    // SAFETY: a `Device` stays valid for the life of the process, and the caller guarantees that `params` is NULL or
+    // NUL-terminated.
     call("opening a stream", || unsafe { (device.core().api().ggml_backend_dev_init)(device.as_raw(), params) })
 }

@@ -1,4 +1,4 @@
-//! The process's own host, behind the 16 functions of ggml's registry library.
+//! The process-wide host, which backs our replacements for the 16 functions of ggml's registry library.
 
 mod exports;
 mod mirror;
@@ -19,7 +19,7 @@ thread_local! {
     static IS_LOADING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The host, with the backends of the application's own registry library.
+/// The process-wide host, updated with the backends in the application's stock registry.
 pub fn shared() -> &'static HostHandle {
     let has_new_backends = mirror::adopt_changes(&SHARED.host);
     if !IS_LOADING.get() && (search::take_single_files_only() || has_new_backends) {
@@ -29,13 +29,14 @@ pub fn shared() -> &'static HostHandle {
     &SHARED
 }
 
-/// [`shared`] for a caller that is about to load with options of its own.
+/// Like [`shared`], but loads no plugins, for a caller that is about to load with its own options.
 pub fn shared_for_loading() -> &'static HostHandle {
     mirror::adopt_changes(&SHARED.host);
     &SHARED
 }
 
-/// Runs something that starts plugins. They may ask the registry, which must then start no search of its own.
+/// Runs `body`, which initializes plugins. A plugin may call the registry meanwhile, and that call must not start a
+/// nested search.
 pub fn while_loading<T>(body: impl FnOnce() -> T) -> T {
     struct Restore(bool);
 

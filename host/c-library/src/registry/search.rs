@@ -1,4 +1,4 @@
-//! What the registry's loading functions load.
+//! The plugin search behind `ggml_backend_load`, `ggml_backend_load_all` and `ggml_backend_load_all_from_path`.
 
 use super::{IS_LOADING, mirror, stock};
 use crate::host::HostHandle;
@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-/// The searches so far. llama.cpp repeats one several times, and a plugin that hangs would be waited for in each.
+/// The searches already done, so that repeats are skipped. llama.cpp repeats the same search several times, and a
+/// plugin that hangs would cost a timeout each time.
 static SEARCHES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 static ARE_STALE: AtomicBool = AtomicBool::new(false);
 
@@ -24,7 +25,7 @@ pub fn take_single_files_only() -> bool {
     HAS_LOADED_FILE.swap(false, Ordering::AcqRel) && SEARCHES.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
 }
 
-/// Makes the next search look again, so that it brings back what was unloaded.
+/// Forgets the earlier searches, so that the next one reloads any backend that was unloaded.
 pub fn forget_searches() {
     ARE_STALE.store(true, Ordering::Release);
 }
@@ -35,9 +36,9 @@ pub fn load_for_the_user(handle: &HostHandle) {
     }
 }
 
-/// Searches a folder, or the application's default places, and wherever its own loader would look.
+/// Searches `folder`, or the application's default folders, plus every file that ggml's stock loader would open.
 pub fn load_all(handle: &HostHandle, folder: Option<&Path>) {
-    // A plugin's own start-up code is asking, in the middle of a search.
+    // Ignore a call from a plugin's initialization code in the middle of a search.
     if IS_LOADING.get() {
         return;
     }
@@ -49,19 +50,19 @@ pub fn load_all(handle: &HostHandle, folder: Option<&Path>) {
 
 #[cfg(target_os = "linux")]
 fn files_that_stock_opens(folder: Option<&Path>) -> Vec<PathBuf> {
-    // SAFETY: the registry library of the core in use.
+    // SAFETY: `stock::served` returns the registry library of the current core, which is never unloaded.
     stock::served()
         .map(|stock| unsafe { ggml_host::app::files_that_stock_opens(&stock.module, folder) })
         .unwrap_or_default()
 }
 
-/// On Windows this library replaces the file of ggml's own.
+/// On Windows this library replaces ggml's registry DLL, so there is no stock loader to ask.
 #[cfg(windows)]
 fn files_that_stock_opens(_folder: Option<&Path>) -> Vec<PathBuf> {
     Vec::new()
 }
 
-/// The user's options count in every search.
+/// Runs one search with the user's options from the environment, unless an identical search has already run.
 fn search(handle: &HostHandle, folder: Option<&Path>, stock_files: Vec<PathBuf>) {
     let mut options = users_options().for_application(stock_files);
     let requirements = options.take_requirements();
@@ -95,7 +96,7 @@ fn search(handle: &HostHandle, folder: Option<&Path>, stock_files: Vec<PathBuf>)
     }
 }
 
-/// Loads one file. `None` after its verdict has been logged.
+/// Loads one plugin file. Returns `None` if the file is rejected, in which case its verdict has been logged.
 pub fn load_file(handle: &HostHandle, file: &Path) -> Result<Option<Backend>> {
     let is_bare = file.file_name() == Some(file.as_os_str());
     let found = is_bare.then(|| on_library_path(&handle.host, file)).flatten();
@@ -111,17 +112,19 @@ pub fn load_file(handle: &HostHandle, file: &Path) -> Result<Option<Backend>> {
         return Ok(Some(backend));
     }
     let options = users_options().for_application(Vec::new()).without_search_paths().plugin(&file);
-    // One file is no search, so the ladder still makes its own.
+    // Bypass `HostHandle::load`: one file does not count as a search, so `ggml_host_init_backend` must still run its
+    // own.
     super::while_loading(|| handle.host.load_more(&options))?;
     mirror::publish(&handle.host);
     Ok(handle.host.backend_in(&file))
 }
 
-/// The dynamic linker may know a place that we do not.
+/// Loads a bare file name through the stock loader, because the dynamic linker may search folders that we do not know.
 fn load_with_stock(host: &Host, name: &Path) -> Option<Backend> {
     type Load = unsafe extern "C-unwind" fn(*const std::ffi::c_char) -> crate::ggml_backend_reg_t;
     let text = std::ffi::CString::new(name.as_os_str().as_encoded_bytes()).ok()?;
-    // SAFETY: the signature in every release. Running the plugin is what the caller asked for.
+    // SAFETY: `ggml_backend_load` has the signature `Load` in every release, and `text` outlives the call. The
+    // application itself asked to run this plugin's code.
     let raw = unsafe {
         let load = stock::served()?.module.function::<Load>(c"ggml_backend_load")?;
         super::while_loading(|| ggml_host::call("loading a plugin", || load(text.as_ptr()))).ok()?
@@ -136,7 +139,7 @@ fn users_options() -> LoadOptions {
     LoadOptions::from_env().unwrap_or_else(|error| give_up(&error))
 }
 
-/// The plugins that were installed with this library join an application only if it would have no CPU.
+/// Loads the plugins installed with this library, but only if the application would otherwise have no CPU backend.
 fn lend_a_cpu(host: &Host, options: &LoadOptions) -> Result<()> {
     if options.has_paths() || host.device_by_type(DeviceType::Cpu).is_some() {
         return Ok(());
@@ -147,7 +150,7 @@ fn lend_a_cpu(host: &Host, options: &LoadOptions) -> Result<()> {
     host.load_more(&options.without_search_paths().path(installed)).map(drop)
 }
 
-/// ggml hands a bare name to the dynamic linker, which looks on the library path and beside ggml's libraries.
+/// Resolves a bare file name as the dynamic linker would for ggml: on the library path, and beside ggml's libraries.
 fn on_library_path(host: &Host, file: &Path) -> Option<PathBuf> {
     if let Some(found) = stock::served().and_then(|stock| ggml_host::find_library(stock.module.path(), file)) {
         return Some(found);
@@ -159,14 +162,16 @@ fn on_library_path(host: &Host, file: &Path) -> Option<PathBuf> {
     folders.map(|folder| folder.join(file)).find(|file| file.is_file())
 }
 
-/// For an application that keeps its own loader.
+/// Exits with an error if the user has set a requirement, which cannot be enforced when the application keeps its stock
+/// loader.
 pub fn give_up_on_requirements() {
     if let Err(error) = LoadOptions::from_env().map_or(Ok(()), |options| options.refuse_requirements()) {
         give_up(&error);
     }
 }
 
-/// What the user has set cannot be honoured, and ggml's loading functions cannot return one.
+/// Prints `error` and exits. The user's settings cannot be honoured, and ggml's loading functions cannot return an
+/// error.
 fn give_up(error: &Error) -> ! {
     crate::standard_error::write(&format!("ggml-host: error: {}\n", escape(error)));
     std::process::exit(1)

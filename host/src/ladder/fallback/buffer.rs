@@ -1,4 +1,5 @@
-//! The accelerator's buffers, each with a mirror in system memory, and which bytes are current where.
+//! The fallback backend's buffers. Each is an accelerator buffer with a mirror in system memory, and tracks which byte
+//! ranges are up to date on each side.
 
 use super::shadows::{Shadows, Side};
 use super::{guarded, lock};
@@ -25,7 +26,7 @@ pub struct MirroredType {
 impl MirroredType {
     pub fn new(name: String, accelerator: crate::BufferType) -> crate::Result<Self> {
         let core = accelerator.core();
-        // SAFETY: the signature is the same in every release.
+        // SAFETY: `ggml_backend_buffer_init_tensor` has the signature `InitTensorFn` in every release.
         let init_tensor = unsafe { core_function(core, "ggml_backend_buffer_init_tensor") }?;
         Ok(Self { name, accelerator, host: crate::BufferType::host(core)?, init_tensor })
     }
@@ -61,41 +62,41 @@ impl BufferType for MirroredType {
 impl AllocSize for MirroredType {
     fn alloc_size(&self, tensor: Tensor<'_>) -> usize {
         let query = self.accelerator.core().api().ggml_backend_buft_get_alloc_size;
-        // SAFETY: both are live.
+        // SAFETY: buffer types are never freed, and `tensor` is borrowed for the whole call.
         unsafe { query(self.accelerator.as_raw(), tensor.as_raw()) }
     }
 }
 
-/// One side's buffer.
+/// An owned ggml buffer: either the accelerator's memory or its mirror.
 struct Block {
     core: &'static Core,
     raw: *mut ggml_backend_buffer,
     base: *mut c_void,
 }
 
-// SAFETY: ggml lets any thread call a buffer.
+// SAFETY: a `Block` owns its buffer, and ggml does not tie a buffer to the thread that allocated it.
 unsafe impl Send for Block {}
-// SAFETY: as above.
+// SAFETY: the fields never change, and ggml lets any thread call a buffer's functions.
 unsafe impl Sync for Block {}
 
 impl Block {
     fn allocate(buffer_type: &crate::BufferType, size: usize) -> Result<Self> {
         let buffer = buffer_type.allocate(size).map_err(|error| Error::OutOfMemory(error.to_string()))?;
         let core = buffer_type.core();
-        // SAFETY: the buffer is live.
+        // SAFETY: `buffer` was just allocated, and is alive during the call.
         let base = guarded(|| unsafe { (core.api().ggml_backend_buffer_get_base)(buffer.as_raw()) })?;
         Ok(Self { core, raw: buffer.into_raw(), base })
     }
 
     fn at(&self, offset: usize) -> *mut c_void {
-        // A device's addresses may be fake.
+        // A device's base address may be a placeholder that points to no memory, so `add` would be undefined behaviour.
         self.base.wrapping_byte_add(offset)
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: the buffer is ours, and not used again.
+        // SAFETY: this `Block` owns the buffer, and is being dropped, so the buffer is freed only once.
         if let Err(error) = guarded(|| unsafe { (self.core.api().ggml_backend_buffer_free)(self.raw) }) {
             log::warn!("{error}");
         }
@@ -104,7 +105,7 @@ impl Drop for Block {
 
 pub struct Mirrored {
     device: Block,
-    /// Allocated when the CPU first needs it. Pages that it never touches cost nothing.
+    /// Allocated when the CPU first needs the data. Pages that are never touched use no physical memory.
     mirror: OnceLock<Block>,
     host: crate::BufferType,
     size: usize,
@@ -112,12 +113,12 @@ pub struct Mirrored {
     state: Mutex<Coherence>,
 }
 
-/// Every write to the buffer passes through here, so a mirrored byte is never used after it has changed.
+/// Tracks which side has current data. Every write to the buffer updates it, so stale bytes are never used.
 #[derive(Default)]
 struct Coherence {
-    /// The bytes that are current in the mirror.
+    /// The byte ranges that are up to date in the mirror.
     mirrored: RangeSet<usize>,
-    /// Those of them that the device lacks.
+    /// The subset of `mirrored` that is stale on the accelerator, because the CPU wrote it.
     only_mirrored: RangeSet<usize>,
 }
 
@@ -140,7 +141,8 @@ impl Coherence {
     }
 }
 
-/// What is copied when a tensor is needed. Devices rearrange quantized tensors as they are stored, so those go whole.
+/// The tensor and byte range to transfer when `tensor` is needed. Devices repack quantized tensors on upload, so a view
+/// of one is transferred as the whole underlying tensor.
 fn unit(tensor: Tensor<'_>, start: usize) -> (Tensor<'_>, Range<usize>) {
     let owner = tensor.view_of().filter(|_| tensor.geometry().type_info().is_quantized());
     let (tensor, start) = owner.map_or((tensor, start), |(owner, offset)| (owner, start - offset));
@@ -148,7 +150,7 @@ fn unit(tensor: Tensor<'_>, start: usize) -> (Tensor<'_>, Range<usize>) {
 }
 
 impl Mirrored {
-    /// A tensor's buffer and its offset there, if that is one of these.
+    /// The tensor's buffer and its offset in that buffer, or `None` if the tensor is not in a mirrored buffer.
     pub fn of(tensor: Tensor<'_>) -> Option<(&Self, usize)> {
         tensor.locate().ok()
     }
@@ -165,7 +167,7 @@ impl Mirrored {
         Ok(self.mirror.get_or_init(|| mirror))
     }
 
-    /// The `buffer` and `data` of a shadow.
+    /// The `buffer` and `data` fields for `side`'s shadow of the tensor at offset `start`.
     pub fn place(
         &self,
         side: Side,
@@ -174,7 +176,9 @@ impl Mirrored {
     ) -> Result<(*mut ggml_backend_buffer, *mut c_void)> {
         let block = if side == Side::Cpu { self.mirror()? } else { &self.device };
         let api = self.core().api();
-        // SAFETY: the buffer is live. Nothing tells us when the application tags ours, and devices look at the tag.
+        // ggml does not notify a buffer when the application sets its usage, and devices read the usage, so copy it
+        // here.
+        // SAFETY: `block` owns the buffer, which lives as long as `self`.
         unsafe {
             if (api.ggml_backend_buffer_get_usage)(block.raw) != usage.to_raw() {
                 (api.ggml_backend_buffer_set_usage)(block.raw, usage.to_raw());
@@ -183,21 +187,22 @@ impl Mirrored {
         Ok((block.raw, block.at(start)))
     }
 
-    /// Calls the accelerator with its shadow of a tensor.
+    /// Runs `call` on the accelerator's shadow of `tensor`, and turns a C++ exception into an error.
     fn on_device<T>(&self, tensor: Tensor<'_>, call: impl FnOnce(*mut ggml_tensor) -> T) -> Result<T> {
         let mut shadows = Shadows::new(self.core(), Some(Side::Accelerator));
         let shadow = shadows.leaf(tensor)?;
         guarded(|| call(shadow))
     }
 
-    /// Makes a tensor that starts at `start` current on one side, and says how many bytes that took.
+    /// Brings the tensor at offset `start` up to date on `side`. Returns the number of bytes copied.
     pub fn bring(&self, side: Side, tensor: Tensor<'_>, start: usize) -> Result<usize> {
         let ((tensor, span), api) = (unit(tensor, start), self.core().api());
         let mut state = lock(&self.state);
         let mut moved = 0;
         for part in state.missing(side, &span) {
             let (bytes, offset, len) = (self.mirror()?.at(part.start), part.start - span.start, part.len());
-            // SAFETY: the part lies inside the tensor, and so inside the mirror.
+            // SAFETY: `part` lies within the tensor's span, so it is in bounds of both the shadow and the mirror, which
+            // has the buffer's size.
             self.on_device(tensor, |shadow| unsafe {
                 match side {
                     Side::Cpu => (api.ggml_backend_tensor_get)(shadow, bytes, offset, len),
@@ -211,7 +216,8 @@ impl Mirrored {
         Ok(moved)
     }
 
-    /// Notes that one side writes a tensor. Unless all of its memory is overwritten, [`bring`](Self::bring) it first.
+    /// Records that `side` writes a tensor. Unless the write covers all of the tensor's bytes, call
+    /// [`bring`](Self::bring) first.
     pub fn written(&self, side: Side, tensor: Tensor<'_>, start: usize) {
         lock(&self.state).written(side, unit(tensor, start).1);
     }
@@ -227,7 +233,7 @@ impl Buffer for Mirrored {
         }
         lock(&self.state).written(Side::Accelerator, changed);
         let set = self.core().api().ggml_backend_tensor_set;
-        // SAFETY: the region lies inside the tensor, and `data` is as long.
+        // SAFETY: a `Region` lies within its tensor, and the SDK passes `data` with the region's length.
         self.on_device(tensor, |shadow| unsafe { set(shadow, data.as_ptr().cast(), offset, len) })
     }
 
@@ -235,19 +241,20 @@ impl Buffer for Mirrored {
         let Region { tensor, tensor_start, offset, len, .. } = region;
         if lock(&self.state).missing(Side::Cpu, &region.range()).is_empty() {
             let bytes = self.mirror()?.at(region.range().start);
-            // SAFETY: the region lies inside the mirror, and `data` is as long.
+            // SAFETY: the region lies within the buffer, whose size the mirror shares, and `data` has the region's
+            // length.
             unsafe { data.as_mut_ptr().copy_from_nonoverlapping(bytes.cast(), len) };
             return Ok(());
         }
         self.bring(Side::Accelerator, tensor, tensor_start)?;
         let get = self.core().api().ggml_backend_tensor_get;
-        // SAFETY: the region lies inside the tensor, and `data` is as long.
+        // SAFETY: a `Region` lies within its tensor, and the SDK passes `data` with the region's length.
         self.on_device(tensor, |shadow| unsafe { get(shadow, data.as_mut_ptr().cast(), offset, len) })
     }
 
     fn clear(&self, value: u8) -> Result<()> {
         *lock(&self.state) = Coherence::default();
-        // SAFETY: the buffer is live.
+        // SAFETY: `self.device` owns the buffer, so it has not been freed.
         guarded(|| unsafe { (self.core().api().ggml_backend_buffer_clear)(self.device.raw, value) })
     }
 }
@@ -256,7 +263,8 @@ impl InitTensor for Mirrored {
     fn init_tensor(&self, tensor: Tensor<'_>, _start: usize) -> Result<()> {
         let mut shadows = Shadows::new(self.core(), Some(Side::Accelerator));
         let shadow = shadows.link(tensor)?;
-        // SAFETY: the shadow lies in that buffer, and a tensor that is being placed is not in use.
+        // SAFETY: the shadow points into the accelerator's buffer, and nothing else uses a tensor while ggml
+        // initializes it, as `adopt_extra` requires.
         unsafe {
             match guarded(|| (self.init_tensor)(self.device.raw, shadow))? {
                 GGML_STATUS_SUCCESS => shadows.adopt_extra(tensor),
@@ -266,7 +274,7 @@ impl InitTensor for Mirrored {
     }
 
     fn reset(&self) -> Result<()> {
-        // SAFETY: the buffer is live.
+        // SAFETY: `self.device` owns the buffer, so it has not been freed.
         guarded(|| unsafe { (self.core().api().ggml_backend_buffer_reset)(self.device.raw) })
     }
 }

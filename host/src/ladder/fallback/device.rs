@@ -1,4 +1,4 @@
-//! The device that stands for an accelerator and a CPU together.
+//! The ggml device that presents an accelerator and a CPU as one.
 
 use super::buffer::MirroredType;
 use super::shadows::Shadows;
@@ -15,7 +15,7 @@ use std::ffi::c_char;
 use std::ptr::NonNull;
 use std::sync::Mutex;
 
-/// The device for a pair. It is made once, since ggml never frees a device.
+/// Returns the combined device for an accelerator and a CPU. Each pair is cached, because ggml never frees a device.
 pub fn pair(accelerator: &Device, cpu: &Device) -> crate::Result<Device> {
     static PAIRS: Mutex<Vec<([Device; 2], Device)>> = Mutex::new(Vec::new());
     require!("with_fallback", cpu.device_type() == DeviceType::Cpu, "{} is not a CPU", cpu.name());
@@ -28,20 +28,20 @@ pub fn pair(accelerator: &Device, cpu: &Device) -> crate::Result<Device> {
     let backend = OnePair(Some(Pair {
         accelerator: foreign(accelerator),
         cpu: foreign(cpu),
-        // SAFETY: the signature is the same in every release.
+        // SAFETY: `ggml_op_desc` has the signature of this field in every release.
         op_description: unsafe { core_function(core, "ggml_op_desc") }?,
         hardware: accelerator.clone(),
         memory: MirroredType::new(name.clone(), accelerator.buffer_type()?)?,
     }));
     let entry = sdk::register(core, backend).map_err(|error| Error::backend(name, error.to_string()))?;
-    // SAFETY: the SDK made the entry for this core, and never frees it.
+    // SAFETY: the SDK just created this registry entry for `core`, and never frees it.
     let device = unsafe { crate::Backend::from_raw(core, entry.as_ptr()) }?.devices()?.remove(0);
     pairs.push((key, device.clone()));
     Ok(device)
 }
 
 fn foreign(device: &Device) -> ForeignDevice {
-    // SAFETY: a `Device` is never NULL, fits its core and stays loaded.
+    // SAFETY: a `Device` holds a non-null pointer to a device that is compatible with its core and is never unloaded.
     unsafe { ForeignDevice::from_raw(device.core(), NonNull::new_unchecked(device.as_raw())) }
 }
 
@@ -86,9 +86,10 @@ impl sdk::Device for Pair {
 
     fn buffer_type(&self) -> AnyBufferType {
         let own = &self.memory.accelerator;
-        // SAFETY: a buffer type of a device that stays loaded.
+        // SAFETY: the buffer type belongs to the accelerator, which is never unloaded.
         match unsafe { BufferTypeRef::from_raw(own.core(), own.as_raw()) } {
-            // Both sides can compute on it as it is. SAFETY: a device's default buffer type holds any tensor.
+            // Both sides can compute directly on host memory, so it needs no mirror.
+            // SAFETY: this is the accelerator's default buffer type, which can hold any tensor.
             Some(shared) if own.is_host() => unsafe { AnyBufferType::foreign(shared) },
             _ => AnyBufferType::device(self.memory.clone()),
         }
@@ -100,7 +101,7 @@ impl sdk::Device for Pair {
 
     fn supports(&self, node: &Node<'_>) -> bool {
         let mut shadows = Shadows::new(self.hardware.core(), None);
-        // SAFETY: the shadow ends here.
+        // SAFETY: the shadow is used only in this function, and `shadows` is neither cleared nor dropped before that.
         let Ok(shadow) = (unsafe { shadows.node(node) }) else { return false };
         guarded(|| self.cpu.supports(&shadow) || self.accelerator.supports(&shadow)).unwrap_or(false)
     }

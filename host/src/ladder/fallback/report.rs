@@ -1,4 +1,4 @@
-//! What a fallback stream has done.
+//! The statistics of a fallback stream: which nodes ran where, and how many bytes were copied.
 
 use std::fmt;
 
@@ -8,25 +8,25 @@ use std::fmt;
 pub struct FallbackReport {
     /// How many nodes the accelerator computed.
     pub accelerator_nodes: u64,
-    /// What the CPU computed, in the order first seen.
+    /// The operations that ran on the CPU, in the order first seen.
     pub fell_back: Vec<FellBack>,
     /// Bytes copied from the accelerator for the CPU's nodes.
     pub bytes_to_cpu: u64,
     /// Bytes of the CPU's results copied back for the accelerator's nodes.
     pub bytes_to_accelerator: u64,
-    /// Names on the deny list that no node has had. They may be misspelt.
+    /// The deny-list entries that have matched no node so far, and so may be misspelt.
     pub unmatched_denials: Vec<String>,
 }
 
-/// The nodes of one operation that went to the CPU for one reason.
+/// Counts the nodes of one operation that fell back to the CPU for the same reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FellBack {
-    /// ggml's name for it, such as `ROPE` or `SILU`.
+    /// The operation's ggml name, such as `ROPE` or `SILU`.
     pub op: &'static str,
-    /// Why the accelerator did not get them.
+    /// Why the nodes did not run on the accelerator.
     pub reason: FallbackReason,
-    /// How many there were.
+    /// The number of nodes.
     pub nodes: u64,
 }
 
@@ -34,11 +34,11 @@ pub struct FellBack {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FallbackReason {
-    /// The accelerator declined it.
+    /// The accelerator does not support the node.
     Unsupported,
-    /// It is on the deny list.
+    /// The node's operation is on the deny list.
     Denied,
-    /// One of its tensors lies in memory that the accelerator cannot reach.
+    /// One of the node's tensors is in memory that the accelerator cannot access.
     OutOfReach,
 }
 

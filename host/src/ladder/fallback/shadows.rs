@@ -1,4 +1,4 @@
-//! Copies of the application's tensor descriptions that point into one side's memory.
+//! Shadows: copies of the application's `ggml_tensor` structs that point into the accelerator's memory or its mirror.
 //!
 //! The originals are never changed, so several streams can share weights.
 
@@ -21,14 +21,16 @@ const LEAF: i32 = 0;
 
 pub struct Shadows {
     core: &'static Core,
-    /// `None` leaves the shadows without memory, to ask a device about them.
+    /// The side whose memory the shadows point into. `None` leaves them unallocated, for `supports_op` queries.
     side: Option<Side>,
-    /// Kept from graph to graph: a backend that caches by address sees the same graph again.
+    /// Reused from graph to graph, so that a backend that caches graphs by tensor address sees the same addresses
+    /// again.
     storage: Vec<Vec<u128>>,
     by_original: HashMap<*mut ggml_tensor, *mut ggml_tensor>,
 }
 
-// SAFETY: the pointers are into `storage`, or are only compared.
+// SAFETY: the pointers either point into `storage`, whose heap memory moves with `self`, or are keys that are never
+// dereferenced.
 unsafe impl Send for Shadows {}
 
 impl Shadows {
@@ -36,12 +38,13 @@ impl Shadows {
         Self { core, side, storage: Vec::new(), by_original: HashMap::new() }
     }
 
-    /// Ends the life of every shadow.
+    /// Invalidates every shadow. Their storage is reused for the next ones.
     pub fn clear(&mut self) {
         self.by_original.clear();
     }
 
-    /// A tensor's shadow. It looks like a leaf until [`link`](Self::link) ties it to its sources.
+    /// Returns a tensor's shadow, creating it if needed. It is a leaf until [`link`](Self::link) adds its op and
+    /// sources.
     pub fn leaf(&mut self, tensor: Tensor<'_>) -> Result<*mut ggml_tensor> {
         if let Some(&shadow) = self.by_original.get(&tensor.as_raw()) {
             return Ok(shadow);
@@ -57,7 +60,8 @@ impl Shadows {
             self.storage.push(vec![0; size.div_ceil(size_of::<u128>())]);
         }
         let shadow = self.storage[index].as_mut_ptr().cast::<ggml_tensor>();
-        // SAFETY: both hold a whole tensor of this core.
+        // SAFETY: `size` is the core's `sizeof(ggml_tensor)`, so the original has that many bytes. The storage is at
+        // least as large, aligned for a tensor, and used by no other shadow.
         let fields = unsafe {
             shadow.cast::<u8>().copy_from_nonoverlapping(tensor.as_raw().cast(), size);
             &mut *shadow
@@ -70,10 +74,10 @@ impl Shadows {
         Ok(shadow)
     }
 
-    /// A tensor's shadow, with its operation and with shadows for sources.
+    /// Returns a tensor's shadow with its op set, and with its sources pointing to their own shadows.
     pub fn link(&mut self, tensor: Tensor<'_>) -> Result<*mut ggml_tensor> {
         let shadow = self.leaf(tensor)?;
-        // SAFETY: the original and its sources are live, and the shadow is ours.
+        // SAFETY: a `Tensor` and its sources are valid while it is borrowed, and `shadow` points into our own storage.
         unsafe {
             let original = &*tensor.as_raw();
             for (index, &source) in original.src.iter().enumerate() {
@@ -86,33 +90,37 @@ impl Shadows {
         Ok(shadow)
     }
 
-    /// A node's shadow.
+    /// Returns a node's linked shadow.
     ///
     /// # Safety
-    /// It is not used after [`clear`](Self::clear), or once `self` is dropped.
+    /// The result must not be used after [`clear`](Self::clear) is called or `self` is dropped.
     pub unsafe fn node<'a>(&mut self, node: &Node<'a>) -> Result<Node<'a>> {
         let shadow = self.link(*node.output())?;
-        // SAFETY: the caller's contract, and the shadow stands for memory that `node` may write.
+        // SAFETY: the caller guarantees that the shadow outlives the result, and the shadow's data stands for the
+        // memory that `node` may write.
         Ok(unsafe { Node::from_raw(self.core, shadow) }.expect("a shadow has its original's operation"))
     }
 
-    /// Keeps what a buffer's `init_tensor` stored in a shadow's `extra`, which lies past the fields that we know.
+    /// Copies to `tensor` the `extra` that the accelerator's `init_tensor` stored in its shadow. That field lies past
+    /// the part of `ggml_tensor` that the Rust struct declares.
     ///
     /// # Safety
-    /// Nothing else uses the tensor.
+    /// Nothing else may access `tensor` during the call.
     pub unsafe fn adopt_extra(&mut self, tensor: Tensor<'_>) -> Result<()> {
         let (shadow, rest) = (self.leaf(tensor)?, tensor_size(self.core) - size_of::<ggml_tensor>());
-        // SAFETY: the caller's contract, and both hold a whole tensor.
+        // SAFETY: the caller guarantees exclusive access to the tensor. Both structs have the core's full tensor size,
+        // so `rest` bytes follow the declared fields in each.
         unsafe { tensor.as_raw().add(1).cast::<u8>().copy_from_nonoverlapping(shadow.add(1).cast(), rest) };
         Ok(())
     }
 }
 
-/// `sizeof(struct ggml_tensor)`, which depends on how the core was built: a context's first tensor ends its share.
+/// `sizeof(struct ggml_tensor)`, which depends on the core's build options. It is measured from a context's first
+/// tensor, which ends `ggml_tensor_overhead()` bytes into the context's memory.
 fn tensor_size(core: &Core) -> usize {
     static SIZE: OnceLock<usize> = OnceLock::new();
     let api = core.api();
-    // SAFETY: the context has room for the one tensor.
+    // SAFETY: `memory` is aligned, has room for one tensor without data, and outlives the context.
     *SIZE.get_or_init(|| unsafe {
         let share = (api.ggml_tensor_overhead)();
         let mut memory = vec![0u128; share];

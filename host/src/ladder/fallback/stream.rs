@@ -1,4 +1,4 @@
-//! Splitting a graph into runs for the two sides.
+//! The fallback backend's stream, which splits a graph into runs of consecutive nodes for the accelerator and the CPU.
 
 use super::buffer::Mirrored;
 use super::device::Pair;
@@ -8,16 +8,16 @@ use ggml_plugin_sdk::{Error, Fallback, Graph, Node, Result, Stream, Tensor, Thre
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 
-/// What differs between the streams of one pair.
+/// The state that each stream of an accelerator and CPU pair has for itself.
 #[derive(Default)]
 pub struct Settings {
-    /// In upper case.
+    /// The operations that always run on the CPU, in upper case.
     pub deny: Vec<String>,
     pub report: Arc<Mutex<FallbackReport>>,
 }
 
 thread_local! {
-    /// ggml's `init_backend` carries only text, so the settings go round it.
+    /// Passes the settings to the stream being opened, because ggml's `init_backend` takes only a string.
     static OPENING: Cell<Option<Settings>> = const { Cell::new(None) };
 }
 
@@ -56,12 +56,13 @@ impl Step<'_> {
         if self.fell_back.is_some() { Side::Cpu } else { Side::Accelerator }
     }
 
-    /// Brings the operands to the node's side, notes what it is about to write, and says how many bytes moved.
+    /// Copies the node's stale operands to its side, and marks its outputs as written there. Returns the number of
+    /// bytes copied.
     fn stage(&self) -> Result<u64> {
         let output = *self.node.output();
-        // A result that is a view may leave the bytes between its rows, or most of them, as they were.
+        // An output that is a view may overwrite only part of its byte range, so it must be up to date first too.
         let read = output.sources().chain(output.view_of().map(|_| output));
-        // An optimizer's step also updates its moments, which are sources.
+        // An optimizer step also writes to its sources, which hold the moments.
         let written = self.node.tensors().take(if self.op.starts_with("OPT_STEP") { usize::MAX } else { 1 });
         let mut moved = 0;
         for (tensor, buffer, start) in read.filter_map(mirrored) {
@@ -91,12 +92,14 @@ impl SplitStream {
         if let Some(tensor) = operands().find(|tensor| tensor.address() == 0) {
             return Err(Error::Failed(format!("{tensor:?} has no memory: allocate the graph before computing it")));
         }
-        // SAFETY: the node is live, and the name is a literal in the core. It tells `SILU` from other `UNARY`s.
+        // `ggml_op_desc` gives the specific name, such as `SILU` rather than `UNARY`.
+        // SAFETY: the node is valid while borrowed, and the function returns a string literal of the core.
         let op = unsafe { ggml_plugin_abi::c_text((self.pair.op_description)(node.output().as_raw())) }
             .to_str()
             .unwrap_or("?");
         let names_it = |name: &String| name == op || name == node.name();
-        // SAFETY: steps end with the graph, and the shadows are cleared only before the next.
+        // SAFETY: a `Step` is dropped at the end of `compute`, and the shadows are cleared only at the start of the
+        // next.
         let shadow = unsafe { self.accelerator.shadows.node(&node) }?;
         let reason = if self.settings.deny.iter().any(names_it) {
             lock(&self.settings.report).unmatched_denials.retain(|name| !names_it(name));
@@ -115,7 +118,7 @@ impl SplitStream {
                  allocate that from the fallback backend, not from the accelerator"
             )));
         }
-        // SAFETY: as above.
+        // SAFETY: the CPU's shadows are also cleared only by the next `compute`, after this `Step` is dropped.
         Ok(Step { node, shadow: unsafe { self.cpu.shadows.node(&node) }?, op, fell_back: Some(reason) })
     }
 
@@ -136,7 +139,8 @@ impl Stream for SplitStream {
         self.accelerator.shadows.clear();
         self.cpu.shadows.clear();
         guarded(|| {
-            // Views too, since some accelerators look at what kind of view a source is.
+            // Link views as well as computed nodes, because some accelerators inspect the op of a source that is a
+            // view.
             graph.tensors().try_for_each(|tensor| self.accelerator.shadows.link(tensor).map(drop))?;
             let steps = graph.nodes().map(|node| self.plan(node)).collect::<Result<Vec<_>>>()?;
             for run in steps.chunk_by(|a, b| a.side() == b.side()) {
