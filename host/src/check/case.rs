@@ -1,4 +1,4 @@
-//! What a case is: a small graph that can be built any number of times, and how its inputs are filled.
+//! A test case: a small graph that can be built any number of times, and how its inputs are filled.
 
 use super::compare::Tolerance;
 use super::data::Fill;
@@ -6,19 +6,19 @@ use crate::{Context, Core, Graph, Result, Tensor, Type};
 use std::cell::RefCell;
 use std::ops::Deref;
 
-/// Enough to split the work, and the same on every machine so that a failure repeats.
+/// The default thread count. It is enough to split the work, and is fixed so that a failure reproduces on any machine.
 pub const USUAL_THREADS: usize = 2;
 
 type Build = Box<dyn Fn(&Setup) -> Result<Tensor>>;
 
 pub struct Case {
-    /// What `-o` matches.
+    /// The operation name, which `-o` filters on.
     pub op: String,
     pub parameters: String,
     pub tolerance: Tolerance,
-    /// It runs once with each.
+    /// The thread counts to test. The case runs once with each.
     pub threads: Vec<usize>,
-    /// How often the same graph is computed, each time on new inputs.
+    /// How many times the same graph is computed, each time with new inputs.
     pub rounds: usize,
     build: Build,
 }
@@ -39,7 +39,7 @@ impl Case {
         self
     }
 
-    /// Finds what a backend wrongly remembers from the last time.
+    /// Computes the graph twice, to catch a backend that reuses stale state from the previous run.
     pub fn twice(&mut self) -> &mut Self {
         self.rounds = 2;
         self
@@ -51,7 +51,7 @@ impl Case {
         let (inputs, mut outputs) = (setup.inputs.take(), setup.outputs.take());
         outputs.push(last);
         let graph = Graph::new(&outputs.iter().collect::<Vec<_>>())?;
-        // Of a write into an input, all of that input counts: what lies outside the view must stay.
+        // When an output is a view of an input, compare the whole input: the bytes outside the view must not change.
         let whole = |output: Tensor| if output.root().is_computed() { output } else { output.root() };
         Ok(Built { inputs, outputs: outputs.into_iter().map(whole).collect(), graph })
     }
@@ -60,18 +60,18 @@ impl Case {
 pub struct Input {
     pub tensor: Tensor,
     pub fill: Fill,
-    /// Written once, into a buffer marked as weights, and a candidate for repacking.
+    /// Weights are written only once, go in a buffer marked as weights, and may be repacked.
     pub is_weights: bool,
 }
 
-/// One copy of a case's graph, without memory.
+/// One instance of a case's graph, not yet allocated.
 pub struct Built {
     pub inputs: Vec<Input>,
     pub outputs: Vec<Tensor>,
     pub graph: Graph,
 }
 
-/// The context that a case builds in. It remembers the inputs.
+/// The context in which a case builds its graph. It records the inputs so that they can be filled later.
 pub struct Setup {
     context: Context,
     inputs: RefCell<Vec<Input>>,
@@ -79,7 +79,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Values from -1 to 1.
+    /// An input with uniform values from -1 to 1.
     pub fn input(&self, ty: Type, shape: &[usize]) -> Result<Tensor> {
         self.filled(ty, shape, Fill::Uniform(-1.0, 1.0))
     }
@@ -88,7 +88,7 @@ impl Setup {
         self.declare(ty, shape, fill, false)
     }
 
-    /// Weights that keep the size of what they multiply.
+    /// A weight matrix, scaled so that a matmul's output has about the same magnitude as its activations.
     pub fn weights(&self, ty: Type, shape: &[usize]) -> Result<Tensor> {
         self.weights_filled(ty, shape, Fill::Blocks(2.5 / (shape[0] as f32).sqrt()))
     }
@@ -97,7 +97,7 @@ impl Setup {
         self.declare(ty, shape, fill, true)
     }
 
-    /// A view of `shape` in the middle of a larger input, so that no stride is the usual one.
+    /// A view of `shape` in the middle of a larger input, so that it has an offset and non-contiguous rows.
     pub fn window(&self, ty: Type, shape: [usize; 4], fill: Fill) -> Result<Tensor> {
         let info = crate::type_info(self.core(), ty)?;
         let margin = info.block_len().max(4);
@@ -111,7 +111,7 @@ impl Setup {
         self.permute(&self.filled(ty, &[shape[0], shape[2], shape[1], shape[3]], fill)?, [0, 2, 1, 3])
     }
 
-    /// Also computes and compares this, before whatever is built later.
+    /// Adds an extra output to compare. It is computed before the nodes that are built later.
     pub fn also(&self, output: &Tensor) {
         self.outputs.borrow_mut().push(output.clone());
     }

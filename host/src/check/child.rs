@@ -1,4 +1,5 @@
-//! The process that runs the cases, seen from outside. It is replaced whenever it may be damaged.
+//! The parent's handle to the child process that runs the cases. The child is replaced after any failure that may have
+//! corrupted it.
 
 use super::message::{Job, Planned, Ran, line};
 use super::report::{Failure, FailureKind, Outcome};
@@ -9,12 +10,12 @@ use std::ffi::OsString;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-/// Set in the child's environment.
+/// The environment variable that tells a process that it is the check's child.
 pub const MARK: &str = "GGML_HOST_CHECK_CHILD";
 
-/// A driver may take long to start, however little time a case is given.
+/// The minimum timeout for the child's start-up. A driver can be slow to initialize, even if the case timeout is short.
 const LEAST_TIME_TO_START: Duration = Duration::from_secs(120);
-/// Of what a child printed before it failed.
+/// How many of a failed child's last output lines go in the failure message.
 const LINES_SHOWN: usize = 12;
 
 pub struct Child {
@@ -23,7 +24,8 @@ pub struct Child {
     process: Option<Process>,
 }
 
-/// The arguments that bring this program back to the same call. A test's thread bears the test's name.
+/// The arguments that make a new instance of this program reach the same `Check::run` call. Under `cargo test` they
+/// select the current test, whose name is the thread's name.
 pub fn arguments() -> Vec<OsString> {
     match std::thread::current().name().filter(|name| *name != "main") {
         Some(test) => [test, "--exact", "--include-ignored", "--nocapture"].map(Into::into).into(),
@@ -36,12 +38,12 @@ impl Child {
         Self { job, timeout, process: None }
     }
 
-    /// Starts a process and asks what it can run.
+    /// Starts the child process, and returns the list of cases that it can run.
     pub fn plan(&mut self) -> Result<Vec<Planned>> {
         let unstarted = |why: String| Error::backend("the check's child process", why);
         let mut command = Command::new(std::env::current_exe().map_err(|error| unstarted(error.to_string()))?);
         command.args(arguments()).env(MARK, "1");
-        // OpenMP's threads otherwise spin at every barrier, and the sweep has many more of them than there are cores.
+        // By default OpenMP threads spin at barriers, which is very slow when the sweep runs more threads than cores.
         if std::env::var_os("OMP_WAIT_POLICY").is_none() {
             command.env("OMP_WAIT_POLICY", "passive");
         }
@@ -57,7 +59,8 @@ impl Child {
         }
         let process = self.process.as_mut().expect("`plan` starts one");
         let ran = ask(process, &line(&index), self.timeout).unwrap_or_else(|failure| Some(Ran::failed(failure)));
-        // A wrong number harms no later case. A poisoned device or a spoiled heap does.
+        // A wrong value cannot affect later cases. Any other failure may have corrupted the device or the heap, so
+        // start a new child.
         if let Some(Ran { outcome: Outcome::Failed(failure), .. }) = &ran
             && !matches!(failure.kind, FailureKind::WrongResult | FailureKind::WrongBytes)
         {

@@ -1,47 +1,48 @@
-//! Comparing a device's result with the reference's.
+//! Compares a device's results with the reference backend's.
 
 use super::data::decode;
 use super::report::{Difference, Failure, FailureKind};
 use crate::{Result, Tensor, Type};
 
-/// How far a result may be from the reference's. Both limits must hold.
+/// How far a result may differ from the reference backend's. Both the overall and the per-element limit must hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tolerance {
-    /// For the squared error over the squared result, which upstream calls NMSE. It finds small errors everywhere.
+    /// The limit on the normalized mean squared error (NMSE). It catches small errors spread over the whole result.
     overall: f64,
-    /// For one element's error over its size plus the typical size. It finds one wrong element among millions.
+    /// The limit on one element's error, relative to its magnitude plus the result's RMS. It catches a single wrong
+    /// element among millions.
     element: f64,
-    /// The least typical size. A few sums may all cancel by chance, and their rounding errors do not.
+    /// A lower bound on that RMS. In a small result every sum may cancel by chance, while the rounding errors do not.
     floor: f64,
-    /// The order within a row is free.
+    /// Whether the elements of a row may come in any order.
     unordered: bool,
 }
 
 impl Tolerance {
-    /// Elements are only moved or chosen.
+    /// For operations that only move or select elements.
     pub const EXACT: Self = Self::new(0.0, 0.0);
     /// The same elements in each row, in any order.
     pub const UNORDERED: Self = Self { unordered: true, ..Self::EXACT };
-    /// Arithmetic in F32.
+    /// For arithmetic in F32.
     pub const ROUNDED: Self = Self::new(1e-7, 1e-3);
-    /// One step in F16, such as the stock CPU's table for GELU.
+    /// Allows one rounding to F16, as in the stock CPU backend's GELU lookup table.
     pub const HALF: Self = Self::new(1e-6, 4e-3);
-    /// One step in BF16.
+    /// Allows one rounding to BF16.
     const BRAIN: Self = Self::new(3e-5, 1e-2);
-    /// A tie in quantizing may fall either way.
+    /// For quantized outputs, where a value halfway between two levels may round either way.
     const QUANTIZED: Self = Self::new(1e-4, 0.3);
-    /// A backend may round a product's input to 8 bits.
+    /// For matmuls, where a backend may quantize the activations to 8 bits.
     pub const PRODUCT: Self = Self { floor: 0.4, ..Self::new(5e-4, 5e-2) };
-    /// As for a product, but the results are means and so smaller.
+    /// Like the matmul tolerance, but without a floor, because attention outputs are weighted means and so are smaller.
     pub const ATTENTION: Self = Self::new(5e-4, 8e-2);
-    /// Several products in a row.
+    /// For several matmuls in sequence.
     pub const BLOCK: Self = Self::new(1e-3, 1e-1);
 
     const fn new(overall: f64, element: f64) -> Self {
         Self { overall, element, floor: 0.0, unordered: false }
     }
 
-    /// No result is more precise than its type.
+    /// Loosens the tolerance to the precision of the tensor's type. An exact tolerance stays exact.
     fn stored_as(self, tensor: &Tensor) -> Self {
         let storage = match tensor.ty() {
             _ if self.element == 0.0 => return self,
@@ -54,7 +55,7 @@ impl Tolerance {
     }
 }
 
-/// A tensor's elements in order, whatever its type and strides.
+/// Reads a tensor's elements as `f32` in logical order, whatever its type and strides.
 pub fn read_values(tensor: &Tensor) -> Result<Vec<f32>> {
     let (info, mut bytes) = (tensor.type_info(), vec![0; tensor.bytes()]);
     tensor.read_bytes(0, &mut bytes)?;
@@ -119,7 +120,7 @@ fn measure(expected: &[f32], actual: &[f32], tolerance: Tolerance) -> Option<Mis
     Some(Mismatch { measure, error, limit, first, count: outliers.iter().filter(|&&outlier| outlier).count() })
 }
 
-/// Compares bytes that must be the same. `what` names them.
+/// Fails unless the two byte slices are equal. `what` describes them in the failure message.
 pub fn same_bytes(what: &str, expected: &[u8], actual: &[u8]) -> Result<(), Failure> {
     if expected == actual {
         return Ok(());

@@ -1,35 +1,36 @@
-//! The test's own bytes, made from a seed.
+//! Generates the cases' input data from a seed.
 
 use crate::{Tensor, Type, TypeInfo};
 use fastrand::Rng;
 
-/// Quantizing is slow, so a tensor draws its blocks from this many.
+/// Quantizing is slow, so only this many blocks are quantized for a tensor, and the rest are copies of them.
 const DISTINCT_BLOCKS: usize = 127;
-/// The shortest run of values that shares a scale in common types.
+/// The smallest number of values that share one scale in the common quantized types.
 const RUN: usize = 32;
 
-/// What an input holds.
+/// The distribution of an input's values.
 #[derive(Clone, Copy, Debug)]
 pub enum Fill {
-    /// Evenly spread between two bounds.
+    /// Uniform between two bounds.
     Uniform(f32, f32),
-    /// Up to this size, which varies from block to block so that a mixed-up scale shows.
+    /// Up to this magnitude. The magnitude varies from block to block, so that using the wrong block's scale is caught.
     Blocks(f32),
-    /// As `Blocks(1.0)`, but every other run of 256 is zero.
+    /// Like `Blocks(1.0)`, but every other run of 256 values is zero.
     Gaps,
-    /// Exactly this size and mostly of one sign: the worst case for narrow integer sums.
+    /// Exactly this magnitude, and mostly of one sign: the worst case for narrow integer accumulators.
     Saturated(f32),
-    /// Near 1, but near 3000 in the first run of each row. The sum of that run does not fit in F16.
+    /// Near 1, except that the first 32 values of each row are near 3000. Their sum overflows F16.
     Outliers,
-    /// No two alike in a row, so that there is one right order.
+    /// All different within a row, so that sorting has only one correct result.
     Distinct,
-    /// Integers below this, distinct in a row where there are enough.
+    /// Integers below this limit, distinct within a row if the limit is at least the row's length.
     Indices(usize),
-    /// An attention mask that hides a growing tail of each row and scattered keys, but never the first.
+    /// An attention mask that hides a causal tail of each row and some random keys, but never the first key.
     Mask,
 }
 
-/// A generator that depends only on the seed and the name, so that a case gets the same bytes when run alone.
+/// A random generator that depends only on the seed and the case's name, so that a case gets the same data when run
+/// alone.
 pub fn generator(seed: u64, name: &str) -> Rng {
     name.bytes().fold(Rng::with_seed(seed), |mut rng, byte| Rng::with_seed(rng.u64(..) ^ u64::from(byte)))
 }
@@ -40,7 +41,7 @@ pub fn random_bytes(rng: &mut Rng, count: usize) -> Vec<u8> {
     bytes
 }
 
-/// The bytes of a contiguous tensor.
+/// Generates the data of a contiguous tensor.
 pub fn bytes_for(tensor: &Tensor, fill: Fill, rng: &mut Rng) -> Vec<u8> {
     let (info, count, row) = (tensor.type_info(), tensor.elements(), tensor.shape()[0]);
     if count == 0 {
@@ -103,7 +104,8 @@ fn block(info: TypeInfo, fill: Fill, rng: &mut Rng) -> Vec<u8> {
     if info.can_encode() && !matches!(info.ty(), Type::IQ2_S | Type::IQ3_XXS | Type::IQ3_S) {
         return encode(info, &values);
     }
-    // The lattice types have no encoder or a very slow one, but any bits are a block. Draw until the size is right.
+    // Some IQ types have no quantizer or a very slow one, but any bit pattern is a valid block. Draw random blocks
+    // until one has the wanted magnitude.
     let largest = |values: &[f32]| values.iter().map(|value| value.abs()).max_by(f32::total_cmp).unwrap_or(0.0);
     let wanted = largest(&values).max(1e-3);
     loop {
@@ -129,7 +131,7 @@ fn encode(info: TypeInfo, values: &[f32]) -> Vec<u8> {
     }
 }
 
-/// The values of whole blocks. The cases' integers are small enough to be exact.
+/// Converts whole blocks to `f32`. The integers that the cases use are small enough to convert exactly.
 pub fn decode(info: TypeInfo, bytes: &[u8]) -> Vec<f32> {
     match info.ty() {
         Type::F32 => bytemuck::pod_collect_to_vec(bytes),

@@ -1,4 +1,4 @@
-//! `-o` and `-p`.
+//! Selects cases by operation (`-o`) and by a regular expression on their parameters (`-p`).
 
 use crate::{Error, Result};
 use regex_lite::{Regex, RegexBuilder};
@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// Each may be a list with commas.
+    /// Operation names. Each entry may itself be a comma-separated list.
     pub ops: Vec<String>,
     pub pattern: Option<String>,
 }
@@ -29,7 +29,7 @@ impl Filter {
 }
 
 impl Matcher {
-    /// A misspelled operation would otherwise be left out without a word.
+    /// Fails if a requested operation has no cases, so that a misspelled name is not silently skipped.
     pub fn check_ops<'a>(&self, known: impl Iterator<Item = &'a str>) -> Result<()> {
         let known: BTreeSet<_> = known.collect();
         let Some(unknown) = self.ops.iter().find(|op| !known.contains(op.as_str())) else { return Ok(()) };

@@ -1,13 +1,14 @@
-//! Memory with a margin around each tensor, in which a stray write shows.
+//! Allocates tensors with a guard margin on each side, to detect out-of-bounds writes.
 
 use super::report::{Failure, FailureKind};
 use crate::{BufferType, BufferUsage, Context, Result, Tensor, Type};
 
-/// NaN in every floating type, so that an element that was never written, or a stray read, spoils the result.
+/// The fill byte. It reads as NaN in every float type, so an unwritten element or an out-of-bounds read corrupts the
+/// result.
 const UNWRITTEN: u8 = 0xff;
 const MARGIN: usize = 256;
 
-/// The margins of some tensors.
+/// The guard margins of a set of tensors.
 #[derive(Default)]
 pub struct Guards(Vec<Guard>);
 
@@ -15,12 +16,13 @@ struct Guard {
     tensor: Tensor,
     /// The tensor with both margins, as plain bytes.
     surroundings: Tensor,
-    /// The part of that which the backend may write.
+    /// The byte range of `surroundings` that the backend may write.
     reserved: std::ops::Range<usize>,
 }
 
 impl Guards {
-    /// Gives tensors memory in one buffer. Repacked memory cannot be seen as bytes, so it gets no margins.
+    /// Allocates `tensors` in one buffer. The margins are not checked in an extra buffer type, whose repacked memory
+    /// cannot be read as plain bytes.
     pub fn place(&mut self, tensors: &[Tensor], buffer_type: &BufferType, usage: BufferUsage) -> Result<()> {
         if tensors.is_empty() {
             return Ok(());
@@ -47,7 +49,7 @@ impl Guards {
                 self.0.push(guard);
             }
         }
-        // After placing, as applications do.
+        // Set the usage after placing the tensors, in the same order as applications do.
         buffer.set_usage(usage);
         Ok(())
     }

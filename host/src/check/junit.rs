@@ -1,10 +1,10 @@
-//! A report in the JUnit XML that CI systems show.
+//! Writes a check's report as JUnit XML, for CI systems.
 
 use super::report::{CaseResult, DeviceResult, Outcome, Report};
 use crate::text::escape;
 
 impl Report {
-    /// One test suite for each device.
+    /// The report as JUnit XML, with one test suite for each device.
     pub fn to_junit(&self) -> String {
         let suites: String = self.devices.iter().map(suite).collect();
         format!(
@@ -39,7 +39,7 @@ fn case(device: &str, case: &CaseResult) -> String {
     format!("    <testcase classname=\"{device}.{op}\" name=\"{name}\" time=\"{time:.3}\">{body}</testcase>\n")
 }
 
-/// XML cannot hold control characters, U+FFFE and U+FFFF at all, so they are spelled out.
+/// Escapes text for XML. XML cannot represent control characters, U+FFFE or U+FFFF, so those become backslash escapes.
 fn xml(text: &str) -> String {
     quick_xml::escape::escape(escape(text)).into_owned()
 }

@@ -1,4 +1,4 @@
-//! What a check and its child say to each other, as lines of JSON. Both are the same program.
+//! The messages between a check and its child process, one line of JSON each. Both ends are the same executable.
 
 use super::Check;
 use super::report::{Failure, Outcome};
@@ -9,19 +9,20 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::time::Duration;
 
-/// The first message to a child. Its answer is the plan, and each later message an index into that.
+/// The first message to the child, which replies with its list of [`Planned`] cases. Each later message is an index
+/// into that list.
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub core: OsString,
-    /// A file, or `built-in:` and a name.
+    /// The plugin's path, or `built-in:` followed by a backend's name.
     pub plugin: OsString,
-    /// For a remote device. The plugin is then ggml's RPC client.
+    /// The RPC server of a remote device. `plugin` is then ggml's RPC client.
     pub server: Option<String>,
     /// How long the server may take to answer.
     pub server_timeout: Duration,
-    /// Among its backend's devices, or its server's.
+    /// The device's index within its backend, or within its server.
     pub device: usize,
-    /// The files that it must not fall back on.
+    /// The plugin files that the backend under test must not load as its own fallback.
     pub pass_over: Vec<Vec<u8>>,
     pub full: bool,
     pub seed: u64,
@@ -35,7 +36,7 @@ impl Job {
             None => subject.plugin.as_ref() == Some(&plugin.path),
         });
         let is_on_server = |listed: &&DeviceReport| listed.backend == subject.backend;
-        // The child loads without a probe, so it also has the devices that were dropped here.
+        // The child loads without probing, so its indices also count the devices that the probe dropped here.
         let siblings = match server {
             Some(_) => loaded.devices.iter().filter(is_on_server).map(|it| it.device.clone()).enumerate().collect(),
             None => backend.indexed_devices()?,
@@ -63,7 +64,7 @@ pub struct Planned {
     pub buffer_type: String,
 }
 
-/// The answer to an index, unless that buffer type is not meant for that case.
+/// The child's reply to a case's index. It sends `None` instead if the buffer type does not apply to the case.
 #[derive(Serialize, Deserialize)]
 pub struct Ran {
     pub outcome: Outcome,

@@ -1,7 +1,8 @@
-//! Testing a device against the reference backend, as `ggml-host check` does.
+//! Tests a device against the reference backend, as `ggml-host check` does.
 //!
-//! Both sides are fed from the test's own bytes, each case runs in every buffer type that can hold it, and a crash or
-//! a hang is one failed case. This needs the cargo feature `check`.
+//! The device and the reference get the same generated inputs, and each case runs in every buffer type that can hold
+//! it. The cases run in a child process, so a crash or a hang fails only one case. This module needs the cargo feature
+//! `check`.
 //!
 //! ```no_run
 //! use ggml_host::LoadOptions;
@@ -42,7 +43,7 @@ use repeat::Repeat;
 use std::time::{Duration, Instant};
 use subjects::Choice;
 
-/// What to test, and how.
+/// A builder that selects the devices and cases to test, and runs them.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Check {
@@ -54,7 +55,7 @@ pub struct Check {
     timeout: Duration,
 }
 
-/// What a check tells as it goes.
+/// A progress event from a running check.
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command shows progress"))]
 pub(crate) enum Progress<'a> {
     Starting { device: &'a str, cases: usize },
@@ -66,17 +67,17 @@ impl Check {
     pub(crate) const DEFAULT_SEED: u64 = 1;
     pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
-    /// The default set of cases, on the devices of the named [plugins](LoadOptions::plugin) and
-    /// [servers](LoadOptions::rpc), or else the best device.
+    /// Creates a check that runs the default cases on the devices of the named [plugins](LoadOptions::plugin) and
+    /// [servers](LoadOptions::rpc), or on the best device if none is named.
     ///
-    /// A backend that is linked in is offered with [`LoadOptions::built_in`].
+    /// To test a backend that is linked into the program, add it with [`LoadOptions::built_in`].
     pub fn new(load: LoadOptions) -> Self {
         let (seed, timeout) = (Self::DEFAULT_SEED, Self::DEFAULT_TIMEOUT);
         Self { load, choice: Choice::Usual, filter: Filter::default(), full: false, seed, timeout }
     }
 
-    /// Tests this device: anything that [`Host::select`](crate::Host::select) takes, or a variant such as `CPU-haswell`.
-    /// The devices of named plugins and servers come first. Repeatable.
+    /// Selects a device to test, in any form that [`Host::select`](crate::Host::select) accepts, or as a variant such
+    /// as `CPU-haswell`. The devices of named plugins and servers are matched first. Repeatable.
     pub fn device(mut self, device: impl Into<String>) -> Self {
         match &mut self.choice {
             Choice::Devices(devices) => devices.push(device.into()),
@@ -91,13 +92,14 @@ impl Check {
         self
     }
 
-    /// Keeps the cases of an operation, such as `MUL_MAT`, or of `BLOCK`, `FUSION` or `CONTRACT`. Repeatable.
+    /// Runs only the cases of an operation such as `MUL_MAT`, or of the group `BLOCK`, `FUSION` or `CONTRACT`.
+    /// Repeatable.
     pub fn op(mut self, op: impl Into<String>) -> Self {
         self.filter.ops.push(op.into());
         self
     }
 
-    /// Keeps the cases whose parameters match a regular expression, in any letter case.
+    /// Runs only the cases whose parameters match a regular expression, ignoring case.
     pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
         self.filter.pattern = Some(pattern.into());
         self
@@ -109,22 +111,23 @@ impl Check {
         self
     }
 
-    /// What the inputs are made from. 1 at first.
+    /// Sets the random seed for the inputs. The default is 1.
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = seed;
         self
     }
 
-    /// How long one case may take before it counts as a hang. Two minutes at first.
+    /// Sets how long one case may take before it counts as a hang. The default is two minutes.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
     }
 
-    /// Runs the cases. A failed one is in the report; `Err` means that they could not be run.
+    /// Runs the cases. Failed cases are listed in the report, and `Err` means that the check could not run at all.
     ///
-    /// The child process is this program again, which comes to this call and never returns from it. In a test, only
-    /// that test runs there, so call this on the test's own thread. What comes before the call happens again.
+    /// The cases run in a child process, which is a new instance of this program that runs up to this call and never
+    /// returns from it. So any code before the call runs twice. Under `cargo test` the child runs only the current
+    /// test, which it finds by the thread's name, so call this on the test's own thread.
     pub fn run(&self) -> Result<Report> {
         self.serve_if_child();
         self.run_with(&mut |_| {})
@@ -168,7 +171,8 @@ fn run_plan(
         progress(Progress::Running { op: &planned.op, failed });
         let start = Instant::now();
         let ran = child.run(index);
-        // A server that has died or stalled does not come back, but the failure before this one says why.
+        // If the child cannot restart, as when an RPC server has died or stalled, stop. The previous failure gives the
+        // cause.
         let is_lost = ran.is_err();
         let ran = ran.unwrap_or_else(|error| {
             let message = format!("the device does not start again, so {} cases were not run: {error}", count - done);

@@ -1,8 +1,8 @@
-//! Writing an argument so that the user's shell reads it back unchanged.
+//! Quotes a command-line argument so that the user's shell reads it back unchanged.
 
 use std::ffi::OsStr;
 
-/// For a POSIX shell. Bytes that are not UTF-8, or that cannot be shown safely, are left to `printf`.
+/// Quotes for a POSIX shell. A word that is not UTF-8, or is unsafe to print, is written as `printf` escapes.
 #[cfg(not(windows))]
 pub fn quote(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref();
@@ -17,7 +17,7 @@ pub fn quote(word: impl AsRef<OsStr>) -> String {
     format!("\"$(printf %b '{}')\"", String::from_iter(word.as_encoded_bytes().iter().map(spell)))
 }
 
-/// For PowerShell, where typographic quotes also end a string.
+/// Quotes for PowerShell, where typographic single quotes also end a string and so must be doubled.
 #[cfg(windows)]
 pub fn quote(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref().to_string_lossy().into_owned();

@@ -1,4 +1,4 @@
-//! Deadlines for RPC devices. ggml's client has none, and waits for ever for a server that has stalled.
+//! Timeouts for RPC devices. ggml's RPC client has none, and waits forever for a stalled server.
 
 use crate::ggml::runtime::calls_made;
 use crate::loader::rpc;
@@ -6,7 +6,7 @@ use crate::{DeviceReport, Error, Host, LoadOptions, Report, Result};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-/// Loads, and describes the devices, without hanging on a server that greets and then falls silent.
+/// Loads plugins and reports the devices, without hanging on a server that completes the handshake and then stalls.
 pub fn load(options: &LoadOptions) -> Result<(Arc<Host>, Report)> {
     let servers = rpc::parse_all(&options.rpc)?;
     let host = Arc::new(Host::load(&LoadOptions { rpc: Vec::new(), require: Vec::new(), ..options.clone() })?);
@@ -14,7 +14,7 @@ pub fn load(options: &LoadOptions) -> Result<(Arc<Host>, Report)> {
     for server in servers {
         let (host, name) = (host.clone(), server.to_string());
         let add = move || host.add_servers(&[server], timeout).map(|()| host.report());
-        // The greeting has its own deadline, with a better message.
+        // Allow an extra second, so that the handshake's own timeout, which has a better message, fires first.
         let added = on_own_thread(timeout.saturating_add(Duration::from_secs(1)), add);
         report = Some(added.ok_or_else(|| stalled(&name, timeout))??);
     }
@@ -23,7 +23,7 @@ pub fn load(options: &LoadOptions) -> Result<(Arc<Host>, Report)> {
     Ok((host, report))
 }
 
-/// `None` if the work is not done in time. Its thread is then left behind.
+/// Runs `work` on a new thread. Returns `None` on a timeout, and leaves the thread running.
 fn on_own_thread<T: Send + 'static>(timeout: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     let (finished, outcome) = mpsc::channel();
     std::thread::spawn(move || finished.send(work()));
@@ -35,7 +35,7 @@ fn stalled(server: &str, timeout: Duration) -> Error {
     Error::Rpc { server: server.into(), reason }
 }
 
-/// The longest that one call to a device may take.
+/// A time limit for each call to a remote device.
 #[derive(Clone, Copy)]
 pub struct Deadline<'a> {
     /// `None` for a local device, which gets no deadline.
@@ -44,7 +44,8 @@ pub struct Deadline<'a> {
 }
 
 impl Deadline<'_> {
-    /// Runs `work`. A call that hangs cannot be cancelled, so `give_up` runs on another thread and ends the process.
+    /// Runs `work` under a watchdog. A hung call cannot be cancelled, so on a timeout the watchdog thread calls
+    /// `give_up`, which must end the process.
     pub fn watch<T>(self, give_up: impl FnOnce(Error) + Send, work: impl FnOnce() -> T) -> T {
         let Some(server) = self.server else { return work() };
         let (working, done) = mpsc::channel::<()>();

@@ -1,4 +1,4 @@
-//! The shell command that runs one failed case again.
+//! Builds the shell command that reproduces one failed case.
 
 use super::message::Planned;
 use super::quote::quote;
@@ -8,7 +8,7 @@ use super::{Check, child};
 use crate::{DeviceReport, Host, LoadOptions, Probe, Report};
 use std::ffi::OsString;
 
-/// Narrows a check that a program has set up to the one case of this name.
+/// The environment variable that restricts a check to one named case, for a program that has no `-o` and `-p` flags.
 const ONLY: &str = "GGML_HOST_CHECK_ONLY";
 
 fn name(planned: &Planned) -> String {
@@ -19,7 +19,7 @@ pub fn is_wanted(planned: &Planned) -> bool {
     std::env::var_os(ONLY).filter(|only| !only.is_empty()).is_none_or(|only| only == *name(planned))
 }
 
-/// What the commands for one device's cases have in common.
+/// The settings that the repeat commands of one device's cases share.
 pub struct Repeat<'a> {
     check: &'a Check,
     is_linked: bool,
@@ -36,7 +36,7 @@ impl<'a> Repeat<'a> {
         loaded: &Report,
     ) -> Self {
         let has_file = subject.plugin.as_ref().is_some_and(|plugin| plugin.exists());
-        // A command that names a plugin must select one of its devices.
+        // `check` rejects a command that names a plugin but selects none of its devices, so add one if necessary.
         let named = chosen.iter().copied().find(|other| is_named(loaded, other) && !is_named(loaded, subject));
         let devices = [subject].into_iter().chain(named).map(|device| selector(host, loaded, device)).collect();
         Self { check, is_linked: !has_file && crate::check::remote::server_of(subject).is_none(), devices }

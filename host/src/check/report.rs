@@ -1,4 +1,4 @@
-//! What a check found.
+//! The results of a check, and their text and JSON forms.
 
 use crate::loader::report::{SCHEMA_VERSION, to_json};
 use crate::text::escape;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-/// Everything that a [`Check`](super::Check) found. Its `Display` is what `ggml-host check` prints.
+/// The results of a [`Check`](super::Check). Its `Display` output is what `ggml-host check` prints.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 #[must_use = "a failed case is not an `Err`: call `assert_passed` or `passed`"]
@@ -15,26 +15,26 @@ pub struct Report {
     schema_version: u32,
     /// The core that the cases ran in.
     pub core: Option<CoreReport>,
-    /// What the inputs were made from.
+    /// The random seed for the inputs.
     pub seed: u64,
-    /// One for each device.
+    /// The results of each device.
     pub devices: Vec<DeviceResult>,
 }
 
-/// One device's cases.
+/// The results of one device.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct DeviceResult {
     /// The name that `--device` takes, such as `CPU-haswell`.
     pub device: String,
-    /// Its plugin's file.
+    /// The path of the device's plugin.
     pub plugin: String,
-    /// Its cases, counted.
+    /// The totals over all of the device's cases.
     #[serde(flatten)]
     pub counts: Counts,
-    /// The same for each buffer type.
+    /// The totals for each buffer type.
     pub buffer_types: Vec<BufferTypeResult>,
-    /// Each case.
+    /// The result of each case.
     pub cases: Vec<CaseResult>,
 }
 
@@ -42,44 +42,44 @@ pub struct DeviceResult {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct BufferTypeResult {
-    /// Its name, such as `CPU_REPACK`.
+    /// The buffer type's name, such as `CPU_REPACK`.
     pub name: String,
-    /// Its cases, counted.
+    /// The totals over the cases in this buffer type.
     #[serde(flatten)]
     pub counts: Counts,
-    /// The types of weights that ran repacked in it.
+    /// The weight types that this buffer type repacked.
     pub repacked: BTreeSet<String>,
 }
 
-/// How many cases ended in each way.
+/// The number of cases with each outcome.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Counts {
-    /// They ran and were right.
+    /// Cases that ran and gave the correct result.
     pub passed: usize,
-    /// They were wrong, crashed or hung.
+    /// Cases that gave a wrong result or an error, crashed or timed out.
     pub failed: usize,
-    /// The device or the core declined them.
+    /// Cases that the device or the core does not support.
     pub unsupported: usize,
 }
 
-/// One case in one buffer type.
+/// The result of one case in one buffer type.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct CaseResult {
-    /// What `-o` matches.
+    /// The operation name, which `-o` filters on.
     pub op: String,
-    /// What `-p` matches.
+    /// The case's parameters, which `-p` filters on.
     pub parameters: String,
-    /// Where its weights, or all its tensors, lay.
+    /// The buffer type that held the case's tensors, or only its weights for an extra buffer type.
     pub buffer_type: String,
-    /// The types of weights that it repacked.
+    /// The weight types that were repacked in this case.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub repacked: BTreeSet<String>,
-    /// How it ended.
+    /// Whether the case passed, failed or was unsupported.
     #[serde(flatten)]
     pub outcome: Outcome,
-    /// How long it took, with the reference's share.
+    /// The elapsed time, including the reference backend's computation.
     pub seconds: f64,
 }
 
@@ -88,14 +88,14 @@ pub struct CaseResult {
 #[serde(tag = "outcome", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Outcome {
-    /// It ran and was right.
+    /// The case ran and gave the correct result.
     Passed,
-    /// The device or the core declined it.
+    /// The device or the core does not support the case.
     Unsupported {
-        /// What was declined.
+        /// What is not supported.
         reason: String,
     },
-    /// It went wrong.
+    /// The case failed.
     Failed(Failure),
 }
 
@@ -103,52 +103,52 @@ pub enum Outcome {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Failure {
-    /// The kind of fault.
+    /// The kind of failure.
     pub kind: FailureKind,
-    /// What was seen.
+    /// A description of the failure.
     pub message: String,
-    /// The figures of a wrong result.
+    /// The numerical details, for a wrong result.
     pub difference: Option<Box<Difference>>,
-    /// A shell command that runs this case alone, on the same bytes.
+    /// A shell command that reruns only this case, with the same inputs.
     pub repeat: String,
 }
 
-/// The kinds of fault.
+/// The ways in which a case can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum FailureKind {
-    /// A result is too far from the reference's.
+    /// A result differs from the reference backend's by more than the tolerance.
     WrongResult,
     /// Bytes that were only stored or copied have changed.
     WrongBytes,
     /// Memory outside a tensor was written.
     StrayWrite,
-    /// A call failed, or broke the interface's contract.
+    /// A call failed, or violated the contract of ggml's backend interface.
     Error,
-    /// The process died.
+    /// The child process that ran the case crashed.
     Crashed,
     /// The case did not end in time.
     TimedOut,
 }
 
-/// How and where a result differs. JSON has no NaN or infinity, so there those are strings.
+/// How and where a result differs from the reference. In JSON, NaN and infinity are written as strings.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Difference {
-    /// `element error` or `NMSE`.
+    /// The error metric that exceeded its limit: `element error` or `NMSE`.
     pub measure: String,
-    /// Its value.
+    /// The metric's value.
     #[serde(with = "any_number")]
     pub error: f64,
-    /// The most that it may be.
+    /// The largest value allowed.
     pub limit: f64,
-    /// The first element that is too far off.
+    /// The coordinates of the first element that is out of tolerance.
     pub position: [usize; 4],
-    /// The reference's value there.
+    /// The reference backend's value at `position`.
     #[serde(with = "any_number")]
     pub expected: f64,
-    /// The device's.
+    /// The device's value at `position`.
     #[serde(with = "any_number")]
     pub actual: f64,
 }
@@ -220,10 +220,10 @@ impl Report {
         self.devices.iter().all(DeviceResult::passed)
     }
 
-    /// For a test.
+    /// Asserts that the check passed, for use in a test.
     ///
     /// # Panics
-    /// With the whole report, unless it [`passed`](Self::passed).
+    /// Panics with the whole report unless the check [`passed`](Self::passed).
     #[track_caller]
     pub fn assert_passed(&self) {
         assert!(self.passed(), "\n{self}");

@@ -1,4 +1,4 @@
-//! Which devices to test or measure. One that the user names is never replaced by another.
+//! Chooses the devices to test or benchmark. A device that the user names is never replaced by another.
 
 use crate::check::remote::server_of;
 use crate::{DeviceReport, DeviceType, Error, Host, LoadOptions, Origin, PluginReport, Report, Result, Verdict};
@@ -21,12 +21,12 @@ pub fn plugin_of<'a>(loaded: &'a Report, device: &DeviceReport) -> Option<&'a Pl
     loaded.plugins.iter().find(|plugin| Some(&plugin.path) == device.plugin.as_ref())
 }
 
-/// Whether the user named its plugin or its RPC server.
+/// Whether the user named the device's plugin or RPC server.
 pub fn is_named(loaded: &Report, device: &DeviceReport) -> bool {
     server_of(device).is_some() || plugin_of(loaded, device).is_some_and(|plugin| plugin.details.is_named)
 }
 
-/// What `--device` takes for exactly this device: its label where that is unambiguous, and otherwise its index.
+/// The `--device` value that selects exactly this device: its label if that is unambiguous, otherwise its index.
 pub fn selector(host: &Host, loaded: &Report, device: &DeviceReport) -> String {
     let label = &device.label;
     let is_one_value = !label.starts_with('-') && !label.contains(',');
@@ -34,10 +34,10 @@ pub fn selector(host: &Host, loaded: &Report, device: &DeviceReport) -> String {
     if is_one_value && means_it { label.clone() } else { device.index.to_string() }
 }
 
-/// The indices of the devices that `wanted` means.
+/// The indices of the devices that match `wanted`.
 ///
-/// A named plugin may share its devices' names with one that the search found, and then the named one is meant.
-/// Otherwise `gpu` means every GPU, and `cpu` the best variant, although all are loaded.
+/// If a named plugin and one found by the search have devices with the same name, the named plugin's device wins.
+/// Otherwise `gpu` selects every GPU, and `cpu` only the best CPU variant, although all variants are loaded.
 fn select(host: &Host, loaded: &Report, wanted: &str) -> Result<Vec<usize>> {
     let listed = |device: &crate::Device| loaded.devices.iter().find(|listed| listed.device == *device);
     let word = wanted.trim().to_lowercase();
@@ -57,9 +57,9 @@ fn select(host: &Host, loaded: &Report, wanted: &str) -> Result<Vec<usize>> {
 }
 
 impl Choice {
-    /// Never empty.
+    /// The chosen devices. Returns an error rather than an empty list.
     pub fn among<'a>(&self, options: &LoadOptions, host: &Host, loaded: &'a Report) -> Result<Vec<&'a DeviceReport>> {
-        // A file in GGML_BACKEND_PATH counts as named too, but does not bind a user who chooses devices.
+        // A plugin in GGML_BACKEND_PATH also counts as named, but need not be tested if the user chooses the devices.
         let is_binding = matches!(self, Self::Usual) || !options.plugins.is_empty() || !options.rpc.is_empty();
         if is_binding {
             refuse_lost_named(host, loaded)?;
@@ -96,7 +96,8 @@ impl Choice {
         Ok(chosen)
     }
 
-    /// Whether it is a list of single devices, with no word such as `gpu` that could also mean a dropped one.
+    /// Whether the choice lists only individual devices, with no group such as `gpu` that could include a dropped
+    /// device.
     fn names_each_device(&self, loaded: &Report) -> bool {
         let is_label = |wanted: &str| loaded.devices.iter().any(|device| device.label.eq_ignore_ascii_case(wanted));
         let is_one = |wanted: &String| is_label(wanted.trim()) || wanted.trim().parse::<usize>().is_ok();
@@ -104,7 +105,8 @@ impl Choice {
     }
 }
 
-/// A result for other devices alone would be read as one for the plugin or server that was named.
+/// The error for selecting no device of a named plugin or server. Results for other devices would be mistaken for its
+/// results.
 fn only_others(chosen: &[&DeviceReport], named: &[&DeviceReport]) -> Error {
     let labels = |devices: &[&DeviceReport]| Vec::from_iter(devices.iter().map(|it| it.label.as_str())).join(", ");
     let (chosen, named) = (labels(chosen), labels(named));
@@ -115,9 +117,9 @@ fn only_others(chosen: &[&DeviceReport], named: &[&DeviceReport]) -> Error {
     Error::Setting { name: "the choice of devices".into(), reason }
 }
 
-/// Each named plugin must give a device. ggml's RPC plugin gives those of the servers.
+/// Fails unless every named plugin loaded and provides a device. For ggml's RPC plugin, the servers' devices count.
 fn refuse_lost_named(host: &Host, loaded: &Report) -> Result<()> {
-    // The other name of the same file counts as named too.
+    // A second path to an already loaded file is also marked as named, and is `Outranked`.
     let is_fine = |plugin: &PluginReport| matches!(plugin.verdict, Verdict::Loaded | Verdict::Outranked);
     refuse_lost(loaded, |plugin| plugin.details.is_named && !is_fine(plugin))?;
     for plugin in loaded.plugins.iter().filter(|plugin| plugin.details.is_named && plugin.verdict == Verdict::Loaded) {

@@ -1,4 +1,4 @@
-//! Running one case on a device and on the reference.
+//! Runs one case on a device and on the reference backend.
 
 use super::case::{Built, Case};
 use super::compare::{compare, read_values, same_bytes};
@@ -9,7 +9,7 @@ use crate::{BufferType, BufferUsage, Device, Error, Result, Stream, Tensor};
 
 /// Why a case did not pass.
 pub enum Stop {
-    /// The buffer type is not meant for it, so it is not counted.
+    /// The buffer type does not apply to the case, so the case is not counted.
     NotApplicable,
     Unsupported(String),
     Failed(Failure),
@@ -30,14 +30,14 @@ impl From<Error> for Stop {
     }
 }
 
-/// One computation of a case: the bytes that both sides are given, and what the reference made of them.
+/// One computation of a case: the input bytes for both backends, and the reference backend's outputs.
 pub struct Round {
-    /// `None` for weights after the first round.
+    /// The bytes of each input. `None` for weights after the first round, because they are written only once.
     inputs: Vec<Option<Vec<u8>>>,
     expected: Vec<Vec<f32>>,
 }
 
-/// Makes a case's inputs and computes it on the reference.
+/// Generates a case's inputs, and computes the expected outputs on the reference backend.
 pub fn answers(case: &Case, reference: &Stream, seed: u64) -> Result<Vec<Round>, Failure> {
     let compute = || {
         let built = case.build(reference.device().core())?;
@@ -56,7 +56,8 @@ pub fn answers(case: &Case, reference: &Stream, seed: u64) -> Result<Vec<Round>,
 }
 
 impl Built {
-    /// The weights that go into an extra buffer type, once the device has said that it can run the graph.
+    /// Checks that the device supports the graph, and returns the weights to repack if `buffer_type` is an extra buffer
+    /// type.
     pub fn plan(&self, device: &Device, buffer_type: &BufferType) -> Result<Vec<Tensor>, Stop> {
         let (mut repacked, mut served, mut promised) = (Vec::new(), Vec::new(), false);
         if buffer_type.is_extra() {
@@ -87,7 +88,8 @@ impl Built {
         Ok(repacked)
     }
 
-    /// Inputs and outputs get margins. What lies between them shares memory, as it does in a model.
+    /// Allocates the graph. Inputs and outputs get guard margins, and intermediate tensors reuse memory as they do in a
+    /// model.
     pub fn allocate(&self, device: &Device, buffer_type: &BufferType, repacked: &[Tensor]) -> Result<Guards> {
         let plain = if buffer_type.is_extra() { device.buffer_type()? } else { buffer_type.clone() };
         let inputs = |weights| {
@@ -109,7 +111,7 @@ impl Built {
         fresh.try_for_each(|(input, bytes)| input.tensor.write_bytes(0, bytes))
     }
 
-    /// Computes each round and compares everything that can be seen.
+    /// Computes each round, then checks the guard margins, the outputs, and that the inputs are unchanged.
     pub fn verify(&self, case: &Case, stream: &Stream, guards: &Guards, rounds: &[Round]) -> Result<(), Stop> {
         for round in rounds {
             self.write(&round.inputs).map_err(Failure::from)?;

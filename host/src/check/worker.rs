@@ -1,4 +1,5 @@
-//! The child's side: it loads one plugin beside the reference, and runs the cases that it is asked for.
+//! The check's child process. It loads one plugin and the reference backend, and runs the cases that the parent
+//! requests.
 
 use super::case::Case;
 use super::contract::{self, PROMISES, Promise, Scope, Subject};
@@ -25,7 +26,7 @@ struct Worker {
     seed: u64,
     cases: Vec<Case>,
     plan: Vec<(Task, BufferType)>,
-    /// The last case's answers, which its other buffer types and thread counts share.
+    /// The latest case's index and expected outputs, cached for its other buffer types and thread counts.
     known: Option<(usize, Vec<Round>)>,
 }
 
@@ -59,7 +60,7 @@ fn converse(offered: &LoadOptions) -> io::Result<()> {
     let time_out = |error: Error| send_last(line(&Ran::failed(Failure::new(FailureKind::TimedOut, error.to_string()))));
     for index in requests {
         let index = serde_json::from_str(&index?)?;
-        // The reference's time is not the server's.
+        // Compute the expected outputs first, so that the time does not count against the server's timeout.
         if worker.is_remote {
             worker.prepare(index);
         }
@@ -115,7 +116,8 @@ impl Worker {
         self.plan.iter().map(describe).collect()
     }
 
-    /// Computes a case's answers ahead of [`run`](Self::run), which meets any failure again and reports it.
+    /// Caches a case's expected outputs before [`run`](Self::run). An error is ignored here, because `run` hits it
+    /// again and reports it.
     fn prepare(&mut self, planned: usize) {
         if let Task::Case { index, .. } = self.plan[planned].0
             && self.known.as_ref().is_none_or(|(known, _)| *known != index)
@@ -201,8 +203,10 @@ fn plan(stream: &Stream, cases: &[Case]) -> Result<Vec<(Task, BufferType)>> {
 }
 
 fn abort_quietly(core: &'static Core) {
+    /// # Safety
+    /// `message` must be NULL or a NUL-terminated string.
     unsafe extern "C" fn print(message: *const c_char) {
-        // SAFETY: the core passes a C string.
+        // SAFETY: ggml passes its abort callback a NUL-terminated message.
         let _ = writeln!(io::stderr(), "{}", unsafe { crate::ggml::runtime::text(message) }.unwrap_or_default());
     }
 

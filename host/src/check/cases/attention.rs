@@ -1,4 +1,4 @@
-//! Soft-max and flash attention.
+//! Cases for softmax and flash attention.
 
 use super::{Cases, Dims, SIGNED};
 use crate::check::case::Setup;
@@ -7,7 +7,7 @@ use crate::check::data::Fill;
 use crate::{Attention, Result, SoftMax, Tensor, Type};
 use std::fmt;
 
-/// One addition to plain attention.
+/// The optional attention feature that a case exercises.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Extra {
     Unmasked,
@@ -19,13 +19,13 @@ pub enum Extra {
     Extreme,
 }
 
-/// A case of flash attention, with keys and values laid out as in a cache.
+/// A flash attention case, with keys and values laid out as in a KV cache.
 #[derive(Clone, Copy)]
 pub struct Flash {
     pub ty: Type,
     /// The head size of keys and of values.
     pub head: [usize; 2],
-    /// Heads of queries and of keys.
+    /// The number of query heads and of KV heads.
     pub heads: [usize; 2],
     pub queries: usize,
     pub keys: usize,
@@ -70,7 +70,7 @@ impl fmt::Display for Flash {
     }
 }
 
-/// A mask with no more rows than the core demands, so that reading past them shows.
+/// A mask with the fewest rows that the core allows, so that a backend that reads past them is caught.
 pub(super) fn flash_mask(s: &Setup, keys: usize, queries: usize, sequences: usize) -> Result<Tensor> {
     s.filled(Type::F16, &[keys, s.mask_rows(queries), 1, sequences], Fill::Mask)
 }

@@ -1,4 +1,4 @@
-//! Whole transformer blocks, and the short chains that backends fuse.
+//! Cases for whole transformer blocks, and for the short chains of operations that backends fuse.
 
 use super::attention::flash_mask;
 use super::{COMMON_WEIGHTS, Cases, POSITIVE};
@@ -14,7 +14,7 @@ const HEADS: usize = WIDTH / HEAD;
 const KEY_HEADS: usize = 2;
 const CACHE: usize = 256;
 
-/// What else wants the value in the middle of a chain, so that fusing it away would be wrong.
+/// How a chain's intermediate result is used outside the chain. If it is used at all, a fusion must still store it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Middle {
     Unused,
@@ -65,7 +65,7 @@ pub(super) fn add(cases: &mut Cases) {
         ("mul_mat_residual", |l, x| l.then(l.project(x, WIDTH)?, |y| l.s.add(x, y))),
         ("norm_mul_mat", |l, x| l.then(l.normalized(x)?, |y| l.project(y, 96))),
         ("gate_up_swiglu", |l, x| l.then(l.project(x, 160)?, |y| l.s.glu(Glu::Swiglu, y, &l.project(x, 160)?))),
-        // The second product must not reuse the input that the first one quantized.
+        // The second matmul must not reuse the quantized activations that the first one cached.
         ("input_changes_between_products", |l, x| {
             let input = l.s.scale(x, 1.0, 0.0)?;
             let first = l.project(&input, 96)?;
@@ -120,7 +120,7 @@ impl Layer<'_> {
         self.s.mul(&self.s.rms_norm(x, 1e-5)?, &self.vector(WIDTH)?)
     }
 
-    /// Attention over a cache that the new keys and values are first stored in, and the residual.
+    /// An attention layer: stores the new keys and values in a KV cache, attends over the cache, and adds the residual.
     fn attention(&self, x: &Tensor, flash: bool) -> Result<Tensor> {
         let Self { s, tokens, .. } = *self;
         let (normalized, width) = (self.normalized(x)?, KEY_HEADS * HEAD);
@@ -137,7 +137,8 @@ impl Layer<'_> {
         };
         let q = s.permute(&rotated(HEADS)?, [0, 2, 1, 3])?;
         let (k, v) = (cached(&rotated(KEY_HEADS)?)?, cached(&self.project(&normalized, width)?)?);
-        // Sharper than usual, so that the result is not a mean too small to matter beside the residual.
+        // A larger scale sharpens the softmax. Otherwise the output averages to almost zero, and the residual hides any
+        // error in it.
         let scale = 3.0 / (HEAD as f32).sqrt();
         let mixed = if flash {
             s.flash_attention(&q, &k, &v, Attention::new(scale, Some(&flash_mask(s, CACHE, tokens, 1)?)))?
@@ -162,7 +163,8 @@ impl Layer<'_> {
         s.add(&s.add(&self.project(&hidden, WIDTH)?, &self.vector(WIDTH)?)?, x)
     }
 
-    /// Two of eight experts. The router's scores are an input, so that rounding cannot change the choice.
+    /// An MoE layer that uses two of eight experts. The router's scores are an input, so rounding cannot change which
+    /// experts are chosen.
     fn mixture(&self, x: &Tensor) -> Result<Tensor> {
         let Self { s, ty, tokens } = *self;
         let scores = s.soft_max(&s.filled(F32, &[8, tokens], Fill::Distinct)?, SoftMax::new(1.0, None))?;

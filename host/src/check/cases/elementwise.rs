@@ -1,4 +1,4 @@
-//! Operations on each element alone.
+//! Cases for elementwise operations: arithmetic, unary functions and GLUs.
 
 use super::{Cases, Dims, Form, POSITIVE, SIGNED};
 use crate::check::compare::Tolerance;
@@ -77,7 +77,7 @@ fn functions(cases: &mut Cases) {
             Unary::Exp | Unary::Expm1 | Unary::Sin | Unary::Cos => {
                 (Fill::Uniform(-3.0, 3.0), Fill::Uniform(-60.0, 60.0))
             }
-            // Where a naive exponential overflows.
+            // The extreme range is wide enough to overflow a naive `exp`.
             _ => (Fill::Uniform(-5.0, 5.0), Fill::Uniform(-150.0, 150.0)),
         };
         let tolerance =

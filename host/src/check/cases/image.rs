@@ -1,4 +1,4 @@
-//! Sliding windows and resampling.
+//! Cases for convolution, pooling and upscaling.
 
 use super::Cases;
 use crate::check::compare::Tolerance;

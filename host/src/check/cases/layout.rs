@@ -1,4 +1,4 @@
-//! Copies, conversions, and operations that only move elements.
+//! Cases for copies, type conversions, and operations that only move elements.
 
 use super::{Cases, Dims, Form, SIGNED};
 use crate::Type;
@@ -6,7 +6,7 @@ use crate::check::compare::Tolerance;
 use crate::check::data::Fill;
 
 const FLOATS: [Type; 3] = [Type::F32, Type::F16, Type::BF16];
-/// What llama.cpp can keep its keys and values in.
+/// The quantized types that llama.cpp supports for its KV cache.
 const QUANTIZED_CACHES: [Type; 6] = [Type::Q8_0, Type::Q4_0, Type::Q4_1, Type::Q5_0, Type::Q5_1, Type::IQ4_NL];
 
 pub(super) fn add(cases: &mut Cases) {

@@ -1,4 +1,4 @@
-//! Matrix products, plain and in mixtures of experts.
+//! Cases for matmul, both dense (`MUL_MAT`) and MoE (`MUL_MAT_ID`).
 
 use super::{COMMON_WEIGHTS, Cases, Dims, Form, SIGNED};
 use crate::check::case::{Case, Setup};
@@ -7,13 +7,13 @@ use crate::check::data::Fill;
 use crate::{Result, Tensor, Type};
 use std::fmt;
 
-/// What the factors hold.
+/// The distribution of the weights and activations.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Values {
     Usual,
-    /// Every quantized value at its limit, where narrow sums overflow.
+    /// Every quantized value at its maximum magnitude, which overflows narrow integer accumulators.
     Extreme,
-    /// Blocks of zeros in the input, whose scale cannot be inverted.
+    /// All-zero blocks in the activations. Their quantization scale is zero, and has no reciprocal.
     Gaps,
     /// One block of very large activations, as some models have in a few channels.
     Outliers,
@@ -38,14 +38,14 @@ impl Values {
     }
 }
 
-/// `[k, m]` weights by `[k, n]` inputs.
+/// A matmul of `[k, m]` weights by `[k, n]` activations.
 #[derive(Clone, Copy)]
 pub struct Product {
     pub ty: Type,
     pub k: usize,
     pub m: usize,
     pub n: usize,
-    /// The third and fourth dimensions of the weights and of the input.
+    /// The two batch dimensions of the weights, and those of the activations.
     batches: [[usize; 2]; 2],
     form: Form,
     values: Values,
@@ -81,13 +81,13 @@ impl fmt::Display for Product {
     }
 }
 
-/// A product in which each token uses some of the experts.
+/// An MoE matmul, in which each token uses `used` of the `experts`.
 #[derive(Clone, Copy)]
 pub struct Experts {
     pub product: Product,
     pub experts: usize,
     pub used: usize,
-    /// One input row for all of a token's experts, as in the first layer of a mixture.
+    /// Whether all of a token's experts read the same activation row, as in the gate and up projections.
     pub shared: bool,
 }
 
@@ -110,7 +110,7 @@ impl fmt::Display for Experts {
     }
 }
 
-/// The start of each row of a ranking, as models have it.
+/// The expert ids as models compute them: a strided view of the first `used` entries in each row of a ranking.
 fn expert_ids(s: &Setup, experts: usize, used: usize, tokens: usize) -> Result<Tensor> {
     let ranking = s.filled(Type::I32, &[experts, tokens], Fill::Indices(experts))?;
     s.view(&ranking, &[used, tokens], &ranking.strides()[1..2], 0)
@@ -139,7 +139,7 @@ pub(super) fn add(cases: &mut Cases) {
     }
 }
 
-/// Row lengths that are off every tile, as far as the type's blocks allow.
+/// Row lengths that include non-multiples of the usual tile sizes, as far as the type's block size allows.
 fn lengths(cases: &Cases, ty: Type) -> Vec<usize> {
     match cases.block_len(ty) {
         1 => cases.pick(&[32, 96, 160, 2880, 67], &[1, 7, 4096]),
@@ -171,7 +171,7 @@ fn every_type(cases: &mut Cases, ty: Type) {
     Product::new(ty, 256, 16, 0).add_to(cases);
 }
 
-/// Sizes on both sides of the tiles and of the switch from streaming to tiled kernels.
+/// Adds sizes just below and above common tile sizes, and around the switch from matrix-vector to tiled kernels.
 fn tiles(cases: &mut Cases, ty: Type) {
     let short = cases.block_len(ty).max(96);
     for m in cases.pick(&[8, 48, 100, 160], &[1, 4, 15, 17, 32, 33, 96, 264]) {
@@ -195,7 +195,7 @@ fn tiles(cases: &mut Cases, ty: Type) {
     }
 }
 
-/// Small matrices, where there are more threads than pieces of work.
+/// Adds small matmuls that are run with more threads than there are chunks of work.
 fn threads(cases: &mut Cases, ty: Type) {
     let swept = matches!(ty, Type::Q4_0 | Type::Q4_K);
     let threads = if swept { cases.thread_sweep() } else { cases.some_threads() };
@@ -209,7 +209,7 @@ fn threads(cases: &mut Cases, ty: Type) {
         .threads(&threads);
 }
 
-/// The products of attention without flash attention, whose weights are views of a cache.
+/// Adds the matmuls of attention without flash attention, whose first operand is a view of the KV cache.
 fn caches(cases: &mut Cases) {
     for (ty, input_type) in
         [(Type::F16, Type::F32), (Type::F32, Type::F32), (Type::Q8_0, Type::F32), (Type::F16, Type::F16)]

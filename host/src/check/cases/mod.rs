@@ -15,11 +15,11 @@ use crate::{Core, Result, Shape, Tensor, Type, tensor_types};
 use std::collections::HashSet;
 use std::fmt;
 
-/// What models are mostly made of, and what fast backends have kernels of their own for.
+/// The weight types that most models use, and that optimized backends have dedicated kernels for.
 const COMMON_WEIGHTS: [Type; 8] =
     [Type::F32, Type::F16, Type::Q4_0, Type::Q5_0, Type::Q8_0, Type::Q4_K, Type::Q5_K, Type::Q6_K];
 
-/// The cases for a core. The default set is part of the full one.
+/// Every case for `core`. With `full`, the result is a superset of the default cases.
 pub fn all(core: &'static Core, full: bool) -> Vec<Case> {
     let mut cases = Cases { core, full, list: Vec::new() };
     let families =
@@ -41,7 +41,7 @@ impl Cases {
         self.list.push_mut(Case::new(op, parameters, build))
     }
 
-    /// The usual values, and in the full set more.
+    /// Returns `usual`, followed by `more` when the full set was requested.
     fn pick<T: Copy>(&self, usual: &[T], more: &[T]) -> Vec<T> {
         [usual, if self.full { more } else { &[] }].concat()
     }
@@ -56,22 +56,23 @@ impl Cases {
         crate::type_info(self.core, ty).map_or(1, |info| info.block_len())
     }
 
-    /// Thread counts to sweep. Each of them costs a time slice for every barrier on a small machine.
+    /// The thread counts to sweep. The default list is short because, with more threads than cores, every barrier costs
+    /// a scheduler time slice.
     fn thread_sweep(&self) -> Vec<usize> {
         if self.full { (1..=64).collect() } else { vec![1, 3, 4, 7, 16, 26, 33, 64] }
     }
 
-    /// A few counts that do not divide the work evenly.
+    /// A few thread counts, most of which do not divide the work evenly.
     fn some_threads(&self) -> Vec<usize> {
         self.pick(&[1, 5], &[3, 8, 27, 64])
     }
 }
 
-/// How an input lies in memory.
+/// The memory layout of an input.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Form {
     Plain,
-    /// Inside a larger tensor.
+    /// A strided view inside a larger tensor.
     Window,
     /// With the second and third dimensions swapped.
     Heads,
@@ -89,7 +90,7 @@ impl Form {
     }
 }
 
-/// A shape as `64x8`, which needs no escaping in a pattern.
+/// Formats a shape as `64x8`, which needs no escaping in a `-p` regular expression.
 struct Dims(Shape);
 
 impl fmt::Display for Dims {

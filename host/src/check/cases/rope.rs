@@ -1,4 +1,4 @@
-//! Rotary position embeddings.
+//! Cases for rotary position embeddings (RoPE).
 
 use super::{Cases, Form, POSITIVE, SIGNED};
 use crate::check::data::Fill;
@@ -8,9 +8,9 @@ use crate::{Rope, RopeMode, Type, Yarn};
 enum Variant {
     Whole,
     InPlace,
-    /// Only the first half of each head.
+    /// Rotates only the first half of each head.
     Partial,
-    /// Only the second half.
+    /// Rotates only the second half of each head.
     Offset,
     Factors,
     Yarn,

@@ -1,4 +1,4 @@
-//! Norms, sums and sorting.
+//! Cases for operations on whole rows: norms, sums and sorting.
 
 use super::{Cases, Dims, Form, POSITIVE, SIGNED};
 use crate::check::compare::Tolerance;
@@ -59,7 +59,7 @@ fn norms(cases: &mut Cases, shapes: &[[usize; 4]]) {
                 cases.add(op, name + ",in_place", move |s| overwrite(s, &form.input(s, F32, shape, POSITIVE)?, 0.1));
             }
         }
-        // Their squares overflow F16.
+        // The squares of these values overflow F16.
         cases.add(op, "extreme".into(), move |s| new(s, &s.filled(F32, &[576, 3], Fill::Blocks(3e4))?, 1e-6));
         cases.add(op, "zero_rows".into(), move |s| new(s, &s.filled(F32, &[256, 4], Fill::Gaps)?, 1e-6));
         cases.add(op, "empty".into(), move |s| new(s, &s.input(F32, &[64, 0])?, 1e-6));

@@ -1,4 +1,4 @@
-//! Buffers store what they are given, and nothing else.
+//! Contract tests for buffers: they return exactly the bytes that were stored, and touch no other memory.
 
 use super::{Subject, expect};
 use crate::check::compare::same_bytes;
@@ -9,7 +9,7 @@ use crate::check::trial::Stop;
 use crate::{BufferType, BufferUsage, Context, Error, Result, Tensor, Type, tensor_types};
 use std::ops::Range;
 
-/// A guarded tensor beside the bytes that it should hold.
+/// A device tensor with guard margins, and a host copy of the bytes that it should hold.
 pub(super) struct Mirror {
     context: Context,
     pub tensor: Tensor,
@@ -42,7 +42,7 @@ impl Mirror {
     }
 }
 
-/// Both ends at every position in a word, then the tensor's end, then some at random.
+/// Byte ranges to test: short ones at every alignment within a word, some at the tensor's ends, and some at random.
 fn ranges(subject: &mut Subject<'_>, size: usize) -> Vec<Range<usize>> {
     let mut ranges: Vec<_> = (0..4).flat_map(|start| (1..=5).map(move |length| start..start + length)).collect();
     ranges.extend([size - 1..size, size - 3..size, 1..size, 0..size - 1, size..size]);
@@ -68,7 +68,7 @@ pub fn partial_set_and_get(subject: &mut Subject<'_>) -> Result<(), Stop> {
     for ty in [Type::I8, Type::F16, Type::F32] {
         let mut mirror = Mirror::of(subject, ty, &[333, 3])?;
         for range in ranges(subject, mirror.bytes.len()) {
-            // One byte in, so that the host's side is unaligned too.
+            // Offset the host slices by one byte, so that the host pointers are unaligned too.
             let (fresh, mut read) = (random_bytes(&mut subject.rng, range.len() + 1), vec![0x5a; range.len() + 5]);
             mirror.tensor.write_bytes(range.start, &fresh[1..])?;
             mirror.bytes[range.clone()].copy_from_slice(&fresh[1..]);
@@ -81,7 +81,7 @@ pub fn partial_set_and_get(subject: &mut Subject<'_>) -> Result<(), Stop> {
     Ok(())
 }
 
-/// Model loaders send a tensor in pieces that ignore its blocks.
+/// Model loaders upload a tensor in chunks that do not respect quantization block boundaries.
 pub fn quantized_set_in_pieces(subject: &mut Subject<'_>) -> Result<(), Stop> {
     for ty in [Type::Q4_0, Type::Q8_0, Type::Q4_K] {
         let mut mirror = Mirror::of(subject, ty, &[512, 9])?;
@@ -111,7 +111,7 @@ pub fn memset(subject: &mut Subject<'_>) -> Result<(), Stop> {
         return Err(Error::unsupported(subject.buffer_type.name(), "memset_tensor").into());
     }
     for (number, range) in ranges(subject, mirror.bytes.len()).into_iter().enumerate() {
-        // Zero often takes a path of its own.
+        // Backends often have a separate code path for filling with zero.
         let value = if number % 3 == 0 { 0 } else { subject.rng.u8(1..) };
         mirror.tensor.fill_bytes(range.start, range.len(), value)?;
         mirror.bytes[range.clone()].fill(value);
@@ -159,7 +159,7 @@ pub fn alignment(subject: &mut Subject<'_>) -> Result<(), Stop> {
     for size in [1, 33, 4097, 1 << 20] {
         let buffer = subject.buffer_type.allocate(size)?;
         expect(buffer.size() >= size, || format!("a buffer of {size} bytes says that it has {}", buffer.size()))?;
-        // SAFETY: a live buffer.
+        // SAFETY: `buffer` was just allocated, and is alive during the call.
         let base = crate::ggml::runtime::call("giving a buffer's base", || unsafe { base_of(buffer.as_raw()) })?;
         expect(base.addr().is_multiple_of(alignment), || {
             format!("a buffer at {base:p} is not aligned to {alignment}")
@@ -180,7 +180,7 @@ pub fn empty_tensors(subject: &mut Subject<'_>) -> Result<(), Stop> {
     Ok(())
 }
 
-/// A vendor's error must come back as NULL, not as an abort, and leave the device usable.
+/// A failed allocation in the vendor's runtime must return NULL rather than abort, and must leave the device usable.
 pub fn impossible_allocation(subject: &mut Subject<'_>) -> Result<(), Stop> {
     match subject.buffer_type.allocate(1 << 60) {
         Err(Error::OutOfMemory { .. }) => {}

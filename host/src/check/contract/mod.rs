@@ -1,4 +1,4 @@
-//! The promises of the backend interface that no operation tests.
+//! Contract tests ("promises"): the rules of ggml's backend interface that computing an operation does not exercise.
 
 mod memory;
 mod streams;
@@ -8,20 +8,20 @@ use super::trial::Stop;
 use crate::{BufferType, Device, Stream};
 use fastrand::Rng;
 
-/// What `-o` matches.
+/// The operation name under which `-o` selects these tests.
 pub const OP: &str = "CONTRACT";
 
-/// What a promise is tried on.
+/// The device and buffer type that a contract test runs on.
 pub struct Subject<'a> {
     pub device: &'a Device,
-    /// It is an RPC server's, which must survive the check.
+    /// Whether the device belongs to an RPC server, which the test must not crash.
     pub is_remote: bool,
     pub buffer_type: &'a BufferType,
     pub reference: &'a Stream,
     pub rng: Rng,
 }
 
-/// The buffer types that a promise is about.
+/// The buffer types that a contract test applies to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
     Default,

@@ -1,4 +1,4 @@
-//! Streams keep their order, and get on with each other and with other backends.
+//! Contract tests for streams: queued work runs in order, and streams work alongside each other and other backends.
 
 use super::memory::Mirror;
 use super::{Subject, expect};
@@ -9,7 +9,7 @@ use crate::check::trial::Stop;
 use crate::{BufferType, Context, Device, Error, Graph, Result, Scheduler, Stream, Tensor, Type};
 
 const LENGTH: usize = 1 << 14;
-/// Enough work that a stream is still busy when a missing wait would show.
+/// The length of a chain. It keeps a stream busy long enough that missing synchronization gives a wrong result.
 const STEPS: usize = 16;
 
 /// A chain of additions that multiplies its input by `STEPS + 1`.
@@ -35,7 +35,7 @@ impl Chain {
     }
 }
 
-/// Small whole numbers, so that every sum is exact.
+/// Test values that are small integers, so that every sum is exact.
 fn ramp(round: usize, factor: usize) -> Vec<f32> {
     (0..LENGTH).map(|index| ((index + 7 * round) % 100 * factor) as f32).collect()
 }
@@ -94,7 +94,7 @@ pub fn async_copy(subject: &mut Subject<'_>) -> Result<(), Stop> {
 pub fn events(subject: &mut Subject<'_>) -> Result<(), Stop> {
     let event = subject.device.event()?;
     let (producer, consumer, chain) = (open(subject.device, 1)?, open(subject.device, 1)?, Chain::new(subject.device)?);
-    // The scheduler waits for events that it has not recorded yet.
+    // ggml's scheduler waits on events that have never been recorded, so that must work.
     event.synchronize()?;
     consumer.wait(&event)?;
     for round in 0..4 {
@@ -127,7 +127,8 @@ pub fn two_streams_at_once(subject: &mut Subject<'_>) -> Result<(), Stop> {
     })
 }
 
-/// The CPU, the device, then the CPU again, with the scheduler's copies between them.
+/// Runs three nodes through ggml's scheduler, on the CPU, the device and the CPU again, to test the copies between
+/// them.
 pub fn scheduled_with_cpu(subject: &mut Subject<'_>) -> Result<(), Stop> {
     let (context, cpu) = (Context::new(subject.device.core()), subject.reference.device());
     let input = context.tensor(Type::F32, &[LENGTH])?;
@@ -145,7 +146,8 @@ pub fn scheduled_with_cpu(subject: &mut Subject<'_>) -> Result<(), Stop> {
     Ok(())
 }
 
-/// The scheduler can hand a device such a node. It may decline, fail or compute it, but not take the memory for its own.
+/// Tests an in-place node whose target is in host memory, which ggml's scheduler can assign to a device. The device may
+/// decline it, fail or compute it, but must not treat the memory as its own.
 pub fn in_place_in_foreign_buffer(subject: &mut Subject<'_>) -> Result<(), Stop> {
     let (device, core) = (subject.device, subject.device.core());
     if subject.is_remote {
@@ -164,7 +166,8 @@ pub fn in_place_in_foreign_buffer(subject: &mut Subject<'_>) -> Result<(), Stop>
     let sum = own.in_place().add(&target, &addend)?;
     sum.attach_view()?;
     let (graph, stream) = (Graph::new(&[&sum])?, open(device, 1)?);
-    // SAFETY: every tensor has memory. Whether the device copes is the question, and this is a child process.
+    // SAFETY: every tensor is allocated. A device may still mishandle the foreign buffer, which is what this tests, and
+    // the damage is then confined to the check's child process.
     if device.supports(&sum)? && unsafe { stream.compute_unchecked(&graph) }.and(stream.synchronize()).is_ok() {
         compare(&target, &ramp(0, 3), Tolerance::EXACT)?;
     }
