@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the scripts in this folder: where things are, and installing what is missing.
+# Sourced by the scripts in ci/: common paths, and functions that install missing tools.
 
 ci=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 # shellcheck disable=SC2034
@@ -7,21 +7,21 @@ project=$(dirname "$ci")
 # Downloads and upstream's builds live outside the checkout, so that a fresh clone reuses them.
 cache=$(realpath -ms "${GGML_STAGE:-${XDG_CACHE_HOME:-$HOME/.cache}/ggml-releases}")
 
-# CMake's arguments for an application whose CPU backend is a plugin for AVX2, in a folder that can be copied.
+# CMake arguments that build an application with its CPU backend as an AVX2 plugin, in a relocatable folder.
 # shellcheck disable=SC2034
 avx2_with_plugins=(
   -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON
   -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF -DGGML_{SSE42,AVX,AVX2,FMA,F16C,BMI2}"=ON"
 )
 
-# Tests run in parallel and ask for the same things: one at a time in each folder.
+# Locks a folder until the current shell exits, because parallel tests may stage the same files at once.
 lock_folder() {
   mkdir -p "$1"
   exec 9>"$1/.lock"
   flock 9
 }
 
-# Works in the current folder.
+# Downloads an npm package and extracts one path from it, using the current folder as scratch space.
 npm_unpack() { # package@version, folder inside it, destination
   local archive
   archive=$(npm pack --silent "$1")
@@ -46,7 +46,7 @@ use_python_tools() {
 }
 
 # Installs a pinned conda-forge package into the cache once, and prints its prefix.
-conda_prefix() ( # name=version, then any that it needs and does not declare
+conda_prefix() ( # name=version, then any undeclared dependencies
   root=$cache/conda-${1//=/-}
   lock_folder "$root"
   if [[ ! -f $root/complete ]]; then

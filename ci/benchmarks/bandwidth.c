@@ -1,8 +1,8 @@
-// Print how many bytes a second some threads can read from memory: the ceiling of token generation.
+// Print the memory read bandwidth of some threads in bytes per second, which bounds the speed of token generation.
 //
 //   bandwidth THREADS
 //
-// Processors differ in how many streams they read best, so it is the fastest of several numbers for each thread.
+// CPUs differ in how many sequential streams per thread they read fastest, so this reports the best of 1, 2, 4 and 8.
 #define _GNU_SOURCE
 #include <immintrin.h>
 #include <pthread.h>
@@ -14,7 +14,7 @@
 
 enum { BYTES = 1 << 30, LINE = 64, PASSES = 5, MAX_THREADS = 512 };
 
-// Each of a thread's streams has `length` bytes, and is prefetched so far `ahead`.
+// Each thread reads `streams` streams of `length` bytes, and prefetches `ahead` bytes in front of each.
 static size_t streams, length, ahead;
 
 static void *read_share(void *start) {
@@ -74,7 +74,7 @@ int main(int argc, char **argv) {
 
     double best = 0;
     for (streams = 1; streams <= 8; streams *= 2) {
-        // An odd number of lines, so that streams do not compete for the same cache sets.
+        // An odd number of cache lines, so that the streams do not compete for the same cache sets.
         length = ((BYTES / LINE / threads / streams - 1) | 1) * LINE;
         ahead = 8192 / streams;
         double rate = median_rate(memory, threads);

@@ -1,4 +1,4 @@
-// Preloaded, it makes every clock show the process's own processor time, so that other work does not count.
+// An LD_PRELOAD shim that makes every clock return the process's CPU time, so that background load is not timed.
 #define _GNU_SOURCE
 #include <sys/syscall.h>
 #include <time.h>

@@ -16,7 +16,8 @@ from typing import Any
 PROJECT = Path(__file__).resolve().parents[2]
 LICENCE_FILE = re.compile(r"(?i)(un)?licen[cs]e|copying|copyright|notice")
 SHIPPED = ["host", "host-c", "backend-cpu", "backend-cpu-ref", "webgpu", "cann-rs"]
-# Debian's packages of MinGW's runtime and winpthreads, and of libgcc and libstdc++.
+# The Debian packages of the libraries that Windows builds link statically: MinGW's runtime, winpthreads, libgcc and
+# libstdc++.
 STATIC_ON_WINDOWS = ["mingw-w64-common", "gcc-mingw-w64-base"]
 
 Package = dict[str, Any]
@@ -51,7 +52,7 @@ def notices(crate: Package) -> list[str]:
 
 
 def credit(crate: Package) -> str:
-    """The MPL asks for where the source is."""
+    """Names a crate and its licence. The MPL also requires saying where to get the source."""
     source = f", unchanged; its source is at {crate['repository']}" if "MPL" in crate["license"] else ""
     return f"{crate['name']} {crate['version']} ({crate['license']}){source}"
 

@@ -3,7 +3,7 @@
 
     make_whisper.py openai/whisper-tiny REVISION for-tests-ggml-tiny.bin out.bin
 
-The first file comes with whisper.cpp. It is such a model without weights: the sizes, the mel filters and the
+The first file comes with whisper.cpp, and is a model without weights: the hyperparameters, the mel filters and the
 vocabulary. Needs numpy, safetensors and huggingface_hub.
 """
 
@@ -18,7 +18,7 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
-# From Hugging Face's names to OpenAI's, applied in order.
+# Rewrites Hugging Face's tensor names to OpenAI's. The rules are applied in order.
 RENAMES = [
     (r"^model\.", ""),
     (r"\.layers\.", ".blocks."),

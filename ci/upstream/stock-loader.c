@@ -1,4 +1,4 @@
-// What a stock application does at its start: the peer of the loader's tests and benchmark.
+// Loads backends with ggml's stock loader, as an application does. The baseline for the loader's tests and benchmark.
 
 #include <stddef.h>
 

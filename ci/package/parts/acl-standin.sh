@@ -1,11 +1,12 @@
 # shellcheck shell=bash disable=SC2154
-# The stand-in for ACL is for tests only, so it lies beside target/dist and is never shipped.
+# The stand-in for Huawei's ACL libraries is for tests only, so it goes beside target/dist and is never shipped.
 standin=$target/acl-standin
 standin_build=$target/release/acl-standin
 place_plugin acl-standin "$standin/lib64/libacl_standin.so"
 place "$standin/lib64/libacl_standin.so" "$standin/legacy/lib64/libacl_standin.so"
 
-# The implementation exports `standin_GROUP_NAME`. A toolkit library gives each NAME of its groups as a jump there.
+# Builds one stub library of the toolkit. The stand-in exports `standin_GROUP_NAME`, and the stub exports each NAME in
+# the given groups as a jump to that symbol.
 place_forwarders() { # path in the stand-in's folder, groups as a regular expression
   local built=$standin_build/$1 jump=b
   [[ $(uname -m) != x86_64 ]] || jump=jmp

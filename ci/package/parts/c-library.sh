@@ -1,10 +1,10 @@
 # shellcheck shell=bash disable=SC2154
-# Together with the command, so that what they share is compiled once. The linker drops the rest.
+# Build together with the command, so that shared dependencies compile once. The linker drops the unused code.
 compile build --package ggml-host-c --package ggml-host
 place "$built/libggml_host_c.so" "$dist/lib/libggml-host.so"
 
-# One object that shows only the API, so that it links beside any other Rust library. The registry's functions are
-# weak, and so give way to a static libggml that the application links as well.
+# The static library is one object that exports only the API, so that it does not clash with other Rust libraries. The
+# registry functions are weak symbols, so a static libggml in the same application overrides them.
 archive=$built/libggml-host.a
 if [[ ! $archive -nt $built/libggml_host_c.a || ! $archive -nt $ci/package/parts/c-library.sh ]]; then
   "${binutils}nm" --dynamic --defined-only --format=just-symbols "$built/libggml_host_c.so" |

@@ -2,7 +2,8 @@
 compile build --package ggml-host-c --package ggml-host
 place "$built/ggml_host_c.dll" "$dist/bin/ggml-host.dll"
 
-# An import library holds its DLL's name, which cargo cannot spell. Visual C++ makes its own from the list of exports.
+# An import library embeds its DLL's name, and cargo cannot produce a hyphenated one, so rebuild it from a .def file.
+# Visual C++ users make their own import library from the same file.
 {
   printf 'LIBRARY ggml-host.dll\nEXPORTS\n'
   "${binutils}nm" --defined-only --format=just-symbols "$built/libggml_host_c.dll.a" | grep '^ggml_' | grep -v _iname | sort

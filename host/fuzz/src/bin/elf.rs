@@ -1,4 +1,4 @@
-//! A fuzz target: `ci/fuzz SECONDS elf`.
+//! Fuzzes the ELF parser. Run it with `ci/fuzz SECONDS elf`.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

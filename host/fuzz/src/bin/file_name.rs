@@ -1,4 +1,4 @@
-//! A fuzz target: `ci/fuzz SECONDS file_name`.
+//! Fuzzes the parser of plugin file names. Run it with `ci/fuzz SECONDS file_name`.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -1,4 +1,4 @@
-//! A fuzz target: `ci/fuzz SECONDS gguf`.
+//! Fuzzes the GGUF parser. Run it with `ci/fuzz SECONDS gguf`.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

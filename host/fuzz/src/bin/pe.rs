@@ -1,4 +1,4 @@
-//! A fuzz target: `ci/fuzz SECONDS pe`.
+//! Fuzzes the parser of Windows DLLs (PE files). Run it with `ci/fuzz SECONDS pe`.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -1,4 +1,4 @@
-//! A fuzz target: `ci/fuzz SECONDS probe_message`.
+//! Fuzzes the decoder of the probe process's messages. Run it with `ci/fuzz SECONDS probe_message`.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

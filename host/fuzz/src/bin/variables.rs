@@ -1,4 +1,4 @@
-//! A fuzz target: `ci/fuzz SECONDS variables`.
+//! Fuzzes the parsers of environment variable values. Run it with `ci/fuzz SECONDS variables`.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
