@@ -1,4 +1,4 @@
-//! What `bench` reports. How fast anything is, is no business of a test.
+//! Tests the figures that `bench` reports for consistency. No test here asserts a speed.
 
 use crate::{command, items, json, text};
 use ggml_testkit::run;

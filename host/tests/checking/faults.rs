@@ -1,4 +1,4 @@
-//! Faults planted in a wrapper around a stock plugin.
+//! Tests that `check` finds each fault planted in `wrapper.c`, a wrapper around a stock CPU plugin.
 
 use crate::{RELEASE, items, json, scratch, text};
 use ggml_testkit::{project, run};
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use tempfile::TempDir;
 
-/// One token and five, each plain and repacked.
+/// A `-p` pattern for four matmuls: one token and five, each with plain and with repacked weights.
 pub const FOUR_CASES: &str = "^type=q4_0,k=96,m=(16,n=1|24,n=5),";
 
 pub struct Wrapper(TempDir);
@@ -23,7 +23,7 @@ impl Wrapper {
         wrapper
     }
 
-    /// The name needs quoting in a shell and escaping in XML.
+    /// The wrapper's path. Its name deliberately needs quoting in a shell and escaping in XML.
     pub fn file(&self) -> PathBuf {
         self.0.path().join("libggml-it's <planted>.so")
     }
@@ -36,7 +36,7 @@ impl Wrapper {
     }
 }
 
-/// The cases that failed and those that passed. The exit status agrees.
+/// Runs a check, asserts that its exit status matches its report, and returns the failed and the passed cases.
 #[track_caller]
 pub fn outcomes(command: &mut Command) -> (Vec<Value>, Vec<Value>) {
     let (report, finished) = json(command);

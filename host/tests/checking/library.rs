@@ -1,4 +1,4 @@
-//! `check` as a plugin's author calls it from `cargo test`.
+//! Tests the `Check` API as a plugin's author uses it from `cargo test`.
 
 use crate::RELEASE;
 use ggml_host::check::Check;

@@ -1,4 +1,4 @@
-//! `check`, `bench` and `doctor --model`, against real releases and planted faults.
+//! Tests of `check`, `bench` and `doctor --model`, against real ggml releases and planted faults.
 
 mod bench;
 mod faults;
@@ -17,7 +17,7 @@ use std::process::Command;
 
 const RELEASE: Release = Release("0.29.0");
 
-/// A subcommand on the release's own folder.
+/// A `ggml-host` subcommand that loads plugins from the folder of [`RELEASE`].
 fn command(subcommand: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ggml-host"));
     command.arg(subcommand).arg("--path").arg(RELEASE.bin()).env_remove("GGML_BACKEND_PATH");

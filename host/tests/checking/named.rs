@@ -1,4 +1,5 @@
-//! A plugin that the user names is what gets tested, and text from it survives in every report.
+//! Tests that the plugin that the user names is the one tested, and that its strings appear intact in every report
+//! format.
 
 use crate::faults::{FOUR_CASES, Wrapper, outcomes};
 use crate::support::fake;

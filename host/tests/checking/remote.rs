@@ -24,14 +24,14 @@ fn command(subcommand: &str, address: &str) -> Command {
 
 #[derive(Clone, Copy)]
 enum Link {
-    /// Each answer is this late.
+    /// Delays each reply by this long.
     Slow(Duration),
-    /// No answer comes once the client has sent so many bytes.
+    /// Stops replying once the client has sent this many bytes.
     StallsAfter(usize),
     BreaksAfter(usize),
 }
 
-/// The address of a proxy in front of a server.
+/// Starts a proxy in front of `server` that behaves as `link` says, and returns the proxy's address.
 fn through(link: Link, server: &RpcServer) -> String {
     fn forward(mut from: TcpStream, mut to: TcpStream, mut pass: impl FnMut(&TcpStream, usize) -> bool) {
         let mut bytes = vec![0; 1 << 16];
@@ -89,7 +89,7 @@ fn the_time_of_a_remote_graph_includes_an_answer_from_the_server() {
 #[test]
 fn a_server_that_stalls_is_an_error() {
     let server = server();
-    // While its device is described, and in the middle of the work.
+    // The server stalls first while its device is being queried, then in the middle of the cases.
     for limit in [150, 100_000] {
         for (subcommand, cases) in [("bench", &ONE_WORKLOAD[..]), ("check", &["-o", "MUL_MAT"])] {
             let address = through(Link::StallsAfter(limit), &server);

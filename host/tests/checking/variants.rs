@@ -1,4 +1,4 @@
-//! Stock plugins, as they ship.
+//! Tests `check` on upstream's unmodified CPU variants.
 
 use crate::{RELEASE, command, items, json, text};
 use ggml_testkit::{RELEASES, run};
@@ -27,12 +27,12 @@ fn every_variant_that_can_run_is_listed_and_tested_with_repacked_weights() {
     let haswell = items(&report["devices"]).find(|device| device["device"] == "CPU-haswell").unwrap();
     let repack = items(&haswell["buffer_types"]).find(|buffer_type| buffer_type["name"] == "CPU_REPACK").unwrap();
     assert_eq!(repack["repacked"], serde_json::json!(["Q4_0", "Q4_K"]));
-    // Which other variants run depends on the machine, and whether upstream has them right is not ours to promise.
+    // Require only haswell to pass: which other variants run depends on the machine, and they may have upstream bugs.
     assert_eq!(haswell["failed"], 0, "{finished}");
     assert!(items(&report["devices"]).all(|device| device["passed"].as_u64() >= Some(24)), "{finished}");
 }
 
-/// docs/check.md lists it.
+/// A known upstream bug, listed in docs/check.md.
 #[test]
 fn upstreams_abort_on_a_fourth_dimension_with_repacked_weights_is_found() {
     let filter = ["--device", "CPU-haswell", "-o", "MUL_MAT", "-p", "^type=Q4_0,k=512,m=32,n=1,batches=1x1/3x2,buffer"];
@@ -44,7 +44,7 @@ fn upstreams_abort_on_a_fourth_dimension_with_repacked_weights_is_found() {
     );
 }
 
-/// docs/check.md lists it.
+/// A known upstream bug, listed in docs/check.md.
 #[test]
 fn outliers_overflow_upstreams_q8_1_activations_and_no_other_type() {
     let filter = ["-o", "MUL_MAT,MUL_MAT_ID", "-p", "values=Outliers"];
@@ -54,7 +54,7 @@ fn outliers_overflow_upstreams_q8_1_activations_and_no_other_type() {
     for case in items(cases) {
         let overflows = ["type=Q4_1,", "type=Q5_1,"].iter().any(|ty| text(&case["parameters"]).starts_with(ty));
         assert_eq!(case["outcome"], if overflows { "failed" } else { "passed" }, "{case}");
-        // JSON has a string in place of a number that is not finite.
+        // The JSON report writes NaN and infinity as strings.
         let difference = &case["difference"];
         assert!(!overflows || difference["expected"].is_number() && difference["actual"].is_string(), "{case}");
     }
@@ -91,7 +91,7 @@ fn the_devices_tested_are_those_asked_for() {
         let (report, _) = json(command("check").args(["-o", "SCALE"]).args(more).env("GGML_HOST_CHECK_CHILD", ""));
         Vec::from_iter(items(&report["devices"]).map(|device| text(&device["device"]).to_owned()))
     };
-    // The search finds this file too.
+    // The search also finds the named plugin, which must still be the only one tested.
     assert_eq!(tested(&["--plugin", RELEASE.bin().join("libggml-cpu-x64.so").to_str().unwrap()]), ["CPU-x64"]);
     assert_eq!(tested(&["--device", "cpu-x64", "--device", "CPU-sse42"]), ["CPU-sse42", "CPU-x64"]);
     assert_eq!(tested(&["--device", "cpu"]).len(), 1);

@@ -1,5 +1,5 @@
-// A stock CPU plugin, the file STOCK, with the one fault that $PLANTED names. Built against that release's headers.
-// All but `always` spare the tiny graphs of the loader's probe.
+// Wraps the stock CPU plugin at the path STOCK, and injects the fault that $PLANTED names. It is built against that
+// release's headers. Every fault except `always` skips tiny graphs, so that the plugin passes the loader's probe.
 
 #include "ggml-backend-impl.h"
 
@@ -77,7 +77,7 @@ ggml_backend_reg_t ggml_backend_init(void) {
     ggml_backend_dev_t device = ggml_backend_reg_dev_get(registry, 0);
     stock_registry = registry->iface;
     stock_device = device->iface;
-    // A copy, since the reference uses the core's own.
+    // Patch a copy of the CPU buffer type, because the reference backend uses the core's original.
     buffer_type = *ggml_backend_cpu_buffer_type();
     buffer_type.iface.alloc_buffer = allocate;
     registry->iface.get_proc_address = get_function;

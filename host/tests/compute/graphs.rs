@@ -16,7 +16,7 @@ pub fn assert_refused<T: std::fmt::Debug>(result: Result<T>, words: &str) {
     assert!(error.contains(words), "{error}");
 }
 
-/// `relu(weights * input)`, in a context of its own, on weights whose context is dropped.
+/// Builds `relu(weights * input)`. The weights' own context is dropped, so the tensors must keep it alive.
 fn layer(device: &Device) -> (Tensor, Tensor) {
     let model = Context::new(device.core());
     let weights = model.tensor(Type::F32, &[2, 2]).unwrap();

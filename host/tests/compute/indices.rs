@@ -1,4 +1,5 @@
-//! No safe call gets a bad row or expert index to a backend. The stock CPU aborts or writes out of bounds on one.
+//! Tests that the safe API never passes a bad row or expert index to a backend. On such an index the stock CPU backend
+//! aborts or writes out of bounds.
 
 use crate::graphs::{assert_refused, one_thread};
 use crate::{device_of, stock_cpu};
@@ -9,7 +10,7 @@ const CHOICES: usize = 4;
 
 /// Builds an operation that takes two indices below [`CHOICES`].
 type Lookup = fn(&Context, &Tensor) -> Result<Tensor>;
-/// Builds two indices with the values of a list of two.
+/// Passes a tensor of two indices through operations that preserve its values.
 type Route = fn(&Context, &Tensor) -> Result<Tensor>;
 
 const LOOKUPS: [Lookup; 4] = [
@@ -25,7 +26,7 @@ const ROUTES: [Route; 6] = [
     |c, ids| c.view(&c.concat(ids, ids, 0)?, &[2], &[], 8),
     |c, ids| c.cast(&c.cast(ids, Type::F32)?, Type::I32),
     |c, ids| c.cpy(ids, &c.tensor(Type::I32, &[2])?),
-    // The inner lookup's own indices are computed too.
+    // Here the indices come from a `get_rows` whose own indices are also computed.
     |c, ids| c.get_rows(ids, &c.argmax(&floats(c, &[1]))?),
 ];
 
@@ -33,7 +34,7 @@ fn floats(context: &Context, shape: &[usize]) -> Tensor {
     context.tensor(Type::F32, shape).unwrap()
 }
 
-/// Gives every tensor memory of its own. Inputs of F32 count up, and all else is 0.
+/// Allocates every tensor separately. F32 inputs are filled with 0, 1, 2 and so on, and everything else with 0.
 fn allocate(context: &Context, device: &Device) {
     context.allocate(&device.buffer_type().unwrap()).unwrap().iter().for_each(|buffer| buffer.clear(0).unwrap());
     for input in context.tensors().iter().filter(|tensor| tensor.op_name() == "NONE" && tensor.ty() == Type::F32) {
@@ -41,7 +42,7 @@ fn allocate(context: &Context, device: &Device) {
     }
 }
 
-/// What computes a graph: a stream, or a scheduler.
+/// Returns a function that computes `graph`, either directly on a stream or through a scheduler.
 fn runner(cpu: &Device, graph: Graph, is_scheduled: bool) -> Box<dyn Fn() -> Result<()>> {
     let stream = one_thread(cpu);
     if is_scheduled {
@@ -120,7 +121,8 @@ fn a_graph_may_store_its_next_index_over_the_one_that_it_used() {
 fn a_ranking_is_trusted_only_where_it_fits() {
     in_each_release(|release| {
         let cpu = stock_cpu(release);
-        // The first ranks too many columns. In the second, the ids come from two rows of the ranking.
+        // The first case sorts more columns than there are experts. In the second, the ids span two rows of the
+        // argsort, so the same expert appears twice.
         let cases = [(CHOICES + 1, "holds the index 4"), (1, "the expert 0 twice")];
         for ((columns, words), is_scheduled) in cases.into_iter().flat_map(|it| [(it, false), (it, true)]) {
             let context = Context::new(cpu.core());

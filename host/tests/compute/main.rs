@@ -1,4 +1,4 @@
-//! Computing through the host: the safe handles and graphs.
+//! Tests of the host's safe API for tensors, graphs and computation.
 
 mod graphs;
 mod indices;
@@ -10,9 +10,10 @@ use ggml_plugin_abi::sys::ggml_backend_init_t;
 use ggml_testkit::Release;
 use std::path::Path;
 
-/// The first device of a plugin file, in a release's core.
+/// Loads `plugin` into the core of `release`, and returns its first device.
 fn device_of(release: Release, plugin: &Path) -> Device {
-    // SAFETY: a real core and a plugin that fits it, which stays loaded.
+    // SAFETY: the core is a real ggml release, the tests pass only plugins compatible with it, and the plugin is never
+    // unloaded.
     unsafe {
         let core = Core::open(&release.core()).unwrap();
         let module = Module::open(plugin).unwrap();

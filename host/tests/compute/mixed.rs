@@ -17,7 +17,7 @@ fn one_graph_is_split_over_a_rust_plugin_a_c_plugin_and_the_stock_cpu() {
             weights
         };
 
-        // Each product follows its weights. Neither example has RELU.
+        // The scheduler runs each matmul on the device that holds its weights. Neither example plugin supports RELU.
         let context = Context::new(host.core().unwrap());
         let input = context.tensor(Type::F32, &[2]).unwrap();
         let first = context.mul_mat(&weights(0, [1.0, 2.0, -3.0, 4.0]), &input).unwrap();

@@ -11,7 +11,7 @@ use std::process::Command;
 const EXAMPLES: &str = "host/c-library/examples";
 const RESULT: &str = "result: 12 34 0";
 
-/// The line that `docs/c-library.md` shows.
+/// The build command that `docs/c-library.md` shows.
 const BUILD_WITH_PKG_CONFIG: &str =
     r#"cc compute.c -o compute $(pkg-config --cflags --libs ggml-host) -I "$GGML/include" -L "$GGML/lib" -lggml-base"#;
 
@@ -40,7 +40,7 @@ fn build_with_cmake(folder: &Path, prefix: &Path, core_folder: &Path, target: &s
     folder.join("build/compute")
 }
 
-/// Runs an example with both of our plugins, on one device. No `ggml-host` is on its `PATH`.
+/// Runs an example program on `device`, with our Rust example and CPU plugins. `ggml-host` is not on its `PATH`.
 fn compute_on(mut example: Command, stock: &Path, device: &str) -> Finished {
     example.args([plugin("example-rust"), plugin("cpu")]).env("PATH", "/usr/bin:/bin");
     let finished = run(example.env("GGML_HOST_PATH", stock).env("GGML_HOST_DEVICE", device)).success();

@@ -1,4 +1,4 @@
-//! The examples in the docs are code that the tests run.
+//! Runs the examples in the docs, or checks that they match code that other tests run.
 
 use crate::product::product;
 use crate::rpc::{llama, server};
@@ -16,7 +16,7 @@ const TESTED: [&str; 6] = [
     "host/tests/embedding/programs/api.c",
 ];
 
-/// Without their indentation.
+/// The text of a project file, with each line trimmed.
 fn lines_of(file: &str) -> String {
     Vec::from_iter(fs::read_to_string(project().join(file)).unwrap().lines().map(str::trim)).join("\n")
 }
@@ -41,7 +41,7 @@ fn each_piece_of_code_comes_from_a_tested_program() {
 fn each_command_for_applications_works() {
     let (app, server) = (llama(), server());
     let path = std::env::join_paths([product().join("bin"), "/usr/bin".into(), "/bin".into()]).unwrap();
-    // `server` does what the example for the server does, and waits for it.
+    // Skip the example that starts a server: `server()` has already done the same, and waited until it listens.
     for example in examples_in("docs/applications.md").iter().filter(|example| !example.contains("$SERVER")) {
         let mut shell = command_at(Path::new("sh"));
         shell.args(["-e", "-c", example]).env("PATH", &path).env("APP", app.path()).env("PORT", server.port());
@@ -49,7 +49,8 @@ fn each_command_for_applications_works() {
     }
 }
 
-/// Runs a page's example that has these words from the checkout, with a real llama.cpp and model for the reader's own.
+/// Runs the example in `page` that contains `words`, from the checkout, with a real llama.cpp and model in place of the
+/// reader's.
 fn run_for_llama_cpp(page: &str, words: &str) -> Finished {
     let (app, examples) = (llama(), examples_in(page));
     let example = examples.iter().find(|example| example.contains(words)).unwrap();

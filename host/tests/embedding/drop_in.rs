@@ -1,4 +1,4 @@
-//! The C library in the place of ggml's registry, and `ggml-host run`.
+//! Tests the C library as a drop-in replacement for ggml's registry library, and `ggml-host run`.
 
 use crate::product::{add_crashing_plugin, compile_c, copy_product, product, shipped_command, under_run, utf8};
 use crate::support::{GOOD, RELEASE, app, command_at, fake, fake_built_with, scratch};
@@ -21,7 +21,7 @@ fn bench(mut llama_bench: Command) -> Command {
     llama_bench
 }
 
-/// The backends that `llama-bench` saw, once it has measured a speed.
+/// The backends that a `llama-bench` run reports. Asserts that the run measured a speed.
 fn backends_of(finished: &Finished) -> String {
     let results: serde_json::Value = serde_json::from_str(&finished.stdout).unwrap_or_else(|_| panic!("{finished}"));
     assert!(results[0]["avg_ts"].as_f64().unwrap() > 0.0, "{finished}");
@@ -33,7 +33,7 @@ fn linked_or_preloaded_it_answers_as_ggmls_own_registry_in_every_release() {
     for release in RELEASES {
         let (app, elsewhere) = (App::new(release, &[]), scratch());
         app.keep_cpu_plugins(&[utf8(release.avx2_plugin().file_name().unwrap().as_ref())]);
-        // The stock registry unmaps what it unloads.
+        // Link with `nodelete`, because the stock registry unmaps a plugin when it unloads it.
         let gpu = fake_built_with(elsewhere.path().join("libggml-fake.so"), &["-Wl,-z,nodelete"], &["devices=2"]);
         let built_with = |name, registry| {
             compile_c(crate::NEWEST, PROGRAM, &app.path().join(name), &[registry, app.path().join("libggml-base.so")]);
@@ -122,7 +122,7 @@ fn run_passes_on_arguments_the_exit_status_and_signals() {
     let mut waiting = under_run(&[], Command::new("sh").args(["-c", "echo ready; exec sleep 60"]));
     let mut child = waiting.stdout(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-    // SAFETY: our own child, which has not been waited for.
+    // SAFETY: `kill` touches no memory, and the child has not been reaped, so its pid cannot have been reused.
     unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) };
     assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
 }

@@ -1,4 +1,4 @@
-//! The C example, and through it the headers for C plugin authors.
+//! Tests the example C plugin, and with it the headers for C plugin authors.
 
 use crate::product::utf8;
 use crate::support::{RELEASE, compile, scratch, write};
@@ -23,7 +23,8 @@ fn one_binary_passes_upstreams_suite_in_every_release() {
 #[test]
 fn it_refuses_a_process_without_a_core() {
     in_child(&["no core"], |_| {
-        // SAFETY: our own plugin, and its exports' signatures.
+        // SAFETY: the library is our own example plugin, and its exports are called with the signatures that it
+        // defines.
         unsafe {
             let module = Module::open(&plugin("example-c")).unwrap();
             assert_eq!(module.function::<ggml_backend_score_t>(c"ggml_backend_score").unwrap()(), 0);

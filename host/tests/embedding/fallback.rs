@@ -1,4 +1,4 @@
-//! The fallback backend under `ggml_gallocr`, against the stock CPU alone.
+//! Tests the fallback backend with `ggml_gallocr`, by comparing its results with the stock CPU backend's.
 
 use crate::{NEWEST, OLDEST, device_of};
 use ggml_host::{
@@ -13,7 +13,7 @@ const HEAD: usize = WIDTH / HEADS;
 const CACHE: usize = 16;
 const NO_DENIALS: &[&str] = &[];
 
-/// A seeded stream of numbers.
+/// A seeded pseudo-random number generator.
 struct Random(u64);
 
 impl Random {
@@ -61,13 +61,13 @@ fn memory_of(stream: &Stream) -> BufferType {
 fn assert_close(actual: &[f32], expected: &[f32], case: impl std::fmt::Debug) {
     assert_eq!(actual.len(), expected.len());
     assert!(expected.iter().any(|value| *value != 0.0), "{case:?} computes nothing");
-    // The example sums a product's terms in another order than the CPU does.
+    // Allow for rounding: the example plugin accumulates a matmul in a different order than the CPU backend.
     for (index, (a, e)) in actual.iter().zip(expected).enumerate() {
         assert!((a - e).abs() <= 1e-4 * e.abs().max(1.0), "{case:?}: element {index} is {a}, not {e}");
     }
 }
 
-/// A decoder block with a key and value cache.
+/// A decoder block with a KV cache.
 struct Block {
     norm: Tensor,
     qkv: Tensor,
@@ -97,7 +97,8 @@ impl Block {
         Ok(block)
     }
 
-    /// Runs some tokens twice in one graph, with new inputs the second time, and gives both results and the cache.
+    /// Computes one graph for `tokens` tokens twice, with new inputs the second time. Returns both outputs and the KV
+    /// cache.
     fn step(&self, stream: &Stream, past: usize, tokens: usize) -> Result<Vec<f32>> {
         let c = Context::new(stream.device().core());
         let seen = past + tokens;
@@ -164,7 +165,7 @@ fn a_transformer_block_matches_the_cpu_alone() {
     });
 }
 
-/// A chain of random operations, half of them in place and on windows, over a tensor that outlives the graph.
+/// Computes a chain of random operations, half of them in place and on views, over a tensor that outlives the graph.
 fn random_graph(stream: &Stream, seed: u64) -> Result<Vec<f32>> {
     const SIDE: usize = 8;
     let (mut random, memory) = (Random(seed), memory_of(stream));
@@ -206,7 +207,8 @@ fn random_graph(stream: &Stream, seed: u64) -> Result<Vec<f32>> {
 fn random_graphs_with_aliasing_match_the_cpu_alone() {
     in_releases(&[OLDEST, NEWEST], |release| {
         let devices = Devices::of(release);
-        // With products on the CPU every operation is exact, so the two have to agree to the bit.
+        // With matmuls forced to the CPU, both backends compute every operation identically, so the results must be
+        // bit-exact.
         let (cpu, split) = (devices.cpu_alone(), devices.with_fallback(&["MUL_MAT"]));
         for seed in 0..200 {
             assert_eq!(random_graph(&split, seed).unwrap(), random_graph(&cpu, seed).unwrap(), "seed {seed}");
@@ -216,7 +218,7 @@ fn random_graphs_with_aliasing_match_the_cpu_alone() {
     });
 }
 
-/// Quantized weights, which only the CPU multiplies by, with their product.
+/// A matmul with quantized weights, which the example accelerator does not support, so it runs on the CPU.
 struct Product {
     weights: Tensor,
     output: Tensor,
@@ -237,7 +239,7 @@ impl Product {
         Ok(Self { weights, output, graph })
     }
 
-    /// The mean weight of each row, and the bytes that went to the CPU for it.
+    /// Computes the matmul. Returns each row's mean weight, and the number of bytes that this run copied to the CPU.
     fn run(&self, stream: &Stream) -> (Vec<f32>, u64) {
         let before = stream.fallback_report().unwrap().bytes_to_cpu;
         stream.compute(&self.graph).unwrap();
@@ -260,7 +262,7 @@ fn weights_are_copied_once_and_again_whenever_they_change() {
         product.weights.fill_bytes(0, product.weights.bytes() / 2, 0).unwrap();
         assert_eq!(product.run(&stream), (vec![0.0, 254.0], weights));
 
-        // The next model's tensors have the same addresses.
+        // The next model's tensors reuse the same addresses, so a cache keyed by address would be stale.
         drop(product);
         assert_eq!(Product::new(&stream, -127.0).unwrap().run(&stream), (vec![-127.0; 2], weights + input));
     });

@@ -4,13 +4,13 @@ use crate::{NEWEST, device_of};
 use ggml_host::{Context, Graph, Stream, Type};
 use ggml_testkit::{in_releases, plugin};
 
-/// The affinity mask stands in for a cgroup's quota, which a test cannot set. One call counts both.
+/// Uses a CPU affinity mask, because a test cannot set a cgroup quota. `available_parallelism` honours both.
 #[test]
 fn a_process_with_one_processor_gets_no_more_threads() {
-    // This release is built with OpenMP, whose threads stay after a graph.
+    // This release is built with OpenMP, whose threads outlive a graph and so can be counted afterwards.
     in_releases(&[NEWEST], |release| {
         let (cpu, example) = (device_of(release, &release.avx2_plugin()), device_of(release, &plugin("example-rust")));
-        // SAFETY: all zeros are an empty set, and the call changes only this thread of the test's own process.
+        // SAFETY: an all-zero `cpu_set_t` is a valid empty set, and the call changes only this thread's affinity.
         unsafe {
             let mut one: libc::cpu_set_t = std::mem::zeroed();
             libc::CPU_SET(libc::sched_getcpu() as usize, &mut one);

@@ -1,4 +1,4 @@
-//! Unique names, and asking a device for its types.
+//! Tests the helpers that make node names unique and ask a device for its weight and KV cache types.
 
 use crate::{NEWEST, OLDEST, device_of};
 use ggml_host::{Context, Core, Graph, Type};
@@ -20,7 +20,7 @@ fn devices_name_the_types_that_they_support() {
 #[test]
 fn repeated_names_become_unique_even_at_the_length_limit() {
     in_releases(&[NEWEST], |release| {
-        // SAFETY: a real core.
+        // SAFETY: the file is the core of a real ggml release.
         let context = Context::new(unsafe { Core::open(&release.core()) }.unwrap());
         let input = context.tensor(Type::F32, &[4]).unwrap();
         input.set_name("input").unwrap();

@@ -19,7 +19,7 @@ fn uninstall(folder: &Path, plugins: &[&str]) -> Finished {
     run(shipped_command().arg("uninstall").args(plugins).arg("--into").arg(folder))
 }
 
-/// Changes whenever an entry comes, goes, is replaced or is written.
+/// A snapshot of `folder` that changes whenever an entry is added, removed, replaced or written.
 fn state(folder: &Path) -> BTreeMap<OsString, impl PartialEq + std::fmt::Debug + use<>> {
     let describe = |entry: fs::DirEntry| {
         let file = entry.metadata().unwrap();
@@ -61,7 +61,7 @@ fn the_stock_loader_finds_what_is_installed_and_uninstall_restores_the_folder() 
 
     uninstall(app.path(), &["webgpu"]).success();
     assert_eq!(state(app.path()).len(), before.len() + 2);
-    // What an installation that was killed would leave.
+    // The temporary file that a killed installation would leave behind.
     write(app.path().join(".ggml-host-partial-abc.tmp"), "");
     uninstall(app.path(), &[]).success();
     assert_eq!(state(app.path()), before);

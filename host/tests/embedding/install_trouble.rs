@@ -1,4 +1,4 @@
-//! `install` and `uninstall` do all or nothing, and their status says which.
+//! Tests that `install` and `uninstall` either complete or change nothing, and that their exit status says which.
 
 use crate::install::RECORD;
 use crate::support::{COMMAND, app, command, command_at, compile, fake, scratch, write};
@@ -64,7 +64,7 @@ fn a_signal_during_the_trial_leaves_no_partial_file() {
     while !mark.exists() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(10));
     }
-    // SAFETY: it only signals our own child.
+    // SAFETY: `kill` touches no memory, and the child has not been reaped, so its pid cannot have been reused.
     unsafe { libc::kill(child.id() as i32, libc::SIGTERM) };
     assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
     assert!(mark.exists() && contents(app.path()).is_empty());

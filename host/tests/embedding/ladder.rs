@@ -1,20 +1,20 @@
-//! The ladder. Each test has a process of its own, and so may set variables.
+//! Tests how `Ladder` picks a device. Each test runs in its own process, so it may set environment variables.
 
 use crate::support::{COMMAND, app, fake, options};
 use ggml_host::{Error, Host, Ladder, Probe};
 use ggml_testkit::{App, in_child};
 
 fn set(name: &str, value: &str) {
-    // SAFETY: the child's only other thread waits for the test.
+    // SAFETY: the test runs in its own process, whose only other thread is the harness waiting for it.
     unsafe { std::env::set_var(name, value) };
 }
 
 fn unset(name: &str) {
-    // SAFETY: as in `set`.
+    // SAFETY: the test runs in its own process, whose only other thread is the harness waiting for it.
     unsafe { std::env::remove_var(name) };
 }
 
-/// A CPU and fake devices, unprobed so that one that does not start is listed.
+/// A host with a CPU and fake devices. The probe is off, so that a device that fails to initialize is still listed.
 fn host_with(fakes: &[(&str, &[&str])]) -> (App, Host) {
     let app = app();
     for (name, settings) in fakes {
@@ -61,7 +61,7 @@ fn it_takes_the_best_accelerator_that_starts_and_else_the_cpu() {
 fn the_variable_picks_a_device_and_junk_is_never_an_index() {
     in_child(&["variable"], |_| {
         let (_app, host) = host_with(&[("a", &["devices=2"]), ("b", DEAD)]);
-        // With a choice of the application's, device 0 can come only from the variable.
+        // The application prefers device 1, so device 0 can be chosen only through the variable.
         let ladder = Ladder::new().device("a1");
         for (value, device) in [("0", "a0"), (" 3 ", "CPU"), ("Cpu", "CPU"), ("A0", "a0"), ("gpu", "a0")] {
             set(Ladder::VARIABLE, value);
@@ -107,14 +107,14 @@ fn defaults_are_set_once_before_a_backend_starts_and_never_over_the_users() {
     in_child(&["defaults"], |_| {
         unset(Ladder::VARIABLE);
         let app = app();
-        // It shows that the probe, and so any code of the plugin, sees the variable.
+        // This plugin crashes if the variable is set, which shows that even the probe sees it.
         fake(app.path().join("libggml-touchy.so"), &["do=crash-if-spoiled"]);
         fake(app.path().join("libggml-x.so"), &["name=Named", "type=2"]);
         fake(app.path().join("libggml-metal-borrower.so"), &["do=crash-if-spoiled", "score=0"]);
         set("USERS", "own");
         set("USERS_EMPTY", "");
         let defaults = [("TOUCHY", "FAKE_SPOILED"), ("named", "BY_NAME"), ("cpu", "USERS"), ("cpu", "USERS_EMPTY")];
-        // SAFETY: as in `set`.
+        // SAFETY: the test runs in its own process, where no other thread uses the environment.
         let with = |ladder: Ladder, (backend, name)| unsafe { ladder.env_default(backend, name, "1") };
         let ladder = with(defaults.into_iter().fold(Ladder::new(), with), ("absent", "NOT_NEEDED"));
         let ladder = with(ladder, ("borrower", "INSTALLED"));

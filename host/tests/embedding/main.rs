@@ -26,9 +26,10 @@ use std::path::Path;
 const OLDEST: Release = Release("0.9.4");
 const NEWEST: Release = Release("1.0.0");
 
-/// The first device of a plugin file, in a release's core.
+/// Loads `plugin` into the core of `release`, and returns its first device.
 fn device_of(release: Release, plugin: &Path) -> Device {
-    // SAFETY: a real core and a plugin that fits it, which stays loaded.
+    // SAFETY: the core is a real ggml release, the tests pass only plugins compatible with it, and the plugin is never
+    // unloaded.
     unsafe {
         let core = Core::open(&release.core()).unwrap();
         let module = Module::open(plugin).unwrap();

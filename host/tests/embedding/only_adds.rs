@@ -1,4 +1,4 @@
-//! Whatever works without `ggml-host run` works with it.
+//! Tests that an application that works without `ggml-host run` also works with it.
 
 use crate::product::{add_crashing_plugin, ggml_headers, under_run, utf8};
 use crate::support::{GOOD, RELEASE, app, command_at, compile, fake, fake_built_with, scratch, write};
@@ -6,7 +6,7 @@ use ggml_testkit::{Finished, Release, conda, project, run, smollm2};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Builds `devices.c` into a folder, against the registry library and the core there, with a `DT_RPATH`.
+/// Builds `devices.c` into `folder` with a `DT_RPATH`, linked against `registry` and the core in that folder.
 fn devices_program(folder: &Path, registry: &Path, first_rpath: &str) -> Command {
     let mut cc = Command::new("cc");
     cc.arg("-I").arg(ggml_headers(RELEASE)).arg(project().join("host/tests/embedding/programs/devices.c"));
@@ -19,7 +19,7 @@ fn registry_in(folder: &Path) -> PathBuf {
     folder.join(RELEASE.registry().file_name().unwrap())
 }
 
-/// Asserts the same output without `run` and with it, and gives the latter.
+/// Asserts that the application prints `expected` both without and with `ggml-host run`, and returns the second run.
 #[track_caller]
 fn both_print(application: &mut Command, expected: &str) -> Finished {
     let stock = run(application).success();
@@ -48,12 +48,12 @@ fn a_plugin_that_the_dynamic_linker_can_load_in_the_application_is_kept() {
     library(private.join("libunnamed.so"), "", &[]);
     plugin("cuda", &["-L", utf8(&private), "-lunnamed"]);
     plugin("hip", &["-DIMPORTS=exported_by_the_program"]);
-    // A driver that is opened at run time.
+    // A driver that the plugin opens with `dlopen`.
     library(private.join("libdriver.so"), "", &[]);
     let opens_driver = "void *dlopen(const char *, int); void abort(void);
         __attribute__((constructor)) static void start(void) { if (!dlopen(\"libdriver.so\", 1)) abort(); }";
     plugin("sycl", &[utf8(&write(private.join("opens_driver.c"), opens_driver))]);
-    // An empty entry means the current folder.
+    // An empty RUNPATH entry means the current folder.
     let here = library(current.path().join("libhere.so"), "", &["-Wl,-soname,libhere.so"]);
     plugin("vulkan", &[utf8(&here), "-Wl,--enable-new-dtags,-rpath,$ORIGIN:"]);
 
@@ -62,7 +62,7 @@ fn a_plugin_that_the_dynamic_linker_can_load_in_the_application_is_kept() {
     let expected = "devices: blas0 cuda0 hip0 sycl0 vulkan0 CPU";
     assert_eq!(run(&mut program).success().stdout, expected);
 
-    // Such plugins are still probed: as a family's best variant, and device by device.
+    // Plugins that import the program's symbols are still probed, both as a family's best variant and device by device.
     let flags = ["-DIMPORTS=exported_by_the_program"];
     let crashing = ["score=9", "at=compute", "do=segv"];
     fake_built_with(app.path().join("libggml-hip-best.so"), &flags, &crashing);
@@ -103,7 +103,7 @@ fn a_registry_that_is_hidden_in_a_linked_library_fails_a_requirement() {
     assert!(unmet.status.code() == Some(1) && unmet.stderr.contains("libhidden.so has ggml's registry"), "{unmet}");
 }
 
-/// As in Debian's packages, whose registry also logs each plugin that it fails to open.
+/// Debian's packages have such a folder, and their registry also logs each plugin that it fails to open.
 #[test]
 fn a_plugin_folder_that_was_fixed_at_build_time_is_searched() {
     let (app, fixed, ggml) = (app(), scratch(), RELEASE.source().join("ggml"));
@@ -145,7 +145,8 @@ fn a_bare_name_in_the_backend_path_is_the_dynamic_linkers_to_find() {
     both_print(&mut program, "devices: CPU Fake0");
 }
 
-/// Python with `libraries`, each of which links a release as `libllama` does. `sys.argv[2::2]` are their folders.
+/// A Python command that imitates a language binding. Each of its `libraries` links one release, as `libllama` does,
+/// and `sys.argv[2::2]` are their folders.
 fn binding(script: &str, releases: &[Release], folder: &Path) -> Command {
     let source = "#include <ggml-backend.h>
         int linked_count(void) { return ggml_backend_dev_count(); }
@@ -207,7 +208,7 @@ print(model('The capital of France is', max_tokens=1, temperature=0)['choices'][
 fn ollamas_hidden_ggml_gets_a_warning_and_fails_a_requirement() {
     let (ollama, home) = (conda("ollama").join("bin/ollama"), scratch());
     let free_port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    // `timeout` stands for any launcher, and ends a server that should not have started.
+    // `timeout` plays the part of a launcher, and also kills a server that should not have started.
     let start = |options: &[&str], argument| {
         let mut launcher = Command::new("timeout");
         launcher.arg("10").arg(&ollama).arg(argument).env("HOME", home.path());

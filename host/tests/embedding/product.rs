@@ -1,4 +1,4 @@
-//! The built product, and C programs that use it.
+//! Helpers that locate the built distribution and compile C programs against it.
 
 use crate::support::{command_at, fake};
 use ggml_testkit::{Release, dist, project, run};
@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// `target/dist`, with the command and the C library.
+/// Builds the command and the C library, and returns the distribution's folder.
 pub fn product() -> PathBuf {
     dist("host");
     dist("c-library")
@@ -21,7 +21,7 @@ pub fn copy_product(prefix: &Path) -> PathBuf {
     prefix.to_owned()
 }
 
-/// The shipped command, untouched by the tester's own settings.
+/// The shipped command, isolated from the developer's own environment variables.
 pub fn shipped_command() -> Command {
     command_at(&product().join("bin/ggml-host"))
 }
@@ -39,7 +39,8 @@ pub fn ggml_headers(release: Release) -> PathBuf {
     release.source().join("ggml/include")
 }
 
-/// Compiles a file of the checkout as strict C11. The libraries come in this order, and are found where they lie.
+/// Compiles a file of the checkout as strict C11. The libraries are linked in the given order, with their folders on
+/// the rpath.
 pub fn compile_c(release: Release, source: &str, program: &Path, libraries: &[PathBuf]) {
     let mut cc = Command::new("cc");
     cc.args(["-std=c11", "-g", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-Wno-unused-parameter"]);
@@ -51,7 +52,7 @@ pub fn compile_c(release: Release, source: &str, program: &Path, libraries: &[Pa
     run(cc.args(["-ldl", "-lm", "-lstdc++", "-pthread"])).success();
 }
 
-/// A plugin that ggml's own loader opens, and dies of.
+/// Adds a plugin that crashes ggml's stock loader when it is opened.
 pub fn add_crashing_plugin(folder: &Path) -> PathBuf {
     fake(folder.join("libggml-cpu-crashing.so"), &["do=segv"])
 }

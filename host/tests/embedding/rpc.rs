@@ -18,7 +18,8 @@ fn listener() -> (TcpListener, String) {
     (listener, address)
 }
 
-/// A port on which nothing listens, and which nothing else can take while the two ends of this connection live.
+/// Returns the address of a port that refuses connections, and a guard that keeps it reserved. The port is the client
+/// end of an open connection, so nothing can listen on it.
 fn closed_port() -> (impl Sized, String) {
     let (listener, address) = listener();
     let client = TcpStream::connect(address).unwrap();
@@ -29,7 +30,7 @@ fn closed_port() -> (impl Sized, String) {
 /// Upstream's server, with our CPU plugin installed in its folder.
 pub fn server() -> RpcServer {
     let app = llama();
-    // So that nothing but ours can do the work.
+    // Remove the stock CPU plugins, so that only ours can do the work.
     app.keep_cpu_plugins(&[]);
     plugin("cpu");
     run(shipped_command().args(["install", "cpu", "--into"]).arg(app.path())).success();

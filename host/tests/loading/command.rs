@@ -1,4 +1,4 @@
-//! What the command prints, and how it ends.
+//! Tests the command's output and exit status.
 
 use crate::support::*;
 use ggml_testkit::{plugin, run};
@@ -26,7 +26,7 @@ fn a_machine_with_no_ggml_gets_the_bundled_core_and_the_built_in_devices() {
     assert_eq!(fs::read(list(cache.path())).unwrap(), whole);
     assert_eq!(core.parent().unwrap().read_dir().unwrap().count(), 1);
 
-    // With no cache folder to write to, the probe gets the core too.
+    // The probe must get the bundled core even when there is no writable cache folder to unpack it into.
     let file = fake(prefix.path().join("gpu.so"), &[]);
     let mut doctor = command_at(&program);
     let unwritable =

@@ -5,7 +5,7 @@ use ggml_testkit::Release;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// A library with a `SONAME`, which needs others.
+/// Builds a library with the `SONAME` `name` that depends on the libraries in `needs`.
 fn library(folder: &Path, name: &str, needs: &[&Path]) -> PathBuf {
     let (file, soname) = (folder.join(name), format!("-Wl,-soname,{name}"));
     let flags = Vec::from_iter(needs.iter().map(|needed| needed.to_str().unwrap()).chain(["-xc", &soname]));
@@ -18,7 +18,7 @@ fn fake_needing(file: PathBuf, needs: &[&Path], flags: &[&str]) -> PathBuf {
     fake_built_with(file, &[&needs, flags].concat(), &[])
 }
 
-/// As the CUDA plugin is on a machine without CUDA.
+/// This is the situation of the CUDA plugin on a machine without CUDA.
 #[test]
 fn every_missing_library_is_named_with_who_needs_it() {
     let (app, elsewhere) = (app(), scratch());
@@ -94,7 +94,8 @@ fn an_import_that_nothing_defines_is_named() {
     doctor(app.path(), &[])
         .expect(&files[0], "incompatible", &["ggml_rope_set_truncate", "1.0.0 or later"])
         .expect(&files[1], "broken", &["cuInit"])
-        // It counts on the application to have linked the core.
+        // This plugin imports a core function without linking the core, and relies on the application to have loaded
+        // it.
         .expect(&files[2], "loaded", &[]);
 }
 

@@ -1,4 +1,4 @@
-// The one fake plugin. A test copies the built file and writes its settings over the blank in `settings`.
+// A configurable fake plugin. A test copies the built library and patches these settings into its `settings` array:
 //
 //   name, description, type, id, memory, devices, score, api   what it says about itself
 //   null=LEVEL.SLOT    leaves a slot empty           none=LEVEL.SLOT    makes a slot return NULL
@@ -24,7 +24,7 @@ static ggml_backend_reg registry;
 static ggml_backend_device devices[MAX_DEVICES];
 static char names[MAX_DEVICES][64];
 
-// The settings are strings of the form KEY=VALUE, ended by an empty one.
+// Looks up a setting. `settings` holds KEY=VALUE strings, and ends with an empty string.
 static const char *setting(const char *key, const char *otherwise) {
     for (const char *entry = settings; *entry; entry += strlen(entry) + 1) {
         if (!strncmp(entry, key, strlen(key)) && entry[strlen(key)] == '=') return entry + strlen(key) + 1;

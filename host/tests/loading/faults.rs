@@ -210,7 +210,7 @@ fn marked(mark: &Path) -> Vec<String> {
     fs::read_to_string(mark).unwrap_or_default().lines().map(String::from).collect()
 }
 
-/// A container's first process may leave the dead unreaped.
+/// Whether the process exists and is not a zombie. In a container, PID 1 may never reap orphans.
 fn is_running(pid: &str) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }

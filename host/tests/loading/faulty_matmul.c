@@ -1,5 +1,5 @@
-// A CPU variant that outscores every other and hands its work to the stock plugin REAL, with one fault:
-// for a matmul `node` with weights `w` where WHEN holds, it does DEED after computing.
+// A CPU variant that outscores every other and delegates to the stock plugin at the path REAL, with one fault: after
+// computing a matmul `node` with weights `w` for which the expression WHEN is true, it runs the statement DEED.
 
 #include <ggml-backend-impl.h>
 

@@ -1,4 +1,4 @@
-//! Files that are no plugin for this machine.
+//! Tests the verdicts for files that are not plugins, or not built for this machine.
 
 use crate::support::*;
 use ggml_testkit::run;

@@ -80,7 +80,8 @@ fn a_backends_init_may_call_back_into_the_host() {
     }
 
     in_own_process(|| {
-        // SAFETY: NULL is how an init fails.
+        // SAFETY: `init` has the signature of `ggml_backend_init` and returns NULL, which is how a plugin reports
+        // failure.
         let entry_points = unsafe { EntryPoints::new(init, None) };
         HOST.load_more(&options().plugin(RELEASE.avx2_plugin())).unwrap();
         assert!(HOST.register(entry_points).unwrap_err().to_string().contains("returned NULL"));
@@ -94,7 +95,7 @@ fn linked_backends_and_bare_devices_are_registered_once() {
         let host = Host::load(&options()).unwrap();
         let backend = host.register(ggml_plugin_sdk::entry_points::<ggml_backend_cpu_ref::ReferenceBackend>()).unwrap();
         let (device, other) = (host.select("cpu-ref").unwrap(), Host::new());
-        // SAFETY: a live backend and device of this core, and NULL.
+        // SAFETY: the backend and the device belong to this process's core and are never freed, and NULL is allowed.
         unsafe {
             assert_eq!(host.register_raw(backend.as_raw()).unwrap(), backend);
             assert!(host.register_raw(std::ptr::null_mut()).is_err());
@@ -168,7 +169,8 @@ fn the_probe_works_in_a_program_that_ignores_its_children() {
     in_own_process(|| {
         let app = app();
         fake(app.path().join("libggml-gpu.so"), &["at=init", "do=segv"]);
-        // SAFETY: nothing else in this process waits for a child from here on.
+        // SAFETY: `SIG_IGN` installs no handler, and the test has its own process, so no other test's children are
+        // affected.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
         let report = Host::load(&options().path(app.path())).unwrap().report();
         assert!(report.plugins.iter().map(|plugin| plugin.verdict).eq([Verdict::Crashed, Verdict::Loaded]));

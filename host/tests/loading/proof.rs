@@ -1,4 +1,4 @@
-//! The probe proves what will be used: every device, and quantized matmuls.
+//! Tests that the probe checks what applications will use: every device, and quantized matmuls.
 
 use crate::support::*;
 use ggml_testkit::{plugin, project, run};
@@ -52,7 +52,8 @@ fn a_plugin_whose_devices_all_fail_is_refused() {
     expect_faults(&[(&few, "crashed", &["SIGABRT", "compute ADD"]), (&many, "crashed", &["SIGABRT"])], &[]);
 }
 
-/// See `faulty_matmul.c`.
+/// Builds `faulty_matmul.c`: a wrapper around `real` that runs the C statement `deed` after each matmul for which the C
+/// expression `when` is true.
 fn build_faulty_variant(file: &Path, real: &Path, when: &str, deed: &str) {
     let ggml = RELEASE.source().join("ggml");
     let headers = ["include", "src"].map(|folder| format!("-I{}", ggml.join(folder).display()));

@@ -44,7 +44,7 @@ fn an_excluded_file_never_runs() {
     let app = app();
     let mark = app.path().join("ran");
     let file = fake(app.path().join("libggml-vulkan.so"), &[&format!("mark={}", mark.display())]);
-    // The folder's name, which starts with `app-`, is not matched.
+    // The folder's name starts with `app-`, but a glob matches only the file name, so `*app-*` excludes nothing.
     doctor(app.path(), &["--exclude", "vulkan", "--exclude", "*app-*"]).expect(file, "excluded", &[]).expect_good_cpu();
     assert!(!mark.exists());
 }

@@ -1,4 +1,4 @@
-//! Real releases.
+//! Tests the loader against real ggml releases.
 
 use crate::support::*;
 use ggml_host::{Attention, Context, Device, Graph, Host, Rope, RopeMode, SortOrder, Type, Unary, Verdict};
@@ -34,7 +34,8 @@ fn each_release_gets_the_stock_loaders_variant_and_the_rust_example() {
     }
 }
 
-/// Another release's plugin, beside a link that gives the core the name that the plugin asks for.
+/// Copies the CPU plugin of `other` into `folder`, beside a link to the core of `core` under the name that the plugin
+/// needs.
 fn transplant(core: Release, other: Release, folder: &std::path::Path) -> std::path::PathBuf {
     let file = write(folder.join(format!("{other}/libggml-cpu.so")), fs::read(other.avx2_plugin()).unwrap());
     for name in ["libggml-base.so", "libggml-base.so.1"] {
@@ -43,7 +44,7 @@ fn transplant(core: Release, other: Release, folder: &std::path::Path) -> std::p
     file
 }
 
-/// Operations, types and sizes that the probe does not try.
+/// Computes operations, types and sizes that the probe does not try, and returns the results.
 fn beyond_the_probe(device: &Device) -> Vec<Vec<f32>> {
     let context = Context::new(device.core());
     let tensor = |ty, shape: &[usize]| context.tensor(ty, shape).unwrap();

@@ -123,7 +123,7 @@ fn variables_are_ignored_under_raised_privileges() {
             .len()
     };
     assert_eq!(found(), 1);
-    // Root may give a file to any group, and another user to one that they are in.
+    // Pick a group that `chown` allows: root may use any group, and other users only one that they belong to.
     let groups = run(Command::new("id").arg("-G")).success().stdout;
     let group = groups.split_whitespace().nth(1).map_or(65534, |group| group.parse().unwrap());
     chown(&program, None, Some(group)).expect("this test needs root, or a second group");

@@ -3,7 +3,8 @@
 use crate::support::*;
 use ggml_testkit::{App, run};
 
-/// An integrated GPU that is found first and has the most memory, and one card that two backends see.
+/// Fakes a laptop: an integrated GPU that is found first and has the most memory, and a discrete GPU that two backends
+/// expose.
 fn laptop() -> App {
     let app = app();
     fake(app.path().join("libggml-accel.so"), &["name=Blas", "type=3"]);

@@ -1,4 +1,4 @@
-//! A folder with a real core and CPU plugin, the fake plugin, and the command's JSON.
+//! Test helpers: an application folder with a real core and CPU plugin, the fake plugin, and the command's JSON output.
 
 use ggml_host::{LoadOptions, Probe};
 use ggml_testkit::{App, Finished, Release, project, run};
@@ -60,7 +60,7 @@ pub fn write(file: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
     file.to_owned()
 }
 
-/// The command, untouched by the tester's own settings.
+/// The command under test, isolated from the developer's own environment variables.
 pub fn command() -> Command {
     command_at(Path::new(COMMAND))
 }
@@ -77,7 +77,8 @@ pub fn command_at(program: &Path) -> Command {
     command
 }
 
-/// The command under another path. `cp` writes it, since a child forked meanwhile would keep our own copy busy.
+/// Copies the command to `program`. It uses `cp` because, if this process wrote the file, a child forked meanwhile
+/// could inherit the open descriptor and make running the copy fail with ETXTBSY.
 pub fn install_command(program: &Path) -> Command {
     fs::create_dir_all(program.parent().unwrap()).unwrap();
     if fs::hard_link(COMMAND, program).is_err() {
@@ -91,7 +92,7 @@ pub fn options() -> LoadOptions {
     LoadOptions::new().default_places(false).probe(Probe::Helper(COMMAND.into()))
 }
 
-/// What `doctor --json` said.
+/// The output of `doctor --json`.
 pub struct Diagnosis {
     pub json: Value,
     pub run: Finished,
@@ -115,7 +116,7 @@ impl Diagnosis {
         Self { json, run }
     }
 
-    /// One field of each entry of a list.
+    /// The value of `field` in each entry of the JSON array `list`.
     pub fn column(&self, list: &str, field: &str) -> Vec<&str> {
         self.json[list].as_array().unwrap().iter().map(|entry| text(&entry[field])).collect()
     }
@@ -132,7 +133,7 @@ impl Diagnosis {
         found.unwrap_or_else(|| panic!("no verdict on {file}: {}", self.run))
     }
 
-    /// Asserts a file's verdict, and words in its reason.
+    /// Asserts a file's verdict, and that its reason contains each of `words`.
     #[track_caller]
     pub fn expect(&self, file: impl AsRef<OsStr>, verdict: &str, words: &[&str]) -> &Self {
         let plugin = self.plugin(file);
@@ -152,8 +153,11 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Each row is the fake's settings, the verdict and words of the reason. Each is tried as a variant that outscores the
-/// good CPU plugin, and as a family of its own, and all at once, so that no fault may hide or cause another.
+/// Asserts the verdicts of faulty plugins. Each row is the fake plugin's settings, the expected verdict, and words
+/// expected in the reason.
+///
+/// Each fault is tried both as a variant that outscores the good CPU plugin and as its own family. All are loaded at
+/// once, to show that no fault hides or causes another.
 #[track_caller]
 pub fn expect_faults(rows: &[(&[&str], &str, &[&str])], more: &[&str]) {
     let app = app();

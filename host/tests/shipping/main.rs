@@ -1,4 +1,4 @@
-//! What leaves the checkout: the archive and the manual.
+//! Tests what is shipped: the release archive and the manual.
 
 use ggml_testkit::{Release, project, run, script};
 use std::fs;

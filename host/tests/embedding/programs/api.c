@@ -1,4 +1,4 @@
-// Checks the C API, wrong calls included.
+// Tests the C API, including invalid calls.
 //
 //   api FOLDER EXAMPLE      FOLDER holds a stock CPU plugin, a fake GPU and a plugin that crashes
 
@@ -46,7 +46,7 @@ static void sizes_may_differ(ggml_host *host) {
     FAILS(ggml_host_load(host, &(ggml_host_load_options){0}, &error), INVALID, "struct_size is 0");
     newer.later = 0, newer.known.no_default_places = true;
     CHECK(ggml_host_load(host, &newer.known, &error) && !error);
-    // What lies past an older caller's size is not read.
+    // Fields past an older caller's struct_size must be ignored.
     ggml_host_load_options older = {offsetof(ggml_host_load_options, plugins), LIST("/nowhere"), .require = LIST("x")};
     CHECK(ggml_host_load(host, &older, &error) && ggml_host_device_count(host) == 0);
 }

@@ -6,14 +6,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-// For a plugin that counts on its application's symbols.
+// Imported by the test plugins that depend on a symbol of the application.
 void exported_by_the_program(void) {}
 
 // With arguments, it loads only those files.
 int main(int argc, char **argv) {
     // The stock loader never forks, and a real handler may deadlock, as OpenBLAS's does.
     pthread_atfork(abort, NULL, NULL);
-    // It stays in the buffer during the load, and no copy of this process may write it out.
+    // This text stays in stdout's buffer during the load. A forked probe must not flush a second copy of it.
     printf("devices:");
     if (argc == 1) ggml_backend_load_all();
     for (int i = 1; i < argc; i++) ggml_backend_load(argv[i]);

@@ -1,7 +1,7 @@
-// Preloaded into `ggml-host install`. The call number $STEP among those that change the disk meets $TROUBLE:
+// Preloaded into `ggml-host install`. Of the calls that modify the disk, call number $STEP fails as $TROUBLE says:
 //   full     it fails with ENOSPC, and so does every later call that needs space
 //   NUMBER   the process gets that signal, as from Ctrl-C
-// Standard error gets the word "trouble" when the step is reached.
+// When that call is reached, "trouble" is printed to standard error.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -16,7 +16,7 @@
 
 static int steps;
 
-// The command's children run as they are.
+// Do not inject faults into the command's child processes.
 __attribute__((constructor)) static void start(void) { unsetenv("LD_PRELOAD"); }
 
 static bool fails(bool needs_space) {

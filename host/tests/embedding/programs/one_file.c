@@ -1,4 +1,4 @@
-// Loads one plugin file by itself, then asks the ladder for a backend.
+// Loads a single plugin file with ggml_backend_load, then calls ggml_host_init_backend.
 
 #include <ggml-backend.h>
 #include <ggml-host.h>

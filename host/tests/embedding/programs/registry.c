@@ -1,4 +1,5 @@
-// Uses all 16 functions of ggml's registry, and prints what they give. Any registry must print the same.
+// Calls all 16 of ggml's registry functions and prints the results, which must match between the stock registry and
+// ours.
 //
 //   registry FOLDER PLUGIN      FOLDER holds a CPU plugin, and PLUGIN is a fake GPU with two devices
 

@@ -1,6 +1,7 @@
-// Threads race to the registry's first use, while ggml's own registry holds a CPU. Each prints the devices it counts.
+// Threads race to be the first to use our registry, while ggml's stock registry already holds a CPU backend. Each
+// prints its device count.
 //
-//   threads STOCK_REGISTRY STOCK_CPU RUST_CPU      the last asks the registry as it starts
+//   threads STOCK_REGISTRY STOCK_CPU RUST_CPU      RUST_CPU calls the registry while it initializes
 
 #include <ggml-backend.h>
 #include <ggml-host.h>
