@@ -1,12 +1,12 @@
 // A configurable fake plugin. A test copies the built library and patches these settings into its `settings` array:
 //
-//   name, description, type, id, memory, devices, score, api   what it says about itself
+//   name, description, type, id, memory, devices, score, api   what the plugin reports about itself
 //   null=LEVEL.SLOT    leaves a slot empty           none=LEVEL.SLOT    makes a slot return NULL
-//   at=STAGE do=DEED   misbehaves there              print=TEXT         prints it there, or else when loaded
+//   at=STAGE do=DEED   does DEED at STAGE            print=TEXT         prints TEXT at STAGE, or else when loaded
 //   mark=FILE          adds a line to FILE when loaded
-//   wrong=OPERATION    computes it wrongly           claims=nothing     supports no operation
+//   wrong=OPERATION    gives it a wrong result       claims=nothing     supports no operation
 //   only=INDEX         misbehaves or computes wrongly only on that device
-//   layout=A           makes streams as ggml 0.9 did
+//   layout=A           creates backends with ggml 0.9's struct layout
 
 #include <ggml-plugin.h>
 

@@ -23,7 +23,8 @@ thread_local! {
 pub fn shared() -> &'static HostHandle {
     let has_new_backends = mirror::adopt_changes(&SHARED.host);
     if !IS_LOADING.get() && (search::take_single_files_only() || has_new_backends) {
-        // An application that links its backends or loads single files never searches, so the user's options apply here.
+        // An application that links its backends or loads single files never searches, so apply the user's
+        // options here.
         search::load_for_the_user(&SHARED);
     }
     &SHARED

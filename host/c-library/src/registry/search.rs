@@ -162,8 +162,8 @@ fn on_library_path(host: &Host, file: &Path) -> Option<PathBuf> {
     folders.map(|folder| folder.join(file)).find(|file| file.is_file())
 }
 
-/// Exits with an error if the user has set a requirement, which cannot be enforced when the application keeps its stock
-/// loader.
+/// Exits with an error if the user set `--require` or `--rpc`, which cannot be honoured when the application keeps its
+/// stock loader.
 pub fn give_up_on_requirements() {
     if let Err(error) = LoadOptions::from_env().map_or(Ok(()), |options| options.refuse_requirements()) {
         give_up(&error);
