@@ -5,9 +5,9 @@ use super::threads::OpenMp;
 use super::{ForeignDevice, fit};
 use crate::{Core, EntryPoints, Error, Result};
 use ggml_plugin_abi::sys::ggml_backend_score_t;
+use ggml_plugin_abi::variant::{FileName, VariantRank};
 use ggml_plugin_abi::{Module, SDK_MARKER, pass_over};
 use std::collections::BTreeSet;
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::{CStr, CString};
 use std::path::{Path, PathBuf};
 
@@ -27,11 +27,11 @@ enum Form {
 impl Form {
     fn of(file: &Path, family: &str) -> Option<Self> {
         let name = file.file_name()?.to_string_lossy();
-        let unversioned = name.trim_end_matches(|character: char| character == '.' || character.is_ascii_digit());
-        let variant = unversioned.strip_suffix(DLL_SUFFIX)?.strip_prefix(&format!("{DLL_PREFIX}ggml-{family}"))?;
+        let name = FileName::parse(&name).filter(|name| name.has_exact_case)?;
+        let variant = name.short.strip_prefix(family)?;
         match variant {
             _ if !variant.is_empty() && !variant.starts_with('-') => None,
-            _ if unversioned != name => Some(Self::Versioned),
+            _ if name.is_versioned => Some(Self::Versioned),
             "" => Some(Self::Plain),
             _ => Some(Self::Variant),
         }
@@ -114,7 +114,8 @@ impl<'a> Search<'a> {
     /// # Safety
     /// The entry points of the family's loaded backends may run.
     unsafe fn in_process(&mut self) -> Option<ForeignDevice> {
-        let entries: BTreeSet<_> = Module::loaded().iter().filter_map(|it| it.address(&self.linked_init)).collect();
+        let entries: BTreeSet<_> =
+            Module::loaded().iter().filter_map(|module| module.address(&self.linked_init)).collect();
         let owners = entries.into_iter().filter_map(|entry| Module::containing(entry));
         let usable = |module: &Module| {
             self.core.is_linked_by(module) != Some(false)
@@ -141,8 +142,9 @@ impl<'a> Search<'a> {
     /// The modules' entry points may run.
     unsafe fn start_best(&self, modules: Vec<Module>) -> Option<ForeignDevice> {
         // SAFETY: the caller allows the score to run.
-        let mut ranked: Vec<_> = modules.into_iter().filter_map(|it| Some((unsafe { rank(&it) }?, it))).collect();
-        ranked.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
+        let ranked_at = |(found, module)| Some((unsafe { rank(&module, found) }?, module));
+        let mut ranked: Vec<_> = modules.into_iter().enumerate().filter_map(ranked_at).collect();
+        ranked.sort_by(|(a, _), (b, _)| a.cmp(b));
         ranked.into_iter().find_map(|(_, module)| {
             let file: PathBuf = module.path().into();
             // SAFETY: the caller allows it to run, and both entry points have the signature of `ggml_backend_init`.
@@ -175,13 +177,14 @@ unsafe fn open(core: &Core, path: &Path) -> Result<Module> {
 ///
 /// # Safety
 /// The module's score may run.
-unsafe fn rank(module: &Module) -> Option<i32> {
+unsafe fn rank(module: &Module, found: usize) -> Option<VariantRank> {
     if module.address(SDK_MARKER).is_some() {
         return None;
     }
     // SAFETY: the export has this signature in every release, and the module is open.
     let score = unsafe { module.function::<ggml_backend_score_t>(c"ggml_backend_score").map(|score| score()) };
-    score.map_or(Some(0), |score| (score > 0).then_some(score))
+    // A folder's files arrive sorted by name, so `found` already breaks ties by name.
+    score.is_none_or(|score| score > 0).then(|| VariantRank::new(score, None, found))
 }
 
 /// Each check makes the next one safe to run.

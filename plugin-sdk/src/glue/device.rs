@@ -47,12 +47,8 @@ pub fn register<D: Device>(
     device: D,
 ) -> Result<&'static DeviceCommon> {
     let info = device.info();
-    let mut slots = Slots::new(std::mem::take(procs));
-    device.declare(&mut slots);
-    *procs = slots.procs;
-    if info.device_type == DeviceType::Cpu {
-        threads::offer_pools(procs);
-    }
+    let slots = declared_slots(&device, info.device_type, procs);
+    let caps = capabilities(&slots);
 
     let guard = &*Box::leak(Box::new(backend_guard.for_device(&info.name)));
     let raw = Box::into_raw(Box::new(sys::ggml_backend_device { iface: slots.device, reg, context: null_mut() }));
@@ -71,14 +67,7 @@ pub fn register<D: Device>(
         is_second: AtomicBool::new(false),
         description: c_string(&info.description),
         id: info.id.as_deref().map(c_string),
-        caps: sys::ggml_backend_dev_caps {
-            r#async: slots.stream.set_tensor_async.is_some(),
-            host_buffer: slots.host_buffer_type.is_some(),
-            buffer_from_host_ptr: slots.device.buffer_from_host_ptr.is_some(),
-            events: slots.device.event_new.is_some(),
-            // A mapped file is as good a source for `write` as any memory.
-            mmap_support: true,
-        },
+        caps,
         buffer_type,
         host_buffer_type: slots.host_buffer_type.map(publish).transpose()?,
         extra_buffer_types: extras.chain([Ok(null_mut())]).collect::<Result<_>>()?,
@@ -88,6 +77,29 @@ pub fn register<D: Device>(
     // SAFETY: the device was allocated above, and nobody else has it yet.
     unsafe { (*raw).context = std::ptr::from_ref(common).cast_mut().cast() };
     Ok(common)
+}
+
+/// Lets the device declare its optional slots, and adds the functions that it offers by name to `procs`.
+fn declared_slots<D: Device>(device: &D, device_type: DeviceType, procs: &mut Procs) -> Slots<D> {
+    let mut slots = Slots::new(std::mem::take(procs));
+    device.declare(&mut slots);
+    *procs = std::mem::take(&mut slots.procs);
+    if device_type == DeviceType::Cpu {
+        threads::offer_pools(procs);
+    }
+    slots
+}
+
+/// Derives the capabilities that ggml reports from the slots that the device has declared.
+fn capabilities<D>(slots: &Slots<D>) -> sys::ggml_backend_dev_caps {
+    sys::ggml_backend_dev_caps {
+        r#async: slots.stream.set_tensor_async.is_some(),
+        host_buffer: slots.host_buffer_type.is_some(),
+        buffer_from_host_ptr: slots.device.buffer_from_host_ptr.is_some(),
+        events: slots.device.event_new.is_some(),
+        // Every device can load from a memory-mapped model, since `Buffer::write` accepts any memory.
+        mmap_support: true,
+    }
 }
 
 pub fn required_slots<D: Device>() -> sys::ggml_backend_device_i {

@@ -1,17 +1,14 @@
 //! Sends a plugin's `log` records to the application's ggml log callback.
 
 use super::c_string;
-use ggml_plugin_abi::{Core, sys};
-use log::{Level, LevelFilter, Log, Metadata, Record};
-use std::ffi::c_char;
+use ggml_plugin_abi::{Core, LogSink};
+use log::{LevelFilter, Log, Metadata, Record};
 use std::io::Write;
 use std::sync::OnceLock;
 
 const LEVEL_VARIABLE: &str = "GGML_PLUGIN_LOG";
 
-type LogInternal = unsafe extern "C" fn(sys::ggml_log_level, *const c_char, ...);
-
-static SINK: OnceLock<LogInternal> = OnceLock::new();
+static SINK: OnceLock<LogSink> = OnceLock::new();
 
 struct Logger;
 
@@ -21,7 +18,7 @@ pub fn install() {
     if SINK.get().is_none()
         && let Ok(core) = Core::locate()
         // SAFETY: the signature has never changed, and the core is kept loaded.
-        && let Some(sink) = unsafe { core.function(c"ggml_log_internal") }
+        && let Some(sink) = unsafe { LogSink::of(&core) }
     {
         core.keep_loaded();
         SINK.get_or_init(|| sink);
@@ -46,16 +43,9 @@ impl Log for Logger {
     }
 
     fn log(&self, record: &Record<'_>) {
-        let level = match record.level() {
-            Level::Error => sys::GGML_LOG_LEVEL_ERROR,
-            Level::Warn => sys::GGML_LOG_LEVEL_WARN,
-            Level::Info => sys::GGML_LOG_LEVEL_INFO,
-            Level::Debug | Level::Trace => sys::GGML_LOG_LEVEL_DEBUG,
-        };
         let line = format!("{}\n", record.args());
         match SINK.get() {
-            // SAFETY: the format takes one string, so the text is never read as a format.
-            Some(sink) => unsafe { sink(level, c"%s".as_ptr(), c_string(&line).as_ptr()) },
+            Some(sink) => sink.write(record.level(), &c_string(&line)),
             None => drop(std::io::stderr().write_all(line.as_bytes())),
         }
     }

@@ -30,6 +30,17 @@ impl<B: Backend> AnyBackend for B {
 pub struct Procs(Vec<(&'static CStr, *mut c_void)>);
 
 impl Procs {
+    /// The functions that a backend offers before its devices have declared any.
+    fn standard(has_features: bool) -> Self {
+        let mut procs = Self::default();
+        procs.add(EXTENSION, diagnostics_extension);
+        procs.add(procs::SET_REGISTERED_SECOND, device::set_registered_second);
+        if has_features {
+            procs.add(procs::FEATURES, get_features);
+        }
+        procs
+    }
+
     pub fn add<F: Copy>(&mut self, proc: Proc<F>, function: F) {
         // SAFETY: `Proc::new` checked that `F` has a pointer's size.
         self.0.push((proc.name, unsafe { std::mem::transmute_copy(&function) }));
@@ -51,22 +62,9 @@ pub struct RegistryState {
 /// Nothing is caught here: a panic in `devices` or the like reaches the caller.
 pub fn register<B: Backend>(core: &'static Core, backend: B) -> Result<NonNull<sys::ggml_backend_reg>> {
     let (devices, features) = (backend.devices()?, backend.features());
-    let iface = sys::ggml_backend_reg_i {
-        get_name: Some(get_name),
-        get_device_count: Some(get_device_count),
-        get_device: Some(get_device),
-        get_proc_address: Some(get_proc_address),
-    };
-    let reg =
-        Box::into_raw(Box::new(sys::ggml_backend_reg { api_version: core.api_version(), iface, context: null_mut() }));
-
+    let reg = allocate_entry(core);
     let guard = Guard::new(B::NAME);
-    let mut procs = Procs::default();
-    procs.add(EXTENSION, diagnostics_extension);
-    procs.add(procs::SET_REGISTERED_SECOND, device::set_registered_second);
-    if !features.is_empty() {
-        procs.add(procs::FEATURES, get_features);
-    }
+    let mut procs = Procs::standard(!features.is_empty());
     let register = |device| device::register(core, reg, guid(B::NAME), &guard, &mut procs, device);
     let devices = devices.into_iter().map(register).collect::<Result<Vec<_>>>()?;
     if devices.iter().any(|device| device.has_extra_buffer_types()) {
@@ -74,10 +72,7 @@ pub fn register<B: Backend>(core: &'static Core, backend: B) -> Result<NonNull<s
         procs.add(procs::BUFFER_TYPE_USES, buffer_type::get_uses);
     }
 
-    let text = |text: &String| c_string(text).into_raw().cast_const();
-    let features =
-        features.iter().map(|(name, value)| sys::ggml_backend_feature { name: text(name), value: text(value) });
-    let features = features.chain([sys::ggml_backend_feature { name: null(), value: null() }]).collect();
+    let features = leak_features(&features);
     let state =
         RegistryState { core, name: c_string(B::NAME), guard, backend: Box::new(backend), devices, procs, features };
     // SAFETY: the entry was allocated above, and nobody else has it yet.
@@ -85,6 +80,25 @@ pub fn register<B: Backend>(core: &'static Core, backend: B) -> Result<NonNull<s
         (*reg).context = Box::into_raw(Box::new(state)).cast();
         Ok(NonNull::new_unchecked(reg))
     }
+}
+
+/// Allocates a registry entry whose context is still NULL. The devices need its address before the context can exist.
+fn allocate_entry(core: &Core) -> *mut sys::ggml_backend_reg {
+    let iface = sys::ggml_backend_reg_i {
+        get_name: Some(get_name),
+        get_device_count: Some(get_device_count),
+        get_device: Some(get_device),
+        get_proc_address: Some(get_proc_address),
+    };
+    Box::into_raw(Box::new(sys::ggml_backend_reg { api_version: core.api_version(), iface, context: null_mut() }))
+}
+
+/// Converts features to the NULL-terminated list of `ggml_backend_get_features`, whose strings are never freed.
+fn leak_features(features: &[(String, String)]) -> Vec<sys::ggml_backend_feature> {
+    let text = |text: &String| c_string(text).into_raw().cast_const();
+    let features =
+        features.iter().map(|(name, value)| sys::ggml_backend_feature { name: text(name), value: text(value) });
+    features.chain([sys::ggml_backend_feature { name: null(), value: null() }]).collect()
 }
 
 /// ggml tells one backend's streams from another's by 16 bytes: here the name's 128-bit FNV-1a hash.
@@ -146,8 +160,8 @@ unsafe extern "C" fn get_name(reg: *mut sys::ggml_backend_reg) -> *const c_char 
     // SAFETY: ggml's contract.
     let state = unsafe { RegistryState::of(reg) };
     // A backend that is named for its device steps aside with it, so that a lookup by name finds one of each.
-    let namesake = state.devices.iter().find(|device| device.first_name == state.name);
-    namesake.map_or(state.name.as_c_str(), |device| device.name()).as_ptr()
+    let same_name = state.devices.iter().find(|device| device.first_name == state.name);
+    same_name.map_or(state.name.as_c_str(), |device| device.name()).as_ptr()
 }
 
 unsafe extern "C" fn get_device_count(reg: *mut sys::ggml_backend_reg) -> usize {

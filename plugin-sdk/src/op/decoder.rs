@@ -111,6 +111,12 @@ impl<'a> Decoder<'a> {
         choices.iter().find(|(number, _)| *number == value).map(|&(_, choice)| choice).ok_or(Unknown::Parameter(index))
     }
 
+    /// Reads a parameter that must be the encoding, by `to_raw`, of one of `values`.
+    pub fn one_of<T: Copy>(&mut self, index: usize, values: &[T], to_raw: fn(T) -> i32) -> Result<T, Unknown> {
+        let raw = self.int(index);
+        values.iter().copied().find(|&value| to_raw(value) == raw).ok_or(Unknown::Parameter(index))
+    }
+
     /// The name of the function in parameter 0, from the core's `ggml_unary_op_name` or `ggml_glu_op_name`.
     pub fn function_name(&mut self, name_of: unsafe extern "C-unwind" fn(c_int) -> *const c_char) -> &'static [u8] {
         // SAFETY: the core's own builder wrote the number, and the name is a literal in the core.

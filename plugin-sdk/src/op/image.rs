@@ -14,6 +14,16 @@ pub enum PoolOp {
     Mean,
 }
 
+impl PoolOp {
+    /// Converts to ggml's `enum ggml_op_pool`.
+    pub const fn to_raw(self) -> i32 {
+        match self {
+            Self::Max => 0,
+            Self::Mean => 1,
+        }
+    }
+}
+
 /// POOL_1D and POOL_2D. The result's shape says how many positions the window takes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pool<'a> {
@@ -64,7 +74,7 @@ pub(super) const DECODERS: &[(&str, Decode)] = &[
 ];
 
 fn pool_op(node: &mut Decoder<'_>) -> Result<PoolOp, Unknown> {
-    node.choice(0, &[(0, PoolOp::Max), (1, PoolOp::Mean)])
+    node.one_of(0, &[PoolOp::Max, PoolOp::Mean], PoolOp::to_raw)
 }
 
 /// Sizes, strides and paddings follow the reduction, each for all `dims` dimensions.

@@ -22,10 +22,24 @@ pub enum Precision {
     Q4,
 }
 
+impl Precision {
+    /// Converts to ggml's `enum ggml_prec`.
+    pub const fn to_raw(self) -> i32 {
+        match self {
+            Self::Default => 0,
+            Self::F32 => 10,
+            Self::BF16 => 15,
+            Self::F16 => 20,
+            Self::Q8 => 30,
+            Self::Q4 => 40,
+        }
+    }
+}
+
 impl Decoder<'_> {
     pub(super) fn precision(&mut self, index: usize) -> Result<Precision, Unknown> {
         use Precision::{BF16, Default, F16, F32, Q4, Q8};
-        self.choice(index, &[(0, Default), (10, F32), (15, BF16), (20, F16), (30, Q8), (40, Q4)])
+        self.one_of(index, &[Default, F32, BF16, F16, Q8, Q4], Precision::to_raw)
     }
 }
 

@@ -25,6 +25,16 @@ pub enum SortOrder {
     Descending,
 }
 
+impl SortOrder {
+    /// Converts to ggml's `enum ggml_sort_order`.
+    pub const fn to_raw(self) -> i32 {
+        match self {
+            Self::Ascending => 0,
+            Self::Descending => 1,
+        }
+    }
+}
+
 pub(super) const DECODERS: &[(&str, Decode)] = &[
     ("SUM", sum),
     ("SUM_ROWS", |node| reduce_rows(node, ReduceOp::Sum)),
@@ -57,7 +67,7 @@ fn count_equal<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
 
 fn argsort<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     require(node.output.ty() == Type::I32)?;
-    let order = node.choice(0, &[(0, SortOrder::Ascending), (1, SortOrder::Descending)])?;
+    let order = node.one_of(0, &[SortOrder::Ascending, SortOrder::Descending], SortOrder::to_raw)?;
     Ok(Op::Argsort { x: node.same_shape(0)?, order })
 }
 

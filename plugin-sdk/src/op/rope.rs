@@ -21,6 +21,19 @@ pub enum RopeMode {
     Vision([usize; 4]),
 }
 
+impl RopeMode {
+    /// Converts to ggml's `mode` argument, a `GGML_ROPE_TYPE_*` value. The sections are a separate argument.
+    pub const fn to_raw(self) -> i32 {
+        match self {
+            Self::Normal => 0,
+            Self::Neox => 2,
+            Self::Multi(_) => 8,
+            Self::Vision(_) => 24,
+            Self::Interleaved(_) => 40,
+        }
+    }
+}
+
 /// ROPE over `x` of shape `[width, heads, tokens, sequences]`.
 ///
 /// Pair `p` has the plain angle `position * freq_base^(-2p / dims) / freq_factors[p]`, which [`Yarn`] adjusts.
@@ -79,10 +92,8 @@ fn rope<'a>(node: &mut Decoder<'a>) -> Result<Rope<'a>, Unknown> {
     let (x, positions, freq_factors) = (node.same_shape(0)?, node.source(1)?, node.optional(2));
     let (dims, offset, freq_base) = (node.count(1)?, node.count(15)?, node.float(5));
     let sections = [node.count(11)?, node.count(12)?, node.count(13)?, node.count(14)?];
-    let mode = node.choice(
-        2,
-        &[(0, Normal), (2, Neox), (8, Multi(sections)), (24, Vision(sections)), (40, Interleaved(sections))],
-    )?;
+    let modes = [Normal, Neox, Multi(sections), Vision(sections), Interleaved(sections)];
+    let mode = node.one_of(2, &modes, RopeMode::to_raw)?;
 
     let [width, _, tokens, _] = x.shape();
     let sectioned = !matches!(mode, Normal | Neox);
@@ -94,6 +105,11 @@ fn rope<'a>(node: &mut Decoder<'a>) -> Result<Rope<'a>, Unknown> {
     let pairs = if matches!(mode, Vision(_)) { dims } else { dims / 2 };
     require(freq_factors.is_none_or(|factors| factors.ty() == Type::F32 && factors.shape()[0] >= pairs))?;
 
+    Ok(Rope { x, positions, freq_factors, mode, dims, offset, freq_base, yarn: yarn(node, dims, freq_base)? })
+}
+
+/// Derives YaRN's ramp and magnitude from the node's parameters, so that each kernel need not.
+fn yarn(node: &mut Decoder<'_>, dims: usize, freq_base: f32) -> Result<Yarn, Unknown> {
     let (exact_ramp, trained_context) = (node.flag(3)?, node.int(4) as f32);
     let (freq_scale, ext_factor, attention_factor) = (node.float(6), node.float(7), node.float(8));
     // The pair that makes this many turns over the context that the model was trained on.
@@ -101,12 +117,11 @@ fn rope<'a>(node: &mut Decoder<'a>) -> Result<Rope<'a>, Unknown> {
     let (start, end) = (pair_with(node.float(9)), pair_with(node.float(10)));
     let (start, end) = if exact_ramp { (start, end) } else { (start.floor(), end.ceil()) };
     let blends = ext_factor != 0.0;
-    let yarn = Yarn {
+    Ok(Yarn {
         freq_scale,
         ext_factor,
         ramp_start: if blends { start.max(0.0) } else { 0.0 },
         ramp_end: if blends { end.min(dims as f32 - 1.0) } else { 0.0 },
         magnitude: attention_factor * if blends { 1.0 + 0.1 * freq_scale.recip().ln() } else { 1.0 },
-    };
-    Ok(Rope { x, positions, freq_factors, mode, dims, offset, freq_base, yarn })
+    })
 }

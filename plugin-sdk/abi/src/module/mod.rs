@@ -1,6 +1,6 @@
 //! The shared libraries in this process.
 
-#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
