@@ -1,9 +1,11 @@
-// Write a ggml plugin in C11 whose one binary works in every release from 0.9.4 on. plugins/examples/c shows how.
+// Write a ggml plugin in C11 whose one binary works in every release from 0.9.4 on. See plugins/examples/c for an
+// example.
 //
-// The plugin links no ggml library. It finds the core of the process that loads it, measures that core's layout,
-// and fills in the newest vtables, which the functions here cut down to size. It recognises operations by name.
+// The plugin links no ggml library. It finds the ggml core (libggml-base) in the process that loads it, and measures
+// the layout of that core's vtables. You fill in the newest vtables, and the functions here convert them to the core's
+// layout. Operations are identified by name, because their numbers differ between releases.
 //
-// For ELF systems. Include this before any system header, or compile with -D_GNU_SOURCE, and link with -ldl.
+// For ELF systems only. Include this before any system header, or compile with -D_GNU_SOURCE, and link with -ldl.
 
 #ifndef GGML_PLUGIN_H
 #define GGML_PLUGIN_H
@@ -19,7 +21,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-// Marks `ggml_backend_init` and `ggml_backend_score`.
+// Exports a function from the plugin. Put it on `ggml_backend_init` and `ggml_backend_score`.
 #define GGML_PLUGIN_EXPORT __attribute__((visibility("default")))
 
 enum ggml_plugin_layout { GGML_PLUGIN_LAYOUT_A, GGML_PLUGIN_LAYOUT_B, GGML_PLUGIN_LAYOUT_C, GGML_PLUGIN_LAYOUT_D };
@@ -28,12 +30,12 @@ enum ggml_plugin_layout { GGML_PLUGIN_LAYOUT_A, GGML_PLUGIN_LAYOUT_B, GGML_PLUGI
 enum { GGML_PLUGIN_DEVICE_CPU, GGML_PLUGIN_DEVICE_GPU, GGML_PLUGIN_DEVICE_IGPU, GGML_PLUGIN_DEVICE_ACCEL };
 enum { GGML_PLUGIN_TYPE_F32, GGML_PLUGIN_TYPE_F16 };
 
-// The process's core, `libggml-base`.
+// The process's ggml core, `libggml-base`: its measured layout, and the functions that every plugin needs.
 typedef struct ggml_plugin_core {
     void *module;
     enum ggml_plugin_layout layout;
     int api_version;
-    // Whether nodes carry GGML_TENSOR_FLAG_COMPUTE.
+    // Whether the core marks the nodes to compute with GGML_TENSOR_FLAG_COMPUTE, so that other nodes must be skipped.
     bool selects_nodes;
 
     void (*ggml_log_internal)(ggml_log_level level, const char *format, ...);
@@ -43,7 +45,8 @@ typedef struct ggml_plugin_core {
     ggml_backend_buffer_type *(*ggml_backend_buffer_get_type)(ggml_backend_buffer *buffer);
 } ggml_plugin_core;
 
-// A function of the core, cast to a pointer type. NULL where this release lacks it.
+// Looks up a function of the core, and casts it to the pointer type `type`. Gives NULL if this release lacks the
+// function.
 #define GGML_PLUGIN_FUNCTION(core, type, name) ((type)ggml_plugin_function_((core)->module, name))
 
 // Names that end with an underscore are private to this header.
@@ -70,11 +73,13 @@ static inline int ggml_plugin_copy_name_(struct dl_phdr_info *info, size_t size,
     return 1;
 }
 
-// The global scope misses a core that was opened RTLD_LOCAL, and its file name varies, so every module is asked.
+// Finds the core by asking every loaded module for one of its symbols. The global scope would miss a core that was
+// opened with RTLD_LOCAL, and the core's file name varies. Returns NULL, or the reason for failure.
 static inline const char *ggml_plugin_locate_(void **module) {
     void *found = NULL;
     for (size_t index = 0;; index++) {
-        // One name at a time: nothing may be opened during the walk.
+        // Fetch one name per walk, because no module may be opened while dl_iterate_phdr holds the dynamic linker's
+        // lock.
         struct ggml_plugin_module_search_ search = {index, NULL};
         dl_iterate_phdr(ggml_plugin_copy_name_, &search);
         if (!search.name) break;
@@ -103,7 +108,7 @@ static inline size_t ggml_plugin_other_slot_(void *object) {
     return 0;
 }
 
-// Several times the largest vtable, so that a future core still reads inside the dummies below.
+// The size of the dummy objects below: several times the largest vtable, so that a future core still reads inside them.
 enum { GGML_PLUGIN_DUMMY_WORDS_ = 64 };
 
 // Whether an accessor of the core returns the word at `offset` of its object.
@@ -124,7 +129,8 @@ static inline bool ggml_plugin_calls_(void *module, const char *caller, size_t o
     return call && call(slots, slots) == 1;
 }
 
-// Whether a device's properties have the known size. The core zeroes them before it calls the device.
+// Whether ggml_backend_dev_props has the known size. The core zeroes the struct before it calls the device, so the
+// number of zeroed bytes is its size.
 static inline bool ggml_plugin_props_fit_(void *module) {
     size_t (*slots[GGML_PLUGIN_DUMMY_WORDS_])(void *);
     for (size_t i = 0; i < GGML_PLUGIN_DUMMY_WORDS_; i++) slots[i] = ggml_plugin_other_slot_;
@@ -144,8 +150,8 @@ static inline bool ggml_plugin_props_fit_(void *module) {
      ggml_plugin_calls_(module, "ggml_backend_graph_compute_async", offsetof(stream, iface.graph_compute)) && \
      ggml_plugin_calls_(module, "ggml_backend_buft_get_alignment", offsetof(buft, iface.get_alignment)))
 
-// Finds and measures the core. Returns NULL, or why the plugin must score 0. Call it once.
-// Even after a refusal, `ggml_log_internal` is set if there is a core to tell.
+// Finds and measures the core. Call it once. Returns NULL on success, or else the reason why the plugin must score 0.
+// Even on failure, `ggml_log_internal` is set if a core was found, so that the plugin can log the reason.
 static inline const char *ggml_plugin_core_find(ggml_plugin_core *core) {
     *core = (ggml_plugin_core){0};
     const char *refusal = ggml_plugin_locate_(&core->module);
@@ -164,7 +170,7 @@ static inline const char *ggml_plugin_core_find(ggml_plugin_core *core) {
         return "the ggml core lacks a function that every release since 0.9.4 has";
     }
 
-    // The name follows the fields that we know.
+    // In every known release, a tensor's name directly follows the fields that our ggml_tensor declares.
     ggml_tensor tensors[2] = {{0}};
     if (get_name(tensors) != (const char *)&tensors[1] ||
         !ggml_plugin_reads_(core->module, "ggml_get_data", offsetof(ggml_tensor, data))) {
@@ -197,7 +203,8 @@ static inline const char *ggml_plugin_core_find(ggml_plugin_core *core) {
     return NULL;
 }
 
-// A stream in the core's layout, or NULL without memory. Its `free` slot ends with `free(stream)`.
+// Allocates a stream in the core's layout, or returns NULL if out of memory. The stream's `free` slot must end with
+// `free(stream)`.
 static inline ggml_backend *ggml_plugin_stream_new(const ggml_plugin_core *core, ggml_backend_b newest) {
     void *stream = malloc(sizeof newest);
     if (!stream) return NULL;
@@ -213,18 +220,19 @@ static inline ggml_backend *ggml_plugin_stream_new(const ggml_plugin_core *core,
     return core->layout >= GGML_PLUGIN_LAYOUT_B ? memcpy(stream, &newest, sizeof newest) : memcpy(stream, &a, sizeof a);
 }
 
+// Returns the `context` of a stream that `ggml_plugin_stream_new` created.
 static inline void *ggml_plugin_stream_context(const ggml_plugin_core *core, ggml_backend *stream) {
     return core->layout >= GGML_PLUGIN_LAYOUT_B ? ((ggml_backend_b *)stream)->context
                                                 : ((ggml_backend_a *)stream)->context;
 }
 
-// Room for a buffer type in any layout. ggml never frees one, so it is usually static.
+// Storage for a buffer type in any layout. ggml never frees a buffer type, so this is usually a static variable.
 typedef union ggml_plugin_buffer_type {
     ggml_backend_buffer_type_a a;
     ggml_backend_buffer_type_c c;
 } ggml_plugin_buffer_type;
 
-// Fills `room` in the core's layout, and returns it as ggml takes it.
+// Writes a buffer type into `room` in the core's layout, and returns the pointer to give to ggml.
 static inline ggml_backend_buffer_type *ggml_plugin_buffer_type_init(const ggml_plugin_core *core,
                                                                      ggml_plugin_buffer_type *room,
                                                                      ggml_backend_buffer_type_c newest) {
@@ -245,7 +253,7 @@ static inline ggml_backend_buffer_type *ggml_plugin_buffer_type_init(const ggml_
     GGML_PLUGIN_FUNCTION(core, ggml_backend_buffer *(*)(ggml_backend_buffer_type *, vtable, void *, size_t), \
                          "ggml_backend_buffer_init")
 
-// A buffer in the core's layout. The core frees it, after calling `free_buffer`.
+// Creates a buffer in the core's layout. The core frees the buffer itself, after calling its `free_buffer` slot.
 static inline ggml_backend_buffer *ggml_plugin_buffer_new(const ggml_plugin_core *core, ggml_backend_buffer_type *buft,
                                                           ggml_backend_buffer_i_d i, void *context, size_t size) {
     const ggml_backend_buffer_i_a a = {i.free_buffer, i.get_base,   i.init_tensor, i.memset_tensor, i.set_tensor,
@@ -260,6 +268,7 @@ static inline ggml_backend_buffer *ggml_plugin_buffer_new(const ggml_plugin_core
     }
 }
 
+// Returns the `context` of a buffer that `ggml_plugin_buffer_new` created.
 static inline void *ggml_plugin_buffer_context(const ggml_plugin_core *core, ggml_backend_buffer *buffer) {
     switch (core->layout) {
     case GGML_PLUGIN_LAYOUT_A: return ((ggml_backend_buffer_a *)buffer)->context;
@@ -268,21 +277,21 @@ static inline void *ggml_plugin_buffer_context(const ggml_plugin_core *core, ggm
     }
 }
 
-// The type of the buffer that holds a tensor, or NULL while it has none.
+// Returns the type of the buffer that holds a tensor, or NULL if the tensor is not allocated yet.
 static inline ggml_backend_buffer_type *ggml_plugin_buffer_type_of(const ggml_plugin_core *core,
                                                                    const ggml_tensor *tensor) {
     ggml_backend_buffer *buffer = tensor->view_src ? tensor->view_src->buffer : tensor->buffer;
     return buffer ? core->ggml_backend_buffer_get_type(buffer) : NULL;
 }
 
-// Whether a node is the operation of that name, such as "MUL_MAT". The numbers differ between releases.
+// Whether a node's operation has this name, such as "MUL_MAT". Operation numbers differ between releases.
 static inline bool ggml_plugin_op_is(const ggml_plugin_core *core, const ggml_tensor *node, const char *name) {
     const char *its_name = core->ggml_op_name(node->op);
     return its_name && strcmp(its_name, name) == 0;
 }
 
-// Whether a node has no source and no parameter beyond those that you know. Newer releases add both, and ignoring
-// one gives wrong numbers.
+// Whether a node uses at most the first `sources` sources and the first `parameter_words` words of op_params. Newer
+// releases add both to existing operations, and a kernel that ignores one computes wrong results.
 static inline bool ggml_plugin_op_has_only(const ggml_tensor *node, int sources, int parameter_words) {
     for (int i = sources; i < GGML_MAX_SRC; i++) {
         if (node->src[i]) return false;
@@ -293,14 +302,14 @@ static inline bool ggml_plugin_op_has_only(const ggml_tensor *node, int sources,
     return true;
 }
 
-// Whether a tensor is a leaf or a view. Every device has to support those.
+// Whether a tensor is a leaf or a view, which every device must report as supported.
 static inline bool ggml_plugin_op_is_view(const ggml_plugin_core *core, const ggml_tensor *node) {
     return ggml_plugin_op_is(core, node, "NONE") || ggml_plugin_op_is(core, node, "VIEW") ||
            ggml_plugin_op_is(core, node, "RESHAPE") || ggml_plugin_op_is(core, node, "PERMUTE") ||
            ggml_plugin_op_is(core, node, "TRANSPOSE");
 }
 
-// Whether `graph_compute` has to compute a node: not a view, not empty, and not on a branch that was left out.
+// Whether `graph_compute` must compute a node: it is not a view, not empty, and not on an unselected branch.
 static inline bool ggml_plugin_needs_work(const ggml_plugin_core *core, const ggml_tensor *node) {
     bool empty = !node->ne[0] || !node->ne[1] || !node->ne[2] || !node->ne[3];
     bool selected = !core->selects_nodes || (node->flags & GGML_TENSOR_FLAG_COMPUTE);

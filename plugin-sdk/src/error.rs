@@ -1,4 +1,4 @@
-//! What a backend can report.
+//! The errors that a backend can report.
 
 use crate::Node;
 use ggml_plugin_abi::sys;
@@ -6,7 +6,7 @@ use ggml_plugin_abi::sys;
 /// The result of a backend's callback.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure. The SDK logs its text and gives ggml the matching status.
+/// A backend's failure. The SDK logs the message, and returns the matching status to ggml.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -16,10 +16,10 @@ pub enum Error {
     /// The application's abort callback asked to stop.
     #[error("aborted by the application")]
     Aborted,
-    /// The device is gone for good: every later graph fails.
+    /// The device is permanently lost, so every later graph on it fails.
     #[error("device lost: {0}")]
     DeviceLost(String),
-    /// Anything else.
+    /// Any other failure.
     #[error("{0}")]
     Failed(String),
 }
@@ -30,7 +30,7 @@ impl Error {
         Self::Failed(message.to_string())
     }
 
-    /// The application sent a node that the device declines.
+    /// The error for a node that the application sent although the device does not support it.
     pub fn unsupported(node: &Node<'_>) -> Self {
         Self::Failed(format!("the application sent a node that this device does not support: {node}"))
     }

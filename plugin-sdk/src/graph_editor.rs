@@ -1,24 +1,25 @@
-//! Changing a graph in `graph_optimize`.
+//! Edits a graph during `graph_optimize`.
 
 use crate::{Error, Graph, Result, Tensor};
 use ggml_plugin_abi::sys::ggml_backend_graph_optimize_params;
 use std::collections::HashMap;
 
-/// A split of a graph whose tensors have no memory yet.
+/// One of the scheduler's splits of a graph, before its tensors are allocated.
 pub struct GraphEditor<'g> {
     pub(crate) graph: Graph<'g>,
     pub(crate) params: Option<&'g ggml_backend_graph_optimize_params>,
 }
 
 impl<'g> GraphEditor<'g> {
-    /// The graph as it is now.
+    /// The graph, with any reordering so far.
     pub fn graph(&self) -> &Graph<'g> {
         &self.graph
     }
 
-    /// Puts [`Graph::tensors`] into a new order, in which each still follows its sources.
+    /// Reorders the graph's nodes. `order` must hold each of [`Graph::tensors`] once, and each node after its sources.
     ///
-    /// Writes through views, as to a cache, are not among a reader's sources: keeping their order is up to you.
+    /// A node that writes through a view, as to the KV cache, is not a source of the nodes that read that memory later.
+    /// The SDK cannot check such an order, so you must preserve it yourself.
     pub fn reorder(&mut self, order: &[Tensor<'g>]) -> Result<()> {
         let position: HashMap<_, _> = order.iter().enumerate().map(|(index, node)| (node.as_raw(), index)).collect();
         let same_nodes = self.graph.tensors().all(|node| position.contains_key(&node.as_raw()));
@@ -32,13 +33,15 @@ impl<'g> GraphEditor<'g> {
         }
         self.graph.accesses.take();
         for (index, node) in order.iter().enumerate() {
-            // SAFETY: the graph has this many nodes, and `graph_optimize` may rearrange them.
+            // SAFETY: `order` was checked to be as long as the graph's node array, and `graph_optimize` is allowed to
+            // reorder that array.
             unsafe { *(node.core().api().ggml_graph_nodes)(self.graph.as_raw()).add(index) = node.as_raw() };
         }
         Ok(())
     }
 
-    /// Keeps `tensor`'s memory from being reused until the node `until` is computed. `false` if the core cannot.
+    /// Stops the allocator from reusing `tensor`'s memory until the node `until` has been computed. Returns `false` if
+    /// the core lacks this feature, or `until` is not in the graph.
     pub fn keep_alive(&mut self, tensor: Tensor<'g>, until: Tensor<'g>) -> bool {
         let Some((add, user_data)) = self.params.and_then(|params| Some((params.add_alloc_dep?, params.user_data)))
         else {
@@ -46,7 +49,8 @@ impl<'g> GraphEditor<'g> {
         };
         let in_graph = self.graph.tensors().any(|node| node == until);
         if in_graph {
-            // SAFETY: the core's own callback, with a node of this graph.
+            // SAFETY: this is the core's own callback with its own user data, and `until` was checked to be a node of
+            // this graph.
             unsafe { add(user_data, tensor.as_raw(), until.as_raw()) };
         }
         in_graph

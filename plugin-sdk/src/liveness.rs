@@ -1,7 +1,7 @@
-//! Which results of a graph are overwritten before the graph ends, and so can be skipped by a fused kernel.
+//! Finds the results that are overwritten before the graph ends, which a fused kernel therefore need not write.
 //!
-//! Output flags and use counts cannot answer that: applications read tensors that they never flagged. What they cannot
-//! read is memory that a later node has overwritten, so this module follows bytes and ignores both.
+//! Output flags and use counts cannot tell this, because applications read tensors that they never flagged. But no
+//! application can read memory that a later node has overwritten, so this module tracks byte ranges instead.
 
 use crate::Tensor;
 use crate::op::Effect;
@@ -9,11 +9,11 @@ use ggml_plugin_abi::sys;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-/// A result that is still intact after this many accesses counts as kept. That bounds the cost of a query, and
-/// ggml's allocator reuses memory within a layer or two, which is a few hundred.
+/// A result that is still intact after this many accesses is assumed to survive the graph, which bounds the cost of a
+/// query. ggml's allocator reuses memory within a layer or two, which is a few hundred accesses.
 const MAX_SCAN: usize = 4096;
 
-/// The buffer whose addresses a tensor uses. `None` is system memory, where different buffers can overlap.
+/// The address space of a tensor: its device buffer, or `None` for system memory, where different buffers can overlap.
 type AddressSpace = Option<NonNull<sys::ggml_backend_buffer>>;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,9 +35,10 @@ struct Access {
 #[derive(Default)]
 pub(crate) struct Accesses {
     all: Vec<Access>,
-    /// Each result that fills its memory, sorted, with the position of its write in `all`.
+    /// Each result that overwrites all its memory, with the index of that write in `all`. Sorted by tensor, for binary
+    /// search.
     writes: Vec<(*mut sys::ggml_tensor, usize)>,
-    /// A graph has few buffers, and asking the core about one takes two calls.
+    /// A cache of each buffer's address space. A graph has few buffers, and each lookup takes two calls into the core.
     spaces: Vec<(NonNull<sys::ggml_backend_buffer>, AddressSpace)>,
 }
 
@@ -56,7 +57,8 @@ impl Accesses {
                     accesses.push(Kind::Overwrite, result);
                 }
                 Effect::CallsApplication => accesses.push(Kind::ReadAnything, result),
-                // The bytes that a partial write leaves alone live on in its result.
+                // A partial write counts as a read, because the bytes that it leaves unchanged become part of its
+                // result.
                 _ => accesses.push(Kind::Read, result),
             }
         }
@@ -83,7 +85,7 @@ impl Accesses {
     pub fn reads_before_overwrite(&self, result: Tensor<'_>) -> Option<usize> {
         let first = self.writes.partition_point(|&(raw, _)| raw < result.as_raw());
         let mut writes = self.writes[first..].iter().take_while(|&&(raw, _)| raw == result.as_raw());
-        // A node that is listed twice has no one answer.
+        // A node that appears twice in the graph has two writes, and so no single answer.
         let (&(_, position), None) = (writes.next()?, writes.next()) else { return None };
         reads_before_overwrite(&self.all[position], &self.all[position + 1..])
     }
@@ -97,7 +99,7 @@ fn reads_before_overwrite(write: &Access, later: &[Access]) -> Option<usize> {
             Kind::ReadAnything => return None,
             _ if !touches(&write.bytes) || access.space != write.space || !intact.iter().any(touches) => {}
             Kind::Read if intact[0] == write.bytes => reads += 1,
-            // It would see a mix of this result and a later one, which no fused kernel reproduces.
+            // This read would see a mix of the result and a later write, which no fused kernel reproduces.
             Kind::Read => return None,
             Kind::Overwrite => {
                 intact = intact.into_iter().flat_map(|bytes| without(bytes, &access.bytes)).collect();
@@ -121,7 +123,7 @@ mod tests {
     use super::Kind::{Overwrite, Read, ReadAnything};
     use super::*;
 
-    /// For a result in bytes 100 to 200.
+    /// Runs `reads_before_overwrite` for a result that occupies bytes 100 to 200.
     fn reads(later: &[(Kind, Range<usize>)]) -> Option<usize> {
         let access = |(kind, bytes)| Access { kind, space: None, bytes };
         reads_before_overwrite(&access((Overwrite, 100..200)), &Vec::from_iter(later.iter().cloned().map(access)))

@@ -1,6 +1,7 @@
-//! The Rust-to-Rust extension that carries what ggml's ABI cannot: error text, chosen kernels and counters.
+//! An extension between a Rust host and a Rust plugin for what ggml's ABI cannot carry: error messages, the chosen
+//! kernels and counters.
 //!
-//! `abi_stable` checks the layout of what crosses. A mismatch turns off this extension and nothing else.
+//! `abi_stable` checks that both sides agree on the report's memory layout. A mismatch disables only this extension.
 
 use crate::procs::Proc;
 use crate::sys::ggml_backend_reg;
@@ -9,28 +10,30 @@ use abi_stable::abi_stability::abi_checking::check_layout_compatibility;
 use abi_stable::std_types::{ROption, RString, RVec, Tuple2};
 use abi_stable::type_layout::TypeLayout;
 
-/// The name holds `abi_stable`'s own ABI version, which is what makes the extension's layout safe to read.
+/// The `get_proc_address` entry of the extension. The name includes `abi_stable`'s own ABI version, so a host reads a
+/// layout description only in a format that it understands.
 pub const EXTENSION: Proc<extern "C" fn() -> *const Extension> = Proc::new(c"ggml_backend_rs_diagnostics_sabi_0_11");
 
-/// What a backend says about itself.
+/// A backend's report about itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Diagnostics {
-    /// The layout that it measured in the core: `A` to `D`.
+    /// The [`Layout`](crate::Layout) that the backend measured in the core: `A` to `D`.
     pub layout: String,
-    /// Its most recent error or panic.
+    /// The backend's most recent error or panic.
     pub last_error: Option<String>,
-    /// The kernels that it chose, each as a job and the choice.
+    /// The kernels that the backend chose, as pairs of a task and the kernel for it, such as `Q8_0` and `avx2`.
     pub kernels: Vec<(String, String)>,
-    /// Its counters, each with a name.
+    /// The backend's counters, as pairs of a name and a value.
     pub counters: Vec<(String, u64)>,
 }
 
-/// The plugin's extension has another layout than this host's.
+/// The plugin's report has a different memory layout from the host's, so it cannot be read.
 #[derive(Debug, thiserror::Error)]
 #[error("its diagnostics extension has another layout than this host's, so it is off")]
 pub struct LayoutMismatch;
 
+/// [`Diagnostics`] in types that have a stable ABI.
 #[repr(C)]
 #[derive(StableAbi)]
 struct Report {
@@ -40,7 +43,7 @@ struct Report {
     counters: RVec<Tuple2<RString, u64>>,
 }
 
-/// The table behind [`EXTENSION`].
+/// The table that the [`EXTENSION`] function returns.
 #[repr(C)]
 pub struct Extension {
     layout: &'static TypeLayout,
@@ -49,18 +52,20 @@ pub struct Extension {
 
 /// The plugin's side of the extension.
 pub trait Source {
-    /// Gathers the diagnostics, without unwinding.
+    /// Gathers the diagnostics. Must not unwind, because it is called through a C function.
     ///
     /// # Safety
-    /// `reg` is the registry entry that offered the extension.
+    /// `reg` is the live registry entry that offered the extension.
     unsafe fn diagnostics(reg: *mut ggml_backend_reg) -> Diagnostics;
 }
 
 impl Extension {
-    /// The table that reports from `S`.
+    /// Builds a table whose reports come from `S`.
     pub const fn new<S: Source>() -> Self {
+        /// # Safety
+        /// `reg` is the live registry entry that offered this table.
         unsafe extern "C" fn report<S: Source>(reg: *mut ggml_backend_reg) -> Report {
-            // SAFETY: `read` passes the entry that offered this table.
+            // SAFETY: the only caller, `Extension::read`, passes the registry entry that offered this table.
             let Diagnostics { layout, last_error, kernels, counters } = unsafe { S::diagnostics(reg) };
             Report {
                 layout: layout.into(),
@@ -72,11 +77,14 @@ impl Extension {
         Self { layout: Report::LAYOUT, report: report::<S> }
     }
 
+    /// Asks the plugin for a report, if both sides agree on its layout.
+    ///
     /// # Safety
-    /// `reg` offered this table.
+    /// `reg` is the live registry entry that offered this table.
     unsafe fn read(&self, reg: *mut ggml_backend_reg) -> Result<Diagnostics, LayoutMismatch> {
         check_layout_compatibility(Report::LAYOUT, self.layout).map_err(|_| LayoutMismatch)?;
-        // SAFETY: the result's layout was just checked.
+        // SAFETY: the layout of the returned `Report` was just checked, and the caller passes the entry that offered
+        // the table.
         let report = unsafe { (self.report)(reg) };
         Ok(Diagnostics {
             layout: report.layout.to_string(),
@@ -88,19 +96,20 @@ impl Extension {
 }
 
 impl Diagnostics {
-    /// Asks a backend. `Ok(None)` when it has no such extension, as C plugins do not.
+    /// Reads a backend's diagnostics. Returns `Ok(None)` if the backend lacks the extension, as C plugins do.
     ///
     /// # Safety
     /// `reg` is a live registry entry whose library stays loaded.
     pub unsafe fn read(reg: *mut ggml_backend_reg) -> Result<Option<Self>, LayoutMismatch> {
-        // SAFETY: the caller's contract; the name stands for this signature.
+        // SAFETY: the caller passes a live entry. Only this crate defines the extension's name, so a function under
+        // that name has the declared signature, and the table comes from `reg` itself.
         unsafe {
             let extension = EXTENSION.lookup(reg).and_then(|extension| extension().as_ref());
             extension.map(|extension| extension.read(reg)).transpose()
         }
     }
 
-    /// One counter's value.
+    /// The value of the counter with this name.
     pub fn counter(&self, name: &str) -> Option<u64> {
         self.counters.iter().find(|(counter, _)| counter == name).map(|&(_, count)| count)
     }

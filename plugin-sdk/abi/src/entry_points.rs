@@ -1,4 +1,4 @@
-//! A backend that is linked in, in the form that a plugin file exports.
+//! The entry points of a statically linked backend, which correspond to a plugin file's exports.
 
 use crate::sys::{ggml_backend_init_t, ggml_backend_score_t};
 
@@ -13,7 +13,7 @@ impl EntryPoints {
     /// Wraps the two functions.
     ///
     /// # Safety
-    /// They behave as a ggml plugin's exports do, for the process's core, and stay loaded.
+    /// Both functions behave as a ggml plugin's exports do, work with the process's core, and stay loaded.
     pub const unsafe fn new(init: ggml_backend_init_t, score: Option<ggml_backend_score_t>) -> Self {
         Self { init, score }
     }
@@ -23,11 +23,12 @@ impl EntryPoints {
         self.init
     }
 
-    /// The function that ranks the backend, where it has one. 0 means that it cannot run here.
+    /// The function that scores the backend, if it has one. A score of 0 means that it cannot run on this machine.
     pub const fn score(&self) -> Option<ggml_backend_score_t> {
         self.score
     }
 }
 
-/// Plugins built with the Rust SDK export this symbol. They adapt to the core, where a C plugin has to fit it.
+/// A symbol that every plugin built with the Rust SDK exports. Such a plugin adapts to any core, whereas a C plugin
+/// must have been built for the core's release.
 pub const SDK_MARKER: &std::ffi::CStr = c"ggml_backend_rs_sdk";

@@ -1,4 +1,5 @@
-//! ggml's small enums, as Rust enums that never cross the boundary themselves.
+//! Rust versions of ggml's small enums. They cross the C boundary only as integers, since a newer core may pass an
+//! unknown value.
 
 use std::ffi::c_int;
 use std::fmt;
@@ -7,13 +8,13 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceType {
-    /// The processor, on system memory.
+    /// The CPU, which computes in system memory.
     Cpu,
-    /// A GPU or similar with its own memory. llama.cpp offloads layers to these.
+    /// A GPU or similar device with its own memory. llama.cpp offloads layers to devices of this type.
     Gpu,
     /// A GPU that shares system memory.
     IntegratedGpu,
-    /// A helper that works beside the CPU, such as BLAS.
+    /// An accelerator that works alongside the CPU backend, such as BLAS.
     Accelerator,
     /// Several devices acting as one.
     Meta,
@@ -23,12 +24,12 @@ impl DeviceType {
     /// Every type, in ggml's numbering.
     pub const ALL: &[Self] = &[Self::Cpu, Self::Gpu, Self::IntegratedGpu, Self::Accelerator, Self::Meta];
 
-    /// From `enum ggml_backend_dev_type`.
+    /// Converts from `enum ggml_backend_dev_type`. Returns `None` for an unknown value.
     pub fn from_raw(raw: c_int) -> Option<Self> {
         Self::ALL.get(usize::try_from(raw).ok()?).copied()
     }
 
-    /// To `enum ggml_backend_dev_type`.
+    /// Converts to `enum ggml_backend_dev_type`.
     pub const fn to_raw(self) -> c_int {
         self as c_int
     }
@@ -51,20 +52,20 @@ impl fmt::Display for DeviceType {
     }
 }
 
-/// What the application says that a buffer holds.
+/// What a buffer holds, as declared by the application.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum BufferUsage {
-    /// Nothing was said.
+    /// The application has not declared a usage.
     Any,
-    /// A model's weights. The scheduler runs operations where their weights are.
+    /// A model's weights. The scheduler prefers to run an operation on the device that holds its weights.
     Weights,
     /// A graph's intermediate results.
     Compute,
 }
 
 impl BufferUsage {
-    /// From `enum ggml_backend_buffer_usage`. An unknown usage promises nothing, like `Any`.
+    /// Converts from `enum ggml_backend_buffer_usage`. An unknown value becomes `Any`, which promises nothing.
     pub const fn from_raw(raw: c_int) -> Self {
         match raw {
             1 => Self::Weights,
@@ -73,7 +74,7 @@ impl BufferUsage {
         }
     }
 
-    /// To `enum ggml_backend_buffer_usage`.
+    /// Converts to `enum ggml_backend_buffer_usage`.
     pub const fn to_raw(self) -> c_int {
         self as c_int
     }

@@ -1,19 +1,19 @@
-//! The generations of ggml's vtables, and what tells them apart.
+//! The layouts that ggml's vtables have had, and the measurements that tell them apart.
 
 use std::ffi::c_int;
 use std::fmt;
 
-/// One generation of the vtable structs.
+/// One version of ggml's vtable structs, shared by a range of releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Layout {
     /// ggml 0.9.4 to 0.9.11.
     A,
-    /// ggml 0.10 to 0.25: two-dimensional copies.
+    /// ggml 0.10 to 0.25, which add slots for two-dimensional transfers.
     B,
-    /// ggml 0.26 and 0.27: allocation of tensor lists.
+    /// ggml 0.26 and 0.27, which add slots that allocate a list of tensors.
     C,
-    /// ggml 0.29 and 1.0: batched copies.
+    /// ggml 0.29 and 1.0, which add slots for batched transfers and copies.
     D,
 }
 
@@ -21,7 +21,7 @@ impl Layout {
     /// Every layout, oldest first.
     pub const ALL: &[Self] = &[Self::A, Self::B, Self::C, Self::D];
 
-    /// The `api_version` that a core of this layout demands of a plugin.
+    /// The `api_version` that a core of this layout requires of a plugin.
     pub const fn api_version(self) -> c_int {
         match self {
             Self::A | Self::B => 2,
@@ -39,7 +39,7 @@ impl Layout {
         }
     }
 
-    /// What measuring a core of this layout gives.
+    /// The result of measuring a core that has this layout.
     pub const fn measurement(self) -> Measurement {
         let (stream_slots, graph_compute_slot) = match self {
             Self::A => (14, 10),
@@ -71,7 +71,7 @@ impl fmt::Display for Layout {
     }
 }
 
-/// The sizes of a core's vtables, and where two of their slots lie.
+/// The sizes of a core's vtables, and the indices of two slots that have moved between releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Measurement {
@@ -79,18 +79,19 @@ pub struct Measurement {
     pub device_slots: usize,
     /// Slots in a stream's vtable.
     pub stream_slots: usize,
-    /// The index of `graph_compute` among them.
+    /// The index of `graph_compute` in a stream's vtable.
     pub graph_compute_slot: usize,
     /// Slots in a buffer type's vtable.
     pub buffer_type_slots: usize,
-    /// The index of `get_alignment` among them.
+    /// The index of `get_alignment` in a buffer type's vtable.
     pub alignment_slot: usize,
     /// Slots in a buffer's vtable.
     pub buffer_slots: usize,
 }
 
 impl Measurement {
-    /// The two slots' places are 0 unless the sizes are a known layout's: no slot is called in an unknown core.
+    /// Builds a measurement from the vtable sizes. The two slot indices are taken from the layout that has these sizes.
+    /// They stay 0 for an unknown core, where calling a slot to find them would be unsafe.
     pub(crate) fn of_sizes(
         device_slots: usize,
         stream_slots: usize,
@@ -109,7 +110,7 @@ impl Measurement {
         known.find(|known| Self { graph_compute_slot: 0, alignment_slot: 0, ..*known } == sizes).unwrap_or(sizes)
     }
 
-    /// The layout that measures like this, if we know one.
+    /// The known layout that has this measurement, if any.
     pub fn layout(&self) -> Option<Layout> {
         Layout::ALL.iter().copied().find(|layout| layout.measurement() == *self)
     }

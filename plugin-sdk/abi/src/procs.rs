@@ -7,9 +7,9 @@ use crate::sys::{
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
 
-/// The name of a function whose type is `F`.
+/// The name of a function that `get_proc_address` may return, paired with its pointer type `F`.
 pub struct Proc<F> {
-    /// What `get_proc_address` is asked for.
+    /// The name to pass to `get_proc_address`.
     pub name: &'static CStr,
     signature: PhantomData<F>,
 }
@@ -21,12 +21,13 @@ impl<F: Copy> Proc<F> {
         Self { name, signature: PhantomData }
     }
 
-    /// Asks a backend for the function.
+    /// Asks a backend for the function. Returns `None` if the backend does not offer it.
     ///
     /// # Safety
-    /// `reg` is a live registry entry, and what it offers under this name has type `F`.
+    /// `reg` is a live registry entry, and any function that it offers under this name has type `F`.
     pub unsafe fn lookup(&self, reg: *mut ggml_backend_reg) -> Option<F> {
-        // SAFETY: the caller's contract; `new` checked that `F` has a pointer's size.
+        // SAFETY: the caller guarantees a live entry and the function's type, and `new` checked that `F` has a
+        // pointer's size.
         unsafe {
             let address = (*reg).iface.get_proc_address?(reg, self.name.as_ptr());
             (!address.is_null()).then(|| std::mem::transmute_copy(&address))
@@ -38,7 +39,7 @@ impl<F: Copy> Proc<F> {
 pub const SET_N_THREADS: Proc<unsafe extern "C" fn(*mut ggml_backend, c_int)> =
     Proc::new(c"ggml_backend_set_n_threads");
 
-/// Sets the function that a stream asks whether to stop computing.
+/// Sets the callback that a stream polls to learn whether it should abort the graph.
 pub const SET_ABORT_CALLBACK: Proc<unsafe extern "C" fn(*mut ggml_backend, ggml_abort_callback, *mut c_void)> =
     Proc::new(c"ggml_backend_set_abort_callback");
 
@@ -49,20 +50,20 @@ pub const THREADPOOL_NEW: Proc<unsafe extern "C" fn(*mut ggml_threadpool_params)
 /// Frees a thread pool.
 pub const THREADPOOL_FREE: Proc<unsafe extern "C" fn(*mut ggml_threadpool)> = Proc::new(c"ggml_threadpool_free");
 
-/// Gives a stream a thread pool, or takes it away with NULL.
+/// Attaches a thread pool to a stream. NULL detaches the current pool.
 pub const SET_THREADPOOL: Proc<unsafe extern "C" fn(*mut ggml_backend, *mut ggml_threadpool)> =
     Proc::new(c"ggml_backend_cpu_set_threadpool");
 
-/// A device's extra (repack) buffer types, NULL-terminated.
+/// Returns a device's extra (repack) buffer types, as a NULL-terminated list.
 pub const EXTRA_BUFFER_TYPES: Proc<
     unsafe extern "C" fn(*mut ggml_backend_device) -> *mut *mut ggml_backend_buffer_type,
 > = Proc::new(c"ggml_backend_dev_get_extra_bufts");
 
-/// A backend's features, ended by one whose name is NULL.
+/// Returns a backend's features, as a list that ends with an entry whose name is NULL.
 pub const FEATURES: Proc<unsafe extern "C" fn(*mut ggml_backend_reg) -> *mut ggml_backend_feature> =
     Proc::new(c"ggml_backend_get_features");
 
-/// One operation that can read weights of one type from an extra buffer type.
+/// An operation and a weight type that an extra buffer type supports.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct BufferTypeUse {
@@ -72,12 +73,14 @@ pub struct BufferTypeUse {
     pub weight_type: c_int,
 }
 
-/// Ours, not ggml's: what an extra buffer type is for. NULL for a buffer type that does not say.
+/// An extension of this project's: lists the operations and weight types that an extra buffer type supports. Returns
+/// NULL if the buffer type declares none.
 pub const BUFFER_TYPE_USES: Proc<unsafe extern "C" fn(*mut ggml_backend_buffer_type) -> *const BufferTypeUse> =
     Proc::new(c"ggml_backend_buft_get_uses");
 
-/// Ours, not ggml's: tells a device whether another of its type was registered before it.
+/// An extension of this project's: tells a device whether another device of the same type was registered before it.
 ///
-/// A host calls it before it reads the device's name. The CPU plugin is `CPU` when first and `CPU-rs` otherwise.
+/// A host calls this before it reads the device's name, so that the device can avoid a name clash. For example, the CPU
+/// plugin is named `CPU` when it comes first and `CPU-rs` otherwise.
 pub const SET_REGISTERED_SECOND: Proc<unsafe extern "C" fn(*mut ggml_backend_device, bool)> =
     Proc::new(c"ggml_backend_dev_set_registered_second");

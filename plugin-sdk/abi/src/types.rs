@@ -1,11 +1,11 @@
-//! Element types. Their numbers are stored in GGUF files, so they never change.
+//! Tensor element types. Their numbers are stored in GGUF files, so they are the same in every release.
 
 use crate::Core;
 use crate::sys::ggml_type_traits;
 use std::ffi::{CStr, c_int};
 use std::fmt;
 
-/// A `ggml_type`. A newer core has types beyond the constants here; [`TypeInfo`] describes those too.
+/// A `ggml_type`. A newer core may have types beyond the constants here, and [`TypeInfo`] describes those too.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Type(pub c_int);
 
@@ -51,7 +51,7 @@ impl fmt::Debug for Type {
     }
 }
 
-/// What a core knows about a type: its blocks, and its scalar decoder and encoder.
+/// A core's description of a type: its block size, and its scalar dequantizer (decoder) and quantizer (encoder).
 #[derive(Clone, Copy)]
 pub struct TypeInfo {
     ty: Type,
@@ -59,19 +59,20 @@ pub struct TypeInfo {
     core: &'static Core,
 }
 
-// SAFETY: the traits are a constant table in the core, and its codecs keep no state between calls.
+// SAFETY: the traits are a constant table in the core, which is never unloaded, so any thread may hold the reference.
 unsafe impl Send for TypeInfo {}
-// SAFETY: as above.
+// SAFETY: the table is never written, and the decoders and encoders keep no state between calls.
 unsafe impl Sync for TypeInfo {}
 
 impl TypeInfo {
-    /// Looks a type up.
+    /// Looks up a type in the core.
     ///
     /// # Safety
-    /// The core has this type: it was seen on a real tensor, or is no later than [`Type::MXFP4`].
-    /// Cores either abort or read out of bounds otherwise.
+    /// The core has this type: it was seen on a real tensor, or its number is at most that of [`Type::MXFP4`]. For any
+    /// other number, a core either aborts or reads out of bounds.
     pub unsafe fn new(core: &'static Core, ty: Type) -> Self {
-        // SAFETY: the caller's contract; the table lives as long as the core, which is never unloaded.
+        // SAFETY: the caller guarantees that the core has the type, so the result points into a static table of the
+        // core, which is never unloaded.
         Self { ty, traits: unsafe { &*(core.api().ggml_get_type_traits)(ty.0) }, core }
     }
 
@@ -80,16 +81,16 @@ impl TypeInfo {
         self.ty
     }
 
-    /// The core's name for it, such as `q4_K`.
+    /// The core's name for the type, such as `q4_K`.
     pub fn name(&self) -> &'static str {
         if self.traits.type_name.is_null() {
             return "?";
         }
-        // SAFETY: a string literal in the core.
+        // SAFETY: the pointer is not NULL, so it points to a string literal in the core, which is never unloaded.
         unsafe { CStr::from_ptr(self.traits.type_name) }.to_str().unwrap_or("?")
     }
 
-    /// Elements in one block: 1 for plain types, 0 for a number that ggml has retired.
+    /// The number of elements in one block: 1 for unquantized types, and 0 for a type number that ggml has retired.
     pub fn block_len(&self) -> usize {
         self.traits.blck_size as usize
     }
@@ -99,7 +100,7 @@ impl TypeInfo {
         self.traits.type_size
     }
 
-    /// Bytes that `elements` consecutive elements take.
+    /// The size in bytes of `elements` consecutive elements.
     pub fn row_bytes(&self, elements: usize) -> usize {
         elements / self.block_len() * self.block_bytes()
     }
@@ -119,39 +120,44 @@ impl TypeInfo {
         self.traits.from_float_ref.is_some()
     }
 
-    /// Decodes whole blocks.
+    /// Dequantizes whole blocks to F32.
     ///
     /// # Panics
-    /// Without [`can_decode`](Self::can_decode), or when the lengths disagree or `blocks` is misaligned.
+    /// If [`can_decode`](Self::can_decode) is false, the lengths do not match, or `blocks` is misaligned.
     pub fn decode(&self, blocks: &[u8], values: &mut [f32]) {
         let to_float = self.traits.to_float.unwrap_or_else(|| panic!("the core cannot decode {}", self.ty));
         self.check_blocks(blocks, values.len());
-        // SAFETY: both slices hold exactly this many elements.
+        // SAFETY: `check_blocks` asserted that `blocks` is aligned and holds exactly `values.len()` elements.
         unsafe { to_float(blocks.as_ptr().cast(), values.as_mut_ptr(), values.len() as i64) }
     }
 
-    /// The first value that [`encode`](Self::encode) refuses. The quantizers of the lattice types abort the process on
-    /// NaN, and on a magnitude whose squared error overflows. No block of theirs can hold one above 10⁸.
+    /// Returns the first value that [`encode`](Self::encode) would refuse.
+    ///
+    /// ggml's quantizers for IQ2_S, IQ3_XXS and IQ3_S abort the process on NaN, and on a magnitude whose squared error
+    /// overflows. So for these types NaN and magnitudes above 10⁸, which their blocks cannot represent anyway, are
+    /// refused.
     pub fn first_unencodable(&self, values: &[f32]) -> Option<f32> {
         self.is_lattice().then(|| values.iter().copied().find(|value| !(-1e8..=1e8).contains(value)))?
     }
 
+    /// Whether the type's quantizer searches a lattice of points, whose tables `ggml_quantize_init` must build first.
     fn is_lattice(&self) -> bool {
         matches!(self.ty, Type::IQ2_S | Type::IQ3_XXS | Type::IQ3_S)
     }
 
-    /// Encodes whole blocks with the core's reference quantizer.
+    /// Quantizes whole blocks with the core's reference quantizer.
     ///
     /// # Panics
-    /// Without [`can_encode`](Self::can_encode), on [a value that the type refuses](Self::first_unencodable), or when
-    /// the lengths disagree or `blocks` is misaligned.
+    /// If [`can_encode`](Self::can_encode) is false, [a value cannot be encoded](Self::first_unencodable), the lengths
+    /// do not match, or `blocks` is misaligned.
     pub fn encode(&self, values: &[f32], blocks: &mut [u8]) {
         let from_float = self.traits.from_float_ref.unwrap_or_else(|| panic!("the core cannot encode {}", self.ty));
         self.check_blocks(blocks, values.len());
         if let Some(value) = self.first_unencodable(values) {
             panic!("{} cannot hold {value}", self.ty);
         }
-        // SAFETY: both slices hold exactly this many elements, and the lattice tables are built first.
+        // SAFETY: `check_blocks` asserted that `blocks` is aligned and holds exactly `values.len()` elements, and the
+        // lattice tables are built before the quantizer runs.
         unsafe {
             if self.is_lattice() {
                 (self.core.api().ggml_quantize_init)(self.ty.0);
@@ -167,7 +173,7 @@ impl TypeInfo {
             blocks.len(),
             self.ty
         );
-        // No block holds a field wider than four bytes.
+        // No quantized block has a field wider than four bytes, so none needs a stricter alignment.
         let alignment = 1 << self.block_bytes().trailing_zeros().min(2);
         assert!(blocks.is_empty() || blocks.as_ptr().addr().is_multiple_of(alignment), "misaligned {}", self.ty);
     }

@@ -1,4 +1,4 @@
-//! A graph of one custom operation, which a CPU backend calls on each of its threads.
+//! Runs a closure on every thread of a CPU backend, by computing a graph whose only node is a custom operation.
 
 use super::ForeignDevice;
 use super::scratch_graph::ScratchGraph;
@@ -13,17 +13,19 @@ type Callback = unsafe extern "C" fn(*mut ggml_tensor, *const ggml_tensor, c_int
 type MapCustom1 =
     unsafe extern "C" fn(*mut ggml_context, *mut ggml_tensor, Callback, c_int, *mut c_void) -> *mut ggml_tensor;
 
-/// `GGML_N_TASKS_MAX`
+/// `GGML_N_TASKS_MAX`, which asks for one task per thread.
 const EVERY_THREAD: c_int = -1;
 
+/// The closures of one broadcast, shared with the backend's threads.
 struct Call<'a> {
     caller: ThreadId,
-    /// Only the caller touches it.
+    /// Runs in place of `work` on the thread `caller`. No other thread calls it, so it need not be `Sync`.
     own: &'a dyn Fn(),
     work: &'a (dyn Fn() + Sync),
     panicked: AtomicBool,
 }
 
+/// The one-node graph, which is built once and reused for every broadcast.
 pub struct Broadcast {
     graph: ScratchGraph,
     /// The node's user data. It points to a [`Call`] while the graph is computed.
@@ -34,7 +36,8 @@ impl Broadcast {
     pub fn new(device: &ForeignDevice) -> Result<Self> {
         let (api, call) = (device.core.api(), Box::<AtomicPtr<c_void>>::default());
         let graph = ScratchGraph::with_tensors(device.core, 2, 2)?;
-        // SAFETY: the signature has never changed, and the context has room for the source and the node.
+        // SAFETY: `ggml_map_custom1` has this signature in every release, the context has room for the source and the
+        // node, and the device is live. The node's user data is boxed, and lives as long as the graph.
         let supported = unsafe {
             let map = device.core.module().function::<MapCustom1>(c"ggml_map_custom1");
             let map = map.ok_or_else(|| Error::failed("the core lacks ggml_map_custom1"))?;
@@ -51,7 +54,8 @@ impl Broadcast {
         }
     }
 
-    /// `compute` has to finish the graph before it returns.
+    /// Has `compute` run the graph, so that the calling thread runs `own` and every other thread runs `work`. `compute`
+    /// must not return before the graph has finished.
     pub fn with(
         &self,
         own: &dyn Fn(),
@@ -65,8 +69,13 @@ impl Broadcast {
     }
 }
 
+/// The custom operation, which the backend calls once on each of its threads.
+///
+/// # Safety
+/// `data` is the `call` field of a [`Broadcast`], and [`Broadcast::with`] is running on it.
 unsafe extern "C" fn on_thread(_: *mut ggml_tensor, _: *const ggml_tensor, _: c_int, _: c_int, data: *mut c_void) {
-    // SAFETY: the graph is computed only inside `with`, whose call outlives that.
+    // SAFETY: `new` stored the `call` field as the node's user data. The graph is computed only inside `with`, which
+    // stores a pointer to a `Call` that outlives the computation.
     let call = unsafe { &*(*data.cast::<AtomicPtr<c_void>>()).load(Ordering::Acquire).cast::<Call<'_>>() };
     let work = if thread::current().id() == call.caller { call.own } else { call.work };
     if catch_unwind(AssertUnwindSafe(work)).is_err() {

@@ -1,7 +1,8 @@
-//! Whether a C plugin belongs to this machine and to this core's release.
+//! Checks that a C plugin can run on this machine, and was built for the same ggml release as the core.
 //!
-//! A stock plugin holds no version, and `api_version` stays the same across incompatible releases. Under a stock loader
-//! there is no child process to try it in, so these checks use only calls that a plugin of another release survives.
+//! A stock plugin contains no version, and `api_version` stays the same across incompatible releases. Under ggml's own
+//! loader there is no child process to test the plugin in, so these checks make only calls that cannot crash a plugin
+//! of another release.
 
 use super::scratch_graph::ScratchGraph;
 use super::{Fallback, ForeignDevice};
@@ -24,7 +25,8 @@ function_table! {
     }
 }
 
-/// `ggml_cplan`, which is returned through a pointer, with room for the fields that releases have added to it.
+/// The start of `ggml_cplan`, with spare room for the fields that releases have appended. The struct is returned
+/// through a hidden pointer, so a larger size is harmless.
 #[repr(C)]
 struct ComputePlan {
     work_size: usize,
@@ -35,7 +37,8 @@ struct ComputePlan {
 
 type GraphPlan = unsafe extern "C" fn(*const ggml_cgraph, threads: c_int, pool: *mut c_void) -> ComputePlan;
 
-/// The dynamic linker maps a truncated library without complaint, and the process then dies of SIGBUS.
+/// Checks that the file holds all its ELF segments. The dynamic linker maps a truncated library without complaint, and
+/// the process then dies of SIGBUS.
 #[cfg(target_os = "linux")]
 pub fn check_complete(path: &std::path::Path) -> Result<()> {
     use object::read::elf::{FileHeader, ProgramHeader};
@@ -55,10 +58,11 @@ pub fn check_complete(path: &std::path::Path) -> Result<()> {
     }
 }
 
-/// A CPU backend that was built for one processor has no score, but says which extensions it was compiled for.
+/// Checks that this CPU has every instruction set extension that a CPU plugin was compiled for. A plugin that was built
+/// for one specific CPU has no score to tell that, but still exports `ggml_cpu_has_*`.
 ///
 /// # Safety
-/// The module is a ggml plugin whose code may run.
+/// The module is a ggml plugin whose code is trusted to run.
 pub unsafe fn check_instructions(module: &Module) -> Result<()> {
     #[cfg(target_arch = "x86_64")]
     let extensions = [
@@ -76,7 +80,7 @@ pub unsafe fn check_instructions(module: &Module) -> Result<()> {
     #[cfg(not(target_arch = "x86_64"))]
     let extensions: [(&std::ffi::CStr, bool); 0] = [];
     for (query, is_present) in extensions {
-        // SAFETY: these functions return a constant, and have this signature in every release.
+        // SAFETY: the `ggml_cpu_has_*` functions have this signature in every release, and only return a constant.
         if !is_present && unsafe { module.function::<extern "C" fn() -> c_int>(query) }.is_some_and(|has| has() != 0) {
             let extension = query.to_string_lossy().replace("ggml_cpu_has_", "").to_uppercase();
             return Err(Error::Failed(format!("it was built for {extension}, which this processor lacks")));
@@ -85,46 +89,52 @@ pub unsafe fn check_instructions(module: &Module) -> Result<()> {
     Ok(())
 }
 
-/// Compares the stream's layout, then for a CPU backend the operations' numbers, and then what one of them computes.
+/// Checks that a plugin is from the core's release. Compares the stream layout, and for a CPU backend also the
+/// numbering of the operations and the result of ROPE.
 ///
 /// # Safety
-/// The device is the module's, and has the core's `api_version`.
+/// `device` comes from `module`, and has the core's `api_version`.
 pub unsafe fn check_release(device: &ForeignDevice, module: &Module) -> Result<()> {
-    let stale = |difference: &str| Error::Failed(format!("it is from another ggml release: {difference}"));
-    // Opening and freeing a stream use slots that have never moved.
+    let wrong_release = |difference: &str| Error::Failed(format!("it is from another ggml release: {difference}"));
+    // Opening and freeing a stream is safe with a plugin of any release, because those slots have never moved.
     let mut fallback = Fallback::new(device)?;
-    if !has_cores_stream_layout(&fallback) {
-        return Err(stale("its streams have another layout"));
+    if !stream_layout_matches(&fallback) {
+        return Err(wrong_release("its streams have another layout"));
     }
     // SAFETY: every stock CPU backend exports this function with this signature.
     let Some(plan) = (unsafe { module.function::<GraphPlan>(c"ggml_graph_plan") }) else { return Ok(()) };
     // SAFETY: the builders' signatures are the same in every release, and the core is never unloaded.
     let builders = unsafe { Builders::load(device.core.module()) };
     let builders = builders.map_err(|name| Error::Failed(format!("the core lacks {name}")))?;
-    if !has_cores_numbering(device.core, &builders, plan)? {
-        return Err(stale("it numbers the operations differently"));
+    if !op_numbers_match(device.core, &builders, plan)? {
+        return Err(wrong_release("it numbers the operations differently"));
     }
-    // SAFETY: the stream and the operations' numbers were just found to be the core's.
-    if !unsafe { computes_cores_rope(&mut fallback, &builders) }? {
-        return Err(stale("it computes ROPE differently"));
+    // SAFETY: the two checks above found that the plugin has the core's stream layout and operation numbers.
+    if !unsafe { rope_matches(&mut fallback, &builders) }? {
+        return Err(wrong_release("it computes ROPE differently"));
     }
     Ok(())
 }
 
-/// A stream is its GUID, its vtable and then its device, so the device's position gives the vtable's size.
-fn has_cores_stream_layout(fallback: &Fallback) -> bool {
+/// Whether the plugin's streams have the core's layout. A stream holds its GUID, its vtable and then its device
+/// pointer, so the position of that pointer gives the vtable's size.
+fn stream_layout_matches(fallback: &Fallback) -> bool {
     let (words, device) = (fallback.stream.as_ptr().cast::<usize>(), fallback.device.raw.addr().get());
     let expected = 1 + fallback.device.core.layout().measurement().stream_slots;
-    // SAFETY: the search ends at the device, which lies inside the stream however long its vtable is.
+    // SAFETY: the search stops at the device pointer, which lies inside the stream whatever the vtable's length, so it
+    // never reads past the stream.
     (0..=expected).find(|&word| unsafe { words.add(word).read() } == device) == Some(expected)
 }
 
-/// The four custom operations come late in ggml's list, so any insertion or removal before them moves them.
+/// Whether the plugin numbers the operations as the core does.
 ///
-/// Only they take a thread count from their parameters. If the plugin reads both the first and the last as custom, its
-/// numbers are the core's. Planning touches no data, and any operation that a plugin could take them for finds all its
-/// sources present and 0 as its first parameter, which is valid for UNARY and GLU.
-fn has_cores_numbering(core: &'static Core, builders: &Builders, plan: GraphPlan) -> Result<bool> {
+/// The four custom operations come late in ggml's enum, so adding or removing any earlier operation shifts them. They
+/// are also the only operations that take their thread count from their parameters. So if `ggml_graph_plan` returns
+/// that count for both the first and the last of them, the numbering matches.
+///
+/// The test is safe if the plugin mistakes the nodes for other operations: planning touches no tensor data, every
+/// source is present, and the first parameter is 0, which is valid for UNARY and GLU.
+fn op_numbers_match(core: &'static Core, builders: &Builders, plan: GraphPlan) -> Result<bool> {
     const TASKS: c_int = 3;
     let (api, scratch) = (core.api(), ScratchGraph::with_tensors(core, 1, 3)?);
     // SAFETY: the context has room for the three tensors, and the nodes are planned but never computed.
@@ -153,18 +163,21 @@ fn has_cores_numbering(core: &'static Core, builders: &Builders, plan: GraphPlan
     }
 }
 
-/// ggml 0.21 gave RoPE an offset in the middle of a run of releases that look the same otherwise. A plugin has to
-/// apply it exactly if the core has it. One that waits for a COMPUTE flag that the core never sets fails here too.
+/// Whether the plugin applies ROPE's offset parameter exactly if the core has that parameter.
+///
+/// ggml 0.21 added the offset, in the middle of a range of releases that the other checks cannot tell apart. This check
+/// also rejects a plugin that computes only nodes with the COMPUTE flag, if the core never sets that flag.
 ///
 /// # Safety
-/// The plugin has the core's stream layout and numbering.
-unsafe fn computes_cores_rope(fallback: &mut Fallback, builders: &Builders) -> Result<bool> {
+/// The plugin has the core's stream layout and operation numbers.
+unsafe fn rope_matches(fallback: &mut Fallback, builders: &Builders) -> Result<bool> {
     const OFFSET_PARAMETER: usize = 15;
     let core = fallback.device.core;
     let (api, scratch) = (core.api(), ScratchGraph::with_tensors(core, 4, 3)?);
     let (mut input, mut position, mut output) = ([1f32, 0.0, 1.0, 0.0], [1i32], [f32::NAN; 4]);
     fallback.set_thread_count(1);
-    // SAFETY: the context has room for the three tensors, and their data outlives the computation.
+    // SAFETY: the context has room for the three tensors, and their data is in local arrays that outlive the
+    // computation. The caller guarantees that the plugin reads the node as ROPE, which every CPU backend computes.
     unsafe {
         let x = (api.ggml_new_tensor)(scratch.context, Type::F32.0, 1, &4);
         let positions = (api.ggml_new_tensor)(scratch.context, Type::I32.0, 1, &1);

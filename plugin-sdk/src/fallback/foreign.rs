@@ -1,4 +1,4 @@
-//! A device of another backend, which the application's registry does not know.
+//! A device of another backend that this plugin starts privately, without adding it to the application's registry.
 
 use super::row_dot::Table;
 use super::threads::OpenMp;
@@ -9,10 +9,10 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 
-/// The first device of another backend, for a [`Fallback`](crate::Fallback). That backend stays loaded for good.
+/// The first device of another backend, for use by a [`Fallback`](crate::Fallback). That backend is never unloaded.
 ///
-/// A C backend trusts row and expert indices. So the `unsafe` functions that make one of these also oblige you to
-/// hand it a node only once that node's indices have been computed correctly.
+/// A C backend does not bounds-check row and expert indices. So by calling an `unsafe` constructor of this type, you
+/// also promise to pass it a node only after that node's indices have been computed correctly.
 #[derive(Clone)]
 pub struct ForeignDevice {
     pub(super) core: &'static Core,
@@ -24,9 +24,9 @@ pub struct ForeignDevice {
     path: Option<PathBuf>,
 }
 
-// SAFETY: ggml lets any thread call a device.
+// SAFETY: the device is never freed, and ggml does not tie a device to the thread that obtained it.
 unsafe impl Send for ForeignDevice {}
-// SAFETY: as above.
+// SAFETY: no field changes after construction, and ggml allows any thread to call a device's functions.
 unsafe impl Sync for ForeignDevice {}
 
 impl ForeignDevice {
@@ -35,18 +35,21 @@ impl ForeignDevice {
         Self::start(core, backend, None)
     }
 
-    /// Wraps a device that someone else started.
+    /// Wraps a device of a backend that has already been started.
     ///
     /// # Safety
-    /// The device fits this core, and its backend stays loaded for good.
+    /// `raw` is a live device with this core's layout, and its backend is never unloaded.
     pub unsafe fn from_raw(core: &'static Core, raw: NonNull<sys::ggml_backend_device>) -> Self {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller guarantees a live device, whose `reg` is its live registry entry. ggml defines the
+        // function's name and signature.
         let set_abort_callback = unsafe { procs::SET_ABORT_CALLBACK.lookup(raw.as_ref().reg) };
         Self { core, raw, set_abort_callback, row_dots: None, open_mp: None, path: None }
     }
 
+    /// Runs a backend's `ggml_backend_init`, and takes its first device if the backend has the core's `api_version`.
     pub(super) fn start(core: &'static Core, backend: EntryPoints, path: Option<PathBuf>) -> Result<Self> {
-        // SAFETY: `EntryPoints` vouches for the function, and the version is checked before any other vtable is read.
+        // SAFETY: `EntryPoints::new` requires a real `ggml_backend_init` that stays loaded. The `api_version` is
+        // checked before any vtable is read, and the device's layout before `from_raw`.
         unsafe {
             let reg = backend.init()();
             let entry = reg.as_ref().ok_or_else(|| Error::failed("its ggml_backend_init failed"))?;
@@ -65,33 +68,35 @@ impl ForeignDevice {
     }
 
     pub(super) fn reg(&self) -> *mut sys::ggml_backend_reg {
-        // SAFETY: the device is live.
+        // SAFETY: a `ForeignDevice` is never freed, because its backend is never unloaded.
         unsafe { self.raw.as_ref() }.reg
     }
 
-    /// Its plugin file, unless it is linked in.
+    /// The backend's plugin file, or `None` if the backend is statically linked or was wrapped with `from_raw`.
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
     }
 
-    /// Whether it supports a node, even one that this SDK cannot decode.
+    /// Whether the device supports a node. This also works for a node that this SDK cannot decode.
     pub fn supports(&self, node: &Node<'_>) -> bool {
-        // SAFETY: the device and the tensor are live.
+        // SAFETY: the device is never freed, and `node` borrows a live tensor.
         unsafe { (self.core.api().ggml_backend_dev_supports_op)(self.raw.as_ptr(), node.output().as_raw()) }
     }
 
-    /// Whether it supports a node and can reach those of its tensors that have a buffer.
+    /// Whether the device supports a node, and can access the buffer of each of the node's tensors that has one.
     pub fn can_compute(&self, node: &Node<'_>) -> bool {
-        // SAFETY: the device and the buffer type are live.
+        // SAFETY: neither the device nor a `BufferTypeRef` is ever freed.
         let reaches = |buft: BufferTypeRef| unsafe {
             (self.core.api().ggml_backend_dev_supports_buft)(self.raw.as_ptr(), buft.as_raw())
         };
         node.tensors().filter_map(|tensor| tensor.buffer_type()).all(reaches) && self.supports(node)
     }
 
-    /// Its extra buffer types, to offer through [`AnyBufferType::foreign`](crate::AnyBufferType::foreign).
+    /// The device's extra (repack) buffer types, to offer through
+    /// [`AnyBufferType::foreign`](crate::AnyBufferType::foreign).
     pub fn extra_buffer_types(&self) -> Vec<BufferTypeRef> {
-        // SAFETY: the list is NULL or ends with NULL, and its types live as long as the backend.
+        // SAFETY: ggml defines this function to return NULL or a NULL-terminated list, and the loop stops at the
+        // terminator. The buffer types live as long as the backend, which is never unloaded.
         unsafe {
             let list =
                 procs::EXTRA_BUFFER_TYPES.lookup(self.reg()).and_then(|list| NonNull::new(list(self.raw.as_ptr())));
@@ -99,13 +104,15 @@ impl ForeignDevice {
         }
     }
 
-    /// One of its backend's functions, to pass on from [`Backend::proc_address`](crate::Backend::proc_address).
+    /// Looks up a function of the device's backend, to return from
+    /// [`Backend::proc_address`](crate::Backend::proc_address).
     ///
     /// # Safety
-    /// It is passed on only under this name, and only if it takes no stream, device or other object of a backend,
-    /// since it would be given yours. `ggml_backend_cpu_numa_init` is such a function.
+    /// Return the function only under this same name. It must take no stream, device or other backend object, because
+    /// callers would pass it yours. `ggml_backend_cpu_numa_init` is an example of a suitable function.
     pub unsafe fn proc_address(&self, name: &CStr) -> Option<ProcAddress> {
-        // SAFETY: the entry is live, its library stays loaded, and the caller's contract.
+        // SAFETY: the registry entry is live and its library is never unloaded. The caller guarantees that the function
+        // is returned only under its own name, and never receives another backend's objects.
         unsafe { ProcAddress::from_raw((*self.reg()).iface.get_proc_address?(self.reg(), name.as_ptr())) }
     }
 }
@@ -114,7 +121,7 @@ impl fmt::Display for ForeignDevice {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.path().and_then(Path::file_name) {
             Some(file) => file.display().fmt(formatter),
-            // SAFETY: the device is live, and owns its name.
+            // SAFETY: the device is never freed, and returns NULL or a C string that it owns.
             None => unsafe { ggml_plugin_abi::c_text((self.core.api().ggml_backend_dev_name)(self.raw.as_ptr())) }
                 .to_string_lossy()
                 .fmt(formatter),

@@ -1,4 +1,4 @@
-//! Handing the nodes that a backend does not compute to another backend.
+//! Hands the nodes that a backend cannot compute itself to another backend.
 
 mod broadcast;
 mod fit;
@@ -20,28 +20,31 @@ use std::cell::Cell;
 use std::ptr::{NonNull, null_mut};
 use threads::OpenMp;
 
-/// A stream of another backend that works on the same memory, as two CPU backends do. Nothing is copied.
+/// A stream of another backend that computes the nodes that your backend declines.
+///
+/// Both backends must work on the same memory, as two CPU backends do, because nothing is copied.
 pub struct Fallback {
     device: ForeignDevice,
     stream: NonNull<sys::ggml_backend>,
     scratch: Option<ScratchGraph>,
     broadcast: Option<Broadcast>,
-    /// What the application asked for.
+    /// The thread count that the application asked for, before it is limited to the available CPUs.
     thread_count: usize,
     settings: Option<ThreadPoolSettings>,
-    /// Made for the first graph that needs it.
+    /// The other backend's thread pool, created for the first graph that needs one. NULL until then.
     pool: *mut sys::ggml_threadpool,
-    /// The most threads that the pool serves, or 0 if there is none for the current settings.
+    /// The most threads that `pool` serves, or 0 if no pool has been set up for the current settings.
     pool_size: usize,
-    /// The process in which the pool's threads run.
+    /// The ID of the process that owns the pool's threads, for detecting a `fork`.
     process: u32,
 }
 
-/// How long a pool that the application did not ask for spins after a run: a few milliseconds, which covers the gap
-/// between two runs of one graph. ggml's default spins fifty times as long, also after the last graph.
+/// The `poll` setting for a pool that the application did not ask for. Idle threads then spin for a few milliseconds,
+/// which bridges the gap between two runs of fallback nodes in one graph. With ggml's default they would spin fifty
+/// times as long, even after the last graph.
 const BRIEF_POLL: u32 = 1;
 
-// SAFETY: ggml lets a stream move between threads, and every use of it takes `&mut self`.
+// SAFETY: ggml allows a stream to move between threads, and every use of the stream takes `&mut self`.
 unsafe impl Send for Fallback {}
 
 impl Fallback {
@@ -60,9 +63,10 @@ impl Fallback {
         })
     }
 
-    /// Computes a graph in runs: those nodes that `is_own` accepts through `compute_own`, and the others here.
+    /// Computes a graph in runs of consecutive nodes. A run that `is_own` accepts goes to `compute_own`, and any other
+    /// run to the fallback backend.
     ///
-    /// `compute_own` has to finish its work before it returns.
+    /// `compute_own` must finish its work before it returns.
     pub fn run<'g>(
         &mut self,
         graph: &mut Graph<'g>,
@@ -83,7 +87,7 @@ impl Fallback {
 
     /// Computes some of the graph's nodes, in order, and waits for them.
     pub fn compute<'g>(&mut self, graph: &mut Graph<'g>, nodes: &[Node<'g>]) -> Result<()> {
-        // A C backend aborts on what it cannot do.
+        // A C backend aborts the process on a node that it does not support, so check first.
         if let Some(node) = nodes.iter().find(|node| !self.device.can_compute(node)) {
             return Err(Error::Failed(format!("neither this backend nor {} can compute {node}", self.device)));
         }
@@ -93,19 +97,23 @@ impl Fallback {
             None => ScratchGraph::new(core, nodes.len().next_power_of_two())?,
         };
         let run = self.scratch.insert(scratch).fill(nodes);
-        // SAFETY: the nodes are those of `graph`, and `&mut` rules out views of their memory.
+        // SAFETY: `can_compute` accepted every node. The nodes belong to `graph`, whose `&mut` borrow rules out any
+        // view of their memory.
         unsafe { self.execute(run, graph.abort) }
     }
 
-    /// Calls `work` on each of the other backend's threads at once, the calling one included, and waits for them all.
+    /// Calls `work` concurrently on each of the other backend's threads, including the calling one, and waits for them
+    /// all.
     ///
-    /// A backend whose nodes alternate with the fallback's can compute them here, where a pool of its own would spin
-    /// against this one. It fails unless the other backend runs ggml's custom operations, as a stock CPU plugin does.
+    /// If your nodes alternate with the fallback's, compute them this way: with two thread pools, the idle pool would
+    /// spin on the CPUs that the busy one needs. Fails unless the other backend supports ggml's custom operations, as a
+    /// stock CPU plugin does.
     pub fn broadcast(&mut self, work: &(dyn Fn() + Sync)) -> Result<()> {
         self.broadcast_with(work, work)
     }
 
-    /// As [`broadcast`](Self::broadcast), but the calling thread runs `own`, which may use what only it can.
+    /// Like [`broadcast`](Self::broadcast), but the calling thread runs `own` in place of `work`, so `own` need not be
+    /// `Sync`.
     pub fn broadcast_with<R>(&mut self, own: impl FnOnce() -> R, work: &(dyn Fn() + Sync)) -> Result<R> {
         let broadcast = match self.broadcast.take() {
             Some(broadcast) => broadcast,
@@ -113,22 +121,27 @@ impl Fallback {
         };
         let (own, result) = (Cell::new(Some(own)), Cell::new(None));
         let run_own = || own.take().into_iter().for_each(|own| result.set(Some(own())));
-        // SAFETY: the graph's one node touches no tensor.
+        // SAFETY: `Broadcast::new` checked that the device supports the graph's only node, which touches no tensor
+        // data.
         let outcome = broadcast.with(&run_own, work, |graph| unsafe { self.execute(graph, AbortCallback::default()) });
         self.broadcast = Some(broadcast);
         outcome?;
-        // A backend need not compute on the calling thread.
+        // The backend may have computed on other threads only. If so, `own` has not run yet.
         run_own();
         Ok(result.into_inner().expect("it has run"))
     }
 
+    /// Computes a graph on the fallback's stream, and waits for it.
+    ///
     /// # Safety
-    /// The device can compute the graph, and nothing else uses its memory.
+    /// `graph` is live, the device can compute all its nodes, and nothing else uses its tensors' memory during the
+    /// call.
     unsafe fn execute(&mut self, graph: *mut sys::ggml_cgraph, abort: AbortCallback) -> Result<()> {
         let threads = self.prepare_threads()?;
         let inherited_team = threads > 1 && self.device.open_mp.is_some_and(OpenMp::has_inherited_team);
         let call = Computation { device: &self.device, stream: self.stream, graph, abort };
-        // SAFETY: the stream is live, and the caller vouches for the graph.
+        // SAFETY: the stream was opened on this device and `&mut self` makes it exclusive. The caller guarantees that
+        // the device can compute the graph, and that nothing else uses its memory.
         let run = move || unsafe { call.run() };
         let status = if inherited_team { on_new_thread(run)? } else { run() };
         match status {
@@ -139,22 +152,23 @@ impl Fallback {
         }
     }
 
-    /// Passes a thread count on, where the other backend takes one. It never gets more threads than processors.
+    /// Sets the other backend's thread count, if it has such a setting. The count is limited to the available CPUs.
     pub fn set_thread_count(&mut self, count: usize) {
         self.thread_count = count.clamp(1, sys::GGML_MAX_N_THREADS);
     }
 
-    /// Gives the other backend a pool of its own kind with these settings, where it has pools.
+    /// Gives the other backend a thread pool of its own with these settings, if it supports thread pools.
     ///
-    /// Without settings it gets a plain one when it first computes on several threads.
+    /// Without settings, the backend gets a default pool when it first computes on several threads.
     pub fn set_thread_pool(&mut self, settings: Option<&ThreadPoolSettings>) {
         (self.settings, self.pool_size) = (settings.cloned(), 0);
     }
 
-    /// Gives the stream its pool and its thread count, and returns that count.
+    /// Applies the thread pool and the thread count to the stream, and returns that count.
     fn prepare_threads(&mut self) -> Result<usize> {
         if self.process != std::process::id() {
-            // Even taking the pool from the stream would wake threads that are gone, so both are leaked.
+            // This is the child of a `fork`, where the pool's threads no longer exist. Even detaching the pool would
+            // try to wake them, so the old stream and pool are leaked.
             (self.stream, self.pool, self.pool_size) = (open_stream(&self.device)?, null_mut(), 0);
             self.process = std::process::id();
         }
@@ -170,7 +184,8 @@ impl Fallback {
             );
             self.pool_size = threads;
         }
-        // SAFETY: the entry and the stream are live and belong together.
+        // SAFETY: the stream is live and belongs to this registry entry, and ggml defines the function's name and
+        // signature.
         unsafe {
             if let Some(set) = procs::SET_N_THREADS.lookup(self.device.reg()) {
                 set(self.stream.as_ptr(), threads as i32);
@@ -179,9 +194,11 @@ impl Fallback {
         Ok(threads)
     }
 
+    /// Attaches a new pool with these settings to the stream, or no pool for `None`, and frees the previous pool.
     fn replace_pool(&mut self, settings: Option<&ThreadPoolSettings>) {
         let reg = self.device.reg();
-        // SAFETY: the three functions and the pools are the same backend's. A pool is freed once no stream has it.
+        // SAFETY: the three functions, the stream and both pools belong to the same backend. The old pool is freed only
+        // after the stream has let go of it.
         unsafe {
             let (Some(new), Some(free), Some(set)) = (
                 procs::THREADPOOL_NEW.lookup(reg),
@@ -202,22 +219,23 @@ impl Fallback {
 
 impl Drop for Fallback {
     fn drop(&mut self) {
-        // A pool from before a fork would wait for its threads.
+        // In the child of a `fork`, freeing the pool would wait for ever for threads that no longer exist.
         if self.process != std::process::id() {
             return;
         }
         self.replace_pool(None);
-        // SAFETY: the stream is ours, and not used again.
+        // SAFETY: this value owns the stream, and never uses it again.
         unsafe { (self.device.core.api().ggml_backend_free)(self.stream.as_ptr()) };
     }
 }
 
 fn open_stream(device: &ForeignDevice) -> Result<NonNull<sys::ggml_backend>> {
-    // SAFETY: the device is live.
+    // SAFETY: a `ForeignDevice` is never freed, because its backend is never unloaded.
     let stream = unsafe { (device.core.api().ggml_backend_dev_init)(device.raw.as_ptr(), std::ptr::null()) };
     NonNull::new(stream).ok_or_else(|| Error::Failed(format!("{device} cannot open a stream")))
 }
 
+/// The arguments of one graph computation, bundled so that they can move to another thread.
 struct Computation<'a> {
     device: &'a ForeignDevice,
     stream: NonNull<sys::ggml_backend>,
@@ -225,14 +243,18 @@ struct Computation<'a> {
     abort: AbortCallback,
 }
 
-// SAFETY: ggml lets any thread compute on a stream, and the thread that made this waits for the one that runs it.
+// SAFETY: ggml allows any thread to compute on a stream, and the thread that created this value waits for the one that
+// runs it.
 unsafe impl Send for Computation<'_> {}
 
 impl Computation<'_> {
+    /// Sets the abort callback, computes the graph and waits for it.
+    ///
     /// # Safety
-    /// The stream is the device's and can compute the graph, and nothing else uses either.
+    /// `stream` is a live stream of `device` that can compute `graph`, and nothing else uses the stream or the graph.
     unsafe fn run(self) -> sys::ggml_status {
-        // SAFETY: the caller vouches for both, and the application keeps its callback valid during a graph.
+        // SAFETY: the caller guarantees exclusive use of a live stream and graph, and the application keeps its abort
+        // callback valid while a graph runs.
         unsafe {
             if let Some(set_abort_callback) = self.device.set_abort_callback {
                 set_abort_callback(self.stream.as_ptr(), self.abort.function, self.abort.data);

@@ -1,4 +1,5 @@
-//! A graph that holds a run of another graph's nodes. Newer cores no longer export `ggml_graph_view`.
+//! A reusable graph that holds a run of another graph's nodes. It replaces `ggml_graph_view`, which newer cores do not
+//! export.
 
 use crate::{Core, Error, Node, Result};
 use ggml_plugin_abi::sys;
@@ -15,10 +16,11 @@ impl ScratchGraph {
         Self::with_tensors(core, capacity, 0)
     }
 
-    /// With room in its context for some tensors that have no data.
+    /// Creates a graph for `capacity` nodes, in a context that also has room for `tensors` tensors without data.
     pub fn with_tensors(core: &'static Core, capacity: usize, tensors: usize) -> Result<Self> {
         let api = core.api();
-        // SAFETY: the context is sized by the core for exactly this graph and these tensors.
+        // SAFETY: the core itself computes the size of the context for this graph and these tensors, and the context is
+        // checked for NULL before use.
         unsafe {
             let mem_size = (api.ggml_graph_overhead_custom)(capacity, false) + tensors * (api.ggml_tensor_overhead)();
             let context =
@@ -34,11 +36,12 @@ impl ScratchGraph {
         self.capacity
     }
 
-    /// The graph gets no use counts, so its backend fuses nothing and writes every result.
+    /// Replaces the graph's nodes. The graph gets no use counts, so the backend that computes it fuses nothing and
+    /// writes every result.
     pub fn fill(&mut self, nodes: &[Node<'_>]) -> *mut sys::ggml_cgraph {
         assert!(nodes.len() <= self.capacity);
         let api = self.core.api();
-        // SAFETY: the graph is ours and has room.
+        // SAFETY: this value owns the graph, and the assertion above ensures room for all the nodes.
         unsafe {
             (api.ggml_graph_clear)(self.graph);
             for node in nodes {
@@ -51,7 +54,7 @@ impl ScratchGraph {
 
 impl Drop for ScratchGraph {
     fn drop(&mut self) {
-        // SAFETY: the context is ours, and not used again.
+        // SAFETY: this value owns the context, and never uses it again.
         unsafe { (self.core.api().ggml_free)(self.context) };
     }
 }

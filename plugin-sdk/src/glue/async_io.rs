@@ -1,4 +1,4 @@
-//! Queued transfers and copies, and waiting for them.
+//! The stream slots for asynchronous transfers and copies, and for waiting until they finish.
 
 use super::buffer::BufferState;
 use super::guard::Guard;
@@ -9,29 +9,38 @@ use ggml_plugin_abi::sys::ggml_tensor;
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
-/// Runs one of the application's waits, and ends the loans that it stands for.
+/// Runs `wait`, and then ends the pending `reads` that the wait covers, marking any that are incomplete as failed.
 pub fn wait_and_settle(guard: &Guard, callback: &str, reads: &Reads, wait: impl FnOnce() -> Result<()>) {
     let waited = guard.call_or_poison(callback, wait).is_some();
     guard.call_or_poison(callback, || reads.settle(waited));
 }
 
+/// # Safety
+/// `stream` is a live stream that this SDK created for a device of type `D`.
 pub unsafe extern "C" fn synchronize<D: Device<Stream: Synchronize>>(stream: RawStream) {
-    // SAFETY: ggml's contract.
+    // SAFETY: ggml calls this slot only on a live stream whose vtable holds it, and only `stream::publish` builds such
+    // streams.
     let state = unsafe { StreamState::own(stream) };
     wait_and_settle(state.device.guard, "synchronize", &state.reads, || state.stream::<D>().synchronize());
 }
 
-/// The tensor's buffer, if it is memory of the stream's own device.
+/// Returns the tensor's buffer if that is memory of the stream's own device.
 ///
 /// # Safety
-/// The tensor is NULL, or live for `'a`.
+/// `tensor` is NULL, or it and its buffer are live for `'a`.
 unsafe fn own_buffer<'a>(state: &StreamState, tensor: *const ggml_tensor) -> Option<&'a BufferState> {
     let core = state.device.core;
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees that the tensor and its buffer are live for `'a`, and NULL is handled by
+    // `from_raw`.
     let buffer = unsafe { BufferState::of(core, Tensor::from_raw(core, tensor)?.raw_buffer()?.as_ptr()) }?;
     (buffer.device == state.device.raw).then_some(buffer)
 }
 
+/// Queues a write. For a tensor outside the device's memory, waits for the stream and then writes synchronously.
+///
+/// # Safety
+/// `stream` is a live stream that this SDK created for a device of type `D`. `tensor` is live, and `data` is readable
+/// for `len` bytes.
 pub unsafe extern "C" fn set_tensor<D: Device<Stream: AsyncTransfers>>(
     stream: RawStream,
     tensor: *mut ggml_tensor,
@@ -39,7 +48,8 @@ pub unsafe extern "C" fn set_tensor<D: Device<Stream: AsyncTransfers>>(
     offset: usize,
     len: usize,
 ) {
-    // SAFETY: ggml's contract.
+    // SAFETY: ggml calls this slot only on a live stream whose vtable holds it, and only `stream::publish` builds such
+    // streams. ggml passes a live tensor, and `len` readable bytes at `data`.
     unsafe {
         let state = StreamState::own(stream);
         let Some(buffer) = own_buffer(state, tensor).filter(|_| len > 0) else {
@@ -53,6 +63,11 @@ pub unsafe extern "C" fn set_tensor<D: Device<Stream: AsyncTransfers>>(
     }
 }
 
+/// Queues a read. For a tensor outside the device's memory, waits for the stream and then reads synchronously.
+///
+/// # Safety
+/// `stream` is a live stream that this SDK created for a device of type `D`. `tensor` is live, and `data` stays
+/// writable for `len` bytes until the application has waited for the read or freed the stream.
 pub unsafe extern "C" fn get_tensor<D: Device<Stream: AsyncTransfers>>(
     stream: RawStream,
     tensor: *const ggml_tensor,
@@ -60,7 +75,9 @@ pub unsafe extern "C" fn get_tensor<D: Device<Stream: AsyncTransfers>>(
     offset: usize,
     len: usize,
 ) {
-    // SAFETY: ggml's contract, which keeps `data` valid until the application has waited.
+    // SAFETY: ggml calls this slot only on a live stream whose vtable holds it, and only `stream::publish` builds such
+    // streams. ggml passes a live tensor, and requires the application to keep `data` valid until it has waited, which
+    // is when the loan ends.
     unsafe {
         let state = StreamState::own(stream);
         let Some(buffer) = own_buffer(state, tensor).filter(|_| len > 0) else {
@@ -75,16 +92,22 @@ pub unsafe extern "C" fn get_tensor<D: Device<Stream: AsyncTransfers>>(
     }
 }
 
-/// The core calls this in the vtable of the *target* stream, so the source may be anyone's.
+/// Queues a copy between two tensors. The core calls this slot of the *target* stream, so the source stream may belong
+/// to any backend.
+///
+/// # Safety
+/// `target_stream` is a live stream that this SDK created for a device of type `D`. The other arguments are NULL or
+/// live.
 pub unsafe extern "C" fn copy_tensor<D: Device<Stream: AsyncCopy>>(
     source_stream: RawStream,
     target_stream: RawStream,
     source: *const ggml_tensor,
     target: *mut ggml_tensor,
 ) -> bool {
-    // SAFETY: ggml's contract.
+    // SAFETY: ggml passes two live streams. The target is ours because its vtable holds this slot, and `of` checks
+    // whose the source is.
     let (from, to) = unsafe { (StreamState::of::<D>(source_stream), StreamState::own(target_stream)) };
-    // SAFETY: ggml's contract.
+    // SAFETY: ggml keeps both tensors live and unchanged during the call.
     let tensors = unsafe { Tensor::from_raw(to.device.core, source).zip(Tensor::from_raw(to.device.core, target)) };
     let (Some(from), Some((source, target))) = (from, tensors) else { return false };
     let copy = || {
@@ -94,7 +117,7 @@ pub unsafe extern "C" fn copy_tensor<D: Device<Stream: AsyncCopy>>(
         if std::ptr::eq(from, to) {
             return to.stream::<D>().copy_async(None, source, target);
         }
-        // Locked in address order, so that two copies in opposite directions cannot deadlock.
+        // Lock the streams in address order, so that two copies in opposite directions cannot deadlock.
         let (mut source_stream, mut target_stream);
         if std::ptr::from_ref(from) < std::ptr::from_ref(to) {
             (source_stream, target_stream) = (from.stream::<D>(), to.stream::<D>());
@@ -103,6 +126,7 @@ pub unsafe extern "C" fn copy_tensor<D: Device<Stream: AsyncCopy>>(
         }
         target_stream.copy_async(Some(&mut source_stream), source, target)
     };
-    // The copy may have waited for queued work and seen that fail.
+    // A failure poisons the device, because the copy may have waited for earlier queued work and be reporting that
+    // work's error.
     to.device.guard.call_or_poison("cpy_tensor_async", copy).unwrap_or(false)
 }

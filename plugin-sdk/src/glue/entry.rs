@@ -1,4 +1,4 @@
-//! `ggml_backend_score` and `ggml_backend_init`.
+//! The bodies of a plugin's exports, `ggml_backend_score` and `ggml_backend_init`.
 
 use super::guard::Guard;
 use super::{lock, logger, registry};
@@ -15,12 +15,13 @@ struct Started(NonNull<sys::ggml_backend_reg>);
 // SAFETY: a registry entry is never changed or freed, and its backend is `Sync`.
 unsafe impl Send for Started {}
 
-/// A backend for static registration, as with `ggml_host::Host` or `ggml_backend_register`.
+/// Returns a backend's entry points for static registration, as with `ggml_host::Host` or `ggml_backend_register`.
 pub const fn entry_points<B: Backend>() -> EntryPoints {
     extern "C" fn linked_init<B: Backend>() -> *mut sys::ggml_backend_reg {
         init::<B>(|_| {})
     }
-    // SAFETY: these are the functions behind a plugin's exports.
+    // SAFETY: these are the functions behind an SDK plugin's exports. They adapt to the process's core, and are linked
+    // into the caller's own module.
     unsafe { EntryPoints::new(linked_init::<B>, Some(score::<B>)) }
 }
 
@@ -30,36 +31,40 @@ pub fn plugin_score<B: Backend>() -> c_int {
     score::<B>()
 }
 
-/// The body of the exported `ggml_backend_init`, for an export of your own such as `ggml_backend_cann_reg`.
+/// The body of the exported `ggml_backend_init`, for use in an export of your own such as `ggml_backend_cann_reg`.
 ///
-/// Unlike [`entry_points`], it also sends the plugin's log to ggml's. NULL on failure.
+/// Unlike [`entry_points`], it also sends the plugin's log to ggml's log callback. Returns NULL on failure.
 pub fn plugin_init<B: Backend>() -> *mut sys::ggml_backend_reg {
     prepare_plugin::<B>();
     init::<B>(registry::name_devices_after_stock_registry)
 }
 
-/// The start of a host's bytes. Only a call from C can make one, so the export needs no `unsafe` in the plugin's crate.
+/// A pointer to bytes that the host passes to an export. Safe Rust cannot construct this type, so [`pass_over`] can be
+/// a safe function, and the plugin's crate needs no `unsafe`.
 #[repr(transparent)]
 pub struct Bytes(*const u8);
 
 /// The body of the exported `ggml_backend_rs_pass_over`.
 pub fn pass_over(file: Bytes, length: usize) {
-    // SAFETY: the host passes that many bytes.
+    // SAFETY: a `Bytes` comes only from the host's call of the export, which passes a pointer to `length` readable
+    // bytes.
     ggml_plugin_abi::pass_over::add(unsafe { std::slice::from_raw_parts(file.0, length) });
 }
 
+/// Pins the plugin's library in memory and installs its logger.
 fn prepare_plugin<B: Backend>() {
     static PINNED: Once = Once::new();
     let _ = Guard::new(B::NAME).call("start-up", || {
-        // Loaders close what they have scored or unregistered, but buffers and threads may outlive that.
+        // A loader closes a plugin after scoring or unregistering it, but the plugin's buffers and threads may still be
+        // in use.
         PINNED.call_once(|| Module::this().map_or((), Module::keep_loaded));
         logger::install();
         Ok(())
     });
 }
 
-/// The core and the positive score.
-fn qualify<B: Backend>() -> Result<(&'static Core, c_int)> {
+/// Returns the core and the backend's positive score, or the reason why the backend cannot run.
+fn core_and_score<B: Backend>() -> Result<(&'static Core, c_int)> {
     let core = Core::current().map_err(Error::failed)?;
     match B::score(core)? {
         0 => Err(Error::failed("it does not support this machine")),
@@ -69,15 +74,16 @@ fn qualify<B: Backend>() -> Result<(&'static Core, c_int)> {
 
 extern "C" fn score<B: Backend>() -> c_int {
     let score = || {
-        let score = qualify::<B>().inspect_err(|why| log::warn!("{}: scores 0: {why}", B::NAME));
+        let score = core_and_score::<B>().inspect_err(|why| log::warn!("{}: scores 0: {why}", B::NAME));
         Ok(score.map_or(0, |(_, score)| score))
     };
     Guard::new(B::NAME).call("ggml_backend_score", score).unwrap_or(0)
 }
 
-/// Every call gives the same entry. A failure is not remembered, so a later call tries again.
+/// Starts the backend once, and returns the same registry entry on every call. A failure is not cached, so a later call
+/// tries again.
 fn init<B: Backend>(on_start: fn(NonNull<sys::ggml_backend_reg>)) -> *mut sys::ggml_backend_reg {
-    // A lock for each type, since one backend may start another.
+    // Each backend type has its own lock, because one backend may start another while it holds its lock.
     static STARTED: Mutex<BTreeMap<TypeId, Arc<Mutex<Option<Started>>>>> = Mutex::new(BTreeMap::new());
     let start = || {
         let slot = lock(&STARTED).entry(TypeId::of::<B>()).or_default().clone();
@@ -85,7 +91,7 @@ fn init<B: Backend>(on_start: fn(NonNull<sys::ggml_backend_reg>)) -> *mut sys::g
         if let Some(Started(reg)) = *slot {
             return Ok(reg);
         }
-        let (core, _) = qualify::<B>()?;
+        let (core, _) = core_and_score::<B>()?;
         let reg = registry::register(core, B::new(core)?)?;
         on_start(reg);
         *slot = Some(Started(reg));

@@ -1,4 +1,4 @@
-//! The one guard that every call into a backend passes.
+//! The guard that wraps every call into a backend's code, so that no panic or error crosses into C unreported.
 
 use super::lock;
 use crate::{Error, Result};
@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 /// Catches and reports the failures of one backend or device.
 pub struct Guard {
     owner: String,
-    /// Set by a failure that ggml could not be told about. The device's memory can no longer be trusted.
+    /// The first failure that could not be reported to ggml. Once it is set, the device's memory can no longer be
+    /// trusted, and every graph fails.
     poison: OnceLock<String>,
     /// Shared by a backend and its devices.
     last_error: Arc<Mutex<Option<String>>>,
@@ -28,9 +29,11 @@ impl Guard {
         lock(&self.last_error).clone()
     }
 
-    /// Runs a callback whose caller can tell ggml that it failed.
+    /// Runs `body`, turns a panic into an error, and logs any error under the name `callback`. Use this where the slot
+    /// can report a failure to ggml.
     pub fn call<T>(&self, callback: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        // What a panic leaves half done is safe to touch, and at worst fails again.
+        // A panic may leave the backend's state half updated. That state is still memory-safe to use, and at worst
+        // causes another error.
         let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             let error = Error::Failed(format!("the plugin panicked: {}", text.unwrap_or("(no message)")));
@@ -44,7 +47,7 @@ impl Guard {
             Ok(_) | Err(Error::Aborted) => {}
             Err(error) => {
                 let message = format!("{}: {callback} failed: {error}", self.owner);
-                // A logger is the application's code, and may panic too.
+                // The logger is the application's code, and may panic too.
                 let _ = catch_unwind(|| log::error!("{message}"));
                 *lock(&self.last_error) = Some(message);
                 if matches!(error, Error::DeviceLost(_)) {
@@ -55,12 +58,14 @@ impl Guard {
         outcome
     }
 
-    /// Runs a callback that cannot tell ggml of a failure, which therefore fails every later graph.
+    /// Like [`call`](Self::call), for a slot that cannot report a failure to ggml. A failure poisons the device, so
+    /// that every later graph fails.
     pub fn call_or_poison<T>(&self, callback: &str, body: impl FnOnce() -> Result<T>) -> Option<T> {
         self.call(callback, body).inspect_err(|error| self.poison(callback, error)).ok()
     }
 
-    /// Runs a graph, unless the device is poisoned.
+    /// Computes a graph through `body` and returns its ggml status. Fails without calling `body` if the device is
+    /// poisoned.
     pub fn compute(&self, callback: &str, body: impl FnOnce() -> Result<()>) -> sys::ggml_status {
         let outcome = self.call(callback, || match self.poison.get() {
             Some(cause) => Err(Error::Failed(format!("the device is unusable since {cause}"))),

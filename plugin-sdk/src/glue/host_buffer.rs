@@ -1,4 +1,4 @@
-//! A buffer over system memory that a backend allocated.
+//! A [`Buffer`] over system memory that a backend has allocated.
 
 use super::device::HOST_ALIGNMENT;
 use crate::{Buffer, Error, HostMemory, Region, Result};
@@ -24,25 +24,28 @@ impl<M: HostMemory> HostBuffer<M> {
 
 impl<M: HostMemory> Buffer for HostBuffer<M> {
     fn write(&self, region: Region<'_>, data: &[u8]) -> Result<()> {
-        // SAFETY: a region lies inside its buffer. The data may be another tensor of the same buffer.
+        // SAFETY: `BufferState::region` checked that the region lies inside the buffer, and `data` has the region's
+        // length. `copy_from` allows overlap, since `data` may be another tensor in this buffer.
         unsafe { self.start().add(region.range().start).copy_from(data.as_ptr(), region.len) };
         Ok(())
     }
 
     fn read(&self, region: Region<'_>, data: &mut [u8]) -> Result<()> {
-        // SAFETY: as in `write`.
+        // SAFETY: `BufferState::region` checked that the region lies inside the buffer, and `data` has the region's
+        // length. `copy_to` allows overlap, since `data` may be another tensor in this buffer.
         unsafe { self.start().add(region.range().start).copy_to(data.as_mut_ptr(), region.len) };
         Ok(())
     }
 
     fn fill(&self, region: Region<'_>, value: u8) -> Result<()> {
-        // SAFETY: a region lies inside its buffer.
+        // SAFETY: `BufferState::region` checked that the region lies inside the buffer, which `HostMemory` keeps
+        // writable.
         unsafe { self.start().add(region.range().start).write_bytes(value, region.len) };
         Ok(())
     }
 
     fn clear(&self, value: u8) -> Result<()> {
-        // SAFETY: `new` checked the size.
+        // SAFETY: `new` checked that the memory has at least `size` bytes, and `HostMemory` keeps it writable.
         unsafe { self.start().write_bytes(value, self.size) };
         Ok(())
     }

@@ -1,10 +1,12 @@
-//! The only code that knows the layouts. The rest of the SDK fills in the newest vtables, which are cut down here.
+//! Builds and reads streams, buffer types and buffers in the core's layout.
+//!
+//! The rest of the SDK fills in only the newest vtables. This module copies their slots into an older core's structs.
 
 use ggml_plugin_abi::sys::*;
 use ggml_plugin_abi::{Core, Layout};
 use std::ffi::c_void;
 
-/// An older vtable with the slots of a newer one.
+/// Builds an older vtable from the listed slots of a newer one.
 macro_rules! narrow {
     ($from:ident => $older:ident { $($slot:ident),* }) => { $older { $($slot: $from.$slot),* } };
 }
@@ -27,9 +29,10 @@ pub fn new_stream(
 }
 
 /// # Safety
-/// `new_stream` made the stream, and it is not used again.
+/// [`new_stream`] created the stream for this core, and the stream is not used again.
 pub unsafe fn free_stream(core: &Core, stream: *mut ggml_backend) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller guarantees that `new_stream` boxed the stream, and it chose the struct by the same layout
+    // test.
     unsafe {
         if core.layout() >= Layout::B {
             drop(Box::from_raw(stream.cast::<ggml_backend_b>()));
@@ -39,13 +42,13 @@ pub unsafe fn free_stream(core: &Core, stream: *mut ggml_backend) {
     }
 }
 
-/// A stream's first slot and its context.
+/// Returns a stream's first slot, which tells whose stream it is, and its context.
 ///
 /// # Safety
-/// The stream is live and fits the core.
+/// `stream` is live and has the layout of `core`.
 pub unsafe fn stream_parts(core: &Core, stream: *mut ggml_backend) -> (ggml_stream_get_name_t, *mut c_void) {
     let (a, b) = (stream.cast::<ggml_backend_a>(), stream.cast::<ggml_backend_b>());
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller passes a live stream in the core's layout, and `get_name` has the same offset in every layout.
     unsafe { ((*a).iface.get_name, if core.layout() >= Layout::B { (*b).context } else { (*a).context }) }
 }
 
@@ -64,23 +67,25 @@ pub fn new_buffer_type(
     Box::into_raw(Box::new(ggml_backend_buffer_type_a { iface, device, context })).cast()
 }
 
-/// A buffer type's first slot and its context.
+/// Returns a buffer type's first slot, which tells whose buffer type it is, and its context.
 ///
 /// # Safety
-/// The buffer type is live and fits the core.
+/// `buft` is live and has the layout of `core`.
 pub unsafe fn buffer_type_parts(
     core: &Core,
     buft: *mut ggml_backend_buffer_type,
 ) -> (ggml_buft_get_name_t, *mut c_void) {
     let (a, c) = (buft.cast::<ggml_backend_buffer_type_a>(), buft.cast::<ggml_backend_buffer_type_c>());
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller passes a live buffer type in the core's layout, and `get_name` has the same offset in every
+    // layout.
     unsafe { ((*a).iface.get_name, if core.layout() >= Layout::C { (*c).context } else { (*a).context }) }
 }
 
-/// The core frees a buffer with C++ `delete`, so it has to allocate it too.
+/// Creates a buffer through `ggml_backend_buffer_init`. The core frees buffers with C++ `delete`, so it must allocate
+/// them too.
 ///
 /// # Safety
-/// The buffer type is live, and the slots expect this context.
+/// `buft` is live, and the slots in `iface` expect `context`.
 pub unsafe fn new_buffer(
     core: &Core,
     buft: *mut ggml_backend_buffer_type,
@@ -92,7 +97,8 @@ pub unsafe fn new_buffer(
         unsafe extern "C" fn(*mut ggml_backend_buffer_type, I, *mut c_void, usize) -> *mut ggml_backend_buffer;
     macro_rules! init {
         ($iface:expr) => {
-            // SAFETY: the vtable's type is that of the measured layout.
+            // SAFETY: `ggml_backend_buffer_init` takes the vtable by value, and the `match` below passes the struct of
+            // the core's measured layout. The caller guarantees the other arguments.
             unsafe { std::mem::transmute::<*const c_void, Init<_>>(core.buffer_init())(buft, $iface, context, size) }
         };
     }
@@ -110,12 +116,13 @@ pub unsafe fn new_buffer(
     }
 }
 
-/// A buffer's first slot and its context.
+/// Returns a buffer's first slot, which tells whose buffer it is, and its context.
 ///
 /// # Safety
-/// The buffer is live and belongs to the core.
+/// `buffer` is live, and `core` allocated it.
 pub unsafe fn buffer_parts(core: &Core, buffer: *mut ggml_backend_buffer) -> (ggml_buffer_free_buffer_t, *mut c_void) {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller passes a live buffer in the core's layout, and `free_buffer` has the same offset in every
+    // layout.
     unsafe {
         let context = match core.layout() {
             Layout::A => (*buffer.cast::<ggml_backend_buffer_a>()).context,
@@ -126,10 +133,11 @@ pub unsafe fn buffer_parts(core: &Core, buffer: *mut ggml_backend_buffer) -> (gg
     }
 }
 
-/// The core, inside a callback: an object of ours exists only after one was chosen, and the choice is final.
+/// The core, for use inside a slot. This cannot fail: our objects exist only after a core was chosen, and that choice
+/// is final.
 pub fn core() -> &'static Core {
     Core::current().expect("a core was chosen before any callback")
 }
 
-// A layout added to the ABI crate needs its cases above.
+// A new layout in the ABI crate needs its own cases in the functions above.
 const _: () = assert!(Layout::ALL.len() == 4);

@@ -12,12 +12,14 @@ static SINK: OnceLock<LogSink> = OnceLock::new();
 
 struct Logger;
 
-/// Only for a plugin file, which has its own copy of `log`. A linked backend uses the application's logger.
+/// Installs the logger, at the level of `GGML_PLUGIN_LOG`. Call this only in a plugin file, which has its own copy of
+/// the `log` crate. A statically linked backend uses the application's logger.
 pub fn install() {
-    // Also a core of unknown layout can pass on why we refuse it.
+    // `Core::locate` also finds a core of unknown layout, so the application's log can show why the plugin refuses that
+    // core.
     if SINK.get().is_none()
         && let Ok(core) = Core::locate()
-        // SAFETY: the signature has never changed, and the core is kept loaded.
+        // SAFETY: `locate` returns a ggml core, and `keep_loaded` below pins it before the sink is used.
         && let Some(sink) = unsafe { LogSink::of(&core) }
     {
         core.keep_loaded();

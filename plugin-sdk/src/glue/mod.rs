@@ -1,7 +1,8 @@
-//! The C side of the traits: vtables in the core's layout, and an entry point behind each slot.
+//! The C side of the traits: vtables in the core's layout, and an `extern "C"` function behind each slot.
 //!
-//! Each entry point relies on ggml's contract: the object is the one whose vtable was called, and the other
-//! pointers are valid for the call. Registries, devices and buffer types are leaked, as ggml never frees them.
+//! ggml calls a slot only on an object whose vtable holds that slot, and keeps the other arguments valid during the
+//! call. The `unsafe` code here relies on both. Registry entries, devices and buffer types are leaked, because ggml
+//! never frees them.
 
 mod async_io;
 mod buffer;
@@ -32,12 +33,12 @@ pub use stream::is_stream_of;
 use std::ffi::CString;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// C cannot hold a NUL inside a string, so one is shown as a replacement character.
+/// Converts text to a C string. A C string cannot contain NUL, so each NUL becomes U+FFFD.
 fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }
 
-/// A panic under one of our locks was already reported by the guard.
+/// Locks a mutex even if it is poisoned: the guard has already reported the panic that poisoned it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

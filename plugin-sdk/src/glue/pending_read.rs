@@ -1,4 +1,5 @@
-//! The application's memory, lent to a stream until the application has waited for a read.
+//! Asynchronous reads. The application lends the target memory to a stream, and the loan ends when the application
+//! waits for the stream or for a later event.
 
 use super::buffer::FAILED_READ;
 use super::lock;
@@ -9,38 +10,40 @@ use std::sync::{Arc, Mutex};
 #[derive(Clone, Copy)]
 struct Target {
     memory: NonNull<[u8]>,
-    /// The device writes it, so it is complete if the wait succeeds.
+    /// The device writes the memory itself, so the read is complete if the wait succeeds.
     direct: bool,
 }
 
-// SAFETY: the application leaves the memory alone until it has waited, on whichever thread.
+// SAFETY: the application does not touch the memory until it has waited, so any thread may write it until then.
 unsafe impl Send for Target {}
 
-/// Empty once the read is complete, or the loan has ended.
+/// The lent memory, or `None` once the read is complete or the loan has ended.
 type Loan = Arc<Mutex<Option<Target>>>;
 
-/// Where a queued read goes. If it is not complete when the application's wait ends, it counts as failed.
+/// The target of a queued read. A read that is not complete when the application's wait ends counts as failed.
 pub struct PendingRead(Loan);
 
 impl PendingRead {
-    /// Delivers the bytes, from any thread. After the loan has ended it does nothing.
+    /// Copies `data` to the application's memory, from any thread. Does nothing if the application's wait has already
+    /// ended.
     ///
     /// # Panics
-    /// When `data` is not as long as the region.
+    /// If `data` is not as long as the region that was read.
     pub fn complete(self, data: &[u8]) {
         let mut loan = lock(&self.0);
         if let Some(Target { mut memory, .. }) = *loan {
-            // SAFETY: the memory is lent while the loan is filled, and the lock keeps it so.
+            // SAFETY: the memory is valid and ours to write while the loan holds it, and the loan cannot end while we
+            // hold its lock.
             unsafe { memory.as_mut() }.copy_from_slice(data);
             *loan = None;
         }
     }
 
-    /// Hands the memory to `queue`, for a device that writes it directly.
-    /// If the stream's wait fails, it is overwritten as failed.
+    /// Passes the target memory to `queue`, for a device that writes it directly, as by DMA. If the application's wait
+    /// fails, the SDK overwrites the memory with `0xFF` bytes.
     ///
     /// # Safety
-    /// The bytes are all written by the time that the application's wait returns, and none after.
+    /// The device has written all the bytes by the time the application's wait returns, and writes none afterwards.
     pub unsafe fn write_directly(self, queue: impl FnOnce(NonNull<[u8]>) -> Result<()>) -> Result<()> {
         if let Some(target) = &mut *lock(&self.0) {
             queue(target.memory)?;
@@ -50,13 +53,16 @@ impl PendingRead {
     }
 }
 
-/// The reads that a wait on some stream or event stands for.
+/// The pending reads that a wait on one stream or event covers.
 #[derive(Default)]
 pub struct Reads(Mutex<Vec<Loan>>);
 
 impl Reads {
+    /// Adds a read into `memory`.
+    ///
     /// # Safety
-    /// The memory stays valid until `settle` or `abandon` is called on this list or on one that inherits from it.
+    /// The memory stays writable, and nothing else accesses it, until `settle` or `abandon` is called on this list or
+    /// on one that inherits from it.
     pub unsafe fn lend(&self, memory: NonNull<[u8]>) -> PendingRead {
         let loan = Arc::new(Mutex::new(Some(Target { memory, direct: false })));
         let mut loans = lock(&self.0);
@@ -65,7 +71,7 @@ impl Reads {
         PendingRead(loan)
     }
 
-    /// A wait on `self` now stands for the reads of `earlier` too.
+    /// Makes a wait on `self` also cover the reads of `earlier`.
     pub fn inherit(&self, earlier: &Self) {
         let earlier = lock(&earlier.0).clone();
         let mut loans = lock(&self.0);
@@ -73,13 +79,15 @@ impl Reads {
         loans.extend(earlier);
     }
 
-    /// The application's wait ends: what was not delivered is marked as failed.
+    /// Ends every loan when the application's wait ends. An incomplete read is filled with [`FAILED_READ`], and makes
+    /// this fail.
     pub fn settle(&self, wait_succeeded: bool) -> Result<()> {
         let mut missed = 0;
         for loan in std::mem::take(&mut *lock(&self.0)) {
             let undelivered = lock(&loan).take().filter(|target| !(target.direct && wait_succeeded));
             if let Some(Target { mut memory, .. }) = undelivered {
-                // SAFETY: the loan was still filled.
+                // SAFETY: the loan had not ended, so the memory is still valid, and `take` made this the only pointer
+                // to it.
                 unsafe { memory.as_mut() }.fill(FAILED_READ);
                 missed += 1;
             }
@@ -87,7 +95,7 @@ impl Reads {
         if missed == 0 { Ok(()) } else { Err(Error::Failed(format!("{missed} queued reads were never completed"))) }
     }
 
-    /// Empties this list. The loans go on in the stream that made them.
+    /// Empties this list without ending the loans, which the stream that created them still holds.
     pub fn forget(&self) {
         lock(&self.0).clear();
     }

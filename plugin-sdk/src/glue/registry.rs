@@ -1,4 +1,4 @@
-//! The registry entry and `get_proc_address`.
+//! The C slots of the registry entry, including `get_proc_address`.
 
 use super::device::{self, DeviceCommon};
 use super::guard::Guard;
@@ -10,6 +10,7 @@ use ggml_plugin_abi::{Module, sys};
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::{NonNull, null, null_mut};
 
+/// The methods of [`Backend`] that the registry calls after start-up, in a form that works as a trait object.
 trait AnyBackend {
     fn proc_address(&self, name: &CStr) -> Option<ProcAddress>;
     fn diagnose(&self, diagnostics: &mut Diagnostics);
@@ -25,7 +26,7 @@ impl<B: Backend> AnyBackend for B {
     }
 }
 
-/// The functions that `get_proc_address` gives out, by name.
+/// The functions that `get_proc_address` returns, by name.
 #[derive(Default)]
 pub struct Procs(Vec<(&'static CStr, *mut c_void)>);
 
@@ -47,6 +48,7 @@ impl Procs {
     }
 }
 
+/// What the `context` field of one of our registry entries points to.
 pub struct RegistryState {
     core: &'static Core,
     name: CString,
@@ -57,9 +59,10 @@ pub struct RegistryState {
     features: Vec<sys::ggml_backend_feature>,
 }
 
-/// Makes a registry entry from a backend's value, anew on each call, which suits tests. It is never freed.
+/// Creates a registry entry from a backend value. Each call creates a new entry, which suits tests. The entry is never
+/// freed.
 ///
-/// Nothing is caught here: a panic in `devices` or the like reaches the caller.
+/// This function catches no panics: a panic in [`Backend::devices`] or a similar method reaches the caller.
 pub fn register<B: Backend>(core: &'static Core, backend: B) -> Result<NonNull<sys::ggml_backend_reg>> {
     let (devices, features) = (backend.devices()?, backend.features());
     let reg = allocate_entry(core);
@@ -75,7 +78,7 @@ pub fn register<B: Backend>(core: &'static Core, backend: B) -> Result<NonNull<s
     let features = leak_features(&features);
     let state =
         RegistryState { core, name: c_string(B::NAME), guard, backend: Box::new(backend), devices, procs, features };
-    // SAFETY: the entry was allocated above, and nobody else has it yet.
+    // SAFETY: `reg` comes from a `Box`, so it is not NULL, and it has not been given to ggml yet.
     unsafe {
         (*reg).context = Box::into_raw(Box::new(state)).cast();
         Ok(NonNull::new_unchecked(reg))
@@ -101,22 +104,25 @@ fn leak_features(features: &[(String, String)]) -> Vec<sys::ggml_backend_feature
     features.chain([sys::ggml_backend_feature { name: null(), value: null() }]).collect()
 }
 
-/// ggml tells one backend's streams from another's by 16 bytes: here the name's 128-bit FNV-1a hash.
+/// The 16-byte GUID by which ggml tells one backend's streams from another's: the 128-bit FNV-1a hash of the backend's
+/// name.
 pub fn guid(name: &str) -> sys::ggml_guid {
     let step = |hash: u128, byte| (hash ^ u128::from(byte)).wrapping_mul((1 << 88) + 0x13b);
     name.bytes().fold(0x6c62_272e_07bb_0142_62b8_2175_6295_c58d, step).to_le_bytes()
 }
 
-/// Gives a device its second name if the application's own registry already has one of its type.
+/// Switches each device to its second name if ggml's own registry in this process already has a device of the same
+/// type.
 pub fn name_devices_after_stock_registry(reg: NonNull<sys::ggml_backend_reg>) {
     type ByType = unsafe extern "C" fn(std::ffi::c_int) -> *mut sys::ggml_backend_device;
-    // SAFETY: `register` made the entry.
+    // SAFETY: the only caller, `entry::init`, passes the entry that `register` has just returned.
     let state = unsafe { RegistryState::of(reg.as_ptr()) };
     for device in state.devices.iter().filter(|device| device.has_second_name()) {
         let mut registries =
             Module::loaded().into_iter().filter(|module| state.core.is_linked_by(module) != Some(false));
-        // The executable comes first and sees the global scope, so a preloaded registry wins as it does for the
-        // application. SAFETY: the signature has never changed, and the module is open during the call.
+        // The executable is listed first and searches the global scope, so a preloaded registry wins here as it does
+        // for the application.
+        // SAFETY: the function has this signature in every release, and the module is open during the call.
         let taken = registries.find_map(|module| unsafe {
             Some(!module.function::<ByType>(c"ggml_backend_dev_by_type")?(device.device_type.to_raw()).is_null())
         });
@@ -126,9 +132,9 @@ pub fn name_devices_after_stock_registry(reg: NonNull<sys::ggml_backend_reg>) {
 
 impl RegistryState {
     /// # Safety
-    /// `register` made the entry.
+    /// `reg` is a registry entry that [`register`] created.
     pub unsafe fn of(reg: *mut sys::ggml_backend_reg) -> &'static Self {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller guarantees that `register` created the entry, so its context is a leaked `RegistryState`.
         unsafe { &*(*reg).context.cast() }
     }
 
@@ -146,7 +152,7 @@ impl RegistryState {
 
 impl Source for RegistryState {
     unsafe fn diagnostics(reg: *mut sys::ggml_backend_reg) -> Diagnostics {
-        // SAFETY: only our entries offer the extension.
+        // SAFETY: the caller passes the entry that offered this extension, and only entries from `register` offer it.
         unsafe { Self::of(reg) }.diagnostics()
     }
 }
@@ -156,34 +162,51 @@ extern "C" fn diagnostics_extension() -> *const Extension {
     &TABLE
 }
 
+/// # Safety
+/// `reg` is a registry entry that [`register`] created.
 unsafe extern "C" fn get_name(reg: *mut sys::ggml_backend_reg) -> *const c_char {
-    // SAFETY: ggml's contract.
+    // SAFETY: ggml calls this slot only on a registry entry whose vtable holds it, and only `register` builds such
+    // entries.
     let state = unsafe { RegistryState::of(reg) };
-    // A backend that is named for its device steps aside with it, so that a lookup by name finds one of each.
+    // A backend that has the same name as one of its devices follows that device to its second name, so that a lookup
+    // by name stays unambiguous.
     let same_name = state.devices.iter().find(|device| device.first_name == state.name);
     same_name.map_or(state.name.as_c_str(), |device| device.name()).as_ptr()
 }
 
+/// # Safety
+/// `reg` is a registry entry that [`register`] created.
 unsafe extern "C" fn get_device_count(reg: *mut sys::ggml_backend_reg) -> usize {
-    // SAFETY: ggml's contract.
+    // SAFETY: ggml calls this slot only on a registry entry whose vtable holds it, and only `register` builds such
+    // entries.
     unsafe { RegistryState::of(reg) }.devices.len()
 }
 
+/// # Safety
+/// `reg` is a registry entry that [`register`] created.
 unsafe extern "C" fn get_device(reg: *mut sys::ggml_backend_reg, index: usize) -> *mut sys::ggml_backend_device {
-    // SAFETY: ggml's contract.
+    // SAFETY: ggml calls this slot only on a registry entry whose vtable holds it, and only `register` builds such
+    // entries.
     unsafe { RegistryState::of(reg) }.devices.get(index).map_or(null_mut(), |device| device.raw)
 }
 
+/// Implements `ggml_backend_get_features`.
+///
+/// # Safety
+/// `reg` is a registry entry that [`register`] created. The caller does not write to the list.
 unsafe extern "C" fn get_features(reg: *mut sys::ggml_backend_reg) -> *mut sys::ggml_backend_feature {
-    // SAFETY: ggml's contract. Callers only read the list.
+    // SAFETY: applications pass the entry whose `get_proc_address` returned this function, and only read the list.
     unsafe { RegistryState::of(reg) }.features.as_ptr().cast_mut()
 }
 
+/// # Safety
+/// `reg` is a registry entry that [`register`] created, and `name` is NULL or a C string.
 unsafe extern "C" fn get_proc_address(reg: *mut sys::ggml_backend_reg, name: *const c_char) -> *mut c_void {
     if name.is_null() {
         return null_mut();
     }
-    // SAFETY: ggml's contract.
+    // SAFETY: ggml calls this slot only on a registry entry whose vtable holds it, and only `register` builds such
+    // entries. `name` is not NULL, so it is a C string.
     let (state, name) = unsafe { (RegistryState::of(reg), CStr::from_ptr(name)) };
     if let Some(&(_, address)) = state.procs.0.iter().find(|(known, _)| *known == name) {
         return address;

@@ -9,7 +9,8 @@ use crate::{
 use ggml_plugin_abi::{procs, sys};
 use std::marker::PhantomData;
 
-/// The optional slots of a device and its streams, for [`Device::declare`]. Each method needs its trait implemented.
+/// The optional slots of a device and its streams, for [`Device::declare`]. Most methods require the matching trait to
+/// be implemented.
 pub struct Slots<D> {
     pub(super) device: sys::ggml_backend_device_i,
     pub(super) stream: sys::ggml_backend_i_b,
@@ -25,7 +26,7 @@ impl<D: Device> Slots<D> {
         Self { device, stream, procs, host_buffer_type: None, extra_buffer_types: Vec::new(), of: PhantomData }
     }
 
-    /// Streams queue their work.
+    /// Declares that streams queue their work, and that the application must wait for it.
     pub fn synchronize(&mut self) -> &mut Self
     where
         D::Stream: Synchronize,
@@ -34,7 +35,7 @@ impl<D: Device> Slots<D> {
         self
     }
 
-    /// Streams queue reads and writes. Implies [`synchronize`](Self::synchronize).
+    /// Enables queued reads and writes. Implies [`synchronize`](Self::synchronize).
     pub fn async_transfers(&mut self) -> &mut Self
     where
         D::Stream: AsyncTransfers,
@@ -44,7 +45,7 @@ impl<D: Device> Slots<D> {
         self.synchronize()
     }
 
-    /// Streams queue copies between tensors. Implies [`synchronize`](Self::synchronize).
+    /// Enables queued copies between tensors. Implies [`synchronize`](Self::synchronize).
     pub fn async_copies(&mut self) -> &mut Self
     where
         D::Stream: AsyncCopy,
@@ -53,7 +54,7 @@ impl<D: Device> Slots<D> {
         self.synchronize()
     }
 
-    /// Events.
+    /// Enables events, with which the application and other streams wait for a point in a stream's queue.
     pub fn events(&mut self) -> &mut Self
     where
         D: Events,
@@ -66,7 +67,7 @@ impl<D: Device> Slots<D> {
         self
     }
 
-    /// Graph plans.
+    /// Enables graph plans, with which the application prepares a graph once and runs it many times.
     pub fn plans(&mut self) -> &mut Self
     where
         D::Stream: Plans,
@@ -78,7 +79,7 @@ impl<D: Device> Slots<D> {
         self
     }
 
-    /// `graph_optimize`.
+    /// Enables `graph_optimize`, in which a stream may reorder its nodes before they are allocated.
     pub fn optimize(&mut self) -> &mut Self
     where
         D::Stream: Optimize,
@@ -87,7 +88,7 @@ impl<D: Device> Slots<D> {
         self
     }
 
-    /// `offload_op`.
+    /// Enables `offload_op`, with which the device claims nodes whose weights are in system memory.
     pub fn offload(&mut self) -> &mut Self
     where
         D: Offload,
@@ -96,21 +97,22 @@ impl<D: Device> Slots<D> {
         self
     }
 
-    /// System memory that transfers faster, such as pinned pages.
+    /// Offers a type of system memory that transfers to the device faster, such as pinned pages.
     pub fn host_buffer_type(&mut self, buffer_type: AnyBufferType) -> &mut Self {
         self.device.get_host_buffer_type = Some(device::get_host_buffer_type);
         self.host_buffer_type = Some(buffer_type);
         self
     }
 
-    /// One more place for weights, such as a repacked layout. llama.cpp tries those of its CPU device in order,
-    /// and takes the first for which `supports` accepts the operation that reads the weight.
+    /// Offers an additional buffer type for weights, such as one with a repacked layout. llama.cpp tries its CPU
+    /// device's extra types in order, and takes the first for which `supports` accepts the operation that reads the
+    /// weight.
     pub fn extra_buffer_type(&mut self, buffer_type: AnyBufferType) -> &mut Self {
         self.extra_buffer_types.push(buffer_type);
         self
     }
 
-    /// Buffers from a host pointer, wrapped by the device.
+    /// Enables `buffer_from_host_ptr`, with buffers that the device creates through [`ImportHostMemory`].
     pub fn import_host_memory(&mut self) -> &mut Self
     where
         D: ImportHostMemory,
@@ -119,13 +121,14 @@ impl<D: Device> Slots<D> {
         self
     }
 
-    /// Buffers from a host pointer, for a device that computes on system memory as it is.
+    /// Enables `buffer_from_host_ptr` with the core's own CPU buffers, for a device that computes directly on system
+    /// memory.
     pub fn use_host_memory(&mut self) -> &mut Self {
         self.device.buffer_from_host_ptr = Some(device::wrap_host_memory);
         self
     }
 
-    /// The application's thread count and thread pool.
+    /// Lets the application set a stream's thread count and thread pool.
     pub fn threads(&mut self) -> &mut Self
     where
         D::Stream: Threaded,
@@ -136,7 +139,8 @@ impl<D: Device> Slots<D> {
         self
     }
 
-    /// The application's abort callback. Streams call [`Graph::check_abort`](crate::Graph::check_abort) between nodes.
+    /// Lets the application set an abort callback. Streams should then call
+    /// [`Graph::check_abort`](crate::Graph::check_abort) between nodes.
     pub fn abort_callback(&mut self) -> &mut Self {
         self.procs.add(procs::SET_ABORT_CALLBACK, stream::set_abort_callback::<D>);
         self

@@ -1,69 +1,73 @@
-//! Soft max and fused attention.
+//! Softmax and flash attention.
 
 use super::decoder::{Decode, Decoded, Decoder, require};
 use super::{Op, Precision};
 use crate::{Tensor, Type};
 
-/// SOFT_MAX: each row of `x * scale + mask * slope`, where dimension 2 counts heads.
+/// SOFT_MAX: the softmax of each row of `x * scale + mask * slope`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SoftMax<'a> {
-    /// `[keys, queries, heads, sequences]`
+    /// The logits, `[keys, queries, heads, sequences]`.
     pub x: Tensor<'a>,
-    /// `[keys, at least queries, ..]`, F16 or F32, repeated over heads and sequences.
+    /// An additive mask, `[keys, at least queries, ..]` in F16 or F32, broadcast over heads and sequences.
     pub mask: Option<Tensor<'a>>,
-    /// `[heads]`, F32: one more logit in each row's sum, which gets no column.
+    /// Attention sinks, `[heads]` in F32: one extra logit per head, which counts only in the softmax's denominator.
     pub sinks: Option<Tensor<'a>>,
-    /// The factor for `x`.
+    /// The factor that multiplies `x`.
     pub scale: f32,
-    /// Above 0 it turns ALiBi on: see [`slope`](Self::slope).
+    /// ALiBi's maximum bias. A value above 0 enables ALiBi: see [`slope`](Self::slope).
     pub max_bias: f32,
 }
 
 /// FLASH_ATTN_EXT: `softmax(q·k * scale + mask * slope) · v`. The result is `[value width, heads, queries, sequences]`.
 ///
-/// Consecutive query heads share a key or value head. A row whose keys are all masked gives zeros.
+/// Consecutive query heads share a key or value head (grouped-query attention). A query whose keys are all masked gives
+/// zeros.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FlashAttention<'a> {
-    /// `[width, queries, heads, sequences]`
+    /// The queries, `[width, queries, heads, sequences]`.
     pub q: Tensor<'a>,
-    /// `[width, keys, key heads, sequences]`
+    /// The keys, `[width, keys, key heads, sequences]`.
     pub k: Tensor<'a>,
-    /// `[value width, keys, value heads, sequences]`
+    /// The values, `[value width, keys, value heads, sequences]`.
     pub v: Tensor<'a>,
-    /// `[keys, at least queries, ..]`, F16, repeated over heads and sequences.
+    /// An additive mask, `[keys, at least queries, ..]` in F16, broadcast over heads and sequences.
     pub mask: Option<Tensor<'a>>,
-    /// `[heads]`, F32: one more logit in each row's sum, which has no value.
+    /// Attention sinks, `[heads]` in F32: one extra logit per head, which counts only in the softmax's denominator.
     pub sinks: Option<Tensor<'a>>,
-    /// `[keys, sequences]`, I32. With it all sequences share one `k` and `v`, and mask column `i` of sequence `s`
-    /// stands for their row `kv_rows[i, s]`. A negative row is masked. A backend that does not read it must decline.
+    /// Indices into the KV cache, `[keys, sequences]` in I32. If present, all sequences share one `k` and `v`, and mask
+    /// column `i` of sequence `s` refers to row `kv_rows[i, s]` of both. A negative index is masked out. A backend that
+    /// does not implement this must decline the node.
     pub kv_rows: Option<Tensor<'a>>,
-    /// The factor for the dot products.
+    /// The factor that multiplies each dot product of a query and a key.
     pub scale: f32,
-    /// Above 0 it turns ALiBi on: see [`slope`](Self::slope).
+    /// ALiBi's maximum bias. A value above 0 enables ALiBi: see [`slope`](Self::slope).
     pub max_bias: f32,
-    /// Unless 0, a scaled product `s` becomes `soft_cap * tanh(s / soft_cap)` before the mask is added.
+    /// Logit soft-capping. Unless it is 0, a scaled logit `s` becomes `soft_cap * tanh(s / soft_cap)` before the mask
+    /// is added.
     pub soft_cap: f32,
-    /// For the sums.
+    /// The lowest precision allowed for accumulating the sums.
     pub accumulator: Precision,
-    /// Unless 0, a promise that no row of the mask has more finite entries. It does not change the result.
+    /// A hint: unless it is 0, no row of the mask has more finite entries than this. It does not change the result.
     pub max_unmasked: usize,
 }
 
 impl SoftMax<'_> {
-    /// The factor for the mask in one head.
+    /// The ALiBi slope that multiplies the mask in one head, or 1 without ALiBi.
     pub fn slope(&self, head: usize) -> f32 {
         alibi_slope(self.max_bias, head, self.x.shape()[2])
     }
 }
 
 impl FlashAttention<'_> {
-    /// The factor for the mask in one head.
+    /// The ALiBi slope that multiplies the mask in one head, or 1 without ALiBi.
     pub fn slope(&self, head: usize) -> f32 {
         alibi_slope(self.max_bias, head, self.q.shape()[2])
     }
 }
 
-/// The largest power of two of heads forms a geometric series, and further heads fall between its terms.
+/// With `n` the largest power of two that is at most `heads`, the first `n` slopes form a geometric series, and the
+/// other heads' slopes fall between its terms.
 fn alibi_slope(max_bias: f32, head: usize, heads: usize) -> f32 {
     if max_bias <= 0.0 {
         return 1.0;

@@ -1,4 +1,4 @@
-//! Convolutions and their helpers.
+//! Convolutions, IM2COL and its inverse.
 
 use super::Op;
 use super::decoder::{Decode, Decoded, Decoder, Unknown, require};
@@ -7,87 +7,92 @@ use crate::Tensor;
 /// How a kernel slides along one dimension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
-    /// Taps in the kernel.
+    /// The kernel's size, in taps.
     pub size: usize,
-    /// Elements between two of its positions.
+    /// The distance between two positions of the kernel, in elements.
     pub stride: usize,
-    /// Zeros before the first element.
+    /// The number of zeros before the first element.
     pub padding: usize,
-    /// Elements between two taps.
+    /// The distance between two taps, in elements.
     pub dilation: usize,
 }
 
 impl Window {
-    /// A dimension that is not convolved.
+    /// The window of a dimension that is not convolved: one tap, with stride 1.
     pub const POINT: Self = Self { size: 1, stride: 1, padding: 0, dilation: 1 };
 
-    /// The element under one tap at one position, unless that is outside `0..length`.
+    /// The index of the input element under `tap` when the kernel is at `position`, or `None` if that is padding,
+    /// outside `0..length`.
     pub fn source(&self, position: usize, tap: usize, length: usize) -> Option<usize> {
         (position * self.stride + tap * self.dilation).checked_sub(self.padding).filter(|&index| index < length)
     }
 
-    /// Whether it takes this many positions along `length` elements. ggml's division rounds towards zero.
-    fn takes(&self, positions: usize, length: usize) -> bool {
+    /// Whether sliding over `length` elements gives exactly `positions` outputs. As in ggml, the division rounds
+    /// towards zero.
+    fn has_positions(&self, positions: usize, length: usize) -> bool {
         let room = (length + 2 * self.padding) as isize - self.dilation as isize * (self.size as isize - 1) - 1;
         room.checked_div(self.stride as isize) == Some(positions as isize - 1)
     }
 
-    /// Whether the taps at so many positions reach exactly over `length` elements and the padding.
+    /// Whether the kernel at `positions` positions covers exactly `length` elements plus the padding, as in a
+    /// transposed convolution.
     fn spans(&self, positions: usize, length: usize) -> bool {
         positions * self.stride + self.size == length + 2 * self.padding + self.stride
     }
 }
 
-/// IM2COL. A row of the result holds one patch: taps along the width fastest, then the height, then channels.
+/// IM2COL: each patch of an image as one row of the result, so that a convolution becomes a matmul. Within a row the
+/// tap along the width varies fastest, then the tap along the height, then the channel.
 ///
-/// In two dimensions `image` is `[width, height, channels, batch]` and the result `[patch, across, down, batch]`.
-/// In one, `image` is `[width, channels, batch]` and the result `[patch, across, batch]`.
+/// In two dimensions `image` is `[width, height, channels, batch]` and the result is `[patch, across, down, batch]`,
+/// where `across` and `down` count the kernel's positions. In one dimension `image` is `[width, channels, batch]` and
+/// the result is `[patch, across, batch]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Im2Col<'a> {
-    /// What the patches are cut from.
+    /// The input from which the patches are taken.
     pub image: Tensor<'a>,
-    /// The kernel along the width.
+    /// How the kernel slides along the width.
     pub across: Window,
-    /// The kernel along the height, in two dimensions.
+    /// How the kernel slides along the height, or `None` in one dimension.
     pub down: Option<Window>,
 }
 
-/// CONV_2D and CONV_2D_DW. The result is `[across, down, output channels, batch]`, in any layout.
+/// CONV_2D and CONV_2D_DW. The result is `[output width, output height, output channels, batch]`, with any strides.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Conv2d<'a> {
-    /// `[width, height, channels, output channels]`. Where `depthwise`, `[width, height, 1, channels]`.
+    /// `[width, height, channels, output channels]`, or `[width, height, 1, channels]` if `depthwise`.
     pub kernel: Tensor<'a>,
     /// `[width, height, channels, batch]`
     pub image: Tensor<'a>,
-    /// The kernel along the width and the height.
+    /// How the kernel slides along the width and the height.
     pub windows: [Window; 2],
-    /// Each channel is convolved alone.
+    /// Whether each channel is convolved separately.
     pub depthwise: bool,
 }
 
 /// A batch of volumes, `[width, height, depth, channels * batch]`, and a kernel that slides through them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Volumes<'a> {
-    /// The volumes. The channels of one follow each other.
+    /// The volumes. The channels of each volume are consecutive along dimension 3.
     pub x: Tensor<'a>,
-    /// How many channels each has.
+    /// The number of channels in each volume.
     pub channels: usize,
-    /// The kernel along the width, the height and the depth.
+    /// How the kernel slides along the width, the height and the depth.
     pub windows: [Window; 3],
 }
 
-/// CONV_TRANSPOSE_1D and CONV_TRANSPOSE_2D: each element of `x` adds its multiple of the kernel to the result.
+/// CONV_TRANSPOSE_1D and CONV_TRANSPOSE_2D: each element of `x` adds the kernel, scaled by that element, to the result.
 ///
-/// In one dimension no tensor has a height.
+/// In one dimension, leave the height out of every shape below.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ConvTranspose<'a> {
     /// `[width, height, output channels, channels]`
     pub kernel: Tensor<'a>,
-    /// `[across, down, channels, batch]`. The result is `[width, height, output channels, batch]`.
+    /// `[input width, input height, channels, batch]`. The result is `[width, height, output channels, batch]`.
     pub x: Tensor<'a>,
-    /// The kernel along the result's width.
+    /// How the kernel slides along the result's width.
     pub across: Window,
-    /// The kernel along the result's height, in two dimensions.
+    /// How the kernel slides along the result's height, or `None` in one dimension.
     pub down: Option<Window>,
 }
 
@@ -103,7 +108,8 @@ pub(super) const DECODERS: &[(&str, Decode)] = &[
     ("CONV_TRANSPOSE_2D", conv_transpose_2d),
 ];
 
-/// The parameters start with the strides, the paddings and the dilations, each for all `N` dimensions.
+/// Reads the windows of an `N`-dimensional convolution, whose parameters start with `N` strides, `N` paddings and `N`
+/// dilations.
 fn windows<const N: usize>(node: &mut Decoder<'_>, kernel: Tensor<'_>) -> Result<[Window; N], Unknown> {
     let mut windows = [Window::POINT; N];
     for (dim, window) in windows.iter_mut().enumerate() {
@@ -113,11 +119,15 @@ fn windows<const N: usize>(node: &mut Decoder<'_>, kernel: Tensor<'_>) -> Result
     Ok(windows)
 }
 
-fn all_take(windows: &[Window], positions: &[usize], image: Tensor<'_>) -> bool {
-    windows.iter().zip(positions).zip(image.shape()).all(|((window, &count), length)| window.takes(count, length))
+fn all_have_positions(windows: &[Window], positions: &[usize], image: Tensor<'_>) -> bool {
+    windows
+        .iter()
+        .zip(positions)
+        .zip(image.shape())
+        .all(|((window, &count), length)| window.has_positions(count, length))
 }
 
-/// The windows that cut `image` into `patches`. The kernel gives only its shape.
+/// Reads the windows that cut `image` into `patches`, and checks the shapes. Only the shape of `kernel` matters.
 fn patch_windows(
     node: &mut Decoder<'_>,
     [kernel, image, patches]: [Tensor<'_>; 3],
@@ -157,11 +167,11 @@ fn conv_2d<'a>(node: &mut Decoder<'a>, depthwise: bool) -> Decoded<'a> {
     let ([.., inputs, outputs], [.., channels, batch]) = (kernel.shape(), image.shape());
     require(if depthwise { (inputs, outputs) == (1, channels) } else { inputs == channels })?;
     let windows = windows(node, kernel)?;
-    require(all_take(&windows, &shape, image) && shape[2..] == [outputs, batch])?;
+    require(all_have_positions(&windows, &shape, image) && shape[2..] == [outputs, batch])?;
     Ok(Op::Conv2d(Conv2d { kernel, image, windows, depthwise }))
 }
 
-/// The kernel, the volumes and how many of them there are.
+/// Decodes the operands of a 3D convolution: the kernel, the volumes and the batch size.
 fn volumes<'a>(node: &mut Decoder<'a>) -> Result<(Tensor<'a>, Volumes<'a>, usize), Unknown> {
     let ([kernel, x], channels) = (node.sources([0, 1])?, node.positive(9)?);
     Ok((kernel, Volumes { x, channels, windows: windows(node, kernel)? }, x.shape()[3] / channels))
@@ -170,8 +180,8 @@ fn volumes<'a>(node: &mut Decoder<'a>) -> Result<(Tensor<'a>, Volumes<'a>, usize
 fn im2col_3d<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     let ((_, volumes, batch), [patch, across, down, layers]) = (volumes(node)?, node.output.shape());
     require(patch == volumes.channels * volumes.windows.iter().map(|window| window.size).product::<usize>())?;
-    // Too few channels for one volume give an empty result.
-    let fits = |layers| all_take(&volumes.windows, &[across, down, layers], volumes.x);
+    // If there are too few channels for one volume, the batch size is 0 and the result is empty.
+    let fits = |layers| all_have_positions(&volumes.windows, &[across, down, layers], volumes.x);
     require(layers.is_multiple_of(batch) && layers.checked_div(batch).is_none_or(fits))?;
     Ok(Op::Im2Col3d(volumes))
 }
@@ -179,14 +189,14 @@ fn im2col_3d<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
 fn conv_3d<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     let ((kernel, volumes, batch), shape, outputs) = (volumes(node)?, node.output.shape(), node.count(11)?);
     require(node.count(10)? == batch && kernel.shape()[3] == volumes.channels * outputs)?;
-    require(all_take(&volumes.windows, &shape, volumes.x) && shape[3] == outputs * batch)?;
+    require(all_have_positions(&volumes.windows, &shape, volumes.x) && shape[3] == outputs * batch)?;
     Ok(Op::Conv3d { kernel, volumes })
 }
 
 fn conv_transpose_1d<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     let ([kernel, x], [width, rest @ ..]) = (node.sources([0, 1])?, node.output.shape());
     let ([size, outputs, channels, last], [positions, ..]) = (kernel.shape(), x.shape());
-    // No release defines it with padding or dilation.
+    // No release implements this operation with padding or dilation.
     let across = Window { size, stride: node.positive(0)?, padding: 0, dilation: node.choice(2, &[(1, 1)])? };
     require(last == 1 && x.shape() == [positions, channels, 1, 1])?;
     require(across.spans(positions, width) && rest == [outputs, 1, 1])?;

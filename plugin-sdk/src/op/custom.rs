@@ -1,4 +1,4 @@
-//! Nodes that are not arithmetic: the application's own functions, and a pause.
+//! Nodes that do no arithmetic of ggml's own: the application's custom functions, and SLEEP.
 
 use super::Op;
 use super::decoder::{Decode, Decoded, Decoder, Unknown};
@@ -9,16 +9,17 @@ use std::mem::{offset_of, transmute};
 use std::thread;
 use std::time::Duration;
 
-/// MAP_CUSTOM1 to MAP_CUSTOM3 and CUSTOM: a C function of the application's, which works on system memory.
+/// MAP_CUSTOM1 to MAP_CUSTOM3 and CUSTOM: a C function that the application supplies, which works on system memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Custom<'a> {
     node: Tensor<'a>,
-    /// How many sources the function takes as arguments. With none it finds them in the node.
+    /// How many sources the function takes as arguments. For CUSTOM this is 0, and the function reads them from the
+    /// node.
     arguments: usize,
     max_threads: usize,
 }
 
-/// What such a node holds in place of parameters.
+/// The struct that a custom node stores in its `op_params`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Callback {
@@ -29,15 +30,16 @@ struct Callback {
 
 impl Callback {
     fn of(node: Tensor<'_>) -> Self {
-        // SAFETY: the parameters are larger than `Self`, for which any bits will do.
+        // SAFETY: `op_params` is larger than `Self`, every bit pattern is a valid `Self`, and the read allows any
+        // alignment.
         unsafe { node.fields().op_params.as_ptr().cast::<Self>().read_unaligned() }
     }
 }
 
 impl<'a> Custom<'a> {
-    /// Calls the function on up to `threads` threads at once, this one included, and waits for them.
+    /// Calls the function concurrently on up to `threads` threads, including this one, and waits for them all.
     ///
-    /// The graph is borrowed because the function writes the node's memory.
+    /// The graph is borrowed mutably so that no view exists while the function writes the node's memory.
     pub fn run(&self, _graph: &mut Graph<'a>, threads: usize) -> Result<()> {
         let mut tensors = std::iter::once(self.node).chain(self.node.sources());
         tensors.try_for_each(|tensor| if tensor.is_empty() { Ok(()) } else { tensor.host_ptr().map(drop) })?;
@@ -60,8 +62,8 @@ impl<'a> Custom<'a> {
         type Ternary = unsafe extern "C" fn(Node, Node, Node, Node, c_int, c_int, Data);
         let Callback { function, data, .. } = Callback::of(self.node);
         let (node, [a, b, c, ..]) = (self.node.as_raw(), self.node.fields().src);
-        // SAFETY: the core's builder stored a function with the signature that goes with the operation's name, and
-        // `run` made sure that the tensors are in system memory with no view of them.
+        // SAFETY: the core's graph builder stored a function with the signature that belongs to the operation's name.
+        // `run` checked that the tensors are in system memory, and its `&mut Graph` rules out any view of them.
         unsafe {
             match self.arguments {
                 0 => transmute::<*const c_void, Alone>(function)(node, thread, threads, data),
@@ -83,7 +85,7 @@ pub(super) const DECODERS: &[(&str, Decode)] = &[
 
 fn custom<'a>(node: &mut Decoder<'a>, arguments: usize) -> Decoded<'a> {
     const WORD: usize = size_of::<i32>();
-    // The struct's padding may hold anything.
+    // Mark every word of the struct as understood, because its padding may hold any value.
     for word in 0..size_of::<Callback>() / WORD {
         node.int(word);
     }

@@ -1,21 +1,21 @@
-//! Reading a node's sources and parameters while noting which ones were understood.
+//! Reads a node's sources and parameters, and records which of them were read, so that a node with others is declined.
 
 use super::Op;
 use crate::Tensor;
 use ggml_plugin_abi::Core;
 use std::ffi::{c_char, c_int};
 
-/// Why a node was not decoded.
+/// Why a node could not be decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unknown {
-    /// The operation, or its unary or gated function, has a name that this SDK does not know.
+    /// This SDK does not know the name of the operation, or of its unary or GLU function.
     #[error("an unknown operation")]
     Operation,
-    /// The parameter word with this index is set, or set to a value, that this SDK does not know.
+    /// The word of `op_params` with this index is unexpectedly set, or has a value that this SDK does not know.
     #[error("an unknown value in parameter {0}")]
     Parameter(usize),
-    /// The source with this index is present but unknown, or absent but needed.
+    /// The source with this index is present but unexpected, or required but missing.
     #[error("an unexpected or missing source {0}")]
     Source(usize),
     /// The shapes or index types do not fit the operation.
@@ -26,11 +26,12 @@ pub enum Unknown {
 pub(super) type Decoded<'a> = Result<Op<'a>, Unknown>;
 pub(super) type Decode = for<'a> fn(&mut Decoder<'a>) -> Decoded<'a>;
 
-/// Refuses operands that break what kernels rely on.
+/// Fails with [`Unknown::Operands`] unless a condition that kernels rely on holds.
 pub(super) fn require(fits: bool) -> Result<(), Unknown> {
     if fits { Ok(()) } else { Err(Unknown::Operands) }
 }
 
+/// One node being decoded, with a bit mask of the parameters and of the sources that have been read so far.
 pub(super) struct Decoder<'a> {
     pub output: Tensor<'a>,
     read_parameters: u32,
@@ -38,7 +39,7 @@ pub(super) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    /// Decodes a node, and refuses it if it holds anything that `decode` did not read.
+    /// Decodes a node, and refuses it if it has a source or a non-zero parameter that `decode` did not read.
     pub fn run(output: Tensor<'a>, decode: Decode) -> Decoded<'a> {
         let mut decoder = Self { output, read_parameters: 0, read_sources: 0 };
         let op = decode(&mut decoder)?;
@@ -77,7 +78,7 @@ impl<'a> Decoder<'a> {
         Ok(sources)
     }
 
-    /// A source that has the result's shape.
+    /// Reads a source that must have the result's shape.
     pub fn same_shape(&mut self, index: usize) -> Result<Tensor<'a>, Unknown> {
         let source = self.source(index)?;
         require(source.shape() == self.output.shape())?;
@@ -105,7 +106,7 @@ impl<'a> Decoder<'a> {
         self.choice(index, &[(0, false), (1, true)])
     }
 
-    /// A parameter that is one of some numbered values.
+    /// Reads a parameter that must be one of the numbers in `choices`, and returns the value paired with it.
     pub fn choice<T: Copy>(&mut self, index: usize, choices: &[(i32, T)]) -> Result<T, Unknown> {
         let value = self.int(index);
         choices.iter().find(|(number, _)| *number == value).map(|&(_, choice)| choice).ok_or(Unknown::Parameter(index))
@@ -119,7 +120,8 @@ impl<'a> Decoder<'a> {
 
     /// The name of the function in parameter 0, from the core's `ggml_unary_op_name` or `ggml_glu_op_name`.
     pub fn function_name(&mut self, name_of: unsafe extern "C-unwind" fn(c_int) -> *const c_char) -> &'static [u8] {
-        // SAFETY: the core's own builder wrote the number, and the name is a literal in the core.
+        // SAFETY: the core's own graph builder wrote the number, so it is in range for `name_of`, which returns a
+        // string literal in the core.
         unsafe { ggml_plugin_abi::c_text(name_of(self.int(0))) }.to_bytes()
     }
 }

@@ -1,4 +1,4 @@
-//! Operations on each element alone.
+//! Elementwise operations.
 
 use super::Op;
 use super::decoder::{Decode, Decoded, Decoder, Unknown, require};
@@ -73,7 +73,8 @@ pub enum BinaryOp {
     Div,
 }
 
-/// A function of an activated element `g` and a linear one `u`.
+/// The function of a gated linear unit, of an element `g` of the gate and the matching element `u` of the up
+/// projection.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant describes its fields")]
@@ -94,18 +95,18 @@ pub enum GluOp {
     SwigluClamp { limit: f32 },
 }
 
-/// GLU. Both operands may be halves of one tensor's rows, so each has a first column.
+/// GLU: a gated linear unit. `gate` and `up` may be the two halves of one tensor's rows, so each has a starting column.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Glu<'a> {
-    /// The function.
+    /// The activation, and how it is combined with `up`.
     pub op: GluOp,
-    /// The tensor that holds the activated elements.
+    /// The tensor that holds the gate, to which the activation is applied.
     pub gate: Tensor<'a>,
-    /// Where they start in its rows.
+    /// The column at which the gate starts in each row of `gate`.
     pub gate_column: usize,
-    /// The tensor that holds the linear elements.
+    /// The tensor that holds the up projection, which multiplies the activated gate.
     pub up: Tensor<'a>,
-    /// Where they start in its rows.
+    /// The column at which the up projection starts in each row of `up`.
     pub up_column: usize,
 }
 

@@ -4,10 +4,12 @@ use super::Op;
 use super::decoder::{Decode, Decoded, Decoder, require};
 use crate::Tensor;
 
-/// DSV4_HC_COMB: for each token a doubly stochastic matrix, `[to, from, tokens]`, of `n` streams.
+/// DSV4_HC_COMB: computes each token's doubly stochastic matrix for mixing `n` residual streams. The result is
+/// `[to, from, tokens]`.
 ///
-/// Its logits are the last `n * n` elements of `mixes * scales[2] + bias`. Each row becomes its soft max plus `eps`.
-/// Then the columns and the rows in turn, the columns first and last, are divided by their sum plus `eps`.
+/// The logits are the last `n * n` elements of `mixes * scales[2] + bias`. Each row becomes its softmax plus `eps`.
+/// Sinkhorn iterations then divide the columns and the rows alternately by their sum plus `eps`, starting and ending
+/// with the columns.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct HyperMix<'a> {
     /// `[(2 + n) n, tokens]`
@@ -16,22 +18,22 @@ pub struct HyperMix<'a> {
     pub scales: Tensor<'a>,
     /// `[(2 + n) n]`
     pub bias: Tensor<'a>,
-    /// Keeps the divisors from zero.
+    /// Added to each divisor, to keep it above zero.
     pub eps: f32,
-    /// How often the columns are normalized. At least 1.
+    /// How many times the columns are normalized. At least 1.
     pub iterations: usize,
 }
 
-/// DSV4_HC_PRE: `scale` times the weighted sum of each token's streams, `[width, tokens]`.
+/// DSV4_HC_PRE: `scale` times the weighted sum of each token's residual streams. The result is `[width, tokens]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct HyperMerge<'a> {
     /// `[width, streams, tokens]`
     pub x: Tensor<'a>,
-    /// `[streams, tokens]`, or where `gated` shaped like `x`.
+    /// `[streams, tokens]`, or the shape of `x` if `gated`.
     pub weights: Tensor<'a>,
-    /// Each element has its own weight: the sigmoid of that in `weights`.
+    /// If true, each element of `x` is weighted by the sigmoid of the matching element of `weights`.
     pub gated: bool,
-    /// The factor for the sum.
+    /// The factor that multiplies the sum.
     pub scale: f32,
 }
 
@@ -44,7 +46,8 @@ pub struct HyperSpread<'a> {
     pub residual: Tensor<'a>,
     /// `[streams, tokens]`
     pub weights: Tensor<'a>,
-    /// `[streams, streams, tokens]`. Without it each stream keeps its own residual.
+    /// The mixing matrices, `[streams, streams, tokens]`. `None` means the identity: each stream keeps its own
+    /// residual.
     pub mix: Option<Tensor<'a>>,
 }
 
@@ -64,7 +67,8 @@ fn merge<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     let [width, streams, tokens, last] = x.shape();
     require(last == 1 && node.output.shape() == [width, tokens, 1, 1])?;
     require(weights.shape() == if gated { x.shape() } else { [streams, tokens, 1, 1] })?;
-    // Releases from before the gate write no parameters. Since then only the gated form has a scale other than 1.
+    // Releases that predate the gated form write no parameters, so a scale of 0 means 1. In later releases only the
+    // gated form has a scale other than 1.
     let scale = if !gated && node.int(0) == 0 { 1.0 } else { node.float(0) };
     Ok(Op::HyperMerge(HyperMerge { x, weights, gated, scale }))
 }

@@ -1,16 +1,16 @@
-//! Pooling, scaling, and the windows and relative positions of vision transformers.
+//! Pooling, upscaling, and the window and relative-position operations of vision transformers.
 
 use super::decoder::{Decode, Decoded, Decoder, Unknown, require};
 use super::{Op, Window};
 use crate::Tensor;
 
-/// What a window is reduced to.
+/// How pooling reduces a window to one value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PoolOp {
-    /// Its largest element. The padding does not count, and a window of nothing else gives `f32::MIN`.
+    /// The largest element. Padding is ignored, and a window that holds only padding gives `f32::MIN`.
     Max,
-    /// Its mean. The padding counts as zeros in two dimensions, and does not count in one.
+    /// The mean. Padding counts as zeros in POOL_2D, and is ignored in POOL_1D.
     Mean,
 }
 
@@ -24,7 +24,7 @@ impl PoolOp {
     }
 }
 
-/// POOL_1D and POOL_2D. The result's shape says how many positions the window takes.
+/// POOL_1D and POOL_2D. The result's shape gives the number of window positions.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pool<'a> {
     /// The reduction.
@@ -33,21 +33,21 @@ pub struct Pool<'a> {
     pub x: Tensor<'a>,
     /// The window along the width.
     pub across: Window,
-    /// The window along the height, in two dimensions.
+    /// The window along the height, or `None` in one dimension.
     pub down: Option<Window>,
 }
 
-/// How a scaled image is sampled along its first two dimensions.
+/// How UPSCALE interpolates along the first two dimensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ScaleMode {
-    /// Element `index / factor`, in F32 and rounded down.
+    /// The element at `index / factor`, computed in F32 and rounded down.
     Nearest,
-    /// Linear between the two neighbours. The edges repeat.
+    /// Linear interpolation between the two neighbours. The edge elements repeat beyond the border.
     Bilinear,
-    /// A triangle that widens as the image shrinks, normalized over the elements that it covers.
+    /// A triangle filter that widens as the image shrinks, normalized over the elements that it covers.
     BilinearAntialiased,
-    /// Cubic convolution with `a = -0.75` over four neighbours. The edges repeat.
+    /// Cubic convolution with `a = -0.75` over four neighbours. The edge elements repeat beyond the border.
     Bicubic,
 }
 
@@ -58,7 +58,7 @@ pub struct Upscale<'a> {
     pub x: Tensor<'a>,
     /// The filter.
     pub mode: ScaleMode,
-    /// The centres of the corner elements coincide. Otherwise the outer edges of the images do.
+    /// If true, the centres of the two images' corner elements are aligned. Otherwise their outer edges are.
     pub align_corners: bool,
 }
 
@@ -77,7 +77,8 @@ fn pool_op(node: &mut Decoder<'_>) -> Result<PoolOp, Unknown> {
     node.one_of(0, &[PoolOp::Max, PoolOp::Mean], PoolOp::to_raw)
 }
 
-/// Sizes, strides and paddings follow the reduction, each for all `dims` dimensions.
+/// Reads the window along `dim`. After the pooling function, the parameters are `dims` sizes, `dims` strides and `dims`
+/// paddings.
 fn pool_window(node: &mut Decoder<'_>, dim: usize, dims: usize) -> Result<Window, Unknown> {
     let (size, stride) = (node.positive(1 + dim)?, node.positive(1 + dims + dim)?);
     Ok(Window { size, stride, padding: node.count(1 + 2 * dims + dim)?, dilation: 1 })
@@ -89,7 +90,8 @@ fn pool_1d<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     Ok(Op::Pool(Pool { op: pool_op(node)?, x, across: pool_window(node, 0, 1)?, down: None }))
 }
 
-/// The builder counts positions with a fractional padding and stores it rounded, so they cannot be checked.
+/// The result's width and height cannot be checked: ggml computes them from a fractional padding, but stores that
+/// padding rounded.
 fn pool_2d<'a>(node: &mut Decoder<'a>, x: Tensor<'a>, pooled: Tensor<'a>) -> Result<Pool<'a>, Unknown> {
     require(x.shape()[2..] == pooled.shape()[2..])?;
     Ok(Pool { op: pool_op(node)?, x, across: pool_window(node, 0, 2)?, down: Some(pool_window(node, 1, 2)?) })
@@ -115,7 +117,7 @@ fn upscale<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     Ok(Op::Upscale(Upscale { x, mode, align_corners: flags & ALIGN_CORNERS != 0 }))
 }
 
-/// How many windows lie across and down an image, if `windows` holds exactly those.
+/// Returns how many windows tile the image's width and height, after checking that `windows` holds exactly that many.
 fn window_grid(image: Tensor<'_>, windows: Tensor<'_>, size: usize) -> Result<[usize; 2], Unknown> {
     let [channels, width, height, batch] = image.shape();
     let [across, down] = [width, height].map(|length| length.div_ceil(size));
@@ -143,7 +145,7 @@ fn relative_positions<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
 
 fn add_relative_positions<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     let (x, across, down) = (node.same_shape(0)?, node.source(1)?, node.source(2)?);
-    // In place or not, which the addresses say too.
+    // The in-place flag needs no field, because the tensors' addresses tell the same.
     node.flag(0)?;
     let [side, width, height, heads] = across.shape();
     require(down.shape() == across.shape() && x.shape() == [side * side, width * height, heads, 1])?;

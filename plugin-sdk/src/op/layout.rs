@@ -4,14 +4,14 @@ use super::Op;
 use super::decoder::{Decode, Decoded, Decoder, Unknown, require};
 use crate::{Tensor, Type};
 
-/// PAD. The result's shape says how much follows `x`.
+/// PAD: `x` with a border. The result's shape determines how much padding follows `x`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pad<'a> {
-    /// The middle.
+    /// The tensor to pad.
     pub x: Tensor<'a>,
-    /// Elements before it along each dimension.
+    /// The number of padding elements before `x` along each dimension.
     pub before: [usize; 4],
-    /// The border wraps around `x`. Otherwise it is zeros.
+    /// If true, the padding wraps around `x` periodically. Otherwise it is zeros.
     pub circular: bool,
 }
 
@@ -20,22 +20,22 @@ pub struct Pad<'a> {
 /// `part[c, i, j, k]` goes to element number `offset + c + i strides[0] + j strides[1] + k strides[2]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Insert<'a> {
-    /// What the other elements are. The result may be its very memory.
+    /// The values of the elements outside `part`. If the node is in place, this is the result's own memory.
     pub base: Tensor<'a>,
-    /// What is put in.
+    /// The values to insert or add.
     pub part: Tensor<'a>,
-    /// In elements.
+    /// Where `part` starts in `base`, in elements.
     pub offset: usize,
-    /// In elements.
+    /// The strides in `base` for dimensions 1 to 3 of `part`, in elements.
     pub strides: [usize; 3],
-    /// `part` is added to what is there.
+    /// If true (ACC), `part` is added to `base`. Otherwise (SET) it replaces those elements.
     pub accumulate: bool,
 }
 
 pub(super) const DECODERS: &[(&str, Decode)] = &[
     ("DUP", copy),
     ("CONT", copy),
-    // Its second source is the destination, of which the result is a view.
+    // CPY's second source is the destination, of which the result is a view, so a kernel needs only the result.
     ("CPY", |node| node.source(1).and_then(|_| copy(node))),
     ("GET_ROWS", get_rows),
     ("SET_ROWS", set_rows),
@@ -64,7 +64,7 @@ fn get_rows<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
 
 fn set_rows<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     let (rows, indices) = (node.source(0)?, node.source(1)?);
-    // The destination, of which the result is a view.
+    // Source 2 is the destination, of which the result is a view, so a kernel needs only the result.
     node.optional(2);
     let ([width, count, planes, volumes], [index_count, j, k, last]) = (rows.shape(), indices.shape());
     require(matches!(indices.ty(), Type::I32 | Type::I64) && index_count == count && last == 1)?;
@@ -93,7 +93,7 @@ fn pad<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     let mut before = [0; 4];
     for (dim, before) in before.iter_mut().enumerate() {
         *before = node.count(2 * dim)?;
-        // What follows may be negative, which crops.
+        // The padding after `x` may be negative, which crops it.
         let after = node.int(2 * dim + 1) as isize;
         require((*before + x.shape()[dim]).checked_add_signed(after) == Some(node.output.shape()[dim]))?;
     }
@@ -109,7 +109,7 @@ fn pad_reflect<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
 
 fn insert<'a>(node: &mut Decoder<'a>, accumulate: bool) -> Decoded<'a> {
     let (base, part) = (node.same_shape(0)?, node.source(1)?);
-    // In place or not, which the addresses say too.
+    // The in-place flag needs no field, because the tensors' addresses tell the same.
     node.flag(4)?;
     let info = base.geometry().type_info();
     require(info.block_len() == 1 && base.is_contiguous() && node.output.is_contiguous())?;

@@ -1,18 +1,18 @@
-//! Matrix products.
+//! Matmuls and other matrix operations.
 
 use super::Op;
 use super::decoder::{Decode, Decoded, Decoder, Unknown, require};
 use crate::{Tensor, Type};
 
-/// The coarsest number format that the application allows for some part of an operation.
+/// The lowest precision that the application allows for part of an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
     /// The backend chooses.
     Default,
-    /// Nothing coarser than F32.
+    /// F32 only.
     F32,
-    /// BF16 or F32: the values need the range.
+    /// BF16 or F32, because the values need more range than F16 has.
     BF16,
     /// F16 or better.
     F16,
@@ -43,35 +43,38 @@ impl Decoder<'_> {
     }
 }
 
-/// MUL_MAT: `out[m, n, i, j] = dot(weights[.., m, i / ri, j / rj], input[.., n, i, j])`,
-/// where `ri` and `rj` are how many times longer `input` is along those dimensions.
+/// MUL_MAT: `out[m, n, i, j] = dot(weights[.., m, i / ri, j / rj], input[.., n, i, j])`.
+///
+/// The weights are broadcast: `ri` and `rj` are the ratios of `input`'s length to that of `weights` along dimensions 2
+/// and 3.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct MulMat<'a> {
-    /// `[k, m, ..]`
+    /// The weights, `[k, m, ..]`.
     pub weights: Tensor<'a>,
-    /// `[k, n, ..]`
+    /// The activations, `[k, n, ..]`.
     pub input: Tensor<'a>,
-    /// For the sums.
+    /// The lowest precision allowed for accumulating the sums.
     pub accumulator: Precision,
-    /// For converting `input`.
+    /// The lowest precision to which the activations may be converted or quantized.
     pub input_precision: Precision,
-    /// The weights are a normalized Hadamard matrix, which allows a faster way to the same result.
+    /// A hint that the weights are a normalized Hadamard matrix, so a fast Hadamard transform gives the same result.
     pub hadamard: bool,
 }
 
-/// MUL_MAT_ID: `out[m, i, t] = dot(experts[.., m, ids[i, t]], input[.., i % its length, t])`.
-/// An id of -1 gives a row of zeros.
+/// MUL_MAT_ID, the matmul of a mixture of experts (MoE):
+/// `out[m, i, t] = dot(experts[.., m, ids[i, t]], input[.., i % rows, t])`, where `rows` is the length of `input` along
+/// dimension 1. An id of -1 gives a row of zeros.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct MulMatId<'a> {
-    /// `[k, m, experts]`
+    /// The experts' weights, `[k, m, experts]`.
     pub experts: Tensor<'a>,
-    /// `[k, chosen or a divisor of it, tokens]`
+    /// The activations, `[k, rows, tokens]`, where `rows` divides the number of experts chosen per token.
     pub input: Tensor<'a>,
-    /// `[chosen, tokens]`, I32. Its rows often have gaps between them.
+    /// The experts chosen for each token, `[chosen, tokens]` in I32. The rows are often not contiguous with each other.
     pub ids: Tensor<'a>,
-    /// For the sums.
+    /// The lowest precision allowed for accumulating the sums.
     pub accumulator: Precision,
-    /// For converting `input`.
+    /// The lowest precision to which the activations may be converted or quantized.
     pub input_precision: Precision,
 }
 

@@ -28,7 +28,7 @@ const FAMILIES: &[&[(&str, Decode)]] = &[
     training::DECODERS,
 ];
 
-/// These only describe memory that something else fills.
+/// Leaves and views, which compute nothing: they only describe memory that something else fills.
 const NO_WORK: [&str; 5] = ["NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"];
 
 #[derive(Clone, Copy)]
@@ -42,16 +42,16 @@ enum Kind {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Effect {
     Nothing,
-    /// It writes every element of its result.
+    /// The operation writes every element of its result.
     FillsResult,
-    /// It may leave elements of its result as they were.
+    /// The operation may leave some elements of its result unchanged.
     UpdatesResult,
-    /// It runs a function of the application's.
+    /// The operation runs the application's own code, which may read any tensor.
     CallsApplication,
 }
 
 impl Effect {
-    /// Far cheaper than decoding the node.
+    /// Classifies a node by its operation alone, which is far cheaper than decoding it.
     pub(crate) fn of(result: Tensor<'_>) -> Self {
         match classify(result).1 {
             Kind::NoWork => Self::Nothing,
@@ -69,14 +69,16 @@ impl Effect {
     }
 }
 
-/// The name and kind of a tensor's operation. `ggml_op_name` has no bounds check, so it is asked only about
-/// numbers seen on real tensors. A process has one core, so the answers hold for good.
+/// Returns the name and kind of a tensor's operation.
+///
+/// `ggml_op_name` has no bounds check, so the table is filled lazily, only for numbers seen on real tensors. A process
+/// has one core, so the cached answers never go stale.
 fn classify(tensor: Tensor<'_>) -> (&'static str, Kind) {
     static SEEN: [OnceLock<(&str, Kind)>; 512] = [const { OnceLock::new() }; 512];
     let number = tensor.fields().op;
     let Some(seen) = SEEN.get(number as usize) else { return ("?", Kind::Unknown) };
     *seen.get_or_init(|| {
-        // SAFETY: a real tensor has this number, and its name is a literal in the core.
+        // SAFETY: the number comes from a real tensor, so it is in range, and the name is a string literal in the core.
         let name = unsafe { c_text((tensor.core().api().ggml_op_name)(number)) }.to_str().unwrap_or("?");
         let decode = FAMILIES.iter().copied().flatten().find(|(known, _)| *known == name);
         let otherwise = if NO_WORK.contains(&name) { Kind::NoWork } else { Kind::Unknown };
@@ -84,7 +86,7 @@ fn classify(tensor: Tensor<'_>) -> (&'static str, Kind) {
     })
 }
 
-/// An operation and the tensor that gets its result. `supports` and `compute` see the same decoding.
+/// A decoded operation and the tensor that receives its result. `supports` and `compute` see the same decoding.
 #[derive(Clone, Copy, Debug)]
 pub struct Node<'a> {
     name: &'static str,
@@ -93,16 +95,17 @@ pub struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    /// Decodes one of the core's tensors. `None` for NULL, a leaf or a view.
+    /// Decodes one of the core's tensors. Returns `None` for NULL, a leaf or a view.
     ///
     /// # Safety
-    /// As for [`Tensor::from_raw`], and the caller may write the tensor's memory.
+    /// The tensor, the tensors that it refers to and their buffers are live for `'a`, and their fields do not change.
+    /// The caller may write the tensor's memory.
     pub unsafe fn from_raw(core: &'static crate::Core, raw: *const crate::abi::sys::ggml_tensor) -> Option<Self> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller keeps the tensor, those that it refers to and their buffers live and unchanged for `'a`.
         unsafe { Tensor::from_raw(core, raw) }.and_then(Self::decode)
     }
 
-    /// `None` for a leaf or a view, which needs no work.
+    /// Returns `None` for a leaf or a view, which needs no computation.
     pub(crate) fn decode(tensor: Tensor<'a>) -> Option<Self> {
         let (name, kind) = classify(tensor);
         let op = match kind {
@@ -118,12 +121,12 @@ impl<'a> Node<'a> {
         self.name
     }
 
-    /// What it computes, from which tensors.
+    /// The operation, with its operands and parameters.
     pub fn op(&self) -> &Op<'a> {
         &self.op
     }
 
-    /// Where the result goes. It may overlap the sources.
+    /// The tensor that receives the result. Its memory may overlap that of the sources.
     pub fn output(&self) -> Output<'a> {
         self.output
     }
@@ -133,10 +136,11 @@ impl<'a> Node<'a> {
         std::iter::once(*self.output).chain(self.output.sources())
     }
 
-    /// Feeds a hasher all that decides what this node does: its operation and parameters, and the type, shape,
-    /// strides, buffer and address of each tensor. A hasher that keeps the bytes makes an exact cache key.
+    /// Hashes everything that determines what this node does: its operation and parameters, and each tensor's type,
+    /// shape, strides, buffer and address. A hasher that just collects the bytes gives an exact cache key.
     ///
-    /// A freed buffer's successor can look the same, so drop cached work when one of your buffers is dropped.
+    /// A new buffer can have the same address as a freed one, so drop cached work whenever one of your buffers is
+    /// dropped.
     pub fn fingerprint(&self, hasher: &mut impl std::hash::Hasher) {
         use std::hash::Hash;
         let fields = self.output.fields();

@@ -1,4 +1,4 @@
-//! Results whose elements follow from their positions: ranges, diagonals and triangles.
+//! Operations whose results depend on each element's position: ranges, diagonals and triangles.
 
 use super::Op;
 use super::decoder::{Decode, Decoded, Decoder, require};
@@ -6,14 +6,14 @@ use super::decoder::{Decode, Decoded, Decoder, require};
 /// The elements of a matrix that lie on one side of a diagonal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Triangle {
-    /// Those where `column - row` is at most this.
+    /// The elements where `column - row` is at most this value.
     Lower(isize),
-    /// Those where `column - row` is at least this.
+    /// The elements where `column - row` is at least this value.
     Upper(isize),
 }
 
 impl Triangle {
-    /// Whether an element lies in it.
+    /// Whether an element lies in the triangle.
     pub fn contains(&self, column: usize, row: usize) -> bool {
         let diagonal = column as isize - row as isize;
         match *self {

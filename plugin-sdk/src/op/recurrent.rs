@@ -1,14 +1,14 @@
 //! State space models and linear attention.
 //!
-//! But for SSM_CONV, each head of each sequence has a state that every token updates in turn. The result is
-//! contiguous, and holds the outputs `[width, heads, tokens, sequences]` followed by the states.
+//! In every operation here but SSM_CONV, each head of each sequence has a state, which the tokens update one after
+//! another. The result is contiguous, and holds the outputs `[width, heads, tokens, sequences]` followed by the states.
 
 use super::Op;
 use super::decoder::{Decode, Decoded, Decoder, Unknown, require};
 use crate::{Tensor, Type};
 
-/// SSM_SCAN, the selective scan of Mamba. With `t = softplus(dt)`, each token does
-/// `state[n, i] = state[n, i] exp(t a[n]) + t b[n] x[i]` and gives `y[i] = Σₙ state[n, i] c[n]`.
+/// SSM_SCAN, Mamba's selective scan. With `t = softplus(dt)`, each token updates
+/// `state[n, i] = state[n, i] exp(t a[n]) + t b[n] x[i]` and outputs `y[i] = Σₙ state[n, i] c[n]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SsmScan<'a> {
     /// `[state size, width, heads, stored states]`
@@ -25,16 +25,18 @@ pub struct SsmScan<'a> {
     pub b: Tensor<'a>,
     /// Shaped like `b`.
     pub c: Tensor<'a>,
-    /// How many sets of states follow the outputs. Set `s` is from `s` tokens before the end, if there are that many.
+    /// How many snapshots of the states follow the outputs. Snapshot `s` is taken `s` tokens before the end, if the
+    /// sequence has that many.
     pub snapshots: usize,
 }
 
-/// RWKV_WKV6, RWKV_WKV7 and GATED_LINEAR_ATTN. A state is a square of `width`.
+/// RWKV_WKV6, RWKV_WKV7 and GATED_LINEAR_ATTN. Each head's state is a `width` by `width` matrix.
 ///
-/// Unless said otherwise, a tensor is `[width, heads, all tokens]`, and the sequences share the tokens equally.
+/// Unless a field says otherwise, its shape is `[width, heads, all tokens]`. Every sequence has the same number of
+/// tokens.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LinearAttention<'a> {
-    /// What a token does.
+    /// How each token updates the state and computes its output.
     pub rule: LinearRule<'a>,
     /// Queries, which RWKV calls receptance.
     pub q: Tensor<'a>,
@@ -42,13 +44,13 @@ pub struct LinearAttention<'a> {
     pub k: Tensor<'a>,
     /// Values.
     pub v: Tensor<'a>,
-    /// The factor that a state keeps, for each element of a key.
+    /// The factor by which the state decays at each token, for each element of a key.
     pub decay: Tensor<'a>,
-    /// `[width * width * heads, sequences]`
+    /// The initial states, `[width * width * heads, sequences]`.
     pub state: Tensor<'a>,
 }
 
-/// One token of [`LinearAttention`], where `i` counts along a key and `j` along a value.
+/// The update of [`LinearAttention`] for one token, where `i` indexes a key's elements and `j` a value's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant describes its fields")]
@@ -62,13 +64,14 @@ pub enum LinearRule<'a> {
     Rwkv7 { a: Tensor<'a>, b: Tensor<'a> },
 }
 
-/// GATED_DELTA_NET. Each token does `state[i, j] *= exp(gate[i])`, then
-/// `state[i, j] += beta k[i] (v[j] - Σₙ k[n] state[n, j])`, and gives `y[j] = Σᵢ q[i] state[i, j] / sqrt(width)`.
+/// GATED_DELTA_NET. Each token updates `state[i, j] *= exp(gate[i])`, then
+/// `state[i, j] += beta k[i] (v[j] - Σₙ k[n] state[n, j])`, and outputs `y[j] = Σᵢ q[i] state[i, j] / sqrt(width)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GatedDeltaNet<'a> {
-    /// `[width, .., tokens, ..]`. Its heads are tiled over those of `v`, and consecutive sequences share one.
+    /// The queries, `[width, query heads, tokens, query sequences]`. The heads repeat cyclically over those of `v`, and
+    /// consecutive sequences of `v` share one query sequence.
     pub q: Tensor<'a>,
-    /// As `q`.
+    /// The keys, which have the same form and are broadcast in the same way as `q`.
     pub k: Tensor<'a>,
     /// `[width, heads, tokens, sequences]`
     pub v: Tensor<'a>,
@@ -76,9 +79,10 @@ pub struct GatedDeltaNet<'a> {
     pub gate: Tensor<'a>,
     /// `[1, heads, tokens, sequences]`
     pub beta: Tensor<'a>,
-    /// The elements of `[width, width, heads, sequences]`, in any shape.
+    /// The initial states: the elements of `[width, width, heads, sequences]`, in a tensor of any shape.
     pub state: Tensor<'a>,
-    /// As in [`SsmScan`]. From ggml 0.29 on, only the first set is needed when there are more tokens than sets.
+    /// How many snapshots of the states follow the outputs, as in [`SsmScan::snapshots`]. From ggml 0.29 on, only the
+    /// first must be written if there are more tokens than snapshots.
     pub snapshots: usize,
 }
 
@@ -97,7 +101,7 @@ pub(super) const DECODERS: &[(&str, Decode)] = &[
     ("GATED_DELTA_NET", gated_delta_net),
 ];
 
-/// Releases from before this parameter leave it 0, and keep one set.
+/// Reads the snapshot count. Releases that predate the parameter leave it 0, and write one snapshot.
 fn snapshots(node: &mut Decoder<'_>) -> Result<usize, Unknown> {
     Ok(node.count(0)?.max(1))
 }
@@ -125,8 +129,8 @@ fn ssm_scan<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     Ok(Op::SsmScan(SsmScan { states, ids, x, dt, a, b, c, snapshots }))
 }
 
-fn linear_attention<'a>(rule: LinearRule<'a>, node: &mut Decoder<'a>, places: [usize; 5]) -> Decoded<'a> {
-    let [q, k, v, decay, state] = node.sources(places)?;
+fn linear_attention<'a>(rule: LinearRule<'a>, node: &mut Decoder<'a>, source_indices: [usize; 5]) -> Decoded<'a> {
+    let [q, k, v, decay, state] = node.sources(source_indices)?;
     let ([width, heads, tokens, _], sequences) = (k.shape(), state.shape()[1]);
     let per_token = |tensor: Tensor<'_>| tensor.shape() == [width, heads, tokens, 1];
     require([q, k, v, decay].into_iter().all(per_token) && tokens.is_multiple_of(sequences))?;
@@ -151,7 +155,8 @@ fn gated_delta_net<'a>(node: &mut Decoder<'a>) -> Decoded<'a> {
     };
     require(is_shared(q) && is_shared(k) && beta.shape() == [1, heads, tokens, sequences])?;
     require(gate.shape() == beta.shape() || gate.shape() == v.shape())?;
-    // This declines the snapshots of ggml 0.12 to 0.14, which are counted by a larger state and lie in another order.
+    // This declines the snapshots of ggml 0.12 to 0.14, where a larger state tensor gives their count and their order
+    // differs.
     require(state.len() == width * width * heads * sequences)?;
     require_result(node, v.len(), snapshots * state.len())?;
     Ok(Op::GatedDeltaNet(GatedDeltaNet { q, k, v, gate, beta, state, snapshots }))

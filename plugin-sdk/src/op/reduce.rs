@@ -1,18 +1,18 @@
-//! Sums, extremes and sorting.
+//! Reductions and sorting.
 
 use super::Op;
 use super::decoder::{Decode, Decoded, Decoder, require};
 use crate::Type;
 
-/// What a row is reduced to. The result holds one element for each row, in order.
+/// How a row is reduced to one value. The result holds one element for each row, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ReduceOp {
-    /// Its sum. The result is `[1, ..]`.
+    /// The row's sum. The result is `[1, ..]`.
     Sum,
-    /// Its mean. The result is `[1, ..]`.
+    /// The row's mean. The result is `[1, ..]`.
     Mean,
-    /// The I32 index of its largest element. `x` is a matrix, and the result is `[rows]`.
+    /// The I32 index of the row's largest element. `x` is a matrix, and the result is `[rows]`.
     Argmax,
 }
 

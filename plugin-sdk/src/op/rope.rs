@@ -5,7 +5,7 @@ use super::decoder::{Decode, Decoder, Unknown, require};
 use crate::{Tensor, Type};
 use std::f32::consts::TAU;
 
-/// Which elements form a pair, and which position turns it.
+/// Which two elements of a row are rotated together as a pair, and which position determines their angle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RopeMode {
@@ -13,11 +13,13 @@ pub enum RopeMode {
     Normal,
     /// Pair `p` is `p` and `p + dims / 2`.
     Neox,
-    /// As `Neox`, with four positions for each token. Runs of pairs, as long as the sections, take one each.
+    /// Multimodal RoPE (M-RoPE). Pairs are as in `Neox`, but each token has four positions. The array gives the lengths
+    /// of four consecutive sections of pairs, and each section uses one position.
     Multi([usize; 4]),
-    /// As `Multi`, with the first three positions taken in turn by consecutive pairs.
+    /// Like `Multi`, but consecutive pairs cycle through the first three positions.
     Interleaved([usize; 4]),
-    /// As `Multi` over the whole row: pair `p` is `p` and `p + dims`, and each section starts at the top frequency.
+    /// Like `Multi`, but over the whole row: pair `p` is `p` and `p + dims`, and each section restarts at the highest
+    /// frequency.
     Vision([usize; 4]),
 }
 
@@ -36,51 +38,52 @@ impl RopeMode {
 
 /// ROPE over `x` of shape `[width, heads, tokens, sequences]`.
 ///
-/// Pair `p` has the plain angle `position * freq_base^(-2p / dims) / freq_factors[p]`, which [`Yarn`] adjusts.
+/// Pair `p` has the base angle `position * freq_base^(-2p / dims) / freq_factors[p]`, which [`Yarn`] then scales.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rope<'a> {
-    /// The rows to turn.
+    /// The rows to rotate.
     pub x: Tensor<'a>,
-    /// I32, one for each token. The modes with sections have four such runs, one after the other.
+    /// One I32 position for each token. The modes with sections have four such lists, one after the other.
     pub positions: Tensor<'a>,
     /// F32, a divisor for each pair's angle.
     pub freq_factors: Option<Tensor<'a>>,
     /// How pairs are formed.
     pub mode: RopeMode,
-    /// How many elements of a row are turned. The others are copied.
+    /// How many elements of each row are rotated. The other elements are copied.
     pub dims: usize,
-    /// The first element that is turned. Pairs are counted from here.
+    /// The first element that is rotated. Pairs are counted from this element.
     pub offset: usize,
     /// The base of the frequencies.
     pub freq_base: f32,
-    /// Context extension.
+    /// The scaling for context extension.
     pub yarn: Yarn,
 }
 
-/// YaRN's blend of plain and interpolated angles, with its constants worked out.
+/// YaRN's blend of the base (extrapolated) angle with the interpolated angle. The decoder has already derived the ramp
+/// and the magnitude from the node's parameters.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Yarn {
-    /// The factor for an interpolated angle.
+    /// The factor that turns a base angle into an interpolated angle.
     pub freq_scale: f32,
-    /// The plain angle's weight in the pairs before the ramp. 0 turns the blend off.
+    /// The base angle's weight in the pairs before the ramp. 0 disables the blend.
     pub ext_factor: f32,
-    /// The pair at which the plain angle's weight starts to fall.
+    /// The pair at which the base angle's weight starts to fall.
     pub ramp_start: f32,
-    /// The pair at which it reaches 0.
+    /// The pair at which the base angle's weight reaches 0.
     pub ramp_end: f32,
-    /// The factor for both sine and cosine.
+    /// The factor that multiplies both the sine and the cosine.
     pub magnitude: f32,
 }
 
 impl Yarn {
-    /// The factor for the plain angle of one pair.
+    /// The factor by which to multiply the base angle of one pair.
     pub fn angle_factor(&self, pair: usize) -> f32 {
         if self.ext_factor == 0.0 {
             return self.freq_scale;
         }
-        let along = (pair as f32 - self.ramp_start) / (self.ramp_end - self.ramp_start).max(0.001);
-        let plain = (1.0 - along.clamp(0.0, 1.0)) * self.ext_factor;
-        self.freq_scale * (1.0 - plain) + plain
+        let ramp = (pair as f32 - self.ramp_start) / (self.ramp_end - self.ramp_start).max(0.001);
+        let base_weight = (1.0 - ramp.clamp(0.0, 1.0)) * self.ext_factor;
+        self.freq_scale * (1.0 - base_weight) + base_weight
     }
 }
 
@@ -112,9 +115,9 @@ fn rope<'a>(node: &mut Decoder<'a>) -> Result<Rope<'a>, Unknown> {
 fn yarn(node: &mut Decoder<'_>, dims: usize, freq_base: f32) -> Result<Yarn, Unknown> {
     let (exact_ramp, trained_context) = (node.flag(3)?, node.int(4) as f32);
     let (freq_scale, ext_factor, attention_factor) = (node.float(6), node.float(7), node.float(8));
-    // The pair that makes this many turns over the context that the model was trained on.
-    let pair_with = |turns: f32| dims as f32 * (trained_context / (turns * TAU)).ln() / (2.0 * freq_base.ln());
-    let (start, end) = (pair_with(node.float(9)), pair_with(node.float(10)));
+    // The index of the pair that completes `turns` rotations over the model's training context.
+    let pair_with_turns = |turns: f32| dims as f32 * (trained_context / (turns * TAU)).ln() / (2.0 * freq_base.ln());
+    let (start, end) = (pair_with_turns(node.float(9)), pair_with_turns(node.float(10)));
     let (start, end) = if exact_ramp { (start, end) } else { (start.floor(), end.ceil()) };
     let blends = ext_factor != 0.0;
     Ok(Yarn {

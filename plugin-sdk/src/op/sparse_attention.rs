@@ -1,4 +1,4 @@
-//! Choosing the keys that a query attends to.
+//! Sparse attention: choosing the keys that a query attends to.
 
 use super::Op;
 use super::decoder::{Decode, Decoded, Decoder, require};
@@ -13,24 +13,24 @@ pub struct LightningIndexer<'a> {
     pub k: Tensor<'a>,
     /// `[heads, tokens, 1, sequences]`
     pub weights: Tensor<'a>,
-    /// `[keys, tokens, 1, ..]`, repeated over sequences.
+    /// An additive mask, `[keys, tokens, 1, ..]`, broadcast over sequences.
     pub mask: Tensor<'a>,
 }
 
-/// TOP_K_MASK: each row of the result is that of `mask` in the columns that it keeps, and -∞ in the others.
+/// TOP_K_MASK: each row of the result has the values of `mask` in the chosen columns, and -∞ in the others.
 ///
-/// Any index that is out of range stands for nothing. `picks`, `scores` and `extra` have a row for each of the result's.
+/// An index that is out of range is ignored. `picks`, `scores` and `extra` have one row for each row of the result.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TopKMask<'a> {
-    /// Its rows repeat to the result's shape.
+    /// The input mask, whose rows are broadcast to the result's shape.
     pub mask: Tensor<'a>,
-    /// I32: the columns to keep, or with `blocks` the blocks.
+    /// I32 indices of the columns to keep or, if `blocks` is present, of the blocks to keep.
     pub picks: Tensor<'a>,
-    /// F32, indexed by pick. A pick whose score is not above -∞ is dropped.
+    /// F32 scores, indexed by the values in `picks`. A pick whose score is not above -∞ is dropped.
     pub scores: Option<Tensor<'a>>,
-    /// `[columns in a block, blocks]`, I32.
+    /// The I32 column indices that make up each block, `[columns in a block, blocks]`.
     pub blocks: Option<Tensor<'a>>,
-    /// I32: more columns to keep.
+    /// I32 indices of additional columns to keep.
     pub extra: Option<Tensor<'a>>,
 }
 

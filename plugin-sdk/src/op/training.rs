@@ -1,10 +1,11 @@
-//! Losses, gradients and optimizers. The gradients of RoPE, pooling and IM2COL stand beside those operations.
+//! Losses, gradients and optimizers. The gradients of RoPE, pooling and IM2COL are decoded in those operations'
+//! modules.
 
 use super::Op;
 use super::decoder::{Decode, Decoded, Decoder, Unknown, require};
 use crate::{Output, Tensor, Type};
 
-/// A function of a row `x` whose gradient is wanted.
+/// The forward function, of a row `x`, whose gradient [`Op::Back`] computes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant describes its fields")]
@@ -15,7 +16,7 @@ pub enum BackOp {
     Sigmoid,
     /// `x / sqrt(mean(x²) + eps)`
     RmsNorm { eps: f32 },
-    /// A soft max of logits times `scale`. Here `x` is its result, not its logits.
+    /// The softmax of logits multiplied by `scale`. For this function `x` is the softmax's result, not the logits.
     SoftMax { scale: f32 },
 }
 
@@ -25,13 +26,13 @@ pub enum BackOp {
 /// `w = w (1 - rate decay) - rate m correction1 / (sqrt(v correction2) + eps)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AdamW<'a> {
-    /// `w`
+    /// The weights `w`.
     pub weights: Tensor<'a>,
-    /// `g`
+    /// The gradient `g`.
     pub gradient: Tensor<'a>,
-    /// `m`
+    /// The first moment `m`.
     pub first_moment: Output<'a>,
-    /// `v`
+    /// The second moment `v`.
     pub second_moment: Output<'a>,
     /// Seven F32 values: `rate`, `beta1`, `beta2`, `eps`, `decay`, `correction1` and `correction2`.
     pub settings: Tensor<'a>,
@@ -41,7 +42,8 @@ pub(super) const DECODERS: &[(&str, Decode)] = &[
     ("SILU_BACK", |node| back(BackOp::Silu, node)),
     ("SIGMOID_BACK", |node| back(BackOp::Sigmoid, node)),
     ("RMS_NORM_BACK", |node| back(BackOp::RmsNorm { eps: node.float(0) }, node)),
-    // No release defines it with ALiBi, so parameter 1 stays unread.
+    // No release implements this gradient with ALiBi, so parameter 1 is left unread, which declines a node that sets
+    // it.
     ("SOFT_MAX_BACK", |node| back(BackOp::SoftMax { scale: node.float(0) }, node)),
     ("REPEAT_BACK", repeat_back),
     ("GET_ROWS_BACK", get_rows_back),

@@ -1,9 +1,9 @@
-//! A tensor's type, shape and strides, apart from its memory.
+//! A tensor's type, shape and strides, without its data.
 
 use ggml_plugin_abi::{Type, TypeInfo};
 use std::fmt;
 
-/// How elements lie in memory. Dimension 0 is the innermost, and a row runs along it.
+/// How a tensor's elements are arranged in memory. Dimension 0 is the innermost, and a row runs along it.
 #[derive(Clone, Copy)]
 pub struct Geometry {
     pub(super) info: TypeInfo,
@@ -17,17 +17,17 @@ impl Geometry {
         self.info.ty()
     }
 
-    /// The type's blocks and codecs.
+    /// The element type's block size, decoder and encoder.
     pub fn type_info(&self) -> TypeInfo {
         self.info
     }
 
-    /// Elements along each dimension: ggml's `ne`.
+    /// The number of elements along each dimension: ggml's `ne`.
     pub fn shape(&self) -> [usize; 4] {
         self.shape
     }
 
-    /// Bytes between neighbours along each dimension, blocks along the first: ggml's `nb`.
+    /// The stride of each dimension in bytes: ggml's `nb`. Along dimension 0 it is the distance between blocks.
     pub fn strides(&self) -> [usize; 4] {
         self.strides
     }
@@ -37,7 +37,7 @@ impl Geometry {
         self.shape.iter().product()
     }
 
-    /// Whether it has no element.
+    /// Whether the tensor has no elements.
     pub fn is_empty(&self) -> bool {
         self.shape.contains(&0)
     }
@@ -47,7 +47,7 @@ impl Geometry {
         self.shape[1..].iter().product()
     }
 
-    /// Bytes in one row without gaps.
+    /// The size of one row in bytes, if its elements are contiguous.
     pub fn row_bytes(&self) -> usize {
         self.info.row_bytes(self.shape[0])
     }
@@ -66,7 +66,7 @@ impl Geometry {
         last_block + self.info.block_bytes()
     }
 
-    /// Whether the elements follow each other in order, without gaps.
+    /// Whether the elements are stored in order, without gaps.
     pub fn is_contiguous(&self) -> bool {
         let mut expected = self.info.block_bytes();
         self.steps().into_iter().zip(self.strides).all(|(steps, stride)| {
@@ -76,39 +76,39 @@ impl Geometry {
         })
     }
 
-    /// Whether each row is free of gaps.
+    /// Whether the elements within each row are contiguous.
     pub fn has_contiguous_rows(&self) -> bool {
         self.shape[0] == self.info.block_len() || self.strides[0] == self.info.block_bytes()
     }
 
-    /// Whether copies of this tensor tile `other` exactly, which is ggml's rule for broadcasting.
+    /// Whether this tensor can be broadcast to `other` by ggml's rule: whole copies of it tile `other` exactly.
     pub fn tiles(&self, other: &Self) -> bool {
         other.is_empty() || self.shape.iter().zip(other.shape).all(|(&own, other)| other.is_multiple_of(own))
     }
 
-    /// The position of the `number`th row along dimensions 1 to 3.
+    /// Converts a row's sequential number to its indices along dimensions 1 to 3.
     pub fn row_index(&self, number: usize) -> [usize; 3] {
         let [_, rows, planes, _] = self.shape;
         [number % rows, number / rows % planes, number / rows / planes]
     }
 
-    /// Every row's position, in order.
+    /// The indices along dimensions 1 to 3 of every row, in order.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = [usize; 3]> + use<> {
         let geometry = *self;
         (0..self.row_count()).map(move |number| geometry.row_index(number))
     }
 
-    /// The row of this tensor that broadcasting puts at `row` of a larger one.
+    /// The row of this tensor that corresponds to `row` of a larger tensor to which it is broadcast.
     pub fn wrap(&self, row: [usize; 3]) -> [usize; 3] {
         [row[0] % self.shape[1], row[1] % self.shape[2], row[2] % self.shape[3]]
     }
 
-    /// Where a row starts, in bytes.
+    /// The byte offset of a row.
     pub fn row_offset(&self, row: [usize; 3]) -> usize {
         row[0] * self.strides[1] + row[1] * self.strides[2] + row[2] * self.strides[3]
     }
 
-    /// Blocks along dimension 0, and elements along the others.
+    /// The number of blocks along dimension 0, and of elements along the other dimensions.
     fn steps(&self) -> [usize; 4] {
         [self.shape[0] / self.info.block_len(), self.shape[1], self.shape[2], self.shape[3]]
     }

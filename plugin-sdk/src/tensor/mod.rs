@@ -1,4 +1,4 @@
-//! Tensors as a backend sees them: a description, a place in some buffer, and views of their bytes.
+//! Tensors as a backend sees them: their metadata, their location in a buffer, and views of their data.
 
 mod geometry;
 mod view;
@@ -15,7 +15,7 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
-/// A tensor of the application's, borrowed for one callback. Two are equal when they are the same tensor.
+/// One of the application's tensors, borrowed for one callback. Two values are equal if they refer to the same tensor.
 #[derive(Clone, Copy)]
 pub struct Tensor<'a> {
     raw: NonNull<sys::ggml_tensor>,
@@ -23,27 +23,27 @@ pub struct Tensor<'a> {
     borrow: PhantomData<&'a sys::ggml_tensor>,
 }
 
-// SAFETY: a `Tensor` only reads the description, which nothing changes during a callback.
+// SAFETY: a `Tensor` only reads the tensor's metadata, which stays valid for the borrow on whichever thread reads it.
 unsafe impl Send for Tensor<'_> {}
-// SAFETY: as above.
+// SAFETY: a `Tensor` only reads the tensor's metadata, and `from_raw` requires that nothing changes it meanwhile.
 unsafe impl Sync for Tensor<'_> {}
 
 impl<'a> Tensor<'a> {
-    /// Wraps one of the core's tensors. `None` for NULL.
+    /// Wraps one of the core's tensors. Returns `None` for NULL.
     ///
     /// # Safety
-    /// The tensor, those that it refers to and their buffers live for `'a`, and their descriptions do not change.
+    /// The tensor, the tensors that it refers to and their buffers are live for `'a`, and their fields do not change.
     pub unsafe fn from_raw(core: &'static Core, raw: *const sys::ggml_tensor) -> Option<Self> {
         NonNull::new(raw.cast_mut()).map(|raw| Self { raw, core, borrow: PhantomData })
     }
 
-    /// The core's pointer. It also serves as the tensor's identity within one graph.
+    /// The underlying ggml pointer, which also identifies the tensor within one graph.
     pub fn as_raw(&self) -> *mut sys::ggml_tensor {
         self.raw.as_ptr()
     }
 
     pub(crate) fn fields(&self) -> &'a sys::ggml_tensor {
-        // SAFETY: `from_raw`'s contract.
+        // SAFETY: `from_raw` requires that the tensor is live and its fields unchanged for `'a`.
         unsafe { self.raw.as_ref() }
     }
 
@@ -52,13 +52,14 @@ impl<'a> Tensor<'a> {
     }
 
     pub(crate) fn related(&self, raw: *const sys::ggml_tensor) -> Option<Self> {
-        // SAFETY: callers pass a pointer from this tensor's own fields, which `from_raw`'s contract covers.
+        // SAFETY: every caller passes a pointer from this tensor's own fields, and `from_raw` requires those tensors to
+        // be live for `'a` too.
         unsafe { Self::from_raw(self.core, raw) }
     }
 
-    /// Its name, which need not be unique.
+    /// The tensor's name, which need not be unique.
     pub fn name(&self) -> Cow<'a, str> {
-        // SAFETY: the core returns the terminated name inside the tensor.
+        // SAFETY: the tensor is live for `'a`, and the core returns the NUL-terminated name that is stored inside it.
         unsafe { CStr::from_ptr((self.core.api().ggml_get_name)(self.as_raw())) }.to_string_lossy()
     }
 
@@ -67,19 +68,19 @@ impl<'a> Tensor<'a> {
         Type(self.fields().r#type)
     }
 
-    /// Elements along each dimension, innermost first: ggml's `ne`.
+    /// The number of elements along each dimension, innermost first: ggml's `ne`.
     pub fn shape(&self) -> [usize; 4] {
         self.fields().ne.map(|length| length as usize)
     }
 
-    /// Bytes between neighbours along each dimension: ggml's `nb`.
+    /// The stride of each dimension in bytes: ggml's `nb`.
     pub fn strides(&self) -> [usize; 4] {
         self.fields().nb
     }
 
-    /// Its type, shape and strides.
+    /// The tensor's type, shape and strides.
     pub fn geometry(&self) -> Geometry {
-        // SAFETY: the type is that of a real tensor.
+        // SAFETY: the type comes from one of the core's own tensors, so the core has it.
         let info = unsafe { TypeInfo::new(self.core, self.ty()) };
         Geometry { info, shape: self.shape(), strides: self.strides() }
     }
@@ -89,7 +90,7 @@ impl<'a> Tensor<'a> {
         self.shape().iter().product()
     }
 
-    /// Whether it has no element. An empty tensor may have no buffer.
+    /// Whether the tensor has no elements. An empty tensor may have no buffer.
     pub fn is_empty(&self) -> bool {
         self.fields().ne.contains(&0)
     }
@@ -109,12 +110,13 @@ impl<'a> Tensor<'a> {
         self.geometry().has_contiguous_rows()
     }
 
-    /// Whether the application sets it before each run.
+    /// Whether the application has flagged the tensor as an input, which it sets before each run.
     pub fn is_input(&self) -> bool {
         self.fields().flags & sys::GGML_TENSOR_FLAG_INPUT != 0
     }
 
-    /// Whether the application has flagged it as an output. It may read other tensors after a run too.
+    /// Whether the application has flagged the tensor as an output. Applications also read tensors that they have not
+    /// flagged.
     pub fn is_output(&self) -> bool {
         self.fields().flags & sys::GGML_TENSOR_FLAG_OUTPUT != 0
     }
@@ -124,7 +126,8 @@ impl<'a> Tensor<'a> {
         self.related(self.fields().view_src).map(|owner| (owner, self.fields().view_offs))
     }
 
-    /// The tensors that it is computed from, for walking a graph. To compute, use [`Node::op`](crate::Node::op).
+    /// The tensor's sources, for walking a graph. To compute a node, use [`Node::op`](crate::Node::op), which names
+    /// each operand.
     pub fn sources(&self) -> impl Iterator<Item = Self> + use<'a> {
         let tensor = *self;
         self.fields().src.iter().filter_map(move |&source| tensor.related(source))
@@ -135,41 +138,45 @@ impl<'a> Tensor<'a> {
         NonNull::new(owner.fields().buffer)
     }
 
-    /// The type of its buffer. In `supports` only tensors that are placed already, such as weights, have one.
+    /// The type of the tensor's buffer. During `supports`, only tensors that are already allocated, such as weights,
+    /// have one.
     pub fn buffer_type(&self) -> Option<BufferTypeRef> {
         let buffer = self.raw_buffer()?;
-        // SAFETY: the buffer is live, and buffer types are never freed.
+        // SAFETY: `from_raw` requires the tensor's buffer to be live, and ggml never frees a buffer type.
         unsafe { BufferTypeRef::from_raw(self.core, (self.core.api().ggml_backend_buffer_get_type)(buffer.as_ptr())) }
     }
 
-    /// What the application says that its buffer holds.
+    /// What the tensor's buffer holds, as declared by the application.
     pub fn usage(&self) -> BufferUsage {
-        // SAFETY: the buffer is live.
+        // SAFETY: `from_raw` requires the tensor's buffer to be live for `'a`.
         let usage = |buffer: NonNull<_>| unsafe { (self.core.api().ggml_backend_buffer_get_usage)(buffer.as_ptr()) };
         self.raw_buffer().map(usage).map_or(BufferUsage::Any, BufferUsage::from_raw)
     }
 
-    /// Its buffer and its offset there, if that is a `B`. Any operand may lie in another backend's buffer.
+    /// Returns the tensor's buffer and its byte offset in that buffer. Fails unless the buffer is a `B`: any operand
+    /// may be in another backend's buffer.
     pub fn locate<B: Buffer>(&self) -> Result<(&'a B, usize)> {
-        // SAFETY: the buffer lives for `'a`.
+        // SAFETY: `from_raw` requires the tensor's buffer to be live for `'a`.
         let state = self.raw_buffer().and_then(|buffer| unsafe { glue::BufferState::of(self.core, buffer.as_ptr()) });
         let place = state.and_then(|state| Some((state.downcast::<B>()?, state.offset_of(self)?)));
         place.ok_or_else(|| self.misplaced("this device's memory"))
     }
 
-    /// Its address, if it lies in system memory in ggml's plain layout. A device's addresses are never given out.
+    /// The address of the tensor's data. Fails unless the data is in system memory in ggml's plain layout, so it never
+    /// returns a device buffer's fake address.
     pub fn host_ptr(&self) -> Result<NonNull<u8>> {
-        // Without a buffer, a tensor's data lies in its ggml context.
+        // A tensor that has data but no buffer keeps that data in its ggml context, which is system memory.
         let is_host = self.buffer_type().is_none_or(|buffer_type| buffer_type.is_host());
         NonNull::new(self.fields().data.cast()).filter(|_| is_host).ok_or_else(|| self.misplaced("system memory"))
     }
 
-    /// Its `data` field as a number: real or fake, and good only for telling whether a tensor has moved.
+    /// The tensor's `data` field as a number. The address may be fake, so use it only to tell whether a tensor has
+    /// moved.
     pub fn address(&self) -> usize {
         self.fields().data.addr()
     }
 
-    /// Whether the two may share a byte.
+    /// Whether the two tensors may share any memory.
     pub fn overlaps(&self, other: &Tensor<'_>) -> bool {
         let meet =
             self.address() < other.address() + other.byte_len() && other.address() < self.address() + self.byte_len();
@@ -200,7 +207,7 @@ impl fmt::Debug for Tensor<'_> {
     }
 }
 
-/// A tensor that a node writes. Only the decoder makes these, so safe code cannot write to weights.
+/// A tensor that a node writes. Only decoding a node creates an `Output`, so safe code cannot write to weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Output<'a>(pub(crate) Tensor<'a>);
 

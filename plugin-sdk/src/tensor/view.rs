@@ -9,9 +9,9 @@ use half::{bf16, f16};
 use std::borrow::Cow;
 use std::ops::{Deref, Range};
 
-/// A Rust type that is one of ggml's plain element types.
+/// A Rust type that corresponds to one of ggml's unquantized element types.
 pub trait Element: Pod {
-    /// ggml's name for it.
+    /// The corresponding ggml type.
     const TYPE: Type;
 }
 
@@ -20,7 +20,7 @@ macro_rules! elements {
 }
 elements!(f32 => F32, f16 => F16, bf16 => BF16, f64 => F64, i8 => I8, i16 => I16, i32 => I32, i64 => I64);
 
-/// Calls `$function::<T>` with the Rust type of a plain `Type`, or evaluates `$otherwise`.
+/// Calls `$function::<T>` with the Rust type `T` of an unquantized `Type`, or else evaluates `$otherwise`.
 macro_rules! for_plain_type {
     ($ty:expr, $function:ident($($argument:expr),*), $otherwise:expr) => {
         match $ty {
@@ -59,20 +59,20 @@ numbers!(f32, f64, i8, i16, i32, i64; f16, bf16);
 #[derive(Clone)]
 enum Bytes<'a> {
     Borrowed(&'a [u8]),
-    /// Words, so that the copy is aligned for every type.
+    /// Stored as `u64` so that the copy is aligned for every element type.
     Copied(Vec<u64>),
 }
 
-/// A tensor's bytes, to read. It dereferences to its [`Geometry`].
+/// A read-only view of a tensor's data. It dereferences to the tensor's [`Geometry`].
 ///
-/// An index out of range or a wrong element type panics, and the SDK turns that into a failed graph.
+/// An index out of range or a wrong element type panics, which the SDK turns into a failed graph.
 #[derive(Clone)]
 pub struct View<'a> {
     geometry: Geometry,
     bytes: Bytes<'a>,
 }
 
-/// A tensor's bytes, to write. It dereferences to its [`Geometry`], and panics as [`View`] does.
+/// A writable view of a tensor's data. It dereferences to the tensor's [`Geometry`], and panics as [`View`] does.
 pub struct ViewMut<'a> {
     geometry: Geometry,
     bytes: &'a mut [u8],
@@ -110,7 +110,7 @@ impl Geometry {
         start..start + size_of::<T>()
     }
 
-    /// Each block of a row, wherever its stride puts it.
+    /// The byte range of each block of a row, which need not be contiguous.
     fn blocks(&self, row: [usize; 3]) -> impl Iterator<Item = Range<usize>> + use<> {
         let (start, stride, size) = (self.row_start(row), self.strides[0], self.info.block_bytes());
         (0..self.shape[0] / self.info.block_len())
@@ -119,12 +119,12 @@ impl Geometry {
 }
 
 impl<'a> View<'a> {
-    /// Views a tensor that starts at the first of `bytes`.
+    /// Views a tensor whose data starts at `bytes[0]`. Fails if `bytes` is too short.
     pub fn new(geometry: Geometry, bytes: &'a [u8]) -> Result<Self> {
         Ok(Self { geometry, bytes: Bytes::Borrowed(&bytes[..geometry.check_fits(bytes.len())?]) })
     }
 
-    /// A copy that borrows nothing.
+    /// Copies the data into a view that borrows nothing.
     pub fn to_copy(&self) -> View<'static> {
         let bytes = self.bytes();
         let mut words = vec![0u64; bytes.len().div_ceil(8)];
@@ -132,7 +132,7 @@ impl<'a> View<'a> {
         View { geometry: self.geometry, bytes: Bytes::Copied(words) }
     }
 
-    /// Everything from the first element to the last, gaps included.
+    /// All bytes from the first element to the last, including any gaps.
     pub fn bytes(&self) -> &[u8] {
         match &self.bytes {
             Bytes::Borrowed(bytes) => bytes,
@@ -140,13 +140,13 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The bytes of a row without gaps.
+    /// The bytes of a row. Panics unless the row's elements are contiguous.
     #[track_caller]
     pub fn raw_row(&self, row: [usize; 3]) -> &[u8] {
         &self.bytes()[self.row_range(row)]
     }
 
-    /// The elements of a row without gaps.
+    /// The elements of a row. Panics unless they are contiguous and of type `T`.
     #[track_caller]
     pub fn row<T: Element>(&self, row: [usize; 3]) -> &[T] {
         self.check_type::<T>();
@@ -154,13 +154,13 @@ impl<'a> View<'a> {
         if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
     }
 
-    /// One element, whatever the strides.
+    /// Reads one element of a tensor with any strides.
     #[track_caller]
     pub fn get<T: Element>(&self, index: [usize; 4]) -> T {
         bytemuck::pod_read_unaligned(&self.bytes()[self.element_range::<T>(index)])
     }
 
-    /// The bytes of a row with any strides, its gaps closed.
+    /// The bytes of a row with any strides, copied together if they are not contiguous.
     pub fn packed_row(&self, row: [usize; 3]) -> Cow<'_, [u8]> {
         if self.has_contiguous_rows() {
             return Cow::Borrowed(self.raw_row(row));
@@ -170,7 +170,7 @@ impl<'a> View<'a> {
         Cow::Owned(packed)
     }
 
-    /// A row of any type and any strides, as floats. Quantized types go through the core's decoder.
+    /// Converts a row of any type and any strides to F32. The core's decoder dequantizes quantized types.
     #[track_caller]
     pub fn read_row(&self, row: [usize; 3], values: &mut [f32]) {
         fn widen<T: Number>(bytes: &[u8], values: &mut [f32]) {
@@ -180,7 +180,7 @@ impl<'a> View<'a> {
         }
         assert_eq!(values.len(), self.shape[0], "a row of {:?}", self.geometry);
         let bytes = self.packed_row(row);
-        // A whole slice of halves converts with vector instructions.
+        // Converting a whole slice of F16 at once uses SIMD instructions.
         if let (Type::F16, Ok(halves)) = (self.ty(), bytemuck::try_cast_slice::<_, f16>(&bytes)) {
             return halves.convert_to_f32_slice(values);
         }
@@ -189,29 +189,29 @@ impl<'a> View<'a> {
 }
 
 impl<'a> ViewMut<'a> {
-    /// Views a tensor that starts at the first of `bytes`.
+    /// Views a tensor whose data starts at `bytes[0]`. Fails if `bytes` is too short.
     pub fn new(geometry: Geometry, bytes: &'a mut [u8]) -> Result<Self> {
         let length = geometry.check_fits(bytes.len())?;
         Ok(Self { geometry, bytes: &mut bytes[..length] })
     }
 
-    /// The same bytes, to read.
+    /// A read-only view of the same data.
     pub fn as_view(&self) -> View<'_> {
         View { geometry: self.geometry, bytes: Bytes::Borrowed(self.bytes) }
     }
 
-    /// Everything from the first element to the last. The gaps belong to other tensors.
+    /// All bytes from the first element to the last. Any gaps between elements belong to other tensors.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         self.bytes
     }
 
-    /// The bytes of a row without gaps.
+    /// The bytes of a row. Panics unless the row's elements are contiguous.
     #[track_caller]
     pub fn raw_row_mut(&mut self, row: [usize; 3]) -> &mut [u8] {
         &mut self.bytes[self.geometry.row_range(row)]
     }
 
-    /// The elements of a row without gaps.
+    /// The elements of a row. Panics unless they are contiguous and of type `T`.
     #[track_caller]
     pub fn row_mut<T: Element>(&mut self, row: [usize; 3]) -> &mut [T] {
         self.check_type::<T>();
@@ -219,13 +219,13 @@ impl<'a> ViewMut<'a> {
         if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
     }
 
-    /// Sets one element, whatever the strides.
+    /// Writes one element of a tensor with any strides.
     #[track_caller]
     pub fn set<T: Element>(&mut self, index: [usize; 4], value: T) {
         self.bytes[self.geometry.element_range::<T>(index)].copy_from_slice(bytemuck::bytes_of(&value));
     }
 
-    /// Sets a row of any type and any strides from floats. Quantized types go through the core's encoder.
+    /// Writes a row of any type and any strides from F32 values. The core's encoder quantizes quantized types.
     #[track_caller]
     pub fn write_row(&mut self, row: [usize; 3], values: &[f32]) {
         fn narrow<T: Number>(values: &[f32], bytes: &mut [u8]) {
@@ -246,7 +246,7 @@ impl<'a> ViewMut<'a> {
         self.write_packed_row(row, &packed);
     }
 
-    /// Sets a row with any strides from its bytes without gaps.
+    /// Writes a row with any strides from its contiguous bytes.
     #[track_caller]
     pub fn write_packed_row(&mut self, row: [usize; 3], packed: &[u8]) {
         let geometry = self.geometry;

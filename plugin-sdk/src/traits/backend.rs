@@ -1,21 +1,22 @@
-//! The top level: ggml's registry entry.
+//! The top level of a plugin, which ggml calls its registry entry.
 
 use crate::{Core, Device, Diagnostics, Result};
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
 
-/// A plugin. It is made once, and lives until the process ends.
+/// A plugin. The SDK creates one value of this type, which lives until the process ends.
 pub trait Backend: Sized + Send + Sync + 'static {
-    /// Its devices' type.
+    /// The type of the backend's devices.
     type Device: Device;
 
-    /// Its name in ggml's registry, such as `CUDA`.
+    /// The backend's name in ggml's registry, such as `CUDA`.
     const NAME: &'static str;
 
-    /// Ranks this file among the variants of its family. An error scores 0 and is logged as the reason.
+    /// Scores this plugin file against the other variants of the same backend: the highest score is loaded, and 0 means
+    /// that it cannot run here. An error scores 0, and is logged as the reason.
     ///
-    /// The stock loader has no second choice when the winner fails, so refuse here what cannot work.
-    /// It scores every variant, so start no thread and touch no device.
+    /// ggml's own loader does not try the runner-up if the winner fails to start, so refuse here whatever cannot work.
+    /// The loader scores every variant, so do not start threads or touch a device.
     fn score(core: &'static Core) -> Result<u32> {
         let _ = core;
         Ok(1)
@@ -24,30 +25,30 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Starts the backend. Only called after a positive score.
     fn new(core: &'static Core) -> Result<Self>;
 
-    /// Its devices, asked for once. Having none is no error.
+    /// Lists the backend's devices. Called once. An empty list is not an error.
     fn devices(&self) -> Result<Vec<Self::Device>>;
 
-    /// Names and values that applications print, such as `AVX2` and `1`. Asked for once.
+    /// Feature names and values for applications to print, such as `AVX2` and `1`. Called once.
     fn features(&self) -> Vec<(String, String)> {
         Vec::new()
     }
 
-    /// A function of your own for `get_proc_address`. The names that the SDK serves never get here.
+    /// Looks up a function of your own for `get_proc_address`. Not called for the names that the SDK implements itself.
     fn proc_address(&self, name: &CStr) -> Option<ProcAddress> {
         let _ = name;
         None
     }
 
-    /// Adds kernels and counters to what `ggml-host inspect` shows.
+    /// Adds the backend's kernel choices and counters to what `ggml-host inspect` shows.
     fn diagnose(&self, diagnostics: &mut Diagnostics) {
         let _ = diagnostics;
     }
 }
 
-/// A C function for [`Backend::proc_address`]. It runs outside the SDK's guard: a panic in it aborts the process.
+/// A C function for [`Backend::proc_address`]. The SDK does not catch panics in it, so a panic aborts the process.
 ///
-/// Whoever asks for a name calls the answer with the signature that goes with that name, and nothing can check it.
-/// So making one is `unsafe`:
+/// An application that looks up a name calls the result with the signature that it expects for that name, and nothing
+/// can check that signature. So creating a `ProcAddress` is `unsafe`:
 ///
 /// ```
 /// # use ggml_plugin_sdk::ProcAddress;
@@ -61,7 +62,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
 /// }
 /// ```
 ///
-/// Safe code can get one neither from a function of its own nor from another backend:
+/// Safe code cannot create a `ProcAddress`, whether from its own function or from another backend's:
 ///
 /// ```compile_fail,E0277
 /// extern "C" fn anything() {}
@@ -80,15 +81,16 @@ impl ProcAddress {
     /// Wraps a function, given as `function as *const _`.
     ///
     /// # Safety
-    /// As for [`from_raw`](Self::from_raw).
+    /// `function` is a C function that stays loaded. [`Backend::proc_address`] returns it only for names whose callers
+    /// expect its signature, and it is sound for every argument that those callers may pass.
     ///
     /// # Panics
-    /// For NULL.
+    /// If `function` is NULL.
     pub unsafe fn new(function: *const c_void) -> Self {
         Self(NonNull::new(function.cast_mut()).expect("a function is never NULL"))
     }
 
-    /// `None` for NULL.
+    /// Wraps a function's address. Returns `None` for NULL.
     ///
     /// # Safety
     /// The address is that of a C function that stays loaded. [`Backend::proc_address`] returns it only for names

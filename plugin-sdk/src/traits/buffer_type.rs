@@ -1,47 +1,48 @@
-//! Buffer types, and what is optional for one.
+//! The traits for buffer types, which are ggml's allocators.
 
 use crate::{Buffer, BufferSlots, Core, HostMemory, Result, Tensor, glue};
 use ggml_plugin_abi::sys::ggml_backend_buffer_type;
 use std::borrow::Cow;
 use std::ptr::NonNull;
 
-/// An allocator of a device's memory. ggml sees fake addresses, which the SDK turns into offsets.
+/// An allocator of a device's memory. ggml sees fake addresses in its buffers, which the SDK converts back to offsets.
 pub trait BufferType: Sized + Send + Sync + 'static {
-    /// What it allocates.
+    /// The type of the allocations.
     type Buffer: Buffer;
 
-    /// Its name in logs. By custom a device's main type bears the device's name.
+    /// The name to show in logs. By convention, a device's main buffer type has the device's name.
     fn name(&self) -> String;
 
-    /// The power of two that every tensor's offset is a multiple of. Views may start anywhere.
+    /// The alignment of each tensor's offset, which must be a power of two. Views may still start at any offset.
     fn alignment(&self) -> usize {
         64
     }
 
-    /// A buffer of `size` bytes, never 0.
+    /// Allocates a buffer of `size` bytes. `size` is never 0.
     fn allocate(&self, size: usize) -> Result<Self::Buffer>;
 
-    /// Switches optional slots on, for the type and its buffers.
+    /// Enables optional slots of this buffer type and its buffers.
     fn declare(&self, slots: &mut BufferSlots<Self>) {
         let _ = slots;
     }
 }
 
-/// For [`BufferSlots::alloc_size`]: tensors that take more room than in ggml's layout.
+/// A buffer type whose tensors need more room than in ggml's layout. Enable it with [`BufferSlots::alloc_size`].
 pub trait AllocSize: BufferType {
-    /// At least `tensor.byte_len()`. ggml allows more only for leaves and quantized tensors.
+    /// The bytes to reserve for a tensor, at least `tensor.byte_len()`. ggml allows more only for leaves and quantized
+    /// tensors.
     fn alloc_size(&self, tensor: Tensor<'_>) -> usize;
 }
 
 /// An allocator of system memory in ggml's plain layout, which every CPU backend can compute on.
 pub trait HostBufferType: Send + Sync + 'static {
-    /// What it allocates.
+    /// The type of the allocations.
     type Memory: HostMemory;
 
-    /// Its name in logs.
+    /// The name to show in logs.
     fn name(&self) -> String;
 
-    /// At least `size` bytes, never 0, aligned to 32.
+    /// Allocates at least `size` bytes, aligned to 32 bytes. `size` is never 0.
     fn allocate(&self, size: usize) -> Result<Self::Memory>;
 }
 
@@ -64,12 +65,13 @@ impl AnyBufferType {
         Self(glue::BufferTypeSource::System)
     }
 
-    /// Another backend's type, such as the repack buffers of a [`ForeignDevice`](crate::ForeignDevice).
+    /// Another backend's buffer type, such as the repack buffers of a [`ForeignDevice`](crate::ForeignDevice).
     ///
     /// # Safety
-    /// A C backend's extra buffer type crashes on a tensor that it does not expect. Such a type is offered only through
-    /// [`Slots::extra_buffer_type`](crate::Slots::extra_buffer_type), and the device supports a node with weights in it
-    /// only if its owner does. An ordinary buffer type, which holds any tensor, may be offered anywhere.
+    /// A C backend's extra buffer type crashes on a tensor that it does not expect. So offer such a type only through
+    /// [`Slots::extra_buffer_type`](crate::Slots::extra_buffer_type), and support a node whose weights are in it only
+    /// if the owning backend supports that node. An ordinary buffer type can hold any tensor, and may be offered
+    /// anywhere.
     ///
     /// ```compile_fail,E0133
     /// # use ggml_plugin_sdk::{AnyBufferType, BufferTypeRef};
@@ -89,40 +91,40 @@ pub struct BufferTypeRef {
     raw: NonNull<ggml_backend_buffer_type>,
 }
 
-// SAFETY: a buffer type never changes, and ggml lets any thread call it.
+// SAFETY: a buffer type is never freed, and ggml does not tie it to a thread.
 unsafe impl Send for BufferTypeRef {}
-// SAFETY: as above.
+// SAFETY: a buffer type never changes, and ggml allows any thread to call its functions.
 unsafe impl Sync for BufferTypeRef {}
 
 impl BufferTypeRef {
-    /// `None` for NULL.
+    /// Wraps a ggml buffer type. Returns `None` for NULL.
     ///
     /// # Safety
-    /// The buffer type fits this core and is never freed.
+    /// `raw` is NULL, or a buffer type that has this core's layout and is never freed.
     pub unsafe fn from_raw(core: &'static Core, raw: *mut ggml_backend_buffer_type) -> Option<Self> {
         NonNull::new(raw).map(|raw| Self { core, raw })
     }
 
-    /// The core's pointer.
+    /// The underlying ggml pointer.
     pub fn as_raw(&self) -> *mut ggml_backend_buffer_type {
         self.raw.as_ptr()
     }
 
-    /// Its name.
+    /// The buffer type's name.
     pub fn name(&self) -> Cow<'_, str> {
-        // SAFETY: the type is live, and owns its name.
+        // SAFETY: `from_raw` requires that the buffer type is never freed, and the type owns the name that it returns.
         unsafe { ggml_plugin_abi::c_text((self.core.api().ggml_backend_buft_name)(self.as_raw())) }.to_string_lossy()
     }
 
-    /// Whether its tensors lie in system memory, in ggml's plain layout.
+    /// Whether tensors of this buffer type are in system memory, in ggml's plain layout.
     pub fn is_host(&self) -> bool {
-        // SAFETY: the type is live.
+        // SAFETY: `from_raw` requires a buffer type that has this core's layout and is never freed.
         unsafe { (self.core.api().ggml_backend_buft_is_host)(self.as_raw()) }
     }
 
-    /// The value behind it, if it is one of this plugin's and a `T`.
+    /// The Rust value behind the buffer type, if this plugin created the type from a `T`.
     pub fn downcast<T: 'static>(&self) -> Option<&'static T> {
-        // SAFETY: the type is live.
+        // SAFETY: `from_raw` requires a buffer type that has this core's layout and is never freed.
         unsafe { glue::BufferTypeState::of(self.core, self.as_raw()) }?.downcast()
     }
 }

@@ -1,4 +1,4 @@
-//! What a backend implements.
+//! The traits that a backend implements.
 
 mod backend;
 mod buffer;

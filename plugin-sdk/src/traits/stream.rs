@@ -1,97 +1,103 @@
-//! Streams, and what is optional for one.
+//! The [`Stream`] trait and its optional extensions.
 
 use crate::{Graph, GraphEditor, PendingRead, Region, Result, Tensor};
 use ggml_plugin_abi::sys::ggml_threadpool_params;
 
-/// A queue of work on a device: what ggml calls a backend. One thread calls it at a time.
+/// A queue of work on a device, which ggml calls a backend (`ggml_backend`). Only one thread uses a stream at a time.
 pub trait Stream: Sized + Send + 'static {
-    /// Computes the graph's nodes in order. Only a stream that declares [`Synchronize`] may return before the end.
+    /// Computes the graph's nodes in order. Only a stream that declares [`Synchronize`] may return before they have
+    /// finished.
     fn compute(&mut self, graph: &mut Graph<'_>) -> Result<()>;
 }
 
-/// For [`Slots::synchronize`](crate::Slots::synchronize): a stream that queues work.
+/// A stream that queues its work. Enable it with [`Slots::synchronize`](crate::Slots::synchronize).
 pub trait Synchronize: Stream {
-    /// Blocks until all queued work is done. ggml takes no status here, so an error fails every later graph.
+    /// Blocks until all queued work is done. ggml's slot returns no status, so an error makes every later graph fail.
     fn synchronize(&mut self) -> Result<()>;
 }
 
-/// For [`Slots::async_transfers`](crate::Slots::async_transfers). The region lies in one of this device's buffers.
+/// A stream that queues reads and writes of its own device's buffers. Enable it with
+/// [`Slots::async_transfers`](crate::Slots::async_transfers).
 pub trait AsyncTransfers: Synchronize {
     /// Queues a write. The application keeps `data` alive until it has waited, so unsafe code may keep its address.
     fn write_async(&mut self, region: Region<'_>, data: &[u8]) -> Result<()>;
 
-    /// Queues a read. Complete it before `synchronize`, or a wait for a later event, returns.
+    /// Queues a read. Complete `target` before `synchronize`, or a wait for a later event, returns.
     fn read_async(&mut self, region: Region<'_>, target: PendingRead) -> Result<()>;
 }
 
-/// For [`Slots::async_copies`](crate::Slots::async_copies).
+/// A stream that queues copies between tensors. Enable it with [`Slots::async_copies`](crate::Slots::async_copies).
 pub trait AsyncCopy: Synchronize {
-    /// Queues a copy between tensors of one geometry, after the work of both streams and before this one's next.
+    /// Queues a copy between two tensors of the same type, shape and strides. The copy must run after the work already
+    /// queued on both streams, and before any later work on this stream.
     ///
-    /// `source_stream` is of this backend, and `None` when it is this very stream. `Ok(false)` leaves it to the core.
+    /// `source_stream` belongs to this backend, and is `None` if it is this same stream. Return `Ok(false)` to have the
+    /// core copy synchronously instead.
     fn copy_async(&mut self, source_stream: Option<&mut Self>, source: Tensor<'_>, target: Tensor<'_>) -> Result<bool>;
 }
 
-/// For [`Slots::plans`](crate::Slots::plans): preparing a graph once and running it often.
+/// A stream that prepares a graph once and runs it many times. Enable it with [`Slots::plans`](crate::Slots::plans).
 pub trait Plans: Stream {
-    /// What is prepared.
+    /// The result of preparing a graph.
     type Plan: Send + 'static;
 
     /// Prepares a graph.
     fn plan(&mut self, graph: &Graph<'_>) -> Result<Self::Plan>;
 
-    /// Fits a plan to a graph of the same form.
+    /// Updates a plan for a graph with the same topology. The default prepares the graph again.
     fn update_plan(&mut self, plan: &mut Self::Plan, graph: &Graph<'_>) -> Result<()> {
         *plan = self.plan(graph)?;
         Ok(())
     }
 
-    /// Computes the graph that the plan was last fitted to.
+    /// Computes the graph that the plan was created from, or last updated for.
     fn run_plan(&mut self, plan: &mut Self::Plan, graph: &mut Graph<'_>) -> Result<()>;
 }
 
-/// For [`Slots::optimize`](crate::Slots::optimize).
+/// A stream that reorders its nodes. Enable it with [`Slots::optimize`](crate::Slots::optimize).
 pub trait Optimize: Stream {
-    /// Reorders this stream's split of a graph, before its tensors get memory.
+    /// Reorders this stream's split of a graph, before its tensors are allocated.
     fn optimize(&mut self, editor: &mut GraphEditor<'_>) -> Result<()>;
 }
 
-/// For [`Slots::threads`](crate::Slots::threads). Each is called only when its value changes.
+/// A stream that computes on several CPU threads. Enable it with [`Slots::threads`](crate::Slots::threads).
+///
+/// Each method is called only when its setting changes.
 pub trait Threaded: Stream {
-    /// How many threads a graph may use, the calling one included. At least 1.
+    /// Sets how many threads a graph may use, including the calling thread. `count` is at least 1.
     fn set_thread_count(&mut self, count: usize) -> Result<()>;
 
-    /// The settings of the application's thread pool, or `None` when it took the pool away.
+    /// Receives the settings of the application's thread pool, or `None` when the application detaches the pool.
     fn set_thread_pool(&mut self, settings: Option<&ThreadPoolSettings>) -> Result<()> {
         let _ = settings;
         Ok(())
     }
 }
 
-/// The threads for a stream whose application has not said how many: ggml's four, or fewer where the processor
-/// affinity or a cgroup's CPU quota allows fewer.
+/// The thread count to use if the application sets none: ggml's default of four, or fewer if the CPU affinity or a
+/// cgroup's CPU quota allows fewer.
 pub fn default_thread_count() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from).min(4)
 }
 
-/// What the application asked of `ggml_threadpool_new`. The threads themselves are the stream's to keep.
+/// The settings that the application passed to `ggml_threadpool_new`. The SDK starts no threads: the stream owns those.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ThreadPoolSettings {
     /// The most threads that a graph may use.
     pub max_threads: usize,
-    /// The processors to run on. Empty leaves that to the system.
+    /// The CPUs to run on. If empty, the operating system chooses.
     pub cpus: Vec<usize>,
-    /// Each thread gets one of `cpus`, in turn. Otherwise each may run on all of them.
+    /// If true, each thread is pinned to one of `cpus`, in turn. Otherwise each thread may run on any of them.
     pub strict: bool,
-    /// From -1 (low) through 0 (normal) to 3 (real time).
+    /// The threads' priority, from -1 (low) through 0 (normal) to 3 (real time).
     pub priority: i32,
     /// How long idle threads spin before they sleep, from 0 to 100.
     pub poll: u32,
 }
 
 impl ThreadPoolSettings {
-    /// ggml's defaults.
+    /// ggml's default settings for this many threads.
     pub fn for_threads(max_threads: usize) -> Self {
         Self { max_threads, cpus: Vec::new(), strict: false, priority: 0, poll: 50 }
     }

@@ -1,4 +1,4 @@
-//! As much of a ggml application as the tests need.
+//! A minimal ggml application, which drives a backend through the core's C functions.
 
 use ggml_plugin_sdk::abi::sys::*;
 use ggml_plugin_sdk::abi::{Api, function_table};
@@ -34,7 +34,7 @@ pub struct Application {
     pub context: Context,
 }
 
-/// A backend's first device, with a stream.
+/// A started backend: its registry entry, its first device, and a stream on that device.
 pub struct Started {
     pub reg: *mut ggml_backend_reg,
     pub device: *mut ggml_backend_device,
@@ -75,12 +75,12 @@ impl Application {
         }
     }
 
-    /// The graph as a backend would get it.
+    /// Builds a graph and wraps it as a backend would receive it.
     pub fn sdk_graph(&self, results: &[RawTensor]) -> Graph<'_> {
         unsafe { Graph::from_raw(self.core, self.graph(results)) }
     }
 
-    /// Places the tensors made since the last call. NULL stands for system memory.
+    /// Allocates the tensors created since the last call on `device`, or in system memory if `device` is NULL.
     pub fn allocate(&self, device: *mut ggml_backend_device) -> *mut ggml_backend_buffer {
         unsafe {
             let buft = if device.is_null() {

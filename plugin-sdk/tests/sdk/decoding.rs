@@ -1,4 +1,4 @@
-//! Nodes are decoded by name, and what is not understood is declined.
+//! Nodes are decoded by name, and a node with anything unknown in it is declined.
 
 use crate::application::{Application, RawTensor};
 use ggml_plugin_sdk::abi::sys::GGML_TENSOR_FLAG_COMPUTE;

@@ -9,7 +9,7 @@ use ggml_testkit::{Release, in_child, in_each_layout};
 use std::ptr::{null, null_mut};
 use std::sync::Mutex;
 
-/// One of everything, made before the fault is armed.
+/// A stream, a buffer, tensors and a graph, all created before the backend is told to panic.
 struct Scene<'a> {
     app: &'a Application,
     started: Started,
@@ -26,7 +26,10 @@ impl<'a> Scene<'a> {
         Self { app, buffer: app.allocate(started.device), started, tensors: [a, b, sum], graph: app.graph(&[sum]) }
     }
 
-    /// Makes the core reach a callback, and checks the value that stands for failure where there is one.
+    /// Makes the core call `callback`, and checks the return value that signals failure, if the callback has one.
+    ///
+    /// # Safety
+    /// The scene's stream, buffer and graph have not been freed.
     unsafe fn provoke(&self, callback: &str) {
         let (app, api, Started { reg, device, stream }, [a, b, sum]) =
             (self.app, self.app.api, &self.started, self.tensors);
@@ -106,7 +109,8 @@ impl<'a> Scene<'a> {
     }
 }
 
-/// Panics in each callback in turn, and gives the next graph's status and the last error after it.
+/// Panics in each callback in turn. After each, passes `check` the next graph's status, the last error and the expected
+/// cause.
 fn after_panics(release: Release, callbacks: &'static str, check: impl Fn(ggml_status, String, String)) {
     std::panic::set_hook(Box::new(|panic| {
         if panic.payload_as_str() != Some("scripted fault") {
@@ -165,7 +169,8 @@ fn an_operand_in_another_backends_buffer_fails_the_graph() {
     });
 }
 
-/// Fails in the stage with this index: a score of 0, an error, then a panic in `score`, `new` and `devices`.
+/// A backend whose start-up fails. `STAGE` 0 scores 0, 1 returns an error, and 2 to 4 panic in `score`, `new` and
+/// `devices`.
 struct FailsAt<const STAGE: usize>;
 
 impl<const STAGE: usize> Backend for FailsAt<STAGE> {

@@ -36,7 +36,7 @@ fn runs_of_nodes_alternate_between_a_backend_and_its_fallback() {
         });
         assert_eq!((outcome, own_runs, app.get(result)), (Ok(()), vec![2], vec![16.0, 1296.0]));
 
-        // A stock plugin would read a device's fake address, so it is never asked to.
+        // A stock plugin would dereference a device buffer's fake address, so the fallback must refuse the node.
         let mut on_device = app.sdk_graph(&[square(app.tensor(Type::F32, &[2]))]);
         app.allocate(app.start(Scripted::default()).device);
         let refused = fallback.run(&mut on_device, |_| false, |_, _| Ok(())).unwrap_err().to_string();

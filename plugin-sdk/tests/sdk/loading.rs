@@ -1,10 +1,11 @@
-//! The example's one binary inside stock loaders, and in processes where it has to refuse.
+//! Loads one build of the Rust example into ggml's own loaders, and into processes where it must refuse to start.
 
 use ggml_testkit::{App, Finished, RELEASES, Release, SuiteRun, plugin, run};
 use std::path::Path;
 use std::process::Command;
 
-/// Runs Python, whose `ctypes` opens everything `RTLD_LOCAL`, with the example as `plugin` and the files as `files`.
+/// Runs a Python script with the example's path in `plugin` and the given paths in `files`. Python's `ctypes` opens
+/// libraries with `RTLD_LOCAL`.
 fn python(script: &str, files: &[&Path]) -> Finished {
     let script = format!("import ctypes, sys\nplugin, *files = sys.argv[1:]\n{script}");
     let mut python = Command::new("python3");
@@ -53,7 +54,7 @@ print('score', plugin.ggml_backend_score(), 'init', plugin.ggml_backend_init())"
 
 #[test]
 fn an_unknown_layout_scores_zero_and_tells_the_applications_log() {
-    // A core of the future: a real one, but for buffers that have grown two slots.
+    // Simulates a future release: a real core, except that its buffers have two more slots.
     let folder = tempfile::tempdir().unwrap();
     let (source, core) = (folder.path().join("future.c"), folder.path().join("libfuture.so"));
     let future = "void *ggml_backend_buffer_get_type(void **buffer) { return buffer[16]; }

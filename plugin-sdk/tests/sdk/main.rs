@@ -1,6 +1,6 @@
-//! The SDK, driven through the C functions of real cores.
+//! Tests the SDK through the C functions of real ggml cores.
 
-// These tests play the C application: every block calls the core with objects that the test keeps alive.
+// These tests act as the C application: every `unsafe` block calls the core with objects that the test keeps alive.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 mod application;

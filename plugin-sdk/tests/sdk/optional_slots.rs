@@ -9,7 +9,7 @@ use ggml_testkit::in_each_layout;
 use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut};
 
-/// How many of an object's first slots are filled.
+/// Counts the non-NULL words of an object in the range `slots`.
 fn filled<T>(object: *const T, slots: std::ops::Range<usize>) -> usize {
     slots.filter(|&slot| unsafe { *object.cast::<usize>().add(slot) } != 0).count()
 }
@@ -23,7 +23,7 @@ fn props(app: &Application, device: *mut ggml_backend_device) -> ggml_backend_de
 /// Calls a stream's `graph_optimize`, its last slot, as the scheduler does.
 pub fn optimize(app: &Application, stream: *mut ggml_backend, graph: *mut ggml_cgraph) {
     let slot = app.core.layout().measurement().stream_slots;
-    // An old core leaves garbage where the third argument goes.
+    // An old core leaves garbage in place of the third argument, which a dangling pointer imitates.
     let params = if app.core.layout() < Layout::C { std::ptr::dangling_mut() } else { null_mut() };
     unsafe { (*stream.cast::<ggml_stream_graph_optimize_t>().add(slot)).unwrap()(stream, graph, params) }
 }
@@ -183,7 +183,7 @@ fn properties_and_functions_by_name_are_served() {
         }
         procs::THREADPOOL_FREE.lookup(reg).unwrap()(pool);
         procs::SET_THREADPOOL.lookup(reg).unwrap()(stream, pool);
-        // A count below 1 means ggml's default, or all of the pool.
+        // A count below 1 means ggml's default, or all of the pool's threads once there is a pool.
         let calls = ["4 threads", "pool on Some([3])", "2 threads", "pool on None"];
         assert_eq!(calls.map(|call| scripted.count(call)), [1; 4]);
 

@@ -1,4 +1,4 @@
-//! A backend with every optional slot, which records each call and panics in the one that it is told to.
+//! A test backend with every optional slot, which records each callback and panics in the one that the test selects.
 
 use ggml_plugin_sdk::op::BinaryOp;
 use ggml_plugin_sdk::*;
@@ -34,7 +34,7 @@ impl Scripted {
     }
 }
 
-/// Enters a callback when it is dropped.
+/// Records a callback when it is dropped, for the slots that free an object.
 pub struct OnDrop(Scripted, &'static str);
 
 impl Drop for OnDrop {
@@ -141,7 +141,7 @@ impl Events for Scripted {
         Ok(())
     }
 
-    /// On purpose it leaves queued reads undone.
+    /// Deliberately leaves queued reads incomplete, to test how the SDK handles that.
     fn wait(&self, _: &OnDrop) -> Result<()> {
         self.enter("event_synchronize");
         Ok(())
@@ -265,7 +265,7 @@ impl HostBufferType for Pinned {
         "Scripted_Host".into()
     }
 
-    /// One page whatever is asked for: the SDK has to notice when that is too little.
+    /// Returns one page whatever the size, to test that the SDK notices an allocation that is too small.
     fn allocate(&self, _: usize) -> Result<PinnedPage> {
         Ok(PinnedPage(Box::new(Page(UnsafeCell::new([0; 4096])))))
     }

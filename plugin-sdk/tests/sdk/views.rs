@@ -55,7 +55,7 @@ fn geometry_and_rows_agree_with_the_core_for_any_permutation() {
         let config = Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
         let outcome = TestRunner::new(config).run(&cases, |(ty, mut shape, mut axes)| unsafe {
             if ty == Type::Q8_0 {
-                // Blocks run along the first dimension, so it stays first.
+                // Quantized blocks run along dimension 0, so that dimension must stay first.
                 shape[0] *= 32;
                 axes.sort_by_key(|&axis| axis != 0);
             }

@@ -1,5 +1,5 @@
-// A complete small accelerator in C11. ggml cannot reach its "device memory" except through the buffer's slots,
-// and it adds, multiplies and does matrix products in F32. The scheduler sends the rest elsewhere.
+// A complete small accelerator in C11. ggml can reach its "device memory" only through the buffer's slots.
+// It computes ADD, MUL and MUL_MAT in F32, and the scheduler sends every other operation to another backend.
 //
 //   cc -std=c11 -O2 -shared -fPIC -I include plugins/examples/c/example.c -o libggml-example-c.so -ldl -pthread
 
@@ -17,7 +17,7 @@ static ggml_backend_reg registry;
 static ggml_backend_device device;
 static ggml_backend_buffer_type *buffer_type;
 
-// Kernels. Each gives one element of the result.
+// Kernels. Each computes the one element of the result whose indices are `at`.
 
 typedef float (*kernel)(const ggml_tensor *a, const ggml_tensor *b, const int64_t at[4]);
 
@@ -25,7 +25,7 @@ static float *row(const ggml_tensor *tensor, int64_t i1, int64_t i2, int64_t i3)
     return (float *)((char *)tensor->data + i1 * tensor->nb[1] + i2 * tensor->nb[2] + i3 * tensor->nb[3]);
 }
 
-// A tensor repeats along every dimension in which it is shorter than the result.
+// Reads an element with broadcasting: a tensor repeats along every dimension in which it is shorter than the result.
 static float element(const ggml_tensor *t, const int64_t at[4]) {
     return row(t, at[1] % t->ne[1], at[2] % t->ne[2], at[3] % t->ne[3])[at[0] % t->ne[0]];
 }
@@ -39,7 +39,8 @@ static float mul(const ggml_tensor *a, const ggml_tensor *b, const int64_t at[4]
 }
 
 static float mul_mat(const ggml_tensor *weights, const ggml_tensor *input, const int64_t at[4]) {
-    // Neighbouring planes of the input share one matrix of weights.
+    // The weights are broadcast along dimensions 2 and 3: consecutive matrices of activations share one matrix of
+    // weights.
     int64_t plane = at[2] / (input->ne[2] / weights->ne[2]), volume = at[3] / (input->ne[3] / weights->ne[3]);
     const float *left = row(weights, at[0], plane, volume), *right = row(input, at[1], at[2], at[3]);
     float sum = 0;
@@ -51,30 +52,30 @@ static bool is_plain(const ggml_tensor *tensor) {
     return tensor && tensor->type == GGML_PLUGIN_TYPE_F32 && tensor->nb[0] == sizeof(float);
 }
 
-// Both `supports_op` and `graph_compute` ask this, so they cannot disagree.
+// Returns NULL for an unsupported node. Both `supports_op` and `graph_compute` call this, so they cannot disagree.
 static kernel kernel_for(const ggml_tensor *node) {
     if (!is_plain(node) || !is_plain(node->src[0]) || !is_plain(node->src[1])) return NULL;
     if (ggml_plugin_op_is(&core, node, "ADD") && ggml_plugin_op_has_only(node, 2, 0)) return add;
     if (ggml_plugin_op_is(&core, node, "MUL") && ggml_plugin_op_has_only(node, 2, 0)) return mul;
-    // Its four parameters are precisions and a hint, which F32 arithmetic satisfies.
+    // MUL_MAT's four parameters are minimum precisions and a hint, all of which F32 arithmetic satisfies.
     if (ggml_plugin_op_is(&core, node, "MUL_MAT") && ggml_plugin_op_has_only(node, 2, 4)) return mul_mat;
     return NULL;
 }
 
 // Streams.
 
-static bool is_here(const ggml_tensor *tensor) {
+static bool is_on_device(const ggml_tensor *tensor) {
     return ggml_plugin_buffer_type_of(&core, tensor) == buffer_type;
 }
 
 static ggml_status compute_node(const ggml_tensor *node) {
     kernel compute = kernel_for(node);
-    if (!compute || !is_here(node) || !is_here(node->src[0]) || !is_here(node->src[1])) {
+    if (!compute || !is_on_device(node) || !is_on_device(node->src[0]) || !is_on_device(node->src[1])) {
         core.ggml_log_internal(GGML_LOG_LEVEL_ERROR, DEVICE_NAME ": cannot compute this %s: %s\n",
                                core.ggml_op_name(node->op), compute ? "a tensor lies elsewhere" : "not supported");
         return GGML_STATUS_FAILED;
     }
-    // The result is stored last, since ggml may have put it on top of a source.
+    // Compute into a temporary array, because ggml may have placed the result over one of the sources.
     const int64_t *ne = node->ne, count = ne[0] * ne[1] * ne[2] * ne[3];
     float *result = malloc(count * sizeof(float));
     if (!result) return GGML_STATUS_ALLOC_FAILED;
@@ -154,7 +155,7 @@ static const char *device_description(ggml_backend_device *dev) { return DESCRIP
 static void device_memory(ggml_backend_device *dev, size_t *available, size_t *total) { *available = *total = 0; }
 static int device_type(ggml_backend_device *dev) { return GGML_PLUGIN_DEVICE_ACCEL; }
 static ggml_backend_buffer_type *device_buffer_type(ggml_backend_device *dev) { return buffer_type; }
-static bool device_reaches(ggml_backend_device *dev, ggml_backend_buffer_type *type) { return type == buffer_type; }
+static bool device_supports_buft(ggml_backend_device *dev, ggml_backend_buffer_type *type) { return type == buffer_type; }
 
 static void device_props(ggml_backend_device *dev, ggml_backend_dev_props *props) {
     *props = (ggml_backend_dev_props){
@@ -198,7 +199,7 @@ static void start(void) {
         .init_backend = device_open_stream,
         .get_buffer_type = device_buffer_type,
         .supports_op = device_supports,
-        .supports_buft = device_reaches,
+        .supports_buft = device_supports_buft,
     };
     registry.api_version = core.api_version;
     registry.iface = (ggml_backend_reg_i){registry_name, registry_device_count, registry_device, NULL};
@@ -210,5 +211,6 @@ GGML_PLUGIN_EXPORT ggml_backend_reg *ggml_backend_init(void) {
     return buffer_type ? &registry : NULL;
 }
 
-// Starting touches no hardware here. A real backend would only call `ggml_plugin_core_find` to score.
+// This example's start-up touches no hardware. A real backend would score with `ggml_plugin_core_find` alone, without
+// starting.
 GGML_PLUGIN_EXPORT int ggml_backend_score(void) { return ggml_backend_init() != NULL; }

@@ -1,11 +1,13 @@
-//! The core's functions that every supported release exports.
+//! The functions of the ggml core that every supported release exports.
 
 use crate::sys::*;
 use std::ffi::{c_char, c_int, c_void};
 
-/// Declares a struct of C function pointers, with a `load` that finds each in a [`Module`](crate::Module) by name.
+/// Declares a struct of C function pointers, with a `load` function that finds each one by name in a
+/// [`Module`](crate::Module).
 ///
-/// They are `C-unwind`: the core and the plugins behind it are C++, and a host stops what they throw.
+/// The pointers are `C-unwind` because the core and its plugins are C++: an exception must be able to unwind to the
+/// host, which catches it.
 #[macro_export]
 macro_rules! function_table {
     (
@@ -19,14 +21,15 @@ macro_rules! function_table {
         }
 
         impl $table {
-            /// Finds every function, or gives the name of the first one that is missing.
+            /// Finds every function, or returns the name of the first one that is missing.
             ///
             /// # Safety
-            /// The module's functions have these signatures, and it stays loaded while the table is used.
+            /// The module's functions have the declared signatures, and the module stays loaded while the table is
+            /// used.
             $visibility unsafe fn load(module: &$crate::Module) -> ::std::result::Result<Self, &'static str> {
                 Ok(Self {$($name: {
                     let name = ::std::ffi::CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes());
-                    // SAFETY: the caller's contract.
+                    // SAFETY: the caller guarantees the declared signature, and keeps the module loaded.
                     name.ok().and_then(|name| unsafe { module.function(name) }).ok_or(stringify!($name))?
                 },)*})
             }
@@ -45,7 +48,8 @@ type Buffer = *mut ggml_backend_buffer;
 type Event = *mut ggml_backend_event;
 
 function_table! {
-    /// The functions of a core that plugins and hosts both need. [`Core::module`](crate::Core::module) has the rest.
+    /// The core's functions that both plugins and hosts need. Find any other function through
+    /// [`Core::module`](crate::Core::module).
     #[non_exhaustive]
     pub struct Api {
         fn ggml_version() -> *const c_char;

@@ -1,9 +1,13 @@
-//! Finding the core among the loaded modules. The global scope misses one that was opened `RTLD_LOCAL`.
+//! Finds the ggml core among the loaded modules.
+//!
+//! A lookup in the global symbol scope would miss a core that was opened with `RTLD_LOCAL`, as Python and Node do.
 
 use super::{Core, CoreError};
 use crate::Module;
 use std::path::{Path, PathBuf};
 
+/// Returns the only loaded core. Of several cores, prefers the one that a library on the call stack links, and then the
+/// one in the same folder as this module.
 pub fn loaded_core() -> Result<Module, CoreError> {
     let mut cores: Vec<Module> = Vec::new();
     for core in Module::loaded().iter().filter_map(Core::linked_by) {

@@ -1,4 +1,4 @@
-//! The core, `libggml-base`: tensors, graphs, the allocator and the scheduler.
+//! The ggml core, `libggml-base`, which implements tensors, graphs, the allocator and the scheduler.
 
 mod api;
 mod locate;
@@ -14,17 +14,17 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-/// Only a core defines this, and every plugin with buffers of its own needs it.
+/// The symbol that identifies a core: only a core defines it, and every plugin that has its own buffers imports it.
 const BUFFER_INIT: &CStr = c"ggml_backend_buffer_init";
 
 static CURRENT: OnceLock<Core> = OnceLock::new();
 
-/// A string that a core or a plugin has returned. NULL gives an empty one, which is the name of nothing.
+/// Borrows a C string that a core or a plugin has returned. NULL gives an empty string, which matches no name.
 ///
 /// # Safety
-/// `text` is NULL, or ends with a NUL and stays unchanged for `'a`.
+/// `text` is NULL, or points to a NUL-terminated string that stays unchanged for `'a`.
 pub unsafe fn c_text<'a>(text: *const c_char) -> &'a CStr {
-    // SAFETY: it is not NULL, so the caller vouches for it.
+    // SAFETY: `text` is not NULL here, so the caller guarantees a NUL-terminated string that lasts for `'a`.
     if text.is_null() { c"" } else { unsafe { CStr::from_ptr(text) } }
 }
 
@@ -35,7 +35,7 @@ pub enum CoreError {
     /// No loaded module exports ggml's backend interface.
     #[error("no ggml core (libggml-base) is loaded in this process, or the application does not export its own")]
     NotLoaded,
-    /// Several do, and nothing says which is meant.
+    /// Several cores are loaded, and nothing tells which of them to use.
     #[error("this process holds several ggml cores and none can be preferred: {0:?}")]
     Ambiguous(Vec<PathBuf>),
     /// The file could not be opened.
@@ -49,35 +49,35 @@ pub enum CoreError {
         /// The first missing function.
         symbol: &'static str,
     },
-    /// The vtables have a shape that this code has never seen.
+    /// The core's vtable sizes match no known [`Layout`].
     #[error("ggml {version} at {} has an unknown layout: {measurement}", path.display())]
     UnknownLayout {
-        /// The core.
+        /// The core's library file.
         path: PathBuf,
-        /// What it calls itself.
+        /// The result of `ggml_version()`.
         version: String,
-        /// What was found.
+        /// The vtable sizes that were measured.
         measurement: Measurement,
     },
-    /// `ggml_tensor` has other fields, or was built with other limits.
+    /// The core's `ggml_tensor` has other fields, or was built with other limits such as `GGML_MAX_SRC`.
     #[error("ggml {version} at {} has an unknown layout: its tensors' fields have moved", path.display())]
     UnknownTensor {
-        /// The core.
+        /// The core's library file.
         path: PathBuf,
-        /// What it calls itself.
+        /// The result of `ggml_version()`.
         version: String,
     },
-    /// The vtables have a known size, but something else in the core is not as in any release.
+    /// The vtables have known sizes, but something else in the core differs from every known release.
     #[error("ggml {version} at {} is patched or of an unknown release: {difference}", path.display())]
     Patched {
-        /// The core.
+        /// The core's library file.
         path: PathBuf,
-        /// What it calls itself.
+        /// The result of `ggml_version()`.
         version: String,
         /// The first difference that was found.
         difference: String,
     },
-    /// Another core was chosen earlier.
+    /// This process has already chosen another core, and the choice is final.
     #[error("cannot use the ggml core {}: this process already uses {}", wanted.display(), current.display())]
     AlreadyChosen {
         /// The core asked for.
@@ -87,7 +87,7 @@ pub enum CoreError {
     },
 }
 
-/// The process's ggml core, measured. It stays loaded until the process ends.
+/// The process's ggml core, with its measured ABI. The core stays loaded until the process ends.
 pub struct Core {
     module: Module,
     api: Api,
@@ -98,9 +98,11 @@ pub struct Core {
 }
 
 impl Core {
-    /// The core in use: the one chosen earlier, else the one that the process has loaded.
+    /// Returns the core that was chosen earlier, or else finds, measures and chooses the one that the process has
+    /// loaded.
     ///
-    /// Of several loaded cores it takes the one that the calling library links, else the one beside this module.
+    /// If several cores are loaded, prefers the one that the calling library links, and then the one in the same folder
+    /// as this module.
     pub fn current() -> Result<&'static Self, CoreError> {
         match CURRENT.get() {
             Some(core) => Ok(core),
@@ -108,25 +110,26 @@ impl Core {
         }
     }
 
-    /// Opens a core and makes it the one in use. Opening the one already in use is fine.
+    /// Opens a core and makes it the one in use. Opening the core that is already in use is no error.
     ///
     /// # Safety
-    /// The file's code runs in this process.
+    /// The file must be trusted: its constructors, and the functions that measuring calls, run in this process.
     pub unsafe fn open(path: &Path) -> Result<&'static Self, CoreError> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller trusts the file's code to run in this process.
         Self::choose(unsafe { Module::open(path) }?)
     }
 
-    /// The loaded module that [`current`](Self::current) would measure, even if its layout is unknown.
+    /// Finds the loaded module that [`current`](Self::current) would measure. This works even if its layout is unknown.
     pub fn locate() -> Result<Module, CoreError> {
         locate::loaded_core()
     }
 
-    /// The core that a module's imports are bound to, if it links one.
+    /// Returns the core that a module's imports are bound to, or `None` if the module links no core.
     pub fn linked_by(module: &Module) -> Option<Module> {
         Module::containing(module.address(BUFFER_INIT)?)
     }
 
+    /// Measures a core and makes it the process's core, unless a different core was chosen first.
     fn choose(module: Module) -> Result<&'static Self, CoreError> {
         let core = Self::measure(module)?;
         let (wanted, identity) = (core.path().to_owned(), core.buffer_init);
@@ -143,10 +146,11 @@ impl Core {
         let buffer_init = module.address(BUFFER_INIT).ok_or_else(|| missing("ggml_backend_buffer_init"))?;
         // SAFETY: these signatures are the same in every release, and `Self` keeps the module open.
         let api = unsafe { Api::load(&module) }.map_err(missing)?;
-        // SAFETY: it takes no argument, and gives NULL or a string literal in the core.
+        // SAFETY: `ggml_version` takes no argument, and returns NULL or a string literal in the core.
         let stated = unsafe { c_text((api.ggml_version)()) }.to_string_lossy();
         let version = if stated.is_empty() { "(no version)".to_owned() } else { stated.to_string() };
-        // Each step relies on those before it, so that none runs code of the core that could crash on our dummies.
+        // The order matters: each check makes it safe for the next one to pass dummy objects to more of the core's
+        // functions.
         let measurement = vtables::sizes(&api);
         let Some(layout) = measurement.layout() else {
             return Err(CoreError::UnknownLayout { path, version, measurement });
@@ -163,42 +167,42 @@ impl Core {
         Ok(Self { module, api, version, layout, quirks, buffer_init: buffer_init.expose_provenance() })
     }
 
-    /// The file that it was loaded from.
+    /// The library file that the core was loaded from.
     pub fn path(&self) -> &Path {
         self.module.path()
     }
 
-    /// What `ggml_version()` says. For people only: one string can cover several ABIs.
+    /// The result of `ggml_version()`. Use it only in messages: one version string can cover several ABIs.
     pub fn version(&self) -> &str {
         &self.version
     }
 
-    /// The measured generation of its vtables.
+    /// The measured layout of the core's vtables.
     pub fn layout(&self) -> Layout {
         self.layout
     }
 
-    /// The `api_version` that it demands of a plugin.
+    /// The `api_version` that the core requires of a plugin.
     pub fn api_version(&self) -> c_int {
         self.layout.api_version()
     }
 
-    /// The differences between releases that the layout does not tell.
+    /// The core's behaviours that vary between releases of the same layout.
     pub fn quirks(&self) -> Quirks {
         self.quirks
     }
 
-    /// Its common functions.
+    /// The functions that every supported core exports.
     pub fn api(&self) -> &Api {
         &self.api
     }
 
-    /// Its library, for functions that [`Api`] lacks or that only some releases have.
+    /// The core's library, for finding functions that [`Api`] lacks or that only some releases have.
     pub fn module(&self) -> &Module {
         &self.module
     }
 
-    /// Whether it exports a symbol.
+    /// Whether the core exports a symbol.
     pub fn has(&self, symbol: &CStr) -> bool {
         self.module.address(symbol).is_some()
     }
@@ -208,7 +212,8 @@ impl Core {
         module.address(BUFFER_INIT).map(|address| address.addr() == self.buffer_init)
     }
 
-    /// The address of `ggml_backend_buffer_init`, whose signature depends on the layout: it takes a vtable by value.
+    /// The address of `ggml_backend_buffer_init`. The function takes a vtable by value, so its signature depends on the
+    /// layout.
     pub fn buffer_init(&self) -> *const c_void {
         std::ptr::with_exposed_provenance(self.buffer_init)
     }

@@ -1,4 +1,4 @@
-//! Differences between releases that are found by building a tiny graph and looking at it.
+//! Differences between releases that are detected by building a tiny graph and inspecting it.
 
 use super::{Api, c_text};
 use crate::sys::{GGML_TENSOR_FLAG_COMPUTE, GGML_TENSOR_FLAG_INPUT};
@@ -7,36 +7,39 @@ use crate::{Layout, Module, Type};
 use std::mem::offset_of;
 use std::ops::Range;
 
-/// What a core does that neither its layout nor its version string tells.
+/// Behaviours of a core that neither its layout nor its version string reveals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Quirks {
-    /// Nodes to compute carry the COMPUTE flag, and the others must be skipped. Without it, no node has the flag.
+    /// The core marks the nodes to compute with `GGML_TENSOR_FLAG_COMPUTE`, and a backend must skip the other nodes. If
+    /// false, the core never sets the flag.
     pub compute_flag: bool,
-    /// Graphs start as [`ggml_cgraph_a`] does, so the number of a tensor's readers can be looked up.
+    /// The core's graphs begin with the fields of [`ggml_cgraph_a`], so a tensor's use count can be looked up.
     pub use_counts: bool,
     /// Graphs have the `uid` of [`ggml_cgraph_b`](crate::sys::ggml_cgraph_b).
     pub graph_uid: bool,
 }
 
+/// The capacity of the test graph, in nodes.
 const GRAPH_SIZE: usize = 8;
-/// `ggml_op_name` has no bounds check, and every release has more operations than this.
-const FEWEST_OPERATIONS: i32 = 64;
+/// A lower bound on every release's operation count, which guards the call of `ggml_op_name`: it has no bounds check.
+const MIN_OPERATION_COUNT: i32 = 64;
 
+/// One cache line of the arena, which gives the test context the alignment that ggml requires.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Line(#[expect(dead_code, reason = "only the core reads it")] [u8; 64]);
+struct CacheLine(#[expect(dead_code, reason = "only the core reads it")] [u8; 64]);
 
 impl Quirks {
-    /// `None` when the core's tensors do not look like ours.
+    /// Detects the quirks. Returns `None` if the core's `ggml_tensor` does not match [`ggml_tensor`].
     pub(super) fn of(module: &Module, api: &Api, layout: Layout) -> Option<Self> {
-        if !tensor_ends_as_ours(module, api) {
+        if !tensor_tail_matches(module, api) {
             return None;
         }
         // SAFETY: the arena has room for twice what is built in it, and the context is freed before the arena.
         unsafe {
             let bytes = 10 * (api.ggml_tensor_overhead)() + 2 * (api.ggml_graph_overhead_custom)(GRAPH_SIZE, false);
-            let mut arena = vec![Line([0; 64]); bytes.div_ceil(64) + 8];
+            let mut arena = vec![CacheLine([0; 64]); bytes.div_ceil(64) + 8];
             let memory = arena.as_mut_ptr_range();
             let memory = memory.start.addr()..memory.end.addr();
             let params = ggml_init_params { mem_size: bytes, mem_buffer: arena.as_mut_ptr().cast(), no_alloc: true };
@@ -47,8 +50,12 @@ impl Quirks {
         }
     }
 
+    /// Builds `(leaf + view) + (leaf + view)` and checks where the core has stored the fields of the tensors and the
+    /// graph.
+    ///
     /// # Safety
-    /// `context` is empty, lies in `memory`, and has room for five tensors and a graph of [`GRAPH_SIZE`].
+    /// `context` is empty, lies in `memory`, and has room for five tensors and a graph of [`GRAPH_SIZE`] nodes.
+    /// [`tensor_tail_matches`] has accepted the core.
     unsafe fn of_tiny_graph(
         module: &Module,
         api: &Api,
@@ -56,18 +63,19 @@ impl Quirks {
         context: *mut ggml_context,
         memory: &Range<usize>,
     ) -> Option<Self> {
-        // SAFETY: the context has room, each result is checked before it is passed on, and the core's tensors are at
-        // least as large as ours. `ggml_set_input` has this signature in every release.
+        // SAFETY: the caller guarantees that the context has room and that the core's tensors are at least as large as
+        // ours. Each pointer is checked for NULL before use. `ggml_set_input` has this signature in every release.
         unsafe {
             let leaf = non_null((api.ggml_new_tensor)(context, Type::F16.0, 2, [5, 3].as_ptr()))?;
             module.function::<unsafe extern "C" fn(*mut ggml_tensor)>(c"ggml_set_input")?(leaf);
             let view = non_null((api.ggml_view_1d)(context, leaf, 5, 10))?;
             let sum = non_null((api.ggml_add)(context, leaf, view))?;
-            // With these, `buffer` is the only field whose place is not checked, and only its place is left.
+            // This checks the offset of every field but `buffer` and `data`. `data` was checked earlier, which leaves
+            // only one place for `buffer`.
             let fields_match = (*leaf).r#type == Type::F16.0
                 && ((*leaf).ne, (*leaf).nb) == ([5, 3, 1, 1], [2, 10, 30, 30])
                 && ((*leaf).op, (*leaf).flags) == (0, GGML_TENSOR_FLAG_INPUT)
-                && (1..FEWEST_OPERATIONS).contains(&(*sum).op)
+                && (1..MIN_OPERATION_COUNT).contains(&(*sum).op)
                 && c_text((api.ggml_op_name)((*sum).op)) == c"ADD"
                 && (*sum).src.starts_with(&[leaf, view, std::ptr::null_mut()])
                 && ((*view).view_src, (*view).view_offs) == (leaf, 10)
@@ -87,12 +95,14 @@ impl Quirks {
         }
     }
 
-    /// How many nodes of the whole graph read `tensor`, also when `graph` is one split of it.
+    /// How many nodes read `tensor`, counted over the whole graph even if `graph` is one split of it. Returns `None` if
+    /// the core keeps no use counts that can be read, or has none for this tensor.
     ///
     /// # Safety
     /// `graph` is a live graph of the core that these quirks describe.
     pub unsafe fn use_count(&self, graph: *const ggml_cgraph, tensor: *const ggml_tensor) -> Option<u32> {
-        // SAFETY: the caller's contract, and the fields were checked.
+        // SAFETY: the caller passes a live graph, and `use_counts` is set only if `graph_fields_match` accepted this
+        // core.
         self.use_counts.then(|| unsafe { use_count(graph, tensor) })?
     }
 }
@@ -101,12 +111,14 @@ fn non_null<T>(pointer: *mut T) -> Option<*mut T> {
     (!pointer.is_null()).then_some(pointer)
 }
 
-/// Whether `data` and the name after it are where our `ggml_tensor` ends. This builds no tensor.
-fn tensor_ends_as_ours(module: &Module, api: &Api) -> bool {
+/// Whether the core's tensors have `data` at our offset, and their name right after our `ggml_tensor` ends. This uses a
+/// dummy, so it is safe before the core's tensors are known to be readable.
+fn tensor_tail_matches(module: &Module, api: &Api) -> bool {
     type GetData = unsafe extern "C" fn(*const ggml_tensor) -> usize;
     let offsets: [usize; 256] = std::array::from_fn(|word| word * size_of::<usize>());
     let dummy = offsets.as_ptr().cast::<ggml_tensor>();
-    // SAFETY: the first two give a field's address and a field, and the dummy is several times a tensor's size.
+    // SAFETY: `ggml_get_name` returns a field's address, `ggml_get_data` reads one field, and the dummy is several
+    // times the size of a tensor. `ggml_tensor_overhead` takes no argument.
     unsafe {
         (api.ggml_get_name)(dummy).addr() == dummy.addr() + size_of::<ggml_tensor>()
             && module.function::<GetData>(c"ggml_get_data").map(|get| get(dummy)) == Some(offset_of!(ggml_tensor, data))
@@ -114,9 +126,13 @@ fn tensor_ends_as_ours(module: &Module, api: &Api) -> bool {
     }
 }
 
-/// Whether a graph's private fields are where we expect, with its tables inside `memory`.
+/// Whether a graph's private fields are those of [`ggml_cgraph_a`], with every table inside `memory`.
+///
+/// # Safety
+/// `graph` is a live graph that the core of `api` allocated inside `memory`.
 unsafe fn graph_fields_match(api: &Api, graph: *mut ggml_cgraph, memory: &Range<usize>) -> bool {
-    // SAFETY: the graph is followed by its tables, so it is at least this large.
+    // SAFETY: the graph is live, and its tables follow it in the same allocation, so reading a `ggml_cgraph_a` stays in
+    // bounds.
     let (fields, nodes) = unsafe { (&*graph.cast::<ggml_cgraph_a>(), (api.ggml_graph_nodes)(graph)) };
     let set = &fields.visited_hash_set;
     let holds = |start: usize, bytes: usize| memory.contains(&start) && bytes <= memory.end - start;
@@ -127,9 +143,14 @@ unsafe fn graph_fields_match(api: &Api, graph: *mut ggml_cgraph, memory: &Range<
         && holds(fields.use_counts.addr(), set.size * 4)
 }
 
-/// Looks the tensor up in the graph's open-addressed table. A changed hash function can only make this miss.
+/// Looks up a tensor's use count in the graph's open-addressed hash table. If ggml changes its hash function, the
+/// lookup can miss, but cannot return another tensor's count.
+///
+/// # Safety
+/// `graph` is a live graph of a core that [`graph_fields_match`] has accepted.
 unsafe fn use_count(graph: *const ggml_cgraph, tensor: *const ggml_tensor) -> Option<u32> {
-    // SAFETY: the caller checked the fields, and each slot is below the table's size.
+    // SAFETY: the caller guarantees that the fields are those of `ggml_cgraph_a`, and each index is below the table's
+    // size.
     unsafe {
         let fields = &*graph.cast::<ggml_cgraph_a>();
         let set = &fields.visited_hash_set;

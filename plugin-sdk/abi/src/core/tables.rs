@@ -1,10 +1,10 @@
-//! Checking a core's constant tables: the names by which plugins recognise operations, and the traits of types.
+//! Checks a core's constant tables: the operation names, by which plugins recognise operations, and the type traits.
 
 use super::{Api, c_text};
 use crate::Type;
 use std::ffi::CStr;
 
-/// Types of every release: the name, the elements and bytes of a block, and whether it is quantized.
+/// Types that every release has, as (type, name, elements per block, bytes per block, is quantized).
 const TYPES: [(Type, &CStr, i64, usize, bool); 4] = [
     (Type::F32, c"f32", 1, 4, false),
     (Type::F16, c"f16", 1, 2, false),
@@ -12,6 +12,7 @@ const TYPES: [(Type, &CStr, i64, usize, bool); 4] = [
     (Type::Q4_K, c"q4_K", 256, 144, true),
 ];
 
+/// Fails with a description of the first table that differs from ggml's.
 pub(super) fn check(api: &Api) -> Result<(), String> {
     let names = [
         ("ggml_op_name", api.ggml_op_name),
@@ -19,14 +20,15 @@ pub(super) fn check(api: &Api) -> Result<(), String> {
         ("ggml_glu_op_name", api.ggml_glu_op_name),
     ];
     for (function, name_of) in names {
-        // SAFETY: no table is empty, so each has an entry 0.
+        // SAFETY: each function indexes a table of names that is never empty, so index 0 is valid.
         if unsafe { name_of(0) }.is_null() {
             return Err(format!("{function} returns NULL"));
         }
     }
     for (ty, name, block_len, block_bytes, is_quantized) in TYPES {
-        // SAFETY: every core has these types. The name is followed only once the fields after it are in their places,
-        // and the flag is read as a byte, since another field may lie there.
+        // SAFETY: every core has these types. The name pointer is dereferenced only after the other fields have
+        // matched, and `is_quantized` is read as a byte because a patched core may have a value there that is no valid
+        // `bool`.
         let is_known = unsafe {
             let traits = (api.ggml_get_type_traits)(ty.0);
             !traits.is_null()

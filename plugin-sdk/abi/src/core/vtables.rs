@@ -1,7 +1,8 @@
-//! Measuring a core's vtables, by handing its accessors dummy objects and seeing which word each one reads or calls.
+//! Measures a core's vtables by passing dummy objects to its accessors and observing which word each one reads or
+//! calls.
 //!
-//! The sizes come first, from accessors that only read a field. No function that calls a slot runs in a core whose
-//! sizes are unknown, since a patched one may take other arguments or expect more of its object.
+//! The sizes are measured first, with accessors that only read a field. Functions that call a slot run only once the
+//! sizes match a known layout, because in a patched core they may take other arguments or expect a larger object.
 
 use super::Api;
 use crate::sys::*;
@@ -10,34 +11,38 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::mem::offset_of;
 
-/// Several times the largest vtable, so that a future core still reads inside a dummy.
+/// The words that a dummy's pointers cover: several times the largest vtable, so that a future core still reads inside
+/// the dummy.
 const WORDS: usize = 128;
 const WORD: usize = size_of::<usize>();
 
 thread_local! {
-    /// A bit for each word of a dummy that the core has called.
+    /// Bit `n` is set once the core has called the function in word `n` of a dummy.
     static CALLED: Cell<u32> = const { Cell::new(0) };
-    /// What a dummy's slots return: writable zeros, which pass for an empty name or an empty object.
-    static ANSWER: Cell<*mut usize> = const { Cell::new(std::ptr::null_mut()) };
+    /// What a dummy's slots return: a pointer to writable zeros, which the core can use as an empty string or an empty
+    /// object.
+    static SLOT_RESULT: Cell<*mut usize> = const { Cell::new(std::ptr::null_mut()) };
 }
 
+/// The function in word `WORD` of a dummy, which records that it was called.
 extern "C" fn slot<const WORD: u32>() -> *mut usize {
     CALLED.set(CALLED.get() | 1 << WORD);
-    ANSWER.get()
+    SLOT_RESULT.get()
 }
 
 macro_rules! slots {
     ($($word:literal)*) => { [$(slot::<$word>),*] };
 }
 
-/// As many as the longest known vtable has, after a stream's GUID.
+/// One function for each word of the longest known object: a stream's GUID and its 16 slots.
 const SLOTS: [extern "C" fn() -> *mut usize; 17] = slots!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
 
 /// Stands in for a device, a stream, a buffer or any other object with a vtable.
 struct Dummy(Vec<usize>);
 
 impl Dummy {
-    /// The first `slots` words are functions. The rest point back into the dummy, so the core may follow any of them.
+    /// Fills the first `slots` words with recording functions. Each other word points to itself or back into the dummy,
+    /// so the core may dereference it, and its value reveals its index.
     fn new(slots: usize) -> Self {
         let mut words = vec![0; 2 * WORDS];
         let start = words.as_mut_ptr().expose_provenance();
@@ -52,20 +57,21 @@ impl Dummy {
     }
 }
 
-/// The index of the word that an accessor returns.
+/// Returns the index of the word that an accessor reads from its object.
 ///
 /// # Safety
-/// `accessor` returns a field of its argument.
+/// `accessor` only reads fields of its argument, or follows pointers in them, and returns the result.
 unsafe fn word_read_by<Object, Field>(accessor: unsafe extern "C-unwind" fn(*mut Object) -> *mut Field) -> usize {
     let mut dummy = Dummy::new(0);
     let object = dummy.as_object::<Object>();
-    // SAFETY: the dummy is larger than any of ggml's objects.
+    // SAFETY: the accessor only reads, the dummy is larger than any of ggml's objects, and its words point into itself.
     unsafe { accessor(object) }.addr().wrapping_sub(object.addr()) / WORD
 }
 
-/// The sizes of the vtables, from the field that follows each. A stream starts with its GUID.
+/// Measures each vtable's size from the offset of the field that follows it. A stream has one more word, its GUID,
+/// before the vtable.
 pub(super) fn sizes(api: &Api) -> Measurement {
-    // SAFETY: each of these returns a field.
+    // SAFETY: each of these four accessors only returns a field of its argument.
     unsafe {
         Measurement::of_sizes(
             word_read_by(api.ggml_backend_dev_backend_reg),
@@ -76,7 +82,7 @@ pub(super) fn sizes(api: &Api) -> Measurement {
     }
 }
 
-/// In a core whose sizes are those of `layout`: whether the slots and fields are in their places too.
+/// Checks that individual slots and fields have their expected offsets, in a core whose vtable sizes match `layout`.
 pub(super) fn check(module: &Module, api: &Api, layout: Layout) -> Result<(), String> {
     check_buffer_fields(api, layout)?;
     for (slots, callers) in callers_by_object(layout) {
@@ -85,7 +91,8 @@ pub(super) fn check(module: &Module, api: &Api, layout: Layout) -> Result<(), St
     check_device_properties(api)
 }
 
-/// For each kind of object: where its vtable ends, and the core's functions with the word that each must call.
+/// For each kind of object, returns how many leading words may be called, and the core's functions that call a slot,
+/// each with the index of the word that it must call.
 fn callers_by_object(layout: Layout) -> [(usize, Vec<(&'static CStr, usize)>); 5] {
     macro_rules! words {
         ($object:ty; $($function:literal $slot:ident),* $(,)?) => {
@@ -132,7 +139,8 @@ fn callers_by_object(layout: Layout) -> [(usize, Vec<(&'static CStr, usize)>); 5
     let buffer = if layout < Layout::B { buffer!(ggml_backend_buffer_a) } else { buffer!(ggml_backend_buffer_b) };
     let sizes = layout.measurement();
     [
-        // No accessor shows where a registry entry's vtable ends, so any word of it may be called.
+        // No accessor reveals where a registry entry's vtable ends, so all of the dummy's first words are made
+        // callable.
         (SLOTS.len(), registry),
         (sizes.device_slots, device),
         (1 + sizes.stream_slots, stream),
@@ -141,7 +149,7 @@ fn callers_by_object(layout: Layout) -> [(usize, Vec<(&'static CStr, usize)>); 5
     ]
 }
 
-/// Whether a function of the core calls one word of the object that is its first argument.
+/// Checks that the core's `function` calls word number `word` of the object in its first argument.
 fn check_call(module: &Module, function: &CStr, slots: usize, word: usize) -> Result<(), String> {
     type Caller = unsafe extern "C-unwind" fn(*mut c_void, *mut usize, *mut usize, *mut usize);
     let name = function.to_string_lossy();
@@ -149,7 +157,7 @@ fn check_call(module: &Module, function: &CStr, slots: usize, word: usize) -> Re
     let mut zeros = vec![0; WORDS];
     let zeros = zeros.as_mut_ptr();
     CALLED.set(0);
-    ANSWER.set(zeros);
+    SLOT_RESULT.set(zeros);
     // SAFETY: each function takes its object and at most three more integers or pointers, which it hands to a slot.
     // In every C calling convention that ggml runs on, a callee may ignore arguments and a caller the result.
     unsafe {
@@ -162,10 +170,11 @@ fn check_call(module: &Module, function: &CStr, slots: usize, word: usize) -> Re
     Ok(())
 }
 
-/// A plugin finds its own data in a buffer's `context`, which lies between the type and the size.
+/// Checks the offset of a buffer's `size`. With the known offset of `buft`, that locates `context` between them, where
+/// a plugin keeps its own data.
 fn check_buffer_fields(api: &Api, layout: Layout) -> Result<(), String> {
     let mut dummy = Dummy::new(0);
-    // SAFETY: it returns a field, and the dummy is larger than any buffer.
+    // SAFETY: the accessor only returns a field, and the dummy is larger than any buffer.
     let size = unsafe { (api.ggml_backend_buffer_get_size)(dummy.as_object()) };
     if size != dummy.0[layout.measurement().buffer_slots + 2] {
         return Err("its buffers' fields have moved".into());
@@ -173,11 +182,13 @@ fn check_buffer_fields(api: &Api, layout: Layout) -> Result<(), String> {
     Ok(())
 }
 
-/// The core zeroes a device's properties before the device fills them, which shows their size.
+/// Checks the size of `ggml_backend_dev_props`. The core zeroes the struct before the device fills it in, so the number
+/// of zeroed bytes is its size.
 fn check_device_properties(api: &Api) -> Result<(), String> {
     let mut device = Dummy::new(size_of::<ggml_backend_device_i>() / WORD);
     let mut properties = vec![usize::MAX; 8 * WORDS];
-    // SAFETY: the slot that it calls was checked, and there is room for properties of many times the known size.
+    // SAFETY: `check_call` has verified the slot that this function calls, and `properties` is many times the known
+    // size.
     unsafe { (api.ggml_backend_dev_get_props)(device.as_object(), properties.as_mut_ptr().cast()) };
     let (bytes, known) =
         (properties.iter().take_while(|word| **word == 0).count() * WORD, size_of::<ggml_backend_dev_props>());

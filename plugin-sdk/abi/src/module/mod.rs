@@ -13,21 +13,21 @@ use std::path::{Path, PathBuf};
 #[error("{0}")]
 pub struct ModuleError(String);
 
-/// An open shared library, or the executable. Dropping it closes it.
+/// An open shared library, or the executable. Dropping the value releases its reference to the library.
 pub struct Module {
     library: os::Library,
     path: PathBuf,
 }
 
 impl Module {
-    /// Opens a library, binds all its imports now, and keeps its symbols out of the global scope.
+    /// Opens a library, binds all its imports immediately, and keeps its symbols out of the global scope.
     ///
     /// # Safety
-    /// Opening runs the library's constructors, and closing its destructors.
+    /// The library must be trusted: opening it runs its constructors, and closing it runs its destructors.
     pub unsafe fn open(path: &Path) -> Result<Self, ModuleError> {
-        // A bare file name would be looked up on the library path.
+        // The system would look for a bare file name on the library search path.
         let path = std::path::absolute(path).map_err(|error| ModuleError(format!("{}: {error}", path.display())))?;
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller trusts the library's constructors and destructors.
         let library = unsafe { os::open(&path) }.map_err(ModuleError)?;
         Ok(Self { library, path })
     }
@@ -37,7 +37,7 @@ impl Module {
         os::loaded_names().into_iter().filter_map(|name| Self::reopen(&name)).collect()
     }
 
-    /// The module that holds an address.
+    /// The module in whose mapping an address lies.
     pub fn containing(address: *const c_void) -> Option<Self> {
         Self::reopen(&os::name_of(address)?)
     }
@@ -54,30 +54,30 @@ impl Module {
         names.iter().filter_map(|name| Self::reopen(name)).collect()
     }
 
-    /// Takes another reference to a loaded module. On Unix the executable's name is empty.
+    /// Takes another reference to a module that is already loaded. On Linux an empty name means the executable.
     fn reopen(name: &Path) -> Option<Self> {
         let library = os::reopen(name)?;
         let path = if name.as_os_str().is_empty() { std::env::current_exe().unwrap_or_default() } else { name.into() };
         Some(Self { library, path })
     }
 
-    /// The file that it was loaded from.
+    /// The file that the module was loaded from.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The address of a symbol in this module or in one that it depends on.
+    /// The address of a symbol in this module or in one of its dependencies.
     pub fn address(&self, name: &CStr) -> Option<*mut c_void> {
         os::address(&self.library, name)
     }
 
-    /// A function in this module or in one that it depends on.
+    /// Finds a function in this module or in one of its dependencies.
     ///
     /// # Safety
-    /// `F` is the function's pointer type, and it is not called after the module is closed.
+    /// `F` is the function's pointer type, and the pointer is not called after the module is closed.
     pub unsafe fn function<F: Copy>(&self, name: &CStr) -> Option<F> {
         const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller guarantees that `F` is this function's pointer type, and its size was asserted above.
         self.address(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
     }
 

@@ -1,4 +1,4 @@
-//! Modules through `LoadLibraryExW` and the process's list of them.
+//! Modules on Windows, through `LoadLibraryExW` and the process's module list.
 
 use libloading::os::windows::{
     LOAD_LIBRARY_SEARCH_DEFAULT_DIRS, LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR, Library as Reference,
@@ -21,10 +21,10 @@ use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
 const _: () = assert!(size_of::<usize>() == 8, "the headers read here are those of 64-bit modules");
 
-/// The longest path that Windows has, in UTF-16 units with its NUL.
+/// The longest path on Windows, in UTF-16 units including the NUL.
 const PATH_UNITS: usize = 32768;
 
-/// One reference to a module, by the address at which it is mapped.
+/// One counted reference to a module, stored as the address at which the module is mapped.
 pub struct Library(usize);
 
 impl Library {
@@ -39,16 +39,16 @@ impl Library {
 
 impl Drop for Library {
     fn drop(&mut self) {
-        // SAFETY: the reference is ours.
+        // SAFETY: this value owns one reference to the module, and releases it only here.
         unsafe { FreeLibrary(self.handle()) };
     }
 }
 
-/// What the library needs is sought beside it, beside the executable and in the system's folder: never in the current
-/// one. `libloading` keeps the system's error dialogs shut meanwhile.
+/// Opens a library. Its dependencies are searched for in its own folder, the executable's folder and the system folder,
+/// but never in the current directory. `libloading` suppresses the system's error dialogs during the call.
 ///
 /// # Safety
-/// Runs the library's constructors.
+/// The library must be trusted, because its constructors run.
 pub unsafe fn open(path: &Path) -> Result<Library, String> {
     let mut name = OsString::from(path);
     if path.extension().is_none() {
@@ -56,9 +56,9 @@ pub unsafe fn open(path: &Path) -> Result<Library, String> {
         name.push(".");
     }
     let places = LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS;
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller trusts the library's constructors.
     let opened = unsafe { Reference::load_with_flags(&name, places) };
-    // The system's own words are the error's source.
+    // libloading keeps the system's own message in the error's source.
     let cause = |error: &libloading::Error| std::error::Error::source(error).unwrap_or(error).to_string();
     opened.map(Library::from).map_err(|error| format!("{}: {}", path.display(), cause(&error)))
 }
@@ -67,7 +67,8 @@ pub fn reopen(name: &Path) -> Option<Library> {
     Reference::open_already_loaded(name).ok().map(Library::from)
 }
 
-/// Searches the library's imports too, breadth first, as `dlsym` does and `GetProcAddress` does not.
+/// Finds a symbol in the library or, breadth first, in its imports. This matches `dlsym`: `GetProcAddress` alone
+/// ignores imports.
 pub fn address(library: &Library, name: &CStr) -> Option<*mut c_void> {
     let mut modules = vec![library.handle()];
     let mut next = 0;
@@ -88,14 +89,16 @@ pub fn address(library: &Library, name: &CStr) -> Option<*mut c_void> {
     None
 }
 
-/// The modules that imports are bound to. Their names would not tell, since two loaded modules can share one.
+/// Returns the modules that a module's imports are bound to. They are found by address, because two loaded modules can
+/// have the same name.
 ///
 /// # Safety
-/// `module` stays mapped.
+/// `module` is a loaded module that stays mapped during the call.
 unsafe fn imports(module: HMODULE) -> Vec<HMODULE> {
     let at = |offset: u32| module.wrapping_byte_add(offset as usize);
     let mut imports = Vec::new();
-    // SAFETY: the system's loader has walked these same headers and tables, which end with an empty entry.
+    // SAFETY: the module is mapped, and the system's loader has already walked these headers and this table, which ends
+    // with an empty entry.
     unsafe {
         let headers = at(module.cast::<IMAGE_DOS_HEADER>().read_unaligned().e_lfanew as u32);
         let header = headers.cast::<IMAGE_NT_HEADERS64>().read_unaligned().OptionalHeader;
@@ -114,13 +117,14 @@ unsafe fn imports(module: HMODULE) -> Vec<HMODULE> {
 fn module_at(address: *const c_void) -> Option<HMODULE> {
     let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
     let mut module = null_mut();
-    // SAFETY: with these flags the address is only compared. NULL would mean the executable.
+    // SAFETY: with these flags the address is only compared, never dereferenced. NULL is excluded because it would
+    // select the executable.
     (!address.is_null() && unsafe { GetModuleHandleExW(flags, address.cast(), &mut module) } != 0).then_some(module)
 }
 
 fn file_of(module: HMODULE) -> Option<PathBuf> {
     let mut units = vec![0; PATH_UNITS];
-    // SAFETY: the buffer has that much room, and a module that has gone meanwhile only fails the call.
+    // SAFETY: the buffer holds `PATH_UNITS` units, and if the module was unloaded meanwhile the call only fails.
     let length = unsafe { GetModuleFileNameW(module, units.as_mut_ptr(), PATH_UNITS as u32) };
     (length > 0).then(|| OsString::from_wide(&units[..length as usize]).into())
 }
@@ -129,7 +133,7 @@ pub fn loaded_names() -> Vec<PathBuf> {
     let mut modules: Vec<HMODULE> = Vec::new();
     loop {
         let (room, mut needed) = (size_of_val(modules.as_slice()) as u32, 0);
-        // SAFETY: the list has `room` bytes.
+        // SAFETY: `modules` has `room` writable bytes, which is the size that the call is given.
         let listed = unsafe { K32EnumProcessModules(GetCurrentProcess(), modules.as_mut_ptr(), room, &mut needed) };
         modules.resize(needed as usize / size_of::<HMODULE>(), null_mut());
         if listed == 0 || needed <= room {
@@ -144,7 +148,7 @@ pub fn name_of(address: *const c_void) -> Option<PathBuf> {
 
 pub fn return_addresses() -> Vec<*const c_void> {
     let mut frames = [null_mut(); 64];
-    // SAFETY: the array has room for that many frames.
+    // SAFETY: the call is told the length of `frames`, and writes no more entries than that.
     let count = unsafe { RtlCaptureStackBackTrace(0, frames.len() as u32, frames.as_mut_ptr(), null_mut()) };
     frames[..count.into()].iter().map(|frame| frame.cast_const()).collect()
 }

@@ -3,7 +3,8 @@
 use super::{ggml_backend, ggml_backend_buffer, ggml_backend_buffer_type, ggml_backend_reg, ggml_tensor};
 use std::ffi::{c_char, c_int, c_void};
 
-/// Before ggml 0.20 `mmap_support` is padding of the enclosing struct, so writing it is harmless.
+/// A device's capabilities. Before ggml 0.20 `mmap_support` falls in the padding of `ggml_backend_dev_props`, so
+/// writing it is harmless.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct ggml_backend_dev_caps {

@@ -1,8 +1,8 @@
 //! The `#[repr(C)]` structs of ggml's backend interface, under ggml's own names.
 //!
-//! A struct that differs between releases carries the letter of the first [`Layout`](crate::Layout) that has it:
-//! `ggml_backend_i_b` serves layouts B, C and D. The name without a letter is the opaque type that pointers use.
-//! C enums are plain integers, since a newer core may pass a value that we have never seen.
+//! A struct that differs between releases has the letter of the first [`Layout`](crate::Layout) that uses it as a
+//! suffix: `ggml_backend_i_b` serves layouts B, C and D. The name without a suffix is the opaque type for pointers. C
+//! enums are plain integers, because a newer core may pass an unknown value.
 
 // Names and fields mirror ggml's headers, which document them.
 #![allow(non_camel_case_types, missing_docs)]

@@ -83,7 +83,7 @@ pub type ggml_stream_event_record_t =
     Option<unsafe extern "C" fn(backend: *mut ggml_backend, event: *mut ggml_backend_event)>;
 pub type ggml_stream_event_wait_t =
     Option<unsafe extern "C" fn(backend: *mut ggml_backend, event: *mut ggml_backend_event)>;
-/// Layouts A and B pass no `params`: there the argument holds garbage.
+/// Cores of layouts A and B pass no `params`, so there the argument holds garbage and must not be read.
 pub type ggml_stream_graph_optimize_t = Option<
     unsafe extern "C" fn(
         backend: *mut ggml_backend,

@@ -11,8 +11,8 @@ pub const GGML_TENSOR_FLAG_INPUT: i32 = 1;
 pub const GGML_TENSOR_FLAG_OUTPUT: i32 = 2;
 pub const GGML_TENSOR_FLAG_COMPUTE: i32 = 16;
 
-/// The start of a tensor. What follows `data` moves with `GGML_MAX_NAME`, a build option,
-/// so a tensor is never copied or allocated through this type.
+/// The leading fields of a tensor. The offsets of the fields after `data` depend on the build option `GGML_MAX_NAME`,
+/// so never copy or allocate a tensor through this type.
 #[repr(C)]
 pub struct ggml_tensor {
     pub r#type: c_int,

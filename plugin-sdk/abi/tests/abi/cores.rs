@@ -7,7 +7,8 @@ use ggml_testkit::{LAYOUT_C, Release, in_child, in_each_layout};
 fn a_core_opened_locally_is_found_and_measured() {
     in_each_layout(|release| {
         assert!(matches!(Core::current(), Err(CoreError::NotLoaded)));
-        // SAFETY: a stock registry library, which brings its core as Python's or Node's loader would.
+        // SAFETY: this is ggml's own registry library, which loads its core with `RTLD_LOCAL` as it would under Python
+        // or Node.
         let _registry = unsafe { Module::open(&release.registry()) }.unwrap();
         let core = Core::current().unwrap();
         let (layout, compute_flag) = match release.0 {
@@ -26,7 +27,7 @@ fn a_core_opened_locally_is_found_and_measured() {
 fn two_cores_are_not_guessed_between_and_a_choice_is_final() {
     in_child(&["two cores"], |_| {
         let (old, new) = (Release("0.9.4").core(), Release("1.0.0").core());
-        // SAFETY: stock cores.
+        // SAFETY: both files are cores from ggml's own releases, which the tests trust.
         unsafe {
             let _both = [Module::open(&old).unwrap(), Module::open(&new).unwrap()];
             assert!(matches!(Core::current(), Err(CoreError::Ambiguous(cores)) if cores.len() == 2));
@@ -40,7 +41,7 @@ fn two_cores_are_not_guessed_between_and_a_choice_is_final() {
 #[test]
 fn a_library_that_is_no_core_is_refused_by_name() {
     let libc = Module::loaded().into_iter().find(|module| module.path().ends_with("libc.so.6")).unwrap();
-    // SAFETY: it is loaded already.
+    // SAFETY: libc is already loaded, so opening it runs no code.
     let error = unsafe { Core::open(libc.path()) }.unwrap_err().to_string();
     assert!(
         error.contains("libc.so.6 is not a supported ggml core") && error.contains("ggml_backend_buffer_init"),
@@ -51,7 +52,7 @@ fn a_library_that_is_no_core_is_refused_by_name() {
 #[test]
 fn the_cores_codecs_round_trip() {
     in_each_layout(|release| {
-        // SAFETY: a stock core, and every release has these types.
+        // SAFETY: the core is from one of ggml's own releases, and every release has these types.
         let types = unsafe {
             let core = Core::open(&release.core()).unwrap();
             [(Type::F16, 0.001), (Type::Q8_0, 0.01), (Type::Q4_K, 0.1), (Type::IQ3_S, 0.4)]

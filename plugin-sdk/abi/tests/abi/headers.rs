@@ -1,6 +1,7 @@
-//! Our structs and function table against each release's own headers.
+//! Compares our structs and our function table with each release's own headers.
 //!
-//! bindgen turns the headers into Rust. A generated program then compares every field's offset and shape with ours.
+//! bindgen translates the headers to Rust. A generated program then compares the offset and the ABI shape of every
+//! field with ours.
 
 use bindgen::FieldVisibilityKind;
 use bindgen::callbacks::{FieldInfo, ParseCallbacks};
@@ -11,7 +12,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-/// Their struct's name and ours, for one layout.
+/// Pairs the name of each struct in ggml's headers with the name of our struct for the core's layout.
 fn struct_pairs(core: &Core) -> Vec<(String, String)> {
     let (stream, buffer_type, buffer) = match core.layout() {
         Layout::A => ("a", "a", "a"),
@@ -58,7 +59,7 @@ impl ParseCallbacks for Fields {
     }
 }
 
-/// The bindings, and each struct's fields.
+/// Returns the generated bindings, and every field as a pair of its struct's name and its own.
 fn bindings(release: Release) -> (String, Vec<(String, String)>) {
     let (ggml, fields) = (release.source().join("ggml"), Fields::default());
     let bindings = bindgen::builder()
@@ -91,7 +92,8 @@ fn struct_checks(core: &Core, fields: &[(String, String)]) -> String {
             let check = match (theirs.as_str(), *name) {
                 ("ggml_tensor", "name" | "extra" | "padding") => continue,
                 ("ggml_cgraph", "uid") => "field!(theirs::ggml_cgraph, uid, ours::ggml_cgraph_b, uid);".into(),
-                // These grew an argument and a field, in ways that an older core cannot notice.
+                // Later releases added an argument to `graph_optimize` and a field to `caps`. An older core notices
+                // neither, so only their offsets are compared.
                 ("ggml_backend_i", "graph_optimize") if core.layout() < Layout::C => {
                     format!("offset!(theirs::{theirs}, {name}, ours::{ours}, {name});")
                 }
@@ -115,7 +117,7 @@ fn struct_checks(core: &Core, fields: &[(String, String)]) -> String {
     checks
 }
 
-/// Each line of the function table, and each constant, against its namesake.
+/// Generates a check of each function in our table, and of each constant, against the same name in the headers.
 fn function_and_constant_checks(sources: &Path, bindings: &str) -> String {
     let table = std::fs::read_to_string(sources.join("core/api.rs")).unwrap();
     let mut checks: String = table.lines().filter(|line| line.starts_with("type ")).collect();
@@ -146,7 +148,7 @@ fn function_and_constant_checks(sources: &Path, bindings: &str) -> String {
 #[test]
 fn structs_functions_and_constants_match_each_releases_headers() {
     in_each_layout(|release| {
-        // SAFETY: a stock core.
+        // SAFETY: the core is from one of ggml's own releases, which the tests trust.
         let core = unsafe { Core::open(&release.core()) }.unwrap();
         let (bindings, fields) = bindings(release);
         assert_eq!(bindings.contains("GGML_TENSOR_FLAG_COMPUTE"), core.quirks().compute_flag);

@@ -1,4 +1,4 @@
-//! The ABI crate against real releases.
+//! Tests the ABI crate against real ggml releases.
 
 mod cores;
 mod headers;

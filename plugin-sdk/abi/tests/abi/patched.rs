@@ -1,10 +1,11 @@
-//! Cores that are no release of ggml: each is refused with the reason, and none crashes the measurement.
+//! Patched cores, which match no ggml release. Each must be refused with the reason, and none may crash the
+//! measurement.
 
 use ggml_plugin_abi::Core;
 use ggml_testkit::{Release, conda, in_child, run};
 use std::process::Command;
 
-/// Each is C that replaces some functions of a real core, and words of the refusal.
+/// Pairs of C code that overrides some functions of a real core, and text that the refusal must contain.
 const PATCHES: [(&str, &str); 14] = [
     ("void *ggml_version(void) { return 0; }", "ggml_version returns NULL"),
     ("void *ggml_op_name(int op) { return 0; }", "ggml_op_name returns NULL"),
@@ -12,7 +13,7 @@ const PATCHES: [(&str, &str); 14] = [
     ("void *ggml_glu_op_name(int op) { return 0; }", "ggml_glu_op_name returns NULL"),
     ("void *ggml_get_type_traits(int type) { return 0; }", "traits of F32"),
     ("void *ggml_get_type_traits(int type) { static long traits[8] = {0, 1, 0, 4}; return traits; }", "traits of F32"),
-    // Once one size is unknown, no function that calls a slot may run.
+    // Once a vtable size is unknown, the measurement must not run any function that calls a slot.
     (
         "void *ggml_backend_dev_backend_reg(void **device) { return device[16]; }
          void ggml_backend_graph_compute_async(void) { __builtin_trap(); }",
@@ -44,7 +45,7 @@ fn a_core_with_one_patch_is_refused_with_what_differs() {
             let mut cc = Command::new("cc");
             cc.args(["-shared", "-fPIC", "-Wl,--no-as-needed", "-o"]).args([&core, &source, &real.core()]);
             run(cc.arg(format!("-Wl,-rpath,{}", real.bin().display()))).success();
-            // SAFETY: a stock core behind the functions above.
+            // SAFETY: the library holds only the test's own patch, in front of a core from one of ggml's releases.
             let refusal = unsafe { Core::open(&core) }.expect_err(patch).to_string();
             assert!(refusal.contains(words), "{patch}: {refusal}");
         }
@@ -54,7 +55,7 @@ fn a_core_with_one_patch_is_refused_with_what_differs() {
 #[test]
 fn ollamas_core_is_refused_with_its_sizes() {
     in_child(&["ollama"], |_| {
-        // SAFETY: a real application's core.
+        // SAFETY: this is the core of the packaged Ollama, which the tests trust.
         let refusal = unsafe { Core::open(&conda("ollama").join("lib/ollama/libggml-base.so")) }.unwrap_err();
         assert!(refusal.to_string().contains("16 device slots, 17 stream slots, 7 buffer-type slots"), "{refusal}");
     });
