@@ -2,14 +2,11 @@
 
 use crate::marshal::c_string;
 use ggml_host::variable;
-use ggml_plugin_abi::{Core, sys};
-use log::{Level, LevelFilter, Log, Metadata, Record};
-use std::ffi::c_char;
+use ggml_plugin_abi::{Core, LogSink};
+use log::{LevelFilter, Log, Metadata, Record};
 use std::sync::Once;
 
 const LEVEL_VARIABLE: &str = "GGML_HOST_LOG";
-
-type LogInternal = unsafe extern "C" fn(sys::ggml_log_level, *const c_char, ...);
 
 struct Logger;
 
@@ -35,20 +32,11 @@ impl Log for Logger {
     }
 
     fn log(&self, record: &Record<'_>) {
-        let level = match record.level() {
-            Level::Error => sys::GGML_LOG_LEVEL_ERROR,
-            Level::Warn => sys::GGML_LOG_LEVEL_WARN,
-            Level::Info => sys::GGML_LOG_LEVEL_INFO,
-            Level::Debug | Level::Trace => sys::GGML_LOG_LEVEL_DEBUG,
-        };
         let line = format!("ggml-host: {}\n", record.args());
-        // SAFETY: `ggml_log_internal` has the signature `LogInternal` in every release. The message is passed as the
-        // argument of "%s", so it is never parsed as a format.
-        unsafe {
-            match Core::current().ok().and_then(|core| core.module().function::<LogInternal>(c"ggml_log_internal")) {
-                Some(sink) => sink(level, c"%s".as_ptr(), c_string(line).as_ptr()),
-                None => crate::standard_error::write(&line),
-            }
+        // SAFETY: the module of a `Core` is a ggml core, and is never unloaded.
+        match Core::current().ok().and_then(|core| unsafe { LogSink::of(core.module()) }) {
+            Some(sink) => sink.write(record.level(), &c_string(line)),
+            None => crate::standard_error::write(&line),
         }
     }
 

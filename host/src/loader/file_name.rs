@@ -1,6 +1,7 @@
 //! `libggml-FAMILY-VARIANT.so.VERSION`
 
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use ggml_plugin_abi::variant::FileName;
+use std::env::consts::DLL_PREFIX;
 use std::fmt;
 
 /// Libraries that are named like plugins and are none: the core and our own.
@@ -17,7 +18,7 @@ pub struct PluginName {
 impl PluginName {
     /// `None` for a file that a search passes by.
     pub fn parse(file_name: &str) -> Option<Self> {
-        let name = Self::from_short(short_name(file_name)?);
+        let name = Self::from_short(FileName::parse(file_name)?.short);
         (!name.family.is_empty() && !NOT_FAMILIES.contains(&name.family.as_str())).then_some(name)
     }
 
@@ -55,28 +56,14 @@ impl fmt::Display for PluginName {
 
 /// Whether a file is named as a core is, also after a packager has put a hash into the name.
 pub fn is_core(file_name: &str) -> bool {
-    short_name(file_name).is_some_and(|short| PluginName::from_short(short).family == "base")
-}
-
-/// What lies between `libggml-` and `.so`, with or without a version after it.
-fn short_name(file_name: &str) -> Option<&str> {
-    let mut name = file_name;
-    while let Some((rest, version)) = name.rsplit_once('.')
-        && !version.is_empty()
-        && version.bytes().all(|byte| byte.is_ascii_digit())
-    {
-        name = rest;
-    }
-    let (name, suffix) = name.split_at_checked(name.len().checked_sub(DLL_SUFFIX.len())?)?;
-    let expected = format!("{DLL_PREFIX}ggml-");
-    let (prefix, short) = name.split_at_checked(expected.len())?;
-    (prefix.eq_ignore_ascii_case(&expected) && suffix.eq_ignore_ascii_case(DLL_SUFFIX)).then_some(short)
+    FileName::parse(file_name).is_some_and(|name| PluginName::from_short(name.short).family == "base")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use proptest::prelude::*;
+    use std::env::consts::DLL_SUFFIX;
 
     proptest! {
         #![proptest_config(crate::seeded())]

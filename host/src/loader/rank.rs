@@ -3,38 +3,27 @@
 use super::file_name::PluginName;
 use crate::os::absolute;
 use crate::{Error, Result};
+use ggml_plugin_abi::variant::VariantRank;
 use glob::{MatchOptions, Pattern};
-use std::cmp::Reverse;
 use std::path::Path;
 
 /// The smaller is the better. The fields count in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     preference: usize,
-    /// No score sorts after every score.
-    score: Reverse<Option<i32>>,
-    /// The family's plain file has none, and so comes first.
-    variant: Option<String>,
-    /// Files of one name go by the order of the places.
-    found: usize,
+    variant: VariantRank,
 }
 
 impl Rank {
     /// `preference` is the index of the first `--prefer` glob that matches.
     pub fn new(preference: Option<usize>, score: Option<i32>, name: &PluginName, found: usize) -> Self {
         let preference = preference.unwrap_or(usize::MAX);
-        Self { preference, score: Reverse(score), variant: name.variant.clone(), found }
+        Self { preference, variant: VariantRank::new(score, name.variant.clone(), found) }
     }
 
     /// Why `self` comes before `loser`, as the end of a sentence about the winner.
     pub fn why_before(&self, loser: &Self) -> String {
-        match (self.score.0, loser.score.0) {
-            _ if self.preference < loser.preference => "is preferred".into(),
-            (Some(won), Some(lost)) if won > lost => format!("scores higher, {won} against {lost}"),
-            (Some(_), None) => "has a score, and a variant without one is the last resort".into(),
-            _ if self.variant != loser.variant => "ties with it and comes first by name".into(),
-            _ => "ties with it and was found first".into(),
-        }
+        if self.preference < loser.preference { "is preferred".into() } else { self.variant.why_before(&loser.variant) }
     }
 }
 

@@ -25,11 +25,11 @@ mod types;
 mod walk;
 
 pub use context::Context;
+pub use ggml_plugin_sdk::Element;
 pub use ops::{Attention, Glu, InPlace, Pool, Resample, Rope, RopeMode, SoftMax, SortOrder, Unary, Window, Yarn};
 pub use queue::PendingRead;
 pub use scheduler::{Scheduler, Split};
 pub use tensor::Tensor;
-pub use transfer::Element;
 pub use types::{tensor_types, type_info};
 pub use walk::Graph;
 

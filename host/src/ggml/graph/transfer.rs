@@ -6,19 +6,7 @@ use crate::ggml::runtime::{busy, call};
 use crate::{Error, Result};
 use ggml_plugin_abi::Type;
 use ggml_plugin_abi::sys::ggml_backend_buffer_i_a;
-use half::{bf16, f16};
-
-/// A Rust type that represents one element of a ggml tensor type.
-pub trait Element: bytemuck::Pod {
-    /// The corresponding ggml type.
-    const TYPE: Type;
-}
-
-macro_rules! elements {
-    ($($rust:ty = $ggml:ident),*) => { $(impl Element for $rust { const TYPE: Type = Type::$ggml; })* };
-}
-
-elements!(f32 = F32, f64 = F64, f16 = F16, bf16 = BF16, i8 = I8, i16 = I16, i32 = I32, i64 = I64);
+use ggml_plugin_sdk::Element;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {

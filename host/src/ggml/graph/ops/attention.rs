@@ -4,9 +4,9 @@ use super::{F32, F32_OR_F16, InPlace, Target, build, divides, require_packed, re
 use crate::error::require;
 use crate::{Context, Result, Tensor};
 use ggml_plugin_abi::Type;
+use ggml_plugin_sdk::op::Precision;
 
-/// `GGML_PREC_F32`.
-const FULL_PRECISION: i32 = 10;
+const FULL_PRECISION: i32 = Precision::F32.to_raw();
 
 /// The scale, mask and attention sinks of [`Context::soft_max`].
 #[derive(Clone, Copy, Debug)]

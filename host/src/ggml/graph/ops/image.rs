@@ -4,6 +4,7 @@ use super::{F32, F32_OR_F16, build, require_packed, require_type, small};
 use crate::error::require;
 use crate::{Context, Result, Tensor};
 use ggml_plugin_abi::Type;
+use ggml_plugin_sdk::op::PoolOp;
 
 /// The stride and padding of a convolution or pooling window, each as `[width, height]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,15 @@ pub enum Resample {
     Nearest,
     /// Bilinear interpolation.
     Bilinear,
+}
+
+impl Pool {
+    fn to_raw(self) -> i32 {
+        match self {
+            Self::Max => PoolOp::Max.to_raw(),
+            Self::Average => PoolOp::Mean.to_raw(),
+        }
+    }
 }
 
 impl Window {
@@ -74,7 +84,7 @@ impl Context {
         let ([across, down], [s0, s1, p0, p1]) = window.over("pool_2d", image, size)?;
         self.checked_shape("pool_2d", Type::F32, &[across, down, image.shape()[2], image.shape()[3]])?;
         let [k0, k1] = size.map(|extent| extent as i32);
-        build!(self, "ggml_pool_2d", image, pool as i32, k0, k1, s0, s1, p0 as f32, p1 as f32)
+        build!(self, "ggml_pool_2d", image, pool.to_raw(), k0, k1, s0, s1, p0 as f32, p1 as f32)
     }
 
     /// Resizes an image to `size`, which is `[width, height]`.

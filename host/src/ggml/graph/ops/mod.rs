@@ -13,9 +13,9 @@ mod rows;
 
 pub use attention::{Attention, SoftMax};
 pub use elementwise::{Glu, Unary};
+pub use ggml_plugin_sdk::op::SortOrder;
 pub use image::{Pool, Resample, Window};
 pub use rope::{Rope, RopeMode, Yarn};
-pub use rows::SortOrder;
 
 use super::{Context, Shape, Tensor};
 use crate::Result;

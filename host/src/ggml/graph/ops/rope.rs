@@ -4,6 +4,7 @@ use super::{F32, F32_OR_F16, InPlace, Target, build, require_packed, require_row
 use crate::error::require;
 use crate::{Context, Error, Result, Tensor};
 use ggml_plugin_abi::Type;
+use ggml_plugin_sdk::op;
 
 /// How RoPE pairs up the elements of a head.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +54,16 @@ pub struct Rope<'a> {
     pub yarn: Yarn,
 }
 
+impl RopeMode {
+    fn to_raw(self) -> i32 {
+        match self {
+            Self::Normal => op::RopeMode::Normal.to_raw(),
+            Self::Neox => op::RopeMode::Neox.to_raw(),
+            Self::Sections(sections) => op::RopeMode::Multi(sections).to_raw(),
+        }
+    }
+}
+
 impl Rope<'_> {
     /// Plain RoPE with a frequency base of 10,000, and no offset, scaling or YaRN.
     pub fn new(mode: RopeMode, dimensions: usize) -> Self {
@@ -94,12 +105,12 @@ impl Context {
             let valid = sections.iter().all(|&pairs| pairs <= head) && sections.iter().sum::<usize>() <= head;
             require!("rope", valid && sections[..3] != [0; 3], "the sections {sections:?} do not fit a row of {a}");
             let (sections, symbol) = (sections.map(|pairs| pairs as i32), target.symbol("rope_multi"));
-            let (list, mode) = (sections.as_ptr(), 8_i32);
+            let (list, mode) = (sections.as_ptr(), mode.to_raw());
             build!(
                 self, symbol, a, positions, factors, rotated, list, mode, trained, base, scale, mix, gain, fast, slow
             )
         } else {
-            let (symbol, mode) = (target.symbol("rope_ext"), if mode == RopeMode::Neox { 2_i32 } else { 0 });
+            let (symbol, mode) = (target.symbol("rope_ext"), mode.to_raw());
             build!(self, symbol, a, positions, factors, rotated, mode, trained, base, scale, mix, gain, fast, slow)
         }?;
         if offset > 0 {

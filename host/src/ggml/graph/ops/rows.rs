@@ -3,15 +3,7 @@
 use super::{F32, InPlace, Target, build, require_packed, require_rows, small};
 use crate::error::require;
 use crate::{Context, Result, Tensor};
-
-/// The direction of [`Context::argsort`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SortOrder {
-    /// Smallest first.
-    Ascending,
-    /// Largest first.
-    Descending,
-}
+use ggml_plugin_sdk::op::SortOrder;
 
 macro_rules! norms {
     ($($(#[$doc:meta])* $name:ident),*) => {
@@ -91,7 +83,7 @@ impl Context {
     pub fn argsort(&self, a: &Tensor, order: SortOrder) -> Result<Tensor> {
         require_packed("argsort", a, F32)?;
         small("argsort", a.shape()[0])?;
-        build!(self, "ggml_argsort", a, order as i32)
+        build!(self, "ggml_argsort", a, order.to_raw())
     }
 
     /// The indices of each row's `count` largest elements, in no particular order.
