@@ -99,8 +99,8 @@
 //!    tensors are allocated, and splits the graph among the devices.
 //! 2. A stream that implements [`Optimize`] may reorder the nodes of its split.
 //! 3. ggml allocates the tensors in the device's buffers, and copies the inputs in with [`Buffer::write`].
-//! 4. [`Stream::compute`] receives the split. [`Graph::nodes`] yields the nodes that need work, each decoded to an [`Op`]
-//!    with named operands and checked shapes.
+//! 4. [`Stream::compute`] receives the split. [`Graph::nodes`] yields the nodes that need work, each decoded to an
+//!    [`Op`] with named operands and checked shapes.
 //! 5. The application waits for the stream, and fetches the results with [`Buffer::read`].
 //!
 //! A node with an operation, a source or a parameter that the SDK does not know decodes to [`Op::Unknown`]. So when a

@@ -132,8 +132,8 @@ fn after_panics(release: Release, callbacks: &'static str, check: impl Fn(ggml_s
 
 #[test]
 fn a_panic_that_ggml_can_be_told_about_fails_only_that_call() {
-    let callbacks = "get_proc_address get_memory init_backend supports_op supports_buft offload_op buffer_from_host_ptr \
-        alloc_buffer event_new graph_compute graph_plan_create graph_plan_compute cpy_tensor";
+    let callbacks = "get_proc_address get_memory init_backend supports_op supports_buft offload_op \
+        buffer_from_host_ptr alloc_buffer event_new graph_compute graph_plan_create graph_plan_compute cpy_tensor";
     in_each_layout(|release| {
         after_panics(release, callbacks, |status, error, cause| {
             assert!(

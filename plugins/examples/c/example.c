@@ -155,7 +155,9 @@ static const char *device_description(ggml_backend_device *dev) { return DESCRIP
 static void device_memory(ggml_backend_device *dev, size_t *available, size_t *total) { *available = *total = 0; }
 static int device_type(ggml_backend_device *dev) { return GGML_PLUGIN_DEVICE_ACCEL; }
 static ggml_backend_buffer_type *device_buffer_type(ggml_backend_device *dev) { return buffer_type; }
-static bool device_supports_buft(ggml_backend_device *dev, ggml_backend_buffer_type *type) { return type == buffer_type; }
+static bool device_supports_buft(ggml_backend_device *dev, ggml_backend_buffer_type *type) {
+    return type == buffer_type;
+}
 
 static void device_props(ggml_backend_device *dev, ggml_backend_dev_props *props) {
     *props = (ggml_backend_dev_props){
