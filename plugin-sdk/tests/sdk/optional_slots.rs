@@ -4,7 +4,7 @@ use crate::application::{Application, Started};
 use crate::scripted::{Script, Scripted};
 use ggml_plugin_sdk::abi::procs::{self, Proc};
 use ggml_plugin_sdk::abi::{Layout, sys::*};
-use ggml_plugin_sdk::{Diagnostics, Type, is_stream_of};
+use ggml_plugin_sdk::{Diagnostics, Type, default_thread_count, is_stream_of};
 use ggml_testkit::in_each_layout;
 use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut};
@@ -175,7 +175,7 @@ fn properties_and_functions_by_name_are_served() {
 
         let cpumask = std::array::from_fn(|cpu| cpu == 3);
         let mut params =
-            ggml_threadpool_params { cpumask, n_threads: 2, prio: 0, poll: 50, strict_cpu: true, paused: false };
+            ggml_threadpool_params { cpumask, n_threads: 5, prio: 0, poll: 50, strict_cpu: true, paused: false };
         let pool = procs::THREADPOOL_NEW.lookup(reg).unwrap()(&mut params);
         for _ in 0..2 {
             procs::SET_N_THREADS.lookup(reg).unwrap()(stream, -1);
@@ -183,8 +183,9 @@ fn properties_and_functions_by_name_are_served() {
         }
         procs::THREADPOOL_FREE.lookup(reg).unwrap()(pool);
         procs::SET_THREADPOOL.lookup(reg).unwrap()(stream, pool);
-        // A count below 1 means ggml's default, or all of the pool's threads once there is a pool.
-        let calls = ["4 threads", "pool on Some([3])", "2 threads", "pool on None"];
+        // A count below 1 means the default count, or all of the pool's threads once there is a pool.
+        let default = format!("{} threads", default_thread_count());
+        let calls = [default.as_str(), "pool on Some([3])", "5 threads", "pool on None"];
         assert_eq!(calls.map(|call| scripted.count(call)), [1; 4]);
 
         let leaf = app.tensor(Type::F32, &[1]);
