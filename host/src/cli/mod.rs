@@ -39,7 +39,8 @@ type Outcome = Result<Status, Box<dyn std::error::Error>>;
 #[command(name = "ggml-host", version, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
 #[command(override_usage = "ggml-host --list-devices [OPTIONS]\n       ggml-host <COMMAND> [OPTIONS]")]
 #[command(after_help = "Each option for what to load has a variable too, such as GGML_HOST_PATH for --path.\n\n\
-                        Exit status: 0 fine; 1 a failed check, an unmet requirement or no device; 2 a wrong call.")]
+                        Exit status: 0 success; 1 a failed check, an unmet requirement or no device; \
+                        2 a usage error.")]
 struct Cli {
     /// List the devices, best first
     #[arg(long)]

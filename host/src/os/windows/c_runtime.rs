@@ -17,7 +17,6 @@ macro_rules! c_runtime {
             $(fn $name($($argument: $type),*) -> $result;)*
         }
 
-        #[cfg_attr(not(feature = "cli"), expect(dead_code))]
         pub struct Runtime {
             $(pub $name: unsafe extern "C" fn($($type),*) -> $result,)*
         }
