@@ -132,9 +132,12 @@ fn compute_quantized(stream: &Stream, coverage: Coverage, notify: Observer) -> R
     Ok(())
 }
 
-/// Repacking logs each tensor, which would bury what a plugin says about a fault.
+/// Drops the core's debug messages. Repacking logs every tensor, which would bury what a plugin says about a fault.
 fn silence_debug_log(core: &Core) {
     type Callback = unsafe extern "C" fn(ggml_log_level, *const c_char, *mut c_void);
+
+    /// # Safety
+    /// `text` must be NULL or a C string.
     unsafe extern "C" fn print(level: ggml_log_level, text: *const c_char, _: *mut c_void) {
         if level != GGML_LOG_LEVEL_DEBUG {
             // SAFETY: the core passes NULL or a C string.
@@ -142,7 +145,8 @@ fn silence_debug_log(core: &Core) {
         }
     }
 
-    // SAFETY: the signature in every release. Only a probe computes proofs, so no application's callback is lost.
+    // SAFETY: `ggml_log_set` has this signature in every release. Only a probe computes proofs, so no application's
+    // callback is replaced.
     unsafe {
         let set = core.module().function::<unsafe extern "C" fn(Callback, *mut c_void)>(c"ggml_log_set");
         set.into_iter().for_each(|set| set(print, std::ptr::null_mut()));

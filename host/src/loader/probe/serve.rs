@@ -21,7 +21,8 @@ pub fn serve() -> ! {
 pub fn serve_in_copy() {
     type SetLog = unsafe extern "C" fn(*const (), *const ());
     let (Ok(core), Ok(channel)) = (Core::current(), os::become_child()) else { return };
-    // SAFETY: the signature in every release. The application's callback may wait for a thread that the copy lacks.
+    // The application's log callback is removed, since it may wait for a thread that the forked copy does not have.
+    // SAFETY: `ggml_log_set` has this signature in every release, and NULL restores the default callback.
     unsafe { core.module().function::<SetLog>(c"ggml_log_set").map(|set| set(std::ptr::null(), std::ptr::null())) };
     let _ = answer(channel, Some(core));
 }
