@@ -16,38 +16,39 @@
 extern "C" {
 #endif // __cplusplus
 
-// The backend's registry entry, or NULL when the runtime cannot be started. It is never freed.
+// Returns the backend's registry entry, or NULL if the CANN runtime cannot be started. The entry is never freed.
 ggml_backend_reg_t ggml_backend_cann_reg(void);
 
-// A new stream on a device, or NULL on failure. Free it with `ggml_backend_free`.
+// Creates a backend instance on a device, or returns NULL on failure. Free it with `ggml_backend_free`.
 ggml_backend_t ggml_backend_cann_init(int32_t device);
 
-// Whether a stream is one of this backend's.
+// Returns whether `backend` is an instance of this CANN backend.
 //
 // # Safety
-// `backend` is NULL or live.
+// `backend` must be NULL, or a backend instance that has not been freed.
 bool ggml_backend_is_cann(ggml_backend_t backend);
 
-// The buffer type of a device's memory, or NULL when there is no such device. It is never freed.
+// Returns the buffer type for a device's memory, or NULL if there is no such device. It is never freed.
 ggml_backend_buffer_type_t ggml_backend_cann_buffer_type(int32_t device);
 
-// The buffer type of pinned system memory, or NULL when there is no device. It is never freed.
-// With `GGML_CANN_NO_PINNED` it is that of ordinary system memory.
+// Returns the buffer type for pinned host memory, or NULL if there is no device. It is never freed.
+// With `GGML_CANN_NO_PINNED`, returns the ordinary CPU buffer type instead.
 ggml_backend_buffer_type_t ggml_backend_cann_host_buffer_type(void);
 
-// How many NPUs there are: 0 without the runtime.
+// Returns the number of NPUs, or 0 if the CANN runtime is not available.
 int32_t ggml_backend_cann_get_device_count(void);
 
-// Writes a device's description, cut to fit and terminated. It is empty when there is no such device.
+// Writes a device's description as a NUL-terminated string, truncated to fit. Writes an empty string if there is no
+// such device.
 //
 // # Safety
-// `description` is NULL, or has room for `description_size` bytes.
+// `description` must be NULL, or writable for `description_size` bytes.
 void ggml_backend_cann_get_device_description(int32_t device, char *description, size_t description_size);
 
-// Writes a device's free and total memory in bytes: zeros on failure.
+// Writes a device's free and total memory in bytes, or zeros on failure.
 //
 // # Safety
-// Each pointer is NULL or writable.
+// `free` and `total` must each be NULL or point to a writable `size_t`.
 void ggml_backend_cann_get_device_memory(int32_t device, size_t *free, size_t *total);
 
 #ifdef __cplusplus

@@ -1,6 +1,8 @@
-// ggml's backend interface in every layout, from 0.9.4 to 1.0. Include ggml-plugin.h, which picks among them.
+// ggml's backend interface, in every struct layout from ggml 0.9.4 to 1.0. Include ggml-plugin.h rather than this file:
+// it selects the right layout.
 //
-// A struct that differs between releases carries the letter of the first layout that has it.
+// Layouts are named by letters. A struct that differs between releases has one definition per form, suffixed with the
+// letter of the first layout that has that form.
 
 #ifndef GGML_PLUGIN_ABI_H
 #define GGML_PLUGIN_ABI_H
@@ -52,8 +54,8 @@ typedef const char *(*ggml_stream_get_name_t)(ggml_backend *backend);
 
 typedef void (*ggml_stream_free_t)(ggml_backend *backend);
 
-// The start of a tensor. What follows `data` moves with `GGML_MAX_NAME`, a build option,
-// so a tensor is never copied or allocated through this type.
+// The leading fields of a tensor. The offsets of the fields after `data` depend on the build option `GGML_MAX_NAME`,
+// so never copy or allocate a tensor through this type.
 typedef struct ggml_tensor {
     int type;
     ggml_backend_buffer *buffer;
@@ -105,7 +107,8 @@ typedef void (*ggml_device_get_memory_t)(struct ggml_backend_device *device, siz
 
 typedef int (*ggml_device_get_type_t)(struct ggml_backend_device *device);
 
-// Before ggml 0.20 `mmap_support` is padding of the enclosing struct, so writing it is harmless.
+// A device's capabilities. Before ggml 0.20 `mmap_support` falls in the padding of `ggml_backend_dev_props`, so
+// writing it is harmless.
 typedef struct ggml_backend_dev_caps {
     bool async;
     bool host_buffer;
@@ -208,7 +211,7 @@ typedef struct ggml_backend_graph_optimize_params {
     void *user_data;
 } ggml_backend_graph_optimize_params;
 
-// Layouts A and B pass no `params`: there the argument holds garbage.
+// Cores of layouts A and B pass no `params`, so there the argument holds garbage and must not be read.
 typedef void (*ggml_stream_graph_optimize_t)(ggml_backend *backend,
                                              ggml_cgraph *graph,
                                              struct ggml_backend_graph_optimize_params *params);
