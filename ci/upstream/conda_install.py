@@ -18,7 +18,8 @@ def match_spec(spec: str) -> str:
 
 
 async def create(prefix: Path, specs: list[str]) -> None:
-    packages = await solve(["conda-forge"], [match_spec(spec) for spec in specs], virtual_packages=VirtualPackage.detect())
+    wanted = [match_spec(spec) for spec in specs]
+    packages = await solve(["conda-forge"], wanted, virtual_packages=VirtualPackage.detect())
     await install(packages, prefix, show_progress=False)
 
 
