@@ -11,7 +11,7 @@ use std::f32::consts::TAU;
 pub enum RopeMode {
     /// Pair `p` is the neighbours `2p` and `2p + 1`.
     Normal,
-    /// Pair `p` is `p` and `p + dims / 2`.
+    /// As in GPT-NeoX: pair `p` is the elements `p` and `p + dims / 2`, where `dims` is the number of rotated elements.
     Neox,
     /// Multimodal RoPE (M-RoPE). Pairs are as in `Neox`, but each token has four positions. The array gives the lengths
     /// of four consecutive sections of pairs, and each section uses one position.

@@ -16,7 +16,7 @@ pub fn memory() -> Memory {
     Memory { free: total, total }
 }
 
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn physical_bytes() -> usize {
     // SAFETY: `sysconf` has no precondition.
     let [pages, page_size] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
