@@ -205,16 +205,19 @@ unsafe fn rank(module: &Module, found: usize) -> Option<VariantRank> {
 /// # Safety
 /// The module's entry points are trusted to run, and each of `entries` has the signature of `ggml_backend_init`.
 unsafe fn start(core: &'static Core, module: Module, entries: &[&CStr]) -> Result<ForeignDevice> {
-    // SAFETY: the caller trusts the entry points and guarantees their signature. `ManuallyDrop` keeps the module loaded
-    // for good from before the first of them runs.
+    // SAFETY: the caller trusts the entry points and guarantees their signature. Once one of them has run, the module
+    // stays loaded for good, whatever the outcome.
     unsafe {
         fit::check_instructions(&module)?;
         let init = entries.iter().find_map(|entry| module.function(entry));
         let init = init.ok_or_else(|| Error::failed("it exports no ggml_backend_init"))?;
-        let module = std::mem::ManuallyDrop::new(module);
-        let mut device = ForeignDevice::start(core, EntryPoints::new(init, None), Some(module.path().into()))?;
-        fit::check_release(&device, &module)?;
-        (device.row_dots, device.open_mp) = (Table::of(&module), OpenMp::of(&module));
-        Ok(device)
+        let started = ForeignDevice::start(core, EntryPoints::new(init, None), Some(module.path().into()));
+        let checked = started.and_then(|mut device| {
+            fit::check_release(&device, &module)?;
+            (device.row_dots, device.open_mp) = (Table::of(&module), OpenMp::of(&module));
+            Ok(device)
+        });
+        module.keep_loaded();
+        checked
     }
 }

@@ -16,8 +16,12 @@
 
 static int steps;
 
-// Do not inject faults into the command's child processes.
-__attribute__((constructor)) static void start(void) { unsetenv("LD_PRELOAD"); }
+__attribute__((constructor)) static void start(void) {
+    // Do not inject faults into the command's child processes.
+    unsetenv("LD_PRELOAD");
+    // A shell starts background jobs with SIGINT ignored, and the command leaves an ignored signal alone.
+    signal(SIGINT, SIG_DFL);
+}
 
 static bool fails(bool needs_space) {
     const int step = atoi(getenv("STEP")), signal = atoi(getenv("TROUBLE"));

@@ -46,8 +46,8 @@ fn repacked_weights_read_a_prompt_in_several_batches() {
 fn it_writes_text_with_the_stock_plugins_kernels_for_a_type_that_it_lacks() {
     let app = avx2_app(NEWEST, &["llama"]);
     app.add(&plugin("cpu"));
-    let text = on_two_threads(app.completion_command(&smollm2("Q3_K_S"), "The capital of France is", 6));
-    assert!(text.stdout.contains("is Paris") && text.counter("stock_kernel_products") > 100, "{text}");
+    let text = on_two_threads(app.completion_command(&smollm2("Q3_K_S"), "One, two, three, four,", 6));
+    assert!(text.stdout.contains("five, six, seven") && text.counter("stock_kernel_products") > 100, "{text}");
 }
 
 #[test]
