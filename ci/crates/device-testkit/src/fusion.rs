@@ -65,7 +65,7 @@ fn first_difference(device: &Device, stream: &Stream, memory: Memory, rng: &mut 
     let node_by_node = memory_after(&|| graph.nodes().try_for_each(|node| compute_alone(stream, node)))?;
 
     let position = whole.iter().zip(&node_by_node).position(|(actual, expected)| !is_close(actual, expected));
-    Ok(position.map(|at| format!("{:?} holds {:?}, not {:?}, in {graph:#?}", owners[at], whole[at], node_by_node[at])))
+    Ok(position.map(|at| format!("{:?} differs after {graph:?}", owners[at])))
 }
 
 /// Whether the tensor's memory is compared. Views are skipped, as are integers and quantized weights, which are never

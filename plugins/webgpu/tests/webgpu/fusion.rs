@@ -88,6 +88,27 @@ fn moe_expert_outputs_are_weighted_and_summed_in_one_dispatch() {
     });
 }
 
+/// ggml's allocator gives the second matmul the memory of the first one's residual, which is dead by then.
+#[test]
+fn a_residual_is_copied_before_another_matmul_of_its_dispatch_overwrites_it() {
+    with_plugin(&[""], |rig| {
+        let [actual, expected] = [&rig.gpu(), &rig.cpu].map(|device| {
+            let job = Job::new(device, |c| {
+                let (x, residual) = (c.tensor(Type::F32, &[WIDTH])?, c.tensor(Type::F32, &[WIDTH])?);
+                let first = c.in_place().add(&project(c, Type::F32, &x)?, &residual)?;
+                let second = project(c, Type::F32, &x)?;
+                let shared = device.buffer_type()?.allocate(residual.bytes())?;
+                [&residual, &second].into_iter().try_for_each(|tensor| tensor.place(&shared, 0))?;
+                c.concat(&first, &second, 0)
+            });
+            job.run(&stream_on(device))
+        });
+        assert_close(&actual, &expected, 1e-9);
+        // A race need not show in one run, so the copy is counted too: it, the fused matmuls and CONCAT.
+        assert_eq!((rig.counter("fused_nodes"), rig.counter("dispatches")), (2, 3));
+    });
+}
+
 #[test]
 fn random_graphs_leave_the_same_memory_fused_as_node_by_node() {
     with_plugin(&[""], |rig| {

@@ -120,10 +120,14 @@ impl<'g> FusedMatvec<'g> {
         for (projection, [weights, bias, residual, indices, _, applies_rope, first]) in
             self.projections.iter().zip(NAMES)
         {
+            kernel = kernel.read(weights, projection.weights);
+            for (name, addend) in [bias, residual].into_iter().zip(projection.addends) {
+                // Only a projection's own result is written by the threads that read its addend. Another projection's
+                // result may lie in the same memory, and other workgroups write that at any time.
+                let is_own_result = addend == Some(projection.out) && projection.indices.is_none();
+                kernel = if is_own_result { kernel.read_in_place(name, addend) } else { kernel.read(name, addend) };
+            }
             kernel = kernel
-                .read(weights, projection.weights)
-                .read_in_place(bias, projection.addends[0])
-                .read_in_place(residual, projection.addends[1])
                 .read_indices(indices, projection.indices)
                 .set(applies_rope, projection.applies_rope)
                 .word(first, first_tile);
