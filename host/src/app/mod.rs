@@ -9,6 +9,9 @@ mod stock_search;
 
 // Only the command uses these.
 #[cfg(feature = "cli")]
+#[allow(dead_code, unused_imports, reason = "the commands that use it come next")]
+pub(crate) mod application;
+#[cfg(feature = "cli")]
 pub(crate) mod bench;
 #[cfg(feature = "cli")]
 pub(crate) mod install;

@@ -23,7 +23,6 @@ pub(crate) mod filter;
 mod guarded;
 mod junit;
 mod message;
-mod quote;
 pub(crate) mod remote;
 mod repeat;
 mod report;

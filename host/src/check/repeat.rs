@@ -1,10 +1,10 @@
 //! Builds the shell command that reproduces one failed case.
 
 use super::message::Planned;
-use super::quote::quote;
 use super::report::FailureKind;
 use super::subjects::{is_named, selector};
 use super::{Check, child};
+use crate::os::quote;
 use crate::{DeviceReport, Host, LoadOptions, Probe, Report};
 use std::ffi::OsString;
 

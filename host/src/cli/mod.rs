@@ -16,6 +16,7 @@ mod selection;
 mod table;
 
 use crate::Error;
+use crate::app::application::view;
 use crate::loader::probe;
 use crate::os;
 use crate::text::escape;
@@ -80,6 +81,7 @@ pub fn main() -> ! {
     probe::helper::IS_THE_COMMAND.store(true, Ordering::Relaxed);
     let outcome = match arguments.as_slice() {
         [word, folder] if word == manual::MAN_PAGES => manual::man_pages(folder.as_ref()),
+        [word] if word == view::ARGUMENT => view::serve(),
         _ => dispatch(Cli::parse()),
     };
     let status = outcome.unwrap_or_else(|error| {

@@ -19,7 +19,8 @@ impl PluginName {
     /// `None` for a file that a search passes by.
     pub fn parse(file_name: &str) -> Option<Self> {
         let name = Self::from_short(FileName::parse(file_name)?.short);
-        (!name.family.is_empty() && !NOT_FAMILIES.contains(&name.family.as_str())).then_some(name)
+        let is_family = !name.family.is_empty() && !NOT_FAMILIES.contains(&name.family.as_str());
+        (is_family && !is_registry(file_name)).then_some(name)
     }
 
     /// For a file that was asked for, which may have any name.
@@ -59,6 +60,17 @@ pub fn is_core(file_name: &str) -> bool {
     FileName::parse(file_name).is_some_and(|name| PluginName::from_short(name.short).family == "base")
 }
 
+/// Whether a file is named as ggml's registry library is: `libggml.so`, also with a tag such as `libggml.v0.9.0.so`, or
+/// with the hash that a wheel's packager adds, as in `libggml-684d824a.so.0.13.1`.
+pub fn is_registry(file_name: &str) -> bool {
+    let is_hash = |word: &str| [8, 32].contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let name = file_name.to_ascii_lowercase();
+    match name.strip_prefix(&format!("{DLL_PREFIX}ggml.")) {
+        Some(tagged) => FileName::parse(&format!("{DLL_PREFIX}ggml-any.{tagged}")).is_some(),
+        None => FileName::parse(&name).is_some_and(|name| name.short.split('-').all(is_hash)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -70,7 +82,7 @@ mod tests {
 
         #[test]
         fn family_and_variant_come_back_in_any_letter_case_and_under_any_version(
-            family in "[a-z][a-z0-9_]{4,8}",
+            family in "[g-z][a-z0-9_]{4,8}",
             variant in prop::option::of("[a-zA-Z0-9_. 显é-]{1,12}"),
             version in r"(\.[0-9]{1,3}){0,3}",
             loud: bool,

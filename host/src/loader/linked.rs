@@ -2,19 +2,26 @@
 //! named like plugins, but do not export `ggml_backend_init`.
 
 use super::candidate::Candidate;
-use super::file_name::PluginName;
+use super::file_name::{PluginName, is_registry};
 use super::registry::Registry;
 use crate::Verdict;
 use crate::os::FileId;
 use crate::os::file_name;
 use crate::os::library::Library;
 use crate::verdict::{Refusal, Remedy};
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
+
+/// ggml's registry library in a folder. Of several copies it takes one that is named by its `SONAME`, which is the one
+/// that programs link.
+pub fn registry_in(folder: &Path) -> Option<Library> {
+    let files = folder.read_dir().ok()?.flatten().map(|entry| entry.path());
+    let libraries = files.filter(|file| is_registry(&file_name(file))).filter_map(|file| Library::read(&file).ok());
+    libraries.min_by_key(|library| (library.soname() != library.path.file_name(), library.path.clone()))
+}
 
 /// The backend libraries that ggml's registry library (`libggml.so`) in this folder links.
 pub fn backends_in(folder: &Path) -> Vec<(PathBuf, PluginName)> {
-    let Ok(registry) = Library::read(&folder.join(format!("{DLL_PREFIX}ggml{DLL_SUFFIX}"))) else { return Vec::new() };
+    let Some(registry) = registry_in(folder) else { return Vec::new() };
     let files = registry.needed().iter().map(|name| folder.join(name));
     files.filter_map(|file| PluginName::parse(&file_name(&file)).map(|name| (file, name))).collect()
 }

@@ -1,6 +1,8 @@
 //! The platform layer: everything that differs between Linux and Windows, behind one interface.
 
 pub mod library;
+#[cfg(feature = "check")]
+mod quote;
 #[cfg(feature = "cli")]
 #[cfg_attr(target_os = "linux", path = "stdout/linux.rs")]
 #[cfg_attr(windows, path = "stdout/windows.rs")]
@@ -9,6 +11,8 @@ pub mod stdout;
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;
 
+#[cfg(feature = "check")]
+pub use quote::quote;
 pub use system::*;
 
 use std::ffi::OsString;

@@ -47,7 +47,12 @@ pub fn read_file(file: File, _path: &Path) -> Result<Links, Refusal> {
 
 /// The dynamic section of this process's executable.
 pub fn own_program() -> Option<Links> {
-    let data = &ReadCache::new(File::open("/proc/self/exe").ok()?);
+    read_program(File::open("/proc/self/exe").ok()?)
+}
+
+/// The dynamic section of a program. `None` if the file is no ELF file, or is linked statically.
+pub fn read_program(file: File) -> Option<Links> {
+    let data = &ReadCache::new(file);
     links(Header::parse(data).ok()?.program_headers(NativeEndian::default(), data).ok()?, data)
 }
 

@@ -78,6 +78,14 @@ impl Library {
         Ok(Self { path: path.to_owned(), id, links: headers::read_file(file, path)? })
     }
 
+    /// Reads the headers of a program, whose dependencies are found as a library's are. `None` for any other file, and
+    /// for a program that is linked statically.
+    #[cfg(feature = "cli")]
+    pub fn read_program(path: &Path) -> Option<Self> {
+        let file = path.is_file().then(|| File::open(path).ok())??;
+        Some(Self { path: path.to_owned(), id: FileId::of(path)?, links: headers::read_program(file)? })
+    }
+
     /// The names of the library's direct dependencies.
     pub fn needed(&self) -> &[OsString] {
         &self.links.needed

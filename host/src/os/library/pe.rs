@@ -41,18 +41,33 @@ impl Links {
 
 #[cfg(windows)]
 pub fn read_file(file: File, path: &Path) -> Result<Links, Refusal> {
+    Ok(Links { soname: path.file_name().map(Into::into), ..parse(&map(&file)?)? })
+}
+
+/// The imports and exports of a program. `None` if the file is no PE file for this architecture.
+#[cfg(all(windows, feature = "cli"))]
+pub fn read_program(file: File) -> Option<Links> {
+    parse_image(&map(&file).ok()?, false).ok()
+}
+
+#[cfg(windows)]
+fn map(file: &File) -> Result<memmap2::Mmap, Refusal> {
     // Map the file rather than read it: the tables share a section with up to hundreds of megabytes of GPU code.
     // SAFETY: Windows does not let a mapped file shrink, and the parser bounds-checks every offset. This assumes that
     // no other process rewrites the DLL while it is being parsed.
-    let data = unsafe { memmap2::Mmap::map(&file) };
+    let data = unsafe { memmap2::Mmap::map(file) };
     let data = data.map_err(|error| Refusal::broken(format!("it cannot be read: {error}"), Remedy::CheckPath))?;
     format::check(&data[..data.len().min(256)])?;
-    Ok(Links { soname: path.file_name().map(Into::into), ..parse(&data)? })
+    Ok(data)
 }
 
 /// Checks that `data` is a complete DLL for this architecture, and reads its imports and exports. This function is
 /// portable, so that it can be fuzzed on Linux.
 pub fn parse(data: &[u8]) -> Result<Links, Refusal> {
+    parse_image(data, true)
+}
+
+fn parse_image(data: &[u8], must_be_dll: bool) -> Result<Links, Refusal> {
     let needs = |end: u64| format::check_length(data.len() as u64, end);
     needs(size_of::<pe::ImageDosHeader>() as u64)?;
     let mut offset = u64::from(pe::ImageDosHeader::parse(data).map_err(|_| damaged("its header"))?.nt_headers_offset());
@@ -65,7 +80,7 @@ pub fn parse(data: &[u8]) -> Result<Links, Refusal> {
     // The COFF file header is the same in 32-bit and 64-bit files, so read it before assuming 64 bits.
     let header = data.read_at::<pe::ImageFileHeader>(offset + 4).map_err(|()| damaged("its PE header"))?;
     check_architecture(header.machine.get(LE).0)?;
-    if !header.characteristics.get(LE).contains(pe::IMAGE_FILE_DLL) {
+    if must_be_dll && !header.characteristics.get(LE).contains(pe::IMAGE_FILE_DLL) {
         return Err(Refusal::broken("it is a program, not a DLL", Remedy::Reinstall));
     }
     let section_table = optional_header + u64::from(header.size_of_optional_header.get(LE));

@@ -121,6 +121,17 @@ pub fn own_folders(library: &Library) -> Vec<PathBuf> {
     [&library.links.rpath, &library.links.runpath].map(|list| expand(list.as_deref(), &library.path)).concat()
 }
 
+/// The folders that a program adds to the search for the dependencies of every library without a `RUNPATH`.
+#[cfg(feature = "cli")]
+pub fn inherited_folders(program: &Library) -> Vec<PathBuf> {
+    if has_runpath(program) { Vec::new() } else { own_folders(program) }
+}
+
+#[cfg(feature = "cli")]
+pub fn has_runpath(library: &Library) -> bool {
+    library.links.runpath.is_some()
+}
+
 /// Always `None`: on Linux the dynamic linker itself names a symbol that it cannot resolve.
 pub fn unmet_import<'a>(_name: &OsStr, _chain: &[&'a Library], _provider: &Library) -> Option<&'a str> {
     None

@@ -91,6 +91,12 @@ pub fn own_folders(_library: &Library) -> Vec<PathBuf> {
     Vec::new()
 }
 
+/// The folders that a program adds to the search for the dependencies of every DLL: its own.
+#[cfg(feature = "cli")]
+pub fn inherited_folders(program: &Library) -> Vec<PathBuf> {
+    program.folders()
+}
+
 /// The first function that the last library of `chain` imports from the DLL `name` and that `provider` lacks.
 /// Windows would refuse such a library without saying which function is missing.
 pub fn unmet_import<'a>(name: &OsStr, chain: &[&'a Library], provider: &Library) -> Option<&'a str> {

@@ -1,0 +1,121 @@
+//! The application's view: the devices that its own libraries give it.
+//!
+//! A child process opens the application's registry library, lets it load plugins as it would, and lists the devices
+//! through ggml's public functions. Those need no measured layout, so this works for old and patched releases too.
+
+mod child;
+mod message;
+mod parent;
+pub mod registry;
+#[cfg(target_os = "linux")]
+mod watch;
+
+pub use child::serve;
+pub use message::Search;
+
+use super::files::is_same;
+use crate::Verdict;
+use crate::loader::report::lossy_if_any;
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+/// The hidden argument that makes the command the child.
+pub const ARGUMENT: &str = "--serve-application-view";
+/// The variable that adds folders to the system's search for libraries.
+pub const LIBRARY_PATH: &str = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
+
+/// How one process of the application loads its plugins.
+pub struct Loading {
+    pub search: Search,
+    /// The folders that its launcher puts first on the library path.
+    pub library_path: Vec<PathBuf>,
+    /// The file that its launcher names in `GGML_BACKEND_PATH`.
+    pub backend_path: Option<PathBuf>,
+}
+
+impl Loading {
+    pub fn new(search: Search) -> Self {
+        Self { search, library_path: Vec::new(), backend_path: None }
+    }
+}
+
+#[derive(Default)]
+pub struct View {
+    /// What `ggml_version` returns.
+    pub release: Option<String>,
+    /// Why our plugins would refuse the core.
+    pub core_problem: Option<String>,
+    /// In the registry's order.
+    pub devices: Vec<SeenDevice>,
+    pub backends: Vec<SeenBackend>,
+    /// The files that its loader opened. On Windows they are known only if it has no registry library.
+    pub attempts: Vec<Attempt>,
+    /// Why there is no list of devices: the libraries did not load, crashed or hung.
+    pub failure: Option<String>,
+    /// The ggml is hidden, so the devices are inferred from its file, and a GPU may be missing from them.
+    pub is_inferred: bool,
+    /// Choices of the application that leave a device unused, as whole sentences.
+    pub remarks: Vec<String>,
+}
+
+impl View {
+    /// The backend that the application got from a file.
+    pub fn backend_in(&self, file: &Path) -> Option<&SeenBackend> {
+        self.backends.iter().find(|backend| backend.file.as_ref().is_some_and(|own| is_same(own, file)))
+    }
+
+    pub fn attempt_on(&self, file: &Path) -> Option<&Attempt> {
+        self.attempts.iter().find(|attempt| is_same(&attempt.file, file))
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SeenDevice {
+    pub name: String,
+    pub description: String,
+    /// `cpu`, `gpu`, `igpu` or `accel`.
+    #[serde(rename = "type")]
+    pub device_type: String,
+    pub backend: String,
+    /// The library that holds its backend.
+    #[serde(skip_deserializing, serialize_with = "lossy_if_any")]
+    pub plugin: Option<PathBuf>,
+    pub device_id: Option<String>,
+    pub memory_total: usize,
+    pub memory_free: usize,
+}
+
+#[derive(Serialize)]
+pub struct SeenBackend {
+    pub name: String,
+    #[serde(serialize_with = "lossy_if_any")]
+    pub file: Option<PathBuf>,
+    /// The registry had it before any plugin was loaded.
+    #[serde(rename = "linked")]
+    pub is_linked: bool,
+    /// How many devices it has.
+    pub devices: usize,
+    pub features: Vec<(String, String)>,
+}
+
+/// A file that the application's loader opened.
+#[derive(Clone, Default)]
+pub struct Attempt {
+    pub file: PathBuf,
+    /// `GGML_BACKEND_PATH` names it.
+    pub is_named: bool,
+    /// The application ships it for hardware that this machine may not have, and does without it.
+    pub is_optional: bool,
+    pub score: Option<i32>,
+    /// The dynamic linker's message, if the file did not open.
+    pub linker_error: Option<String>,
+    /// How it ended the process, if it did: the verdict, and a clause such as "it died of SIGSEGV".
+    pub death: Option<(Verdict, String)>,
+    pub printed: String,
+}
+
+impl Attempt {
+    pub fn into_optional(self) -> Self {
+        Self { is_optional: true, ..self }
+    }
+}
