@@ -145,7 +145,7 @@ typedef struct ggml_host_plugin_info {
     int score;
     // The plugin's api_version, or 0 if it was not initialized.
     int api_version;
-    // The reason for the verdict. NULL if the verdict is "loaded".
+    // The reason for the verdict. NULL if the verdict is "loaded", unless the plugin finds no device.
     const char *reason;
     // How to fix a fault, or NULL.
     const char *advice;

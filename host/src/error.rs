@@ -50,6 +50,14 @@ pub enum Error {
         /// The available devices, each with its index and type.
         available: Vec<String>,
     },
+    /// The requested text is part of the descriptions of several devices.
+    #[error("{wanted:?} describes more than one device: {}", matching.join(", "))]
+    AmbiguousDevice {
+        /// The device that was requested.
+        wanted: String,
+        /// The devices that match, each with its description.
+        matching: Vec<String>,
+    },
     /// An RPC server's devices could not be added.
     #[error("cannot use the RPC server {server}: {reason}")]
     Rpc {

@@ -74,6 +74,7 @@ pub enum Remedy {
     DynamicBuild,
     SameRelease,
     CheckDriver,
+    NoDevice,
     MoreTime,
     TryAgain,
     TellAuthor,
@@ -96,6 +97,9 @@ impl Remedy {
             Self::DynamicBuild => "Use a build made with -DGGML_BACKEND_DL=ON.",
             Self::SameRelease => "Take the plugin and the core from one build of ggml. --core chooses the core.",
             Self::CheckDriver => "Check the device's driver, then tell the plugin's author. --exclude skips the file.",
+            Self::NoDevice => {
+                "Check the device's driver. If this machine has no such device, --exclude skips the file."
+            }
             Self::MoreTime => "Check the device's driver. If the plugin is only slow to start, raise --timeout.",
             Self::TryAgain => "Check this user's limits on processes, open files and memory, and try again.",
             Self::TellAuthor => "Tell the plugin's author. --exclude skips the file.",

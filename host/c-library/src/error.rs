@@ -114,7 +114,7 @@ fn kind_of(error: &Error) -> ggml_host_error_kind {
         Error::Setting { .. } | Error::Invalid { .. } | Error::Limit { .. } => GGML_HOST_ERROR_INVALID,
         Error::Core(_) | Error::UnusableCore { .. } | Error::NoCore(_) => GGML_HOST_ERROR_CORE,
         Error::Probe(_) => GGML_HOST_ERROR_PROBE,
-        Error::NoDevice { .. } | Error::NoBackend { .. } => GGML_HOST_ERROR_NO_DEVICE,
+        Error::NoDevice { .. } | Error::AmbiguousDevice { .. } | Error::NoBackend { .. } => GGML_HOST_ERROR_NO_DEVICE,
         Error::Rpc { .. } => GGML_HOST_ERROR_RPC,
         Error::Unsupported { .. } => GGML_HOST_ERROR_UNSUPPORTED,
         Error::OutOfMemory { .. } => GGML_HOST_ERROR_OUT_OF_MEMORY,

@@ -58,7 +58,7 @@ pub struct ggml_host_plugin_info {
     pub score: c_int,
     /// The plugin's api_version, or 0 if it was not initialized.
     pub api_version: c_int,
-    /// The reason for the verdict. NULL if the verdict is "loaded".
+    /// The reason for the verdict. NULL if the verdict is "loaded", unless the plugin finds no device.
     pub reason: *const c_char,
     /// How to fix a fault, or NULL.
     pub advice: *const c_char,

@@ -14,6 +14,8 @@ pub(crate) mod application;
 #[cfg(feature = "cli")]
 pub(crate) mod bench;
 #[cfg(feature = "cli")]
+pub(crate) mod gpus;
+#[cfg(feature = "cli")]
 pub(crate) mod install;
 #[cfg(feature = "cli")]
 pub(crate) mod model;

@@ -1,6 +1,6 @@
 //! Writes a check's report as JUnit XML, for CI systems.
 
-use super::report::{CaseResult, DeviceResult, Outcome, Report};
+use super::report::{CaseResult, DeviceResult, Failure, Outcome, Report};
 use crate::text::escape;
 
 impl Report {
@@ -22,7 +22,8 @@ fn suite(device: &DeviceResult) -> String {
         cases += &format!("    <testcase classname=\"{name}\" name=\"some case runs\">");
         cases += "<failure message=\"no case ran\"/></testcase>\n";
     }
-    let counts = format!("tests=\"{tests}\" failures=\"{failures}\" skipped=\"{}\"", device.counts.unsupported);
+    let skipped = device.counts.unsupported + device.counts.known;
+    let counts = format!("tests=\"{tests}\" failures=\"{failures}\" skipped=\"{skipped}\"");
     format!("  <testsuite name=\"{name}\" {counts}>\n{cases}  </testsuite>\n")
 }
 
@@ -31,12 +32,23 @@ fn case(device: &str, case: &CaseResult) -> String {
         Outcome::Passed => String::new(),
         Outcome::Unsupported { reason } => format!("<skipped message=\"{}\"/>", xml(reason)),
         Outcome::Failed(failure) => {
-            let lines: Vec<_> = failure.to_string().lines().map(xml).collect();
-            format!("<failure message=\"{}\">{}</failure>", xml(&failure.message), lines.join("\n"))
+            format!("<failure message=\"{}\">{}</failure>", xml(&failure.message), lines(failure))
+        }
+        // JUnit has no expected failure, and its tools agree on `skipped` for one.
+        Outcome::KnownFault(failure) => {
+            let fault = xml(&failure.known_fault.as_ref().map(ToString::to_string).unwrap_or_default());
+            format!(
+                "<skipped type=\"known-fault\" message=\"known upstream fault: {fault}\">{}</skipped>",
+                lines(failure)
+            )
         }
     };
     let (op, name, time) = (&case.op, xml(&case.parameters), case.seconds);
     format!("    <testcase classname=\"{device}.{op}\" name=\"{name}\" time=\"{time:.3}\">{body}</testcase>\n")
+}
+
+fn lines(failure: &Failure) -> String {
+    Vec::from_iter(failure.to_string().lines().map(xml)).join("\n")
 }
 
 /// Escapes text for XML. XML cannot represent control characters, U+FFFE or U+FFFF, so those become backslash escapes.

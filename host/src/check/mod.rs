@@ -22,21 +22,24 @@ pub(crate) mod data;
 pub(crate) mod filter;
 mod guarded;
 mod junit;
+mod known;
 mod message;
 pub(crate) mod remote;
 mod repeat;
 mod report;
 pub(crate) mod subjects;
+mod text;
 pub(crate) mod trial;
 mod worker;
 
 pub use report::{
-    BufferTypeResult, CaseResult, Counts, DeviceResult, Difference, Failure, FailureKind, Outcome, Report,
+    BufferTypeResult, CaseResult, Counts, DeviceResult, Difference, Failure, FailureKind, KnownFault, Outcome, Report,
 };
 
 use crate::{DeviceReport, LoadOptions, Result};
 use child::Child;
 use filter::Filter;
+use known::KnownFaults;
 use message::{Job, Planned, Ran};
 use repeat::Repeat;
 use std::time::{Duration, Instant};
@@ -50,6 +53,7 @@ pub struct Check {
     pub(crate) choice: Choice,
     pub(crate) filter: Filter,
     full: bool,
+    strict: bool,
     seed: u64,
     timeout: Duration,
 }
@@ -72,7 +76,7 @@ impl Check {
     /// To test a backend that is linked into the program, add it with [`LoadOptions::built_in`].
     pub fn new(load: LoadOptions) -> Self {
         let (seed, timeout) = (Self::DEFAULT_SEED, Self::DEFAULT_TIMEOUT);
-        Self { load, choice: Choice::Usual, filter: Filter::default(), full: false, seed, timeout }
+        Self { load, choice: Choice::Usual, filter: Filter::default(), full: false, strict: false, seed, timeout }
     }
 
     /// Selects a device to test, in any form that [`Host::select`](crate::Host::select) accepts, or as a variant such
@@ -107,6 +111,12 @@ impl Check {
     /// Adds more sizes and types, and every thread count from 1 to 64.
     pub fn full(mut self, full: bool) -> Self {
         self.full = full;
+        self
+    }
+
+    /// Counts the known faults of upstream's backends as failures. By default they are only listed.
+    pub fn strict(mut self, strict: bool) -> Self {
+        self.strict = strict;
         self
     }
 
@@ -150,44 +160,57 @@ impl Check {
             plan.retain(|(_, planned)| matcher.keeps(&planned.op, &planned.parameters) && repeat::is_wanted(planned));
             progress(Progress::Starting { device: &subject.label, cases: plan.len() });
             let repeat = Repeat::new(self, subject, &chosen, &host, &loaded);
-            let result = run_plan(subject, &repeat, &mut child, plan, progress);
+            let known = KnownFaults::of(subject, &loaded);
+            let result = self.run_plan(subject, &repeat, &known, &mut child, plan, progress);
             progress(Progress::Finished(&result));
             results.push(result);
         }
         Ok(Report::new(loaded.core, self.seed, results))
     }
-}
 
-fn run_plan(
-    subject: &DeviceReport,
-    repeat: &Repeat<'_>,
-    child: &mut Child,
-    plan: Vec<(usize, Planned)>,
-    progress: &mut dyn FnMut(Progress<'_>),
-) -> DeviceResult {
-    let (mut cases, mut failed, count) = (Vec::new(), 0, plan.len());
-    for (done, (index, planned)) in plan.into_iter().enumerate() {
-        progress(Progress::Running { op: &planned.op, failed });
-        let start = Instant::now();
-        let ran = child.run(index);
-        // If the child cannot restart, as when an RPC server has died or stalled, stop. The previous failure gives the
-        // cause.
-        let is_lost = ran.is_err();
-        let ran = ran.unwrap_or_else(|error| {
-            let message = format!("the device does not start again, so {} cases were not run: {error}", count - done);
-            Some(Ran::failed(Failure::new(FailureKind::Error, message)))
-        });
-        let Some(Ran { mut outcome, repacked }) = ran else { continue };
-        if let Outcome::Failed(failure) = &mut outcome {
-            failure.repeat = repeat.command(&planned, failure.kind);
-            failed += 1;
+    fn run_plan(
+        &self,
+        subject: &DeviceReport,
+        repeat: &Repeat<'_>,
+        known: &KnownFaults,
+        child: &mut Child,
+        plan: Vec<(usize, Planned)>,
+        progress: &mut dyn FnMut(Progress<'_>),
+    ) -> DeviceResult {
+        let (mut cases, mut failed, count) = (Vec::new(), 0, plan.len());
+        for (done, (index, planned)) in plan.into_iter().enumerate() {
+            progress(Progress::Running { op: &planned.op, failed });
+            let start = Instant::now();
+            let ran = child.run(index);
+            // If the child cannot restart, as when an RPC server has died or stalled, stop. The previous failure gives the
+            // cause.
+            let is_lost = ran.is_err();
+            let ran = ran.unwrap_or_else(|error| {
+                let message =
+                    format!("the device does not start again, so {} cases were not run: {error}", count - done);
+                Some(Ran::failed(Failure::new(FailureKind::Error, message)))
+            });
+            let Some(Ran { outcome, repacked }) = ran else { continue };
+            let outcome = match outcome {
+                Outcome::Failed(mut failure) => {
+                    failure.known_fault = known.explaining(&planned, &failure);
+                    failure.repeat = repeat.command(&planned, &failure);
+                    if failure.known_fault.is_some() && !self.strict {
+                        Outcome::KnownFault(failure)
+                    } else {
+                        Outcome::Failed(failure)
+                    }
+                }
+                outcome => outcome,
+            };
+            failed += usize::from(matches!(outcome, Outcome::Failed(_)));
+            let (Planned { op, parameters, buffer_type }, seconds) = (planned, start.elapsed().as_secs_f64());
+            cases.push(CaseResult { op, parameters, buffer_type, repacked, outcome, seconds });
+            if is_lost {
+                break;
+            }
         }
-        let (Planned { op, parameters, buffer_type }, seconds) = (planned, start.elapsed().as_secs_f64());
-        cases.push(CaseResult { op, parameters, buffer_type, repacked, outcome, seconds });
-        if is_lost {
-            break;
-        }
+        let plugin = subject.plugin.as_ref().map(|plugin| plugin.display().to_string()).unwrap_or_default();
+        DeviceResult::new(subject.label.clone(), plugin, cases)
     }
-    let plugin = subject.plugin.as_ref().map(|plugin| plugin.display().to_string()).unwrap_or_default();
-    DeviceResult::new(subject.label.clone(), plugin, cases)
 }

@@ -1,7 +1,7 @@
 //! Builds the shell command that reproduces one failed case.
 
 use super::message::Planned;
-use super::report::FailureKind;
+use super::report::{Failure, FailureKind};
 use super::subjects::{is_named, selector};
 use super::{Check, child};
 use crate::os::quote;
@@ -42,14 +42,14 @@ impl<'a> Repeat<'a> {
         Self { check, is_linked: !has_file && crate::check::remote::server_of(subject).is_none(), devices }
     }
 
-    pub fn command(&self, planned: &Planned, kind: FailureKind) -> String {
+    pub fn command(&self, planned: &Planned, failure: &Failure) -> String {
         let is_the_command = crate::loader::probe::helper::IS_THE_COMMAND.load(std::sync::atomic::Ordering::Relaxed);
         let program = std::env::args_os().next().unwrap_or_default();
         let (only, words): (_, Vec<OsString>) = if self.is_linked && !is_the_command {
             (Some(name(planned)), [program].into_iter().chain(child::arguments()).collect())
         } else {
             let program = if is_the_command { program } else { "ggml-host".into() };
-            (None, [program, "check".into()].into_iter().chain(self.flags(planned, kind)).collect())
+            (None, [program, "check".into()].into_iter().chain(self.flags(planned, failure)).collect())
         };
         let call = Vec::from_iter(words.iter().map(quote)).join(" ");
         match only {
@@ -60,7 +60,7 @@ impl<'a> Repeat<'a> {
         }
     }
 
-    fn flags(&self, planned: &Planned, kind: FailureKind) -> Vec<OsString> {
+    fn flags(&self, planned: &Planned, failure: &Failure) -> Vec<OsString> {
         let (check, load, mut words) = (self.check, &self.check.load, Vec::new());
         let mut flag = |name: &str, value: OsString| words.extend([name.into(), value]);
         load.core.iter().for_each(|core| flag("--core", core.into()));
@@ -76,11 +76,12 @@ impl<'a> Repeat<'a> {
         flag("-o", planned.op.clone().into());
         flag("-p", format!("^{}$", regex_lite::escape(&planned.parameters)).into());
         flag("--seed", check.seed.to_string().into());
-        if kind == FailureKind::TimedOut {
+        if failure.kind == FailureKind::TimedOut {
             flag("--case-timeout", check.timeout.as_secs_f64().to_string().into());
         }
         words.extend((load.probe == Probe::Off).then(|| "--no-probe".into()));
         words.extend(check.full.then(|| "--full".into()));
+        words.extend(failure.known_fault.is_some().then(|| "--strict".into()));
         words
     }
 }

@@ -1,11 +1,10 @@
-//! The results of a check, and their text and JSON forms.
+//! The results of a check, and their JSON form.
 
+use crate::loader::drivers::without_repeats;
 use crate::loader::report::{SCHEMA_VERSION, to_json};
-use crate::text::escape;
 use crate::{CoreReport, Error};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 /// The results of a [`Check`](super::Check). Its `Display` output is what `ggml-host check` prints.
 #[derive(Clone, Debug, Serialize)]
@@ -34,6 +33,8 @@ pub struct DeviceResult {
     pub counts: Counts,
     /// The totals for each buffer type.
     pub buffer_types: Vec<BufferTypeResult>,
+    /// The known faults of upstream's backend that the cases met.
+    pub known_faults: Vec<KnownFault>,
     /// The result of each case.
     pub cases: Vec<CaseResult>,
 }
@@ -59,6 +60,8 @@ pub struct Counts {
     pub passed: usize,
     /// Cases that gave a wrong result or an error, crashed or timed out.
     pub failed: usize,
+    /// Cases that failed just as a [known fault](KnownFault) makes them. In a strict check they count as failed.
+    pub known: usize,
     /// Cases that the device or the core does not support.
     pub unsupported: usize,
 }
@@ -97,6 +100,20 @@ pub enum Outcome {
     },
     /// The case failed.
     Failed(Failure),
+    /// The case failed because of a known fault in upstream's backend, which says nothing about this device.
+    KnownFault(Failure),
+}
+
+/// A fault that a stock backend of ggml has on every machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KnownFault {
+    /// Its short name, such as `q8_1-sum-overflow`.
+    pub id: String,
+    /// The releases of ggml that have it, such as `0.9.4 to 1.0.0`.
+    pub releases: String,
+    /// What the backend does wrong.
+    pub cause: String,
 }
 
 /// What went wrong in a case.
@@ -111,6 +128,8 @@ pub struct Failure {
     pub difference: Option<Box<Difference>>,
     /// A shell command that reruns only this case, with the same inputs.
     pub repeat: String,
+    /// The known fault that fails this case in just this way.
+    pub known_fault: Option<Box<KnownFault>>,
 }
 
 /// The ways in which a case can fail.
@@ -168,7 +187,7 @@ mod any_number {
 
 impl Failure {
     pub(super) fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), difference: None, repeat: String::new() }
+        Self { kind, message: message.into(), difference: None, repeat: String::new(), known_fault: None }
     }
 }
 
@@ -178,11 +197,22 @@ impl From<Error> for Failure {
     }
 }
 
+impl Outcome {
+    /// What went wrong, whether or not a known fault explains it.
+    pub fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Failed(failure) | Self::KnownFault(failure) => Some(failure),
+            Self::Passed | Self::Unsupported { .. } => None,
+        }
+    }
+}
+
 impl Counts {
     pub(super) fn add(&mut self, outcome: &Outcome) {
         *match outcome {
             Outcome::Passed => &mut self.passed,
             Outcome::Failed(_) => &mut self.failed,
+            Outcome::KnownFault(_) => &mut self.known,
             Outcome::Unsupported { .. } => &mut self.unsupported,
         } += 1;
     }
@@ -201,12 +231,14 @@ impl DeviceResult {
         }
         let buffer_types =
             groups.into_iter().map(|(name, (counts, repacked))| BufferTypeResult { name, counts, repacked });
-        Self { device, plugin, counts, buffer_types: buffer_types.collect(), cases }
+        let known_faults =
+            without_repeats(cases.iter().filter_map(|case| case.outcome.failure()?.known_fault.as_deref().cloned()));
+        Self { device, plugin, counts, buffer_types: buffer_types.collect(), known_faults, cases }
     }
 
-    /// Whether at least one case ran and none failed.
+    /// Whether at least one case ran and none failed, apart from known faults.
     pub fn passed(&self) -> bool {
-        self.counts.failed == 0 && self.counts.passed > 0
+        self.counts.failed == 0 && self.counts.passed + self.counts.known > 0
     }
 }
 
@@ -215,7 +247,7 @@ impl Report {
         Self { schema_version: SCHEMA_VERSION, core, seed, devices }
     }
 
-    /// Whether on every device at least one case ran and none failed.
+    /// Whether on every device at least one case ran and none failed, apart from known faults.
     pub fn passed(&self) -> bool {
         self.devices.iter().all(DeviceResult::passed)
     }
@@ -232,55 +264,5 @@ impl Report {
     /// The JSON that `ggml-host check --json` prints.
     pub fn to_json(&self) -> String {
         to_json(self)
-    }
-}
-
-impl fmt::Display for Counts {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} passed, {} failed, {} unsupported", self.passed, self.failed, self.unsupported)
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.message.lines().try_for_each(|line| writeln!(formatter, "  {}", escape(line)))?;
-        if let Some(Difference { measure, error, limit, position, expected, actual }) = self.difference.as_deref() {
-            writeln!(formatter, "  {measure} {error:.2e}, limit {limit:.0e}")?;
-            writeln!(formatter, "  first at {position:?}: expected {:?}, got {:?}", *expected as f32, *actual as f32)?;
-        }
-        writeln!(formatter, "  repeat: {}", escape(&self.repeat))
-    }
-}
-
-impl fmt::Display for DeviceResult {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let device = escape(&self.device);
-        for case in &self.cases {
-            if let Outcome::Failed(failure) = &case.outcome {
-                writeln!(formatter, "FAILED {device} {}({})\n{failure}", case.op, escape(&case.parameters))?;
-            }
-        }
-        let verdict = match self.counts {
-            _ if self.passed() => "ok",
-            Counts { failed: 0, .. } => "FAILED, since no case ran",
-            _ => "FAILED",
-        };
-        writeln!(formatter, "{device}: {verdict}: {}", self.counts)?;
-        for BufferTypeResult { name, counts, repacked } in &self.buffer_types {
-            let types = Vec::from_iter(repacked.iter().map(String::as_str)).join(" ");
-            writeln!(
-                formatter,
-                "  in {}: {counts}{}{types}",
-                escape(name),
-                if types.is_empty() { "" } else { "; repacked " }
-            )?;
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.devices.iter().try_for_each(|device| device.fmt(formatter))
     }
 }

@@ -13,9 +13,13 @@ use crate::os::file_name;
 use crate::text::escape;
 use indicatif::ProgressBar;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// Without a terminal, a line of progress follows after this many cases or this much time.
+const CASES_PER_LINE: u64 = 1000;
+const TIME_PER_LINE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,6 +31,9 @@ pub struct Args {
     /// Go deeper: more sizes and types, and every thread count from 1 to 64
     #[arg(long)]
     full: bool,
+    /// Also fail for the known faults of upstream's backends
+    #[arg(long)]
+    strict: bool,
     /// The seed for the random inputs
     #[arg(long, value_name = "NUMBER", default_value_t = Check::DEFAULT_SEED)]
     seed: u64,
@@ -65,7 +72,8 @@ pub fn run(args: &Args) -> Outcome {
 
 fn configure(args: &Args) -> crate::Result<Check> {
     let timeout = args.case_timeout.unwrap_or(Check::DEFAULT_TIMEOUT);
-    let mut check = Check::new(args.load.options()?).full(args.full).seed(args.seed).timeout(timeout);
+    let mut check =
+        Check::new(args.load.options()?).full(args.full).strict(args.strict).seed(args.seed).timeout(timeout);
     (check.choice, check.filter) = (args.selection.choice(), args.selection.filter());
     Ok(check)
 }
@@ -77,12 +85,18 @@ fn cannot_write(file: &Path) -> impl FnOnce(io::Error) -> String {
 /// Runs the check behind a progress bar, and prints each device's result to `output`, if there is one. A failure to
 /// print does not stop the check: it is returned beside the report.
 fn run_with_progress(check: &Check, mut output: Option<&mut Output>) -> crate::Result<(Report, io::Result<()>)> {
-    let (mut bar, mut printed) = (ProgressBar::hidden(), Ok(()));
+    let (mut bar, mut printed, mut last_line) = (ProgressBar::hidden(), Ok(()), Instant::now());
     let report = check.run_with(&mut |progress| match progress {
-        Progress::Starting { device, cases } => bar = progress_bar(escape(device), cases),
+        Progress::Starting { device, cases } => {
+            bar = progress_bar(escape(device), cases);
+            last_line = print_if_hidden(&bar);
+        }
         Progress::Running { op, failed } => {
             bar.set_message(if failed == 0 { op.into() } else { format!("{op}, {failed} failed") });
             bar.inc(1);
+            if bar.position() % CASES_PER_LINE == 0 || last_line.elapsed() >= TIME_PER_LINE {
+                last_line = print_if_hidden(&bar);
+            }
         }
         Progress::Finished(result) => {
             bar.finish_and_clear();
@@ -92,6 +106,16 @@ fn run_with_progress(check: &Check, mut output: Option<&mut Output>) -> crate::R
         }
     })?;
     Ok((report, printed))
+}
+
+/// Where the bar cannot be drawn, as in a CI log, prints its state as a line. Returns the time.
+fn print_if_hidden(bar: &ProgressBar) -> Instant {
+    if bar.is_hidden() {
+        let (device, done, all) = (bar.prefix(), bar.position(), bar.length().unwrap_or(0));
+        let line = format!("checking {device}: {done}/{all} {}", bar.message());
+        let _ = writeln!(io::stderr(), "{}", line.trim_end());
+    }
+    Instant::now()
 }
 
 fn print_summary(report: &Report, json: bool, output: &mut Output) -> io::Result<()> {

@@ -3,7 +3,8 @@
 use super::load_args::LoadArgs;
 use super::output::{BAD, DIM, GOOD, Output, PLAIN, WARNING, heading, verdict_style};
 use super::table::{Table, cell, styled};
-use super::{Outcome, Status, list, model};
+use super::{Outcome, Status, gpus, list, model};
+use crate::app::gpus::{GpuReport, Usage, survey};
 use crate::os::file_name;
 use crate::text::escape;
 use crate::{CoreReport, PlaceReport, PluginReport, Report};
@@ -20,16 +21,27 @@ pub struct Args {
     load: LoadArgs,
 }
 
+#[derive(serde::Serialize)]
+struct Json<'a, Model> {
+    #[serde(flatten)]
+    report: &'a Report,
+    gpus: &'a [GpuReport],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<Model>,
+}
+
 pub fn run(args: &Args) -> Outcome {
     let mut output = Output::claim()?;
     let (host, unmet) = args.load.load_for_report()?;
     let report = host.report();
     let model = args.model.as_ref().map(|path| model::examine(path, &host, &report)).transpose()?;
+    let devices = report.devices.iter().map(Into::into).collect();
+    let application = report.core.as_ref().and_then(|core| core.path.parent());
+    let gpus = survey(&Usage { devices, plugins: &report.plugins, application, ..Usage::default() });
     output.line(match (&model, args.json) {
-        (None, true) => report.to_json(),
-        (None, false) => describe(&report),
-        (Some(model), true) => model::json(&report, model),
-        (Some(model), false) => format!("{}\n\n{}", describe(&report), model::describe(model)),
+        (model, true) => crate::loader::report::to_json(&Json { report: &report, gpus: &gpus, model: model.as_ref() }),
+        (None, false) => describe(&report, &gpus),
+        (Some(model), false) => format!("{}\n\n{}", describe(&report, &gpus), model::describe(model)),
     })?;
     match unmet {
         Some(unmet) => Err(unmet.into()),
@@ -38,7 +50,7 @@ pub fn run(args: &Args) -> Outcome {
     }
 }
 
-fn describe(report: &Report) -> String {
+fn describe(report: &Report, gpus: &[GpuReport]) -> String {
     let mut sections = Vec::new();
     let mut section = |title: &str, is_empty: bool, body: String| {
         sections.push(format!("{}\n{}", heading(title), if is_empty { "  none".into() } else { body }));
@@ -47,6 +59,7 @@ fn describe(report: &Report) -> String {
     section("Places searched", report.places.is_empty(), places(&report.places).to_string());
     section("Plugins", report.plugins.is_empty(), plugins(&report.plugins));
     section("Devices", report.devices.is_empty(), list::table(&report.devices, 2).to_string());
+    section("GPUs", gpus.is_empty(), gpus::describe(gpus));
     sections.extend(report.warnings.iter().map(|warning| format!("{WARNING}warning:{WARNING:#} {}", escape(warning))));
     sections.push(summary(report));
     sections.join("\n\n")
@@ -77,7 +90,7 @@ fn plugins(plugins: &[PluginReport]) -> String {
             folders.push((folder, Table::indented(4)));
             folders.len() - 1
         });
-        let (table, is_fault) = (&mut folders[index].1, plugin.verdict.is_fault());
+        let (table, is_fault) = (&mut folders[index].1, plugin.advice.is_some());
         let reason = plugin.reason.as_deref().unwrap_or_default();
         table.row([
             styled(plugin.verdict, verdict_style(plugin.verdict)),
@@ -109,7 +122,9 @@ fn summary(report: &Report) -> String {
         ""
     };
     let dropped = if dropped > 0 { format!(", {}", counted(dropped, "faulty device")) } else { String::new() };
-    format!("{style}{devices}, {faults}{dropped}.{style:#}{hint}")
+    let idle = report.plugins.iter().filter(|plugin| plugin.has_no_device()).count();
+    let idle = if idle > 0 { format!(", {} with no device", counted(idle, "plugin")) } else { String::new() };
+    format!("{style}{devices}, {faults}{dropped}{idle}.{style:#}{hint}")
 }
 
 fn counted(count: usize, noun: &str) -> String {

@@ -9,7 +9,7 @@ use crate::{DeviceReport, Host, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// List only this choice: best, all, an index, a type, a name or an id; repeatable
+    /// List only this choice: best, all, an index, a type, a name, an id or part of a description; repeatable
     #[arg(long, value_name = "DEVICE", value_delimiter = ',')]
     device: Vec<String>,
     /// Print JSON

@@ -97,7 +97,9 @@ impl LoadArgs {
     pub fn load_for_report(&self) -> Result<(Host, Option<Error>)> {
         let host = Host::new();
         match host.load_more(&self.options()?) {
-            Err(unmet @ (Error::NoDevice { .. } | Error::Rpc { .. })) => Ok((host, Some(unmet))),
+            Err(unmet @ (Error::NoDevice { .. } | Error::AmbiguousDevice { .. } | Error::Rpc { .. })) => {
+                Ok((host, Some(unmet)))
+            }
             loaded => loaded.map(|_| (host, None)),
         }
     }

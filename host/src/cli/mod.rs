@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod doctor;
+mod gpus;
 mod inspect;
 mod install;
 mod list;

@@ -3,7 +3,6 @@
 use super::output::{BAD, DIM, GOOD, PLAIN, WARNING, heading};
 use super::table::{Table, cell, styled};
 use crate::app::model::{Model, ModelReport, TypeShare};
-use crate::loader::report::to_json;
 use crate::text::escape;
 use crate::{Host, Report};
 use bytesize::ByteSize;
@@ -11,17 +10,6 @@ use std::path::Path;
 
 pub fn examine(path: &Path, host: &Host, report: &Report) -> Result<ModelReport, Box<dyn std::error::Error>> {
     Ok(Model::read(path, host.core()?)?.report(&report.devices)?)
-}
-
-/// The doctor's JSON with one more field.
-pub fn json(report: &Report, model: &ModelReport) -> String {
-    #[derive(serde::Serialize)]
-    struct Both<'a> {
-        #[serde(flatten)]
-        report: &'a Report,
-        model: &'a ModelReport,
-    }
-    to_json(&Both { report, model })
 }
 
 pub fn describe(model: &ModelReport) -> String {

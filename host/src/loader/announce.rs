@@ -19,17 +19,19 @@ pub fn dropped_device_warnings(report: &PluginReport) -> impl Iterator<Item = St
     dropped.map(|device| format!("{}: its device {} is dropped: {}", report.path.display(), device.name, device.reason))
 }
 
-/// Logs every verdict. A faulty plugin is a warning, and so is a family in which no variant can run.
+/// Logs every verdict. A faulty plugin is a warning, and so is a family in which no variant can run or has a device.
 pub fn log_outcome(reports: &[PluginReport], warnings: &[String]) {
     warnings.iter().for_each(|warning| log::warn!("{}", escape(warning)));
     for report in reports {
         let is_served =
             || reports.iter().any(|other| other.family == report.family && other.verdict == Verdict::Loaded);
+        let is_idle = report.verdict == Verdict::Unsupported || report.has_no_device();
         let level = match report.verdict {
             verdict if verdict.is_fault() => log::Level::Warn,
-            Verdict::Unsupported if report.details.is_named => log::Level::Warn,
+            _ if is_idle && report.details.is_named => log::Level::Warn,
             // We ship SDK plugins for hardware that most machines lack, so these are no cause for a warning.
-            Verdict::Unsupported if report.details.is_sdk_plugin => log::Level::Info,
+            _ if is_idle && report.details.is_sdk_plugin => log::Level::Info,
+            Verdict::Loaded if is_idle => log::Level::Warn,
             Verdict::Unsupported if !is_served() => log::Level::Warn,
             Verdict::Loaded => log::Level::Info,
             _ => log::Level::Debug,

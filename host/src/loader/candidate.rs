@@ -1,24 +1,20 @@
 //! A file that may be a plugin, and what a load has learned about it so far.
 
+use super::Origin;
 use super::dependencies::{Dependency, Resolver};
 use super::discover::Found;
-use super::examine::{DroppedDevice, Findings, OpenPlan, Stage};
+use super::drivers::{Api, Finding};
+use super::examine::{Findings, OpenPlan, Stage};
 use super::file_name::{PluginName, is_core};
 use super::rank::{Globs, Rank};
-use super::report::Details;
-use super::{DroppedDeviceReport, Origin, PluginReport};
 use crate::Verdict;
 use crate::os::FileId;
 use crate::os::file_name;
 use crate::os::library::Library;
 use crate::text::escape;
-use crate::verdict::Refusal;
+use crate::verdict::{Refusal, Remedy};
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-
-/// How much of a plugin's output goes into its reason.
-const QUOTED_LINES: usize = 3;
-const QUOTED_BYTES: usize = 400;
 
 pub struct Candidate {
     pub path: PathBuf,
@@ -32,7 +28,7 @@ pub struct Candidate {
     found: usize,
     /// Its headers. `None` if the file is excluded or unreadable, and for a built-in backend.
     pub library: Option<Library>,
-    dependencies: Vec<Dependency>,
+    pub dependencies: Vec<Dependency>,
     pub plan: OpenPlan,
     pub findings: Findings,
     /// It has had its turn in the probe, whatever the outcome.
@@ -41,6 +37,8 @@ pub struct Candidate {
     pub has_failed_retry: bool,
     /// Why it is not loaded. `None` while it may still be loaded, and once it is.
     pub refusal: Option<Refusal>,
+    /// What in the system keeps it from loading, or from finding a device.
+    pub causes: Vec<Finding>,
 }
 
 impl Candidate {
@@ -57,6 +55,7 @@ impl Candidate {
             findings: Findings::default(),
             is_proved: false,
             has_failed_retry: false,
+            causes: Vec::new(),
             path,
             name,
             origin,
@@ -192,45 +191,25 @@ impl Candidate {
         self.findings.survey.as_ref().is_some_and(|survey| survey.devices.is_empty())
     }
 
+    /// Whether it got as far as its driver and gave no device, whether it failed there or not.
+    pub fn came_back_without_devices(&self) -> bool {
+        match (&self.refusal, &self.findings.stage) {
+            (None, _) => self.has_no_devices(),
+            (Some(refusal), Stage::Score) => refusal.verdict == Verdict::Unsupported,
+            (Some(refusal), Stage::Init) => matches!(refusal.remedy, Some(Remedy::CheckDriver | Remedy::MoreTime)),
+            _ => false,
+        }
+    }
+
+    /// The GPU API that it uses, going by its backend's name or else by its file's.
+    pub fn api(&self) -> Option<Api> {
+        let backend = self.findings.survey.as_ref().and_then(|survey| Api::named(&survey.backend));
+        backend.or_else(|| Api::of_plugin(&self.name))
+    }
+
     /// This file's name, or its whole path if `other` is in another folder.
     pub fn name_distinct_from(&self, other: &Self) -> String {
         if self.path.parent() == other.path.parent() { file_name(&self.path) } else { self.path.display().to_string() }
-    }
-
-    pub fn into_report(self) -> PluginReport {
-        let is_sdk_plugin = self.is_sdk_plugin();
-        let Findings { score, api_version, survey, proved, probed, printed, dropped, .. } = self.findings;
-        let dropped = dropped.into_iter().filter(|_| self.refusal.is_none());
-        let dropped_devices = dropped.map(dropped_device_report).collect();
-        let printed = Some(printed.trim().to_owned()).filter(|printed| !printed.is_empty());
-        let reason = self.refusal.as_ref().map(|refusal| match &printed {
-            Some(printed) if refusal.verdict != Verdict::Outranked => {
-                format!("{}; it printed: {}", refusal.reason, output_excerpt(printed))
-            }
-            _ => refusal.reason.clone(),
-        });
-        PluginReport {
-            path: self.path,
-            family: self.name.family,
-            variant: self.name.variant,
-            origin: self.origin,
-            verdict: self.refusal.as_ref().map_or(Verdict::Loaded, |refusal| refusal.verdict),
-            advice: self.refusal.and_then(|refusal| refusal.remedy).map(|remedy| remedy.advice().into()),
-            details: Details {
-                dependencies: self.dependencies,
-                survey,
-                proved,
-                is_named: self.is_named,
-                is_sdk_plugin,
-                pass_over: self.plan.pass_over,
-            },
-            score,
-            api_version,
-            reason,
-            probed,
-            printed,
-            dropped_devices,
-        }
     }
 }
 
@@ -266,19 +245,4 @@ impl FileIndex {
             candidates[position].refuse(refusal);
         }
     }
-}
-
-fn dropped_device_report(DroppedDevice { name, refusal, printed, .. }: DroppedDevice) -> DroppedDeviceReport {
-    let reason = match printed.trim() {
-        "" => refusal.reason,
-        printed => format!("{}; it printed: {}", refusal.reason, output_excerpt(printed)),
-    };
-    DroppedDeviceReport { name, reason }
-}
-
-/// The last few lines that a plugin printed, joined into one.
-fn output_excerpt(printed: &str) -> String {
-    let lines: Vec<_> = printed.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    let words = lines[lines.len().saturating_sub(QUOTED_LINES)..].join(" | ");
-    words[words.ceil_char_boundary(words.len().saturating_sub(QUOTED_BYTES))..].to_owned()
 }

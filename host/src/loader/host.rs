@@ -192,7 +192,8 @@ impl Host {
     }
 
     /// The best device that matches `wanted`: `best`, an index into [`devices`](Self::devices), a type such as `gpu`, a
-    /// device's label, name or id, or a backend's name. If none matches, the error lists the available devices.
+    /// device's label, name or id, a backend's name, or a unique part of a description. If none matches, the error
+    /// lists the available devices.
     pub fn select(&self, wanted: &str) -> Result<Device> {
         Ok(self.ranked_devices().choose(wanted)?[0].device.clone())
     }

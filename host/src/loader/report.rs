@@ -1,6 +1,7 @@
 //! What the host found and decided. Text in a report is as the plugin gave it: escape it before it reaches a terminal.
 
 use super::dependencies::Dependency;
+use super::drivers::{Api, Finding};
 use super::examine::Survey;
 use super::file_name::PluginName;
 use crate::text::is_hazard;
@@ -45,9 +46,9 @@ pub struct PluginReport {
     pub api_version: Option<i32>,
     /// What the host decided.
     pub verdict: Verdict,
-    /// The cause, for every verdict but [`Verdict::Loaded`].
+    /// The cause, for every verdict but [`Verdict::Loaded`]. A loaded plugin has one only if it finds no device.
     pub reason: Option<String>,
-    /// What to do about a fault.
+    /// What to do about a fault or a missing device.
     pub advice: Option<String>,
     /// Whether it ran in a child process first.
     pub probed: bool,
@@ -60,6 +61,11 @@ pub struct PluginReport {
 }
 
 impl PluginReport {
+    /// Whether it loaded, but lacks the devices that it exists for.
+    pub(crate) fn has_no_device(&self) -> bool {
+        self.verdict == Verdict::Loaded && self.reason.is_some()
+    }
+
     pub(crate) fn name(&self) -> PluginName {
         PluginName { family: self.family.clone(), variant: self.variant.clone() }
     }
@@ -89,6 +95,14 @@ pub(crate) struct Details {
     pub is_sdk_plugin: bool,
     /// The stock CPU variants that it was told not to fall back on.
     pub pass_over: Vec<Vec<u8>>,
+    /// The GPU API that it uses.
+    pub api: Option<Api>,
+    /// It got as far as its driver, and came back without a device.
+    pub reached_driver: bool,
+    /// Its reason without the causes in `findings`.
+    pub symptom: Option<String>,
+    /// What in the system keeps it from loading, or from finding a device.
+    pub findings: Vec<Finding>,
 }
 
 /// One device, as it was when the report was made.

@@ -1,7 +1,7 @@
 //! The platform layer: everything that differs between Linux and Windows, behind one interface.
 
+pub mod gpus;
 pub mod library;
-#[cfg(feature = "check")]
 mod quote;
 #[cfg(feature = "cli")]
 #[cfg_attr(target_os = "linux", path = "stdout/linux.rs")]
@@ -11,7 +11,6 @@ pub mod stdout;
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;
 
-#[cfg(feature = "check")]
 pub use quote::quote;
 pub use system::*;
 

@@ -14,12 +14,16 @@ pub struct Wrapper(TempDir);
 
 impl Wrapper {
     pub fn build() -> Self {
+        Self::build_with(&[])
+    }
+
+    pub fn build_with(flags: &[&str]) -> Self {
         let (wrapper, ggml) = (Self(scratch()), RELEASE.source().join("ggml"));
         let mut cc = Command::new("cc");
         cc.args(["-shared", "-fPIC", "-I"]).arg(ggml.join("include")).arg("-I").arg(ggml.join("src"));
         cc.arg(format!("-DSTOCK={:?}", RELEASE.avx2_plugin())).arg(project().join("host/tests/checking/wrapper.c"));
         cc.arg(RELEASE.core()).arg(format!("-Wl,-rpath,{}", RELEASE.bin().display()));
-        run(cc.args(["-ldl", "-o"]).arg(wrapper.file())).success();
+        run(cc.args(flags).args(["-ldl", "-o"]).arg(wrapper.file())).success();
         wrapper
     }
 
@@ -28,7 +32,7 @@ impl Wrapper {
         self.0.path().join("libggml-it's <planted>.so")
     }
 
-    fn check(&self, fault: &str, pattern: &str) -> Command {
+    pub fn check(&self, fault: &str, pattern: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ggml-host"));
         command.arg("check").arg("--plugin").arg(self.file()).args(["-o", "mul_mat", "-p", pattern]);
         command.env("PLANTED", fault);

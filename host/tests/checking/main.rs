@@ -2,6 +2,7 @@
 
 mod bench;
 mod faults;
+mod known;
 mod library;
 mod model;
 mod named;

@@ -32,34 +32,6 @@ fn every_variant_that_can_run_is_listed_and_tested_with_repacked_weights() {
     assert!(items(&report["devices"]).all(|device| device["passed"].as_u64() >= Some(24)), "{finished}");
 }
 
-/// A known upstream bug, listed in docs/check.md.
-#[test]
-fn upstreams_abort_on_a_fourth_dimension_with_repacked_weights_is_found() {
-    let filter = ["--device", "CPU-haswell", "-o", "MUL_MAT", "-p", "^type=Q4_0,k=512,m=32,n=1,batches=1x1/3x2,buffer"];
-    let checked = run(command("check").args(filter));
-    assert_eq!(checked.status.code(), Some(1), "{checked}");
-    assert!(
-        checked.stdout.contains("GGML_ASSERT(ne13 == 1)") && checked.stdout.contains("1 passed, 1 failed"),
-        "{checked}"
-    );
-}
-
-/// A known upstream bug, listed in docs/check.md.
-#[test]
-fn outliers_overflow_upstreams_q8_1_activations_and_no_other_type() {
-    let filter = ["-o", "MUL_MAT,MUL_MAT_ID", "-p", "values=Outliers"];
-    let (report, finished) = json(command("check").args(["--device", "CPU-haswell"]).args(filter));
-    let cases = &report["devices"][0]["cases"];
-    assert!(items(cases).count() > 100, "{finished}");
-    for case in items(cases) {
-        let overflows = ["type=Q4_1,", "type=Q5_1,"].iter().any(|ty| text(&case["parameters"]).starts_with(ty));
-        assert_eq!(case["outcome"], if overflows { "failed" } else { "passed" }, "{case}");
-        // The JSON report writes NaN and infinity as strings.
-        let difference = &case["difference"];
-        assert!(!overflows || difference["expected"].is_number() && difference["actual"].is_string(), "{case}");
-    }
-}
-
 #[test]
 fn the_contract_and_whole_blocks_hold_on_the_stock_plugin_of_each_release() {
     for release in RELEASES {

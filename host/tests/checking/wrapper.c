@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -30,9 +31,25 @@ static void spoil(struct ggml_tensor *node) {
     while (planted("hang") && node->ne[1] == 1) pause();
 }
 
+// Fails where the source of upstream's CUDA backend does.
+static void imitate_cuda(struct ggml_tensor *node) {
+    const struct ggml_tensor *a = node->src[0], *b = node->src[1];
+    const bool is_norm = node->op == GGML_OP_NORM || node->op == GGML_OP_RMS_NORM || node->op == GGML_OP_L2_NORM;
+    const bool is_unary = node->op == GGML_OP_UNARY || (node->op >= GGML_OP_SQR && node->op <= GGML_OP_COS);
+    if ((is_norm || is_unary) && !ggml_is_contiguous(node)) *(float *)node->data += 100;
+    if ((node->op == GGML_OP_FLASH_ATTN_EXT && node->op_params[2] && a->ne[0] == 64) ||
+        (node->op == GGML_OP_MUL_MAT && b->type == GGML_TYPE_F16 && (uintptr_t)a->data % 16)) {
+        fputs("CUDA error\n", stderr);
+        abort();
+    }
+}
+
 static enum ggml_status compute(ggml_backend_t stream, struct ggml_cgraph *graph) {
     const enum ggml_status status = stock_stream.graph_compute(stream, graph);
-    for (int i = 0; i < ggml_graph_n_nodes(graph); i++) spoil(ggml_graph_node(graph, i));
+    for (int i = 0; i < ggml_graph_n_nodes(graph); i++) {
+        spoil(ggml_graph_node(graph, i));
+        if (planted("cuda")) imitate_cuda(ggml_graph_node(graph, i));
+    }
     return status;
 }
 
@@ -70,6 +87,8 @@ static void *get_function(ggml_backend_reg_t registry, const char *name) {
     return stock_registry.get_proc_address(registry, name);
 }
 
+static const char *backend_name(ggml_backend_reg_t registry) { return getenv("BACKEND") ? getenv("BACKEND") : "CPU"; }
+
 ggml_backend_reg_t ggml_backend_init(void) {
     static ggml_backend_reg_t registry;
     if (registry) return registry;
@@ -80,6 +99,7 @@ ggml_backend_reg_t ggml_backend_init(void) {
     // Patch a copy of the CPU buffer type, because the reference backend uses the core's original.
     buffer_type = *ggml_backend_cpu_buffer_type();
     buffer_type.iface.alloc_buffer = allocate;
+    registry->iface.get_name = backend_name;
     registry->iface.get_proc_address = get_function;
     device->iface.init_backend = open_stream;
     device->iface.get_buffer_type = get_buffer_type;

@@ -5,14 +5,6 @@ use ggml_testkit::Release;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Builds a library with the `SONAME` `name` that depends on the libraries in `needs`.
-fn library(folder: &Path, name: &str, needs: &[&Path]) -> PathBuf {
-    let (file, soname) = (folder.join(name), format!("-Wl,-soname,{name}"));
-    let flags = Vec::from_iter(needs.iter().map(|needed| needed.to_str().unwrap()).chain(["-xc", &soname]));
-    compile(&write(folder.join("empty.c"), ""), &file, &flags);
-    file
-}
-
 fn fake_needing(file: PathBuf, needs: &[&Path], flags: &[&str]) -> PathBuf {
     let needs = Vec::from_iter(needs.iter().map(|needed| needed.to_str().unwrap()));
     fake_built_with(file, &[&needs, flags].concat(), &[])

@@ -47,6 +47,41 @@ fn a_device_is_chosen_by_name_type_id_or_index_and_a_card_only_once() {
 }
 
 #[test]
+fn a_unique_part_of_a_description_chooses_and_an_ambiguous_one_is_refused() {
+    let app = app();
+    let plugin = |family: &str, settings: &[&str]| fake(app.path().join(format!("libggml-{family}.so")), settings);
+    plugin("cuda", &["name=CUDA", "description=NVIDIA GeForce RTX 4090", "id=0000:01:00.0"]);
+    plugin("vulkan", &["name=Vulkan", "description=NVIDIA GeForce RTX 4090", "id=0000:01:00.0"]);
+    plugin("sycl", &["name=SYCL", "description=Große Arc A770 (Level Zero, not OpenCL) iGPU"]);
+    plugin("musa", &["name=MUSA", "description=Große MTT S80"]);
+    for (wanted, expected) in [("nvidia", "CUDA0"), (" rtx 4090", "CUDA0"), ("4090", "CUDA0"), ("GROßE ARC", "SYCL0")]
+    {
+        assert_eq!(chosen(&app, &["--device", wanted]), [expected], "{wanted}");
+    }
+    assert_eq!(chosen(&app, &["--device", "nvidia", "--prefer", "vulkan"]), ["Vulkan0"]);
+    let ambiguous = "more than one device: MUSA0 (Große MTT S80), SYCL0";
+    for (wanted, words) in [("große", ambiguous), ("opencl", "no device"), ("igpu", "no device"), ("90", "no device")]
+    {
+        let run = run(command().args(["--list-devices", "--device", wanted, "--path"]).arg(app.path()));
+        assert!(run.status.code() == Some(1) && run.stderr.contains(words), "{run}");
+    }
+}
+
+#[test]
+fn an_apu_that_one_backend_calls_discrete_ranks_after_the_real_card() {
+    let app = app();
+    fake(app.path().join("libggml-hip.so"), &["name=ROCm", "id=0000:c5:00.0"]);
+    fake(app.path().join("libggml-vulkan.so"), &["name=Vulkan", "type=2", "id=0000:C5:00.0"]);
+    assert_eq!(chosen(&app, &["--device", "gpu"]), ["ROCm0"], "alone, it still meets a request for a GPU");
+
+    fake(app.path().join("libggml-webgpu.so"), &["name=Card", "id=0000:03:00.0"]);
+    assert_eq!(chosen(&app, &[]), ["Card0", "ROCm0", "Vulkan0", "CPU"]);
+    for (wanted, expected) in [("best", "Card0"), ("gpu", "Card0"), ("igpu", "ROCm0")] {
+        assert_eq!(chosen(&app, &["--device", wanted]), [expected], "{wanted}");
+    }
+}
+
+#[test]
 fn four_cards_with_one_id_stay_four() {
     let app = app();
     fake(app.path().join("libggml-hip.so"), &["name=ROCm", "devices=4", "id=0000:00:00.0"]);

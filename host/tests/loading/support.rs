@@ -33,6 +33,14 @@ pub fn compile(source: &Path, library: &Path, flags: &[&str]) {
     run(cc.arg(source).arg("-o").arg(library).args(flags).args(["-ldl", "-lstdc++"])).success();
 }
 
+/// Builds an empty library with the `SONAME` `name` that depends on the libraries in `needs`.
+pub fn library(folder: &Path, name: &str, needs: &[&Path]) -> PathBuf {
+    let (file, soname) = (folder.join(name), format!("-Wl,-soname,{name}"));
+    let flags = Vec::from_iter(needs.iter().map(|needed| needed.to_str().unwrap()).chain(["-xc", &soname]));
+    compile(&write(folder.join("empty.c"), ""), &file, &flags);
+    file
+}
+
 /// Writes the fake plugin with some of the settings that `fake.c` lists.
 pub fn fake(file: impl AsRef<Path>, settings: &[&str]) -> PathBuf {
     fake_built_with(file, &[], settings)
@@ -74,6 +82,7 @@ pub fn command_at(program: &Path) -> Command {
         }
     }
     command.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
+    command.env("GGML_HOST_SYSTEM_ROOT", Path::new(env!("CARGO_TARGET_TMPDIR")).join("a machine without GPUs"));
     command
 }
 
@@ -110,8 +119,13 @@ impl Diagnosis {
         let json: Value = serde_json::from_str(&run.stdout).unwrap_or_else(|error| panic!("{error}: {run}"));
         for plugin in json["plugins"].as_array().into_iter().flatten() {
             let is_fault = ["incompatible", "broken", "crashed", "timed-out"].contains(&text(&plugin["verdict"]));
-            assert_eq!(plugin["reason"].is_null(), plugin["verdict"] == "loaded", "{plugin}");
-            assert_eq!(plugin["advice"].is_string(), is_fault, "{plugin}");
+            let is_idle = plugin["verdict"] == "loaded" && text(&plugin["reason"]).contains("no device");
+            assert_eq!(plugin["reason"].is_null(), plugin["verdict"] == "loaded" && !is_idle, "{plugin}");
+            // An unsupported plugin has advice only on a machine with its kind of GPU.
+            assert!(
+                plugin["verdict"] == "unsupported" || plugin["advice"].is_string() == (is_fault || is_idle),
+                "{plugin}"
+            );
         }
         Self { json, run }
     }

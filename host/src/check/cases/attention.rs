@@ -91,6 +91,8 @@ pub(super) fn add(cases: &mut Cases) {
         for extra in [Extra::Unmasked, Extra::Alibi, Extra::Sinks, Extra::Softcap, Extra::Extreme] {
             Flash { extra, ..usual }.add_to(cases);
         }
+        // Models with a soft cap have wider heads, and CUDA has kernels only for those.
+        Flash { head: [128; 2], extra: Extra::Softcap, ..usual }.add_to(cases);
         for heads in cases.pick(&[[3, 3], [9, 3], [8, 1]], &[[14, 2], [32, 8], [16, 1]]) {
             Flash { heads, ..usual }.add_to(cases);
         }

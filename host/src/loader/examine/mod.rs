@@ -243,8 +243,8 @@ fn explain_open_error(core: &Core, plan: &OpenPlan, message: &str) -> Refusal {
         return Refusal::broken(format!("it cannot be linked: {message}"), Remedy::NewerSystem);
     }
     if message.contains("cannot open shared object file") {
-        let reason = plan.missing.clone().unwrap_or_else(|| format!("a library that it needs is missing: {message}"));
-        return Refusal::broken(reason, Remedy::InstallLibrary);
+        let missing = plan.missing.as_deref().unwrap_or("a library that it needs is missing");
+        return Refusal::broken(format!("{missing}; the dynamic linker says: {message}"), Remedy::InstallLibrary);
     }
     if os::forbids_programs(Path::new(&plan.path)) {
         return Refusal::broken("it lies on a file system that is mounted noexec", Remedy::Permissions);

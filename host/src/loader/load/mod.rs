@@ -1,6 +1,7 @@
 //! One load, from the options to a verdict on every file. [`run`] has the six steps of `docs/loading.md`.
 
 mod activate;
+mod explain;
 mod prove;
 mod score;
 
@@ -52,6 +53,7 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
     load.load_winners(families);
     load.prove_and_load_named_files(&mut candidates);
     load.refine_reasons(&mut candidates);
+    load.explain_lost_gpus(&mut candidates);
     load.load_built_ins(&mut candidates);
 
     let reports: Vec<_> = candidates.into_iter().map(Candidate::into_report).collect();

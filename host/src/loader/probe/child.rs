@@ -2,6 +2,7 @@
 
 use super::message::{self, Garbled, Inbox, PROTOCOL, Reply, Request};
 use crate::Verdict;
+use crate::loader::drivers::question::{Answer, Question};
 use crate::loader::examine::{Event, Findings, OpenPlan, Stage};
 use crate::verdict::{Refusal, Remedy};
 use ggml_host_process::{self as process, Ending, Process};
@@ -36,14 +37,27 @@ pub struct Child {
 impl Child {
     /// Starts the helper and has it open the core, without waiting for either.
     pub fn spawn(helper: &Path, core: &OpenPlan, timeout: Duration) -> Result<Self, StartError> {
+        let mut child = Self::start(Command::new(helper), timeout)?;
+        child.send(&Request::Core(core.clone())).map_err(|garbled| StartError::Core(garbled.to_string()))?;
+        Ok(child)
+    }
+
+    /// Starts the helper without a core, and waits for its handshake.
+    pub fn for_drivers(helper: &Path, timeout: Duration) -> Result<Self, StartError> {
         let mut command = Command::new(helper);
+        // The Vulkan loader says why it drops a driver only when it is asked to.
+        command.env("VK_LOADER_DEBUG", "error");
+        let mut child = Self::start(command, timeout)?;
+        child.handshake(Instant::now().checked_add(timeout.max(START_UP)))?;
+        Ok(child)
+    }
+
+    fn start(mut command: Command, timeout: Duration) -> Result<Self, StartError> {
         // Without GGML_NO_BACKTRACE, ggml would start a debugger on an abort to print a backtrace.
         command.arg(super::ARGUMENT).env("GGML_NO_BACKTRACE", "1").env("RUST_BACKTRACE", "0");
         let process =
             Process::spawn(command).map_err(|error| StartError::Helper(format!("it cannot start: {error}")))?;
-        let mut child = Self { process, inbox: Inbox::default(), timeout, core_version: None, uses: 0 };
-        child.send(&Request::Core(core.clone())).map_err(|garbled| StartError::Core(garbled.to_string()))?;
-        Ok(child)
+        Ok(Self { process, inbox: Inbox::default(), timeout, core_version: None, uses: 0 })
     }
 
     /// A forked copy of this process, [`ready`](Self::ready) with the core that it has inherited.
@@ -67,13 +81,7 @@ impl Child {
         }
         let patience = self.timeout.max(START_UP);
         let deadline = Instant::now().checked_add(patience);
-        match self.receive(deadline) {
-            Ok(Reply::Hello { protocol: PROTOCOL }) => {}
-            Ok(Reply::Hello { protocol }) => {
-                return Err(StartError::Helper(format!("it speaks protocol {protocol}, and this host {PROTOCOL}")));
-            }
-            Ok(_) | Err(_) => return Err(StartError::Helper("it does not answer the handshake".into())),
-        }
+        self.handshake(deadline)?;
         let version = match self.receive(deadline) {
             Ok(Reply::Core(opened)) => opened.map_err(StartError::Core)?,
             Ok(_) => return Err(StartError::Helper("it does not follow the protocol".into())),
@@ -81,6 +89,28 @@ impl Child {
         };
         self.process.take_printed();
         Ok(self.core_version.insert(version).clone())
+    }
+
+    fn handshake(&mut self, deadline: Option<Instant>) -> Result<(), StartError> {
+        match self.receive(deadline) {
+            Ok(Reply::Hello { protocol: PROTOCOL }) => Ok(()),
+            Ok(Reply::Hello { protocol }) => {
+                Err(StartError::Helper(format!("it speaks protocol {protocol}, and this host {PROTOCOL}")))
+            }
+            Ok(_) | Err(_) => Err(StartError::Helper("it does not answer the handshake".into())),
+        }
+    }
+
+    /// Asks about a driver. Returns the answer, and what the driver printed.
+    pub fn ask_driver(&mut self, question: Question) -> (Answer, String) {
+        let sent = self.send(&Request::Driver(question)).map_err(NoReply::Garbled);
+        let answer = match sent.and_then(|()| self.receive(Instant::now().checked_add(self.timeout))) {
+            Ok(Reply::Driver(answer)) => answer,
+            Err(NoReply::Ending(Ending::Ended(status))) => Answer::Died(process::describe(status)),
+            Err(NoReply::Ending(Ending::Overdue)) => Answer::Died(format!("hung for {} s", self.timeout.as_secs_f64())),
+            Ok(_) | Err(NoReply::Garbled(_)) => Answer::Died("gave a garbled answer".into()),
+        };
+        (answer, self.process.take_printed())
     }
 
     /// Has a [`ready`](Self::ready) child examine one plugin.
@@ -116,7 +146,9 @@ impl Child {
                     findings.note(event);
                 }
                 Reply::Done(outcome) => return Ok(outcome),
-                Reply::Hello { .. } | Reply::Core(_) => return Err(NoReply::Garbled(Garbled::Malformed)),
+                Reply::Hello { .. } | Reply::Core(_) | Reply::Driver(_) => {
+                    return Err(NoReply::Garbled(Garbled::Malformed));
+                }
             }
         }
     }

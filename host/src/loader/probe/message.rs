@@ -1,23 +1,26 @@
 //! The messages between the host and a probe. Each is a 4-byte little-endian length, followed by that much JSON.
 
 use crate::limits::MESSAGE_BYTES;
+use crate::loader::drivers::question::{Answer, Question};
 use crate::loader::examine::{Event, OpenPlan};
 use crate::verdict::Refusal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// Increased whenever a message changes. The framing and [`Reply::Hello`] never change, so a mismatch can be reported.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
-    /// Opens the core. Always the first request.
+    /// Opens the core, before any plugin.
     Core(OpenPlan),
     Score(OpenPlan),
     /// Has an idle child quantize the proof's weights ahead of time. There is no reply.
     Prepare,
     /// Scores, starts and proves a plugin. Always the last request.
     Prove(OpenPlan),
+    /// Asks about a GPU driver. This needs no core.
+    Driver(Question),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +32,8 @@ pub enum Reply {
     Event(Event),
     /// Ends the answer to [`Request::Core`], with the core's version.
     Core(Result<String, String>),
+    /// The answer to [`Request::Driver`].
+    Driver(Answer),
     /// Ends the answer to any other request.
     Done(Result<(), Refusal>),
 }

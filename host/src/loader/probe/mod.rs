@@ -3,11 +3,13 @@
 
 mod child;
 mod devices;
+mod driver;
 pub(crate) mod helper;
 pub(crate) mod message;
 mod serve;
 
 pub(super) use child::StartError;
+pub use driver::DriverProbe;
 pub use serve::serve;
 
 use super::Probe;
@@ -40,7 +42,7 @@ pub(super) enum Trial {
 
 /// Starts and ends the probes for one core.
 pub(super) struct Prober {
-    helper: PathBuf,
+    pub helper: PathBuf,
     core: OpenPlan,
     timeout: Duration,
     pub core_version: String,

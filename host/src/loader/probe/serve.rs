@@ -46,6 +46,8 @@ fn answer(mut channel: impl Read + Write, inherited: Option<&Core>) -> io::Resul
             }
             Request::Score(plan) => Reply::Done(run(&mut channel, &plan, false)),
             Request::Prove(plan) => Reply::Done(run(&mut channel, &plan, true)),
+            // SAFETY: a probe exists to run untried code. A fault ends only this process, and the host reports it.
+            Request::Driver(question) => Reply::Driver(unsafe { question.answer() }),
         };
         send(&mut channel, &reply)?;
     }

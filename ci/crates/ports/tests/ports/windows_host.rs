@@ -48,7 +48,8 @@ fn check_passes_a_real_variant_with_repacked_weights() {
 fn check_goes_on_after_its_child_has_aborted() {
     let application = Application::new(Port::Windows);
     let pattern = "^type=Q4_0,k=512,m=32,n=1,batches=(1x1/3x2|2x1/4x1),buffer";
-    let checked = run(&mut application.host(&["check", "--device", "CPU-haswell", "-o", "MUL_MAT", "-p", pattern]));
+    let checked =
+        run(&mut application.host(&["check", "--device", "CPU-haswell", "-o", "MUL_MAT", "-p", pattern, "--strict"]));
     assert_eq!(checked.status.code(), Some(1), "{checked}");
     for words in ["GGML_ASSERT(ne13 == 1)", r"repeat: & 'Z:\", "2 passed, 1 failed"] {
         assert!(checked.stdout.contains(words), "{words} in {checked}");
