@@ -21,6 +21,8 @@ pub(crate) mod install;
 pub(crate) mod model;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 pub(crate) mod preload;
+#[cfg(feature = "cli")]
+pub(crate) mod tune;
 
 #[cfg(target_os = "linux")]
 pub use {obstacle::Obstacle, stock_search::files_that_stock_opens};

@@ -70,7 +70,8 @@ impl Child {
     }
 }
 
-fn ask<T: DeserializeOwned>(process: &mut Process, request: &[u8], timeout: Duration) -> Result<T, Failure> {
+/// Sends one line of JSON to a child, and waits for one in return.
+pub fn ask<T: DeserializeOwned>(process: &mut Process, request: &[u8], timeout: Duration) -> Result<T, Failure> {
     process.send(request, timeout);
     let (deadline, mut answer, mut piece) = (Instant::now().checked_add(timeout), Vec::new(), [0; 1 << 14]);
     let (kind, what) = loop {

@@ -15,7 +15,7 @@
 
 pub(crate) mod case;
 pub(crate) mod cases;
-mod child;
+pub(crate) mod child;
 mod compare;
 mod contract;
 pub(crate) mod data;
@@ -23,7 +23,7 @@ pub(crate) mod filter;
 mod guarded;
 mod junit;
 mod known;
-mod message;
+pub(crate) mod message;
 pub(crate) mod remote;
 mod repeat;
 mod report;

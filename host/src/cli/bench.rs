@@ -4,31 +4,34 @@ use super::load_args::LoadArgs;
 use super::output::{self, DIM, GOOD, Output, PLAIN, WARNING, heading};
 use super::selection::{Selection, progress_bar};
 use super::table::{Cell, Table, cell, styled};
-use super::{Outcome, Status};
-use crate::app::bench::{DeviceSpeed, Timing, Workload, rank_by_speed, workloads};
+use super::{Outcome, Status, bench_model};
+use crate::app::bench::{CLEAR_LEAD, DeviceSpeed, Timing, Workload, rank_by_speed, workloads};
 use crate::check::remote::server_of;
 use crate::check::remote::{self, Deadline};
 use crate::check::subjects::{Choice, is_named, is_reference, plugin_of};
 use crate::ggml::runtime::{on_abort, text};
 use crate::loader::report::{SCHEMA_VERSION, to_json};
 use crate::os::exit_now;
+use crate::os::resources::available_threads;
 use crate::text::escape;
 use crate::{CoreReport, DeviceReport, Error, Report, Result, Stream};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use std::ffi::c_char;
 use std::mem::ManuallyDrop;
+use std::path::PathBuf;
 use std::time::Duration;
 
 const BAR_WIDTH: f64 = 30.0;
-/// The speed ratio from which one variant counts as faster than another. Anything less is run-to-run noise.
-const CLEAR_LEAD: f64 = 1.05;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
-    /// How many threads a CPU uses [default: one for each processor that this process may use]
+    /// Estimate tokens per second on this model: a GGUF file, or its name in Ollama
+    #[arg(long, value_name = "MODEL", conflicts_with_all = ["ops", "pattern"])]
+    model: Option<PathBuf>,
+    /// How many threads a CPU uses [default: one for each processor that this process may use; --model tries several]
     #[arg(short = 't', long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=512))]
     threads: Option<u16>,
     /// Print JSON
@@ -58,26 +61,31 @@ struct Measured {
     unsupported: Vec<String>,
 }
 
-struct Subject<'a> {
-    listed: &'a DeviceReport,
-    /// Never closed: the process exits after the command anyway, and closing an RPC stream could block on its server.
-    stream: ManuallyDrop<Stream>,
-    deadline: Deadline<'a>,
+pub struct Subject<'a> {
+    pub listed: &'a DeviceReport,
+    pub deadline: Deadline<'a>,
 }
 
+/// Never closed: the process exits after the command anyway, and closing an RPC stream could block on its server.
+type OpenStream = ManuallyDrop<Stream>;
+
 impl<'a> Subject<'a> {
-    fn open(listed: &'a DeviceReport, threads: usize, timeout: Duration) -> Result<Self> {
+    fn new(listed: &'a DeviceReport, timeout: Duration) -> Self {
         let deadline = Deadline { server: server_of(listed), timeout };
         if deadline.server.is_some() {
             on_abort(listed.device.core(), exit_on_abort);
         }
-        let stream = ManuallyDrop::new(deadline.watch(give_up, || listed.device.stream())?);
+        Self { listed, deadline }
+    }
+
+    fn open(&self, threads: usize) -> Result<(&Self, OpenStream)> {
+        let stream = ManuallyDrop::new(self.deadline.watch(give_up, || self.listed.device.stream())?);
         stream.set_threads(threads)?;
-        Ok(Self { listed, stream, deadline })
+        Ok((self, stream))
     }
 }
 
-fn give_up(error: Error) {
+pub fn give_up(error: Error) {
     output::error(escape(error));
     exit_now(Status::Failed as u8)
 }
@@ -98,9 +106,14 @@ pub fn run(args: &Args) -> Outcome {
     let (host, loaded) = remote::load(&options)?;
     let chosen = choice.among(&options, &host, &loaded)?;
     let devices = side_by_side(&choice, &chosen, &loaded);
-    let threads = args.threads.map_or_else(available_threads, usize::from);
-    let subjects = devices.iter().map(|listed| Subject::open(listed, threads, options.timeout));
-    let subjects = subjects.collect::<Result<Vec<_>>>()?;
+    let subjects = Vec::from_iter(devices.iter().map(|listed| Subject::new(listed, options.timeout)));
+    let threads = args.threads.map(usize::from);
+    if let Some(model) = &args.model {
+        let (core, loaded, subjects, json) = (host.core()?, &loaded, &subjects[..], args.json);
+        return bench_model::run(&bench_model::Request { model, core, loaded, subjects, threads, json }, &mut output);
+    }
+    let threads = threads.unwrap_or_else(available_threads);
+    let subjects = subjects.iter().map(|subject| subject.open(threads)).collect::<Result<Vec<_>>>()?;
 
     let mut workloads = workloads(host.core()?)?;
     matcher.check_ops(workloads.iter().map(|workload| workload.case.op.as_str()))?;
@@ -118,15 +131,10 @@ pub fn run(args: &Args) -> Outcome {
     Ok(Status::Success)
 }
 
-/// The number of CPUs that this process may use, within its cgroup's quota and ggml's limit.
-fn available_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, |count| count.get().min(512))
-}
-
 /// Times every workload, and prints each result to `output`, if there is one, as soon as it is known.
 fn measure_all(
     workloads: &[Workload],
-    subjects: &[Subject<'_>],
+    subjects: &[(&Subject<'_>, OpenStream)],
     mut output: Option<&mut Output>,
 ) -> Result<Vec<Measured>, Box<dyn std::error::Error>> {
     let (bar, mut cases) = (progress_bar("bench".into(), workloads.len() * subjects.len()), Vec::new());
@@ -166,10 +174,10 @@ fn side_by_side<'a>(choice: &Choice, chosen: &[&DeviceReport], loaded: &'a Repor
     loaded.devices.iter().filter(|device| is_chosen(device) || is_compared(device)).collect()
 }
 
-fn measure(workload: &Workload, subjects: &[Subject<'_>], bar: &ProgressBar) -> Result<Measured> {
-    let prepared = workload.prepare(&subjects[0].listed.device)?;
+fn measure(workload: &Workload, subjects: &[(&Subject<'_>, OpenStream)], bar: &ProgressBar) -> Result<Measured> {
+    let prepared = workload.prepare(&subjects[0].0.listed.device)?;
     let (mut timings, mut unsupported) = (Vec::new(), Vec::new());
-    for Subject { listed, stream, deadline } in subjects {
+    for (Subject { listed, deadline }, stream) in subjects {
         bar.set_message(escape(&listed.label));
         match deadline.watch(give_up, || prepared.time(listed, stream))? {
             none if none.is_empty() => unsupported.push(listed.label.clone()),
@@ -181,7 +189,7 @@ fn measure(workload: &Workload, subjects: &[Subject<'_>], bar: &ProgressBar) -> 
     Ok(Measured { op, parameters, flops: workload.flops, bytes: workload.bytes, timings, unsupported })
 }
 
-fn bar(share: f64) -> Cell {
+pub fn bar(share: f64) -> Cell {
     let eighths = ((share * BAR_WIDTH * 8.0).round() as usize).max(1);
     let text = "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
     styled(text, if share >= 1.0 { GOOD } else { PLAIN })

@@ -45,7 +45,7 @@ pub fn run(args: &Args) -> Outcome {
     })?;
     match unmet {
         Some(unmet) => Err(unmet.into()),
-        None if report.devices.is_empty() => Ok(Status::Failed),
+        None if report.devices.is_empty() || model.is_some_and(|model| model.refusal.is_some()) => Ok(Status::Failed),
         None => Ok(Status::Success),
     }
 }

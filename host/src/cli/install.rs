@@ -3,7 +3,9 @@
 use super::load_args::ProbeArgs;
 use super::output::{self, Output};
 use super::{Outcome, Status};
-use crate::app::install::{self, Change, Trial, interrupt, shipped};
+use crate::app::application::own_command;
+use crate::app::install::{self, Change, Trial, interrupt, shipped, target};
+use crate::os::file_name;
 use crate::text::escape;
 use crate::{LoadOptions, Result};
 use std::path::PathBuf;
@@ -13,8 +15,8 @@ pub struct InstallArgs {
     /// A plugin's file, or cpu, webgpu or cann
     #[arg(value_name = "PLUGIN", required = true)]
     plugins: Vec<PathBuf>,
-    /// The folder in which the application looks for plugins, usually that of its executable
-    #[arg(long, value_name = "DIR")]
+    /// The application: a program, by path or on PATH, or a folder
+    #[arg(long, value_name = "APP")]
     into: PathBuf,
     #[command(flatten)]
     probe: ProbeArgs,
@@ -25,21 +27,24 @@ pub struct UninstallArgs {
     /// The plugin as it was given to `install`, or its installed file name [default: all]
     #[arg(value_name = "PLUGIN")]
     plugins: Vec<PathBuf>,
-    /// The application's folder
-    #[arg(long, visible_alias = "from", value_name = "DIR")]
+    /// The application: a program, by path or on PATH, or a folder
+    #[arg(long, visible_alias = "from", value_name = "APP")]
     into: PathBuf,
 }
 
 pub fn install(args: &InstallArgs) -> Outcome {
     let sources = args.plugins.iter().map(|plugin| shipped::plugin(plugin)).collect::<Result<Vec<_>>>()?;
-    let options =
-        LoadOptions { exclude: Vec::new(), prefer: Vec::new(), ..args.probe.options()?.without_search_paths() };
-    let trial = Trial { variables: options.to_env()?, core: options.core };
-    reporting("installed", || install::install(&sources, &args.into, &trial))
+    let options = args.probe.options()?;
+    let mut trial = Trial::new(&options)?;
+    reporting("installed", || {
+        let folder = target::folder_for_install(&args.into, &args.plugins, &mut trial, options.timeout)?;
+        install::install(&sources, &folder, &trial, None)
+    })
 }
 
 pub fn uninstall(args: &UninstallArgs) -> Outcome {
-    reporting("removed", || install::uninstall(&args.plugins, &args.into))
+    let timeout = LoadOptions::from_env()?.timeout;
+    reporting("removed", || install::uninstall(&args.plugins, &target::folders_for_uninstall(&args.into, timeout)?))
 }
 
 /// Runs an installation or a removal, and prints what changed. The exit status reflects what happened to the folder,
@@ -63,7 +68,7 @@ fn reporting(verb: &str, work: impl FnOnce() -> Result<Vec<Change>, install::Err
     Ok(status)
 }
 
-fn print(changes: Vec<Change>, output: &mut Output) -> std::io::Result<()> {
+pub fn print(changes: Vec<Change>, output: &mut Output) -> std::io::Result<()> {
     if changes.is_empty() {
         output.line("nothing is installed there")?;
     }
@@ -79,7 +84,16 @@ fn print(changes: Vec<Change>, output: &mut Output) -> std::io::Result<()> {
                     ))?;
                 }
             }
-            Change::Outscored { file, by } => log::warn!("ggml's loader prefers {by}, to {}", file.display()),
+            Change::Outscored { file, by } => {
+                let is_ours = shipped::plugin_name(&file_name(&file)) == shipped::plugin_name("cpu");
+                let tune = file.parent().filter(|_| is_ours).map(|folder| own_command(["tune".as_ref(), folder]));
+                let remedy = tune.map(|tune| format!("; `{tune}` makes it pick ours if that is faster"));
+                log::warn!("ggml's loader prefers {by}, to {}{}", file.display(), remedy.unwrap_or_default());
+            }
+            Change::Raised => output.line(
+                "  another variant would outscore it, so it has a higher score for as long as this CPU and the \
+                 application's CPU plugins stay the same",
+            )?,
             Change::BehindLinkedCpu(file) => log::warn!(
                 "this application links its own CPU backend, and will go on using that in place of {}; \
                  start it through `ggml-host run --plugin cpu --prefer cpu-rs`",

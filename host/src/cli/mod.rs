@@ -1,6 +1,7 @@
 //! The `ggml-host` command: one module for each subcommand. No part of the library's API.
 
 mod bench;
+mod bench_model;
 mod check;
 mod doctor;
 mod gpus;
@@ -15,9 +16,10 @@ mod output;
 mod run;
 mod selection;
 mod table;
+mod tune;
 
 use crate::Error;
-use crate::app::application::view;
+use crate::app::{self, application::view};
 use crate::loader::probe;
 use crate::os;
 use crate::text::escape;
@@ -61,13 +63,15 @@ enum Command {
     Inspect(inspect::Args),
     /// Test devices against the reference backend, repacked weights included
     Check(check::Args),
-    /// Time devices side by side on model-shaped cases
+    /// Time devices side by side, on model-shaped cases or on your model
     Bench(bench::Args),
+    /// Measure an application's backends against ours, and install what is faster
+    Tune(tune::Args),
     /// Run an unmodified ggml application on this loader
     Run(run::Args),
     /// Check plugins against an application's core, and copy them to where its own loader finds them
     Install(install::InstallArgs),
-    /// Remove what `install` wrote
+    /// Remove what `install` or `tune` wrote
     Uninstall(install::UninstallArgs),
     /// Print a shell's completion script
     Completions {
@@ -83,6 +87,7 @@ pub fn main() -> ! {
     let outcome = match arguments.as_slice() {
         [word, folder] if word == manual::MAN_PAGES => manual::man_pages(folder.as_ref()),
         [word] if word == view::ARGUMENT => view::serve(),
+        [word] if word == app::tune::ARGUMENT => app::tune::serve(),
         _ => dispatch(Cli::parse()),
     };
     let status = outcome.unwrap_or_else(|error| {
@@ -105,6 +110,7 @@ fn dispatch(cli: Cli) -> Outcome {
         Some(Command::Inspect(args)) => inspect::run(&args),
         Some(Command::Check(args)) => check::run(&args),
         Some(Command::Bench(args)) => bench::run(&args),
+        Some(Command::Tune(args)) => tune::run(&args),
         Some(Command::Run(args)) => run::run(&args),
         Some(Command::Install(args)) => install::install(&args),
         Some(Command::Uninstall(args)) => install::uninstall(&args),

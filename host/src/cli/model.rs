@@ -2,14 +2,15 @@
 
 use super::output::{BAD, DIM, GOOD, PLAIN, WARNING, heading};
 use super::table::{Table, cell, styled};
-use crate::app::model::{Model, ModelReport, TypeShare};
+use crate::app::model::{KvCache, Model, ModelReport, TypeShare};
 use crate::text::escape;
 use crate::{Host, Report};
 use bytesize::ByteSize;
 use std::path::Path;
 
 pub fn examine(path: &Path, host: &Host, report: &Report) -> Result<ModelReport, Box<dyn std::error::Error>> {
-    Ok(Model::read(path, host.core()?)?.report(&report.devices)?)
+    let core = host.core()?;
+    Ok(Model::read(path, core)?.report(core, &report.devices)?)
 }
 
 pub fn describe(model: &ModelReport) -> String {
@@ -19,7 +20,7 @@ pub fn describe(model: &ModelReport) -> String {
         if parts.is_empty() { "-".into() } else { parts.join(", ") }
     };
     let mut table = Table::indented(2);
-    table.header(&["Device", "Multiplies", "Fits its memory", "Cannot multiply"]);
+    table.header(&["Device", "Multiplies", "Fits its memory", "Longest context", "Cannot multiply"]);
     for device in &model.devices {
         let style = if device.unsupported.is_empty() {
             GOOD
@@ -38,10 +39,17 @@ pub fn describe(model: &ModelReport) -> String {
                 Some(false) => styled(format_args!("no, {free} free"), BAD),
                 None => styled("it reports none", DIM),
             },
+            cell(device.longest_context.map_or("-".into(), |tokens| tokens.to_string())),
             cell(list(&device.unsupported)),
         ]);
     }
     let (path, tensors, bytes, matrices) =
         (escape(&model.path), model.tensors, size(model.bytes), list(&model.matrices));
-    format!("{}\n  {path}\n  {tensors} tensors, {bytes}; matrices: {matrices}\n\n{table}", heading("Model"))
+    let KvCache { tokens, bytes: cache } = model.kv_cache;
+    let cache = if cache == 0 { String::new() } else { format!("\n  KV cache: {} for {tokens} tokens", size(cache)) };
+    let verdict = match &model.refusal {
+        Some(refusal) => format!("  {BAD}{}{BAD:#}", escape(refusal)),
+        None => table.to_string(),
+    };
+    format!("{}\n  {path}\n  {tensors} tensors, {bytes}; matrices: {matrices}{cache}\n\n{verdict}", heading("Model"))
 }

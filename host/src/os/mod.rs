@@ -4,6 +4,8 @@ pub mod gpus;
 pub mod library;
 mod quote;
 #[cfg(feature = "cli")]
+pub mod resources;
+#[cfg(feature = "cli")]
 #[cfg_attr(target_os = "linux", path = "stdout/linux.rs")]
 #[cfg_attr(windows, path = "stdout/windows.rs")]
 pub mod stdout;

@@ -1,10 +1,9 @@
-//! Tests of `check`, `bench` and `doctor --model`, against real ggml releases and planted faults.
+//! Tests of `check` and `bench`, against real ggml releases and planted faults.
 
 mod bench;
 mod faults;
 mod known;
 mod library;
-mod model;
 mod named;
 mod remote;
 #[path = "../loading/support.rs"]

@@ -2,9 +2,7 @@
 
 use crate::product::{copy_product, shipped_command, utf8};
 use crate::support::{GOOD, RELEASE, app, command_at, compile, fake, fake_built_with, scratch, write};
-use ggml_testkit::{App, Finished, Release, plugin, run, script};
-use std::collections::BTreeMap;
-use std::ffi::OsString;
+use ggml_testkit::{App, Finished, Release, folder_state, plugin, run, script};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -19,21 +17,12 @@ fn uninstall(folder: &Path, plugins: &[&str]) -> Finished {
     run(shipped_command().arg("uninstall").args(plugins).arg("--into").arg(folder))
 }
 
-/// A snapshot of `folder` that changes whenever an entry is added, removed, replaced or written.
-fn state(folder: &Path) -> BTreeMap<OsString, impl PartialEq + std::fmt::Debug + use<>> {
-    let describe = |entry: fs::DirEntry| {
-        let file = entry.metadata().unwrap();
-        (entry.file_name(), (file.ino(), file.mode(), file.len(), file.modified().unwrap()))
-    };
-    folder.read_dir().unwrap().map(Result::unwrap).map(describe).collect()
-}
-
 #[track_caller]
 fn expect_refusal(folder: &Path, action: impl FnOnce() -> Finished, words: &str) {
-    let before = state(folder);
+    let before = folder_state(folder);
     let refused = action();
     assert!(!refused.status.success() && refused.stderr.contains(words), "{refused}");
-    assert_eq!(state(folder), before);
+    assert_eq!(folder_state(folder), before);
 }
 
 #[test]
@@ -41,7 +30,7 @@ fn the_stock_loader_finds_what_is_installed_and_uninstall_restores_the_folder() 
     let (app, sources) = (App::new(RELEASE, &["llama"]), scratch());
     app.keep_cpu_plugins(&[GOOD]);
     fake(app.path().join("libggml-metal.so"), &["score=0"]);
-    let before = state(app.path());
+    let before = folder_state(app.path());
     let webgpu = fake(sources.path().join("libggml-webgpu.so"), &[]);
     plugin("cpu");
 
@@ -60,11 +49,11 @@ fn the_stock_loader_finds_what_is_installed_and_uninstall_restores_the_folder() 
     assert_eq!(fs::read(app.path().join("libggml-musa-webgpu.so")).unwrap(), fs::read(&webgpu).unwrap());
 
     uninstall(app.path(), &["webgpu"]).success();
-    assert_eq!(state(app.path()).len(), before.len() + 2);
+    assert_eq!(folder_state(app.path()).len(), before.len() + 2);
     // The temporary file that a killed installation would leave behind.
     write(app.path().join(".ggml-host-partial-abc.tmp"), "");
     uninstall(app.path(), &[]).success();
-    assert_eq!(state(app.path()), before);
+    assert_eq!(folder_state(app.path()), before);
     assert!(uninstall(app.path(), &[]).success().stdout.contains("nothing is installed"));
 }
 
@@ -134,7 +123,7 @@ fn it_warns_when_the_stock_loader_will_prefer_another_variant() {
 #[test]
 fn installations_at_the_same_time_lose_nothing() {
     let (app, sources) = (app(), scratch());
-    let before = state(app.path());
+    let before = folder_state(app.path());
     let plugins = ["a", "b", "c"].map(|name| fake(sources.path().join(format!("my {name} 显卡.so")), &[]));
     std::thread::scope(|scope| {
         for plugin in &plugins {
@@ -142,7 +131,7 @@ fn installations_at_the_same_time_lose_nothing() {
         }
     });
     assert_eq!(uninstall(app.path(), &[]).success().stdout.matches("removed").count(), 3);
-    assert_eq!(state(app.path()), before);
+    assert_eq!(folder_state(app.path()), before);
 }
 
 #[test]
@@ -171,7 +160,9 @@ fn of_two_cores_the_one_that_the_applications_plugins_link_judges() {
     let stale = RELEASE.avx2_plugin();
     expect_refusal(app.path(), || install(app.path(), &[utf8(&stale)]), "libggml-base.so.1");
     app.keep_cpu_plugins(&[]);
-    fs::remove_file(app.path().join("libggml-rpc.so")).ok();
+    for linker in ["libggml-rpc.so", "libggml.so", "libggml.so.1", "libggml.so.1.0.0"] {
+        fs::remove_file(app.path().join(linker)).ok();
+    }
     expect_refusal(app.path(), || install(app.path(), &[utf8(&stale)]), "more than one ggml core");
 }
 

@@ -81,8 +81,8 @@ pub fn command_at(program: &Path) -> Command {
             command.env_remove(name);
         }
     }
-    command.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
     command.env("GGML_HOST_SYSTEM_ROOT", Path::new(env!("CARGO_TARGET_TMPDIR")).join("a machine without GPUs"));
+    command.envs(["XDG_CACHE_HOME", "XDG_STATE_HOME"].map(|name| (name, env!("CARGO_TARGET_TMPDIR"))));
     command
 }
 

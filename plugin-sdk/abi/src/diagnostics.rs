@@ -9,6 +9,8 @@ use abi_stable::StableAbi;
 use abi_stable::abi_stability::abi_checking::check_layout_compatibility;
 use abi_stable::std_types::{ROption, RString, RVec, Tuple2};
 use abi_stable::type_layout::TypeLayout;
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
 
 /// The `get_proc_address` entry of the extension. The name includes `abi_stable`'s own ABI version, so a host reads a
 /// layout description only in a format that it understands.
@@ -77,12 +79,26 @@ impl Extension {
         Self { layout: Report::LAYOUT, report: report::<S> }
     }
 
+    /// Checks each plugin only once. The check takes longer than a small graph, and a scheduler reads the report for
+    /// every graph.
+    fn check_layout(&self) -> Result<(), LayoutMismatch> {
+        // The addresses of the layouts that matched. A plugin is never unmapped, so none is reused.
+        static MATCHED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+        let mut matched = MATCHED.lock().unwrap_or_else(PoisonError::into_inner);
+        let address = std::ptr::from_ref(self.layout).addr();
+        if !matched.contains(&address) {
+            check_layout_compatibility(Report::LAYOUT, self.layout).map_err(|_| LayoutMismatch)?;
+            matched.insert(address);
+        }
+        Ok(())
+    }
+
     /// Asks the plugin for a report, if both sides agree on its layout.
     ///
     /// # Safety
     /// `reg` is the live registry entry that offered this table.
     unsafe fn read(&self, reg: *mut ggml_backend_reg) -> Result<Diagnostics, LayoutMismatch> {
-        check_layout_compatibility(Report::LAYOUT, self.layout).map_err(|_| LayoutMismatch)?;
+        self.check_layout()?;
         // SAFETY: the layout of the returned `Report` was just checked, and the caller passes the entry that offered
         // the table.
         let report = unsafe { (self.report)(reg) };

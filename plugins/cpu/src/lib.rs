@@ -26,6 +26,8 @@ mod stream;
 mod strided;
 mod system;
 mod trials;
+#[doc(hidden)]
+pub mod tuning;
 
 pub use device::CpuDevice;
 pub use stream::CpuStream;
@@ -58,7 +60,7 @@ impl Backend for CpuBackend {
     const NAME: &'static str = "CPU";
 
     fn score(_: &'static Core) -> Result<u32> {
-        Ok(engine()?.score())
+        Ok(tuning::score(engine()?.score()))
     }
 
     fn new(core: &'static Core) -> Result<Self> {

@@ -1,8 +1,10 @@
 //! An unmodified ggml application in a temporary folder, to which a test adds plugins.
 
 use crate::{Finished, Release, run};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
@@ -107,4 +109,13 @@ impl Finished {
             [&self.stderr, &self.stdout].into_iter().find_map(|text| text.split_once("Final estimate: PPL = "));
         estimate.and_then(|(_, rest)| rest.split(' ').next()?.parse().ok()).unwrap_or_else(|| panic!("{self}"))
     }
+}
+
+/// A snapshot of `folder` that changes whenever an entry is added, removed, replaced or written.
+pub fn folder_state(folder: &Path) -> BTreeMap<OsString, impl PartialEq + std::fmt::Debug + use<>> {
+    let describe = |entry: fs::DirEntry| {
+        let file = entry.metadata().unwrap();
+        (entry.file_name(), (file.ino(), file.mode(), file.len(), file.modified().unwrap()))
+    };
+    folder.read_dir().unwrap().map(Result::unwrap).map(describe).collect()
 }

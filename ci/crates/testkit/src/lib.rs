@@ -12,7 +12,7 @@ mod rpc_server;
 mod slice;
 mod suite;
 
-pub use app::App;
+pub use app::{App, folder_state};
 pub use child::{in_child, in_each_layout, in_each_release, in_releases};
 pub use process::{Finished, run};
 pub use release::{LAYOUT_C, RELEASES, Release};

@@ -1,5 +1,7 @@
 //! Timing devices on the operations that a language model spends its time in.
 
+pub mod estimate;
+pub mod replica;
 mod workloads;
 
 pub use workloads::{Workload, workloads};
@@ -11,6 +13,8 @@ use crate::{BufferType, Device, DeviceReport, Error, Result, Stream};
 use serde::Serialize;
 use std::time::{Duration, Instant};
 
+/// The speed ratio from which one backend counts as faster than another. Anything less is run-to-run noise.
+pub const CLEAR_LEAD: f64 = 1.05;
 const FEWEST_SAMPLES: usize = 5;
 const MOST_SAMPLES: usize = 200;
 /// How long each workload is sampled on each device, if that gives more than the fewest samples.
@@ -92,6 +96,10 @@ impl Prepared<'_> {
             gigabytes_per_second: self.workload.bytes as f64 / median / 1e9,
         }
     }
+}
+
+pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
+    quartiles(&mut Vec::from_iter(samples))[1]
 }
 
 fn quartiles(samples: &mut [f64]) -> [f64; 3] {

@@ -17,7 +17,7 @@ pub struct Folder {
 }
 
 /// What is at a file name in the folder: nothing, a file that we installed, or somebody else's file.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Absent,
     /// The file's digest is in our record.
@@ -47,19 +47,6 @@ impl Folder {
 
     pub fn names(&self) -> Result<Vec<String>> {
         names_in(&self.path).map_err(failed_to("list", &self.path))
-    }
-
-    pub fn state_of(&self, name: &str, record: &Record) -> Result<State> {
-        let file = self.path.join(name);
-        match file.symlink_metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(State::Absent),
-            Ok(metadata) if !metadata.is_file() => Ok(State::Foreign),
-            _ => {
-                let digest = File::open(&file).and_then(|file| copy_and_digest(file, io::sink()));
-                let is_ours = record.knows(name, &digest.map_err(failed_to("read", &file))?);
-                Ok(if is_ours { State::Ours } else { State::Foreign })
-            }
-        }
     }
 
     /// Copies a plugin into the folder as a partial file. Returns that file and its SHA-256 digest.
@@ -103,6 +90,19 @@ impl Folder {
     pub fn set_aside(&self, file: &Path) -> Result<TempPath> {
         let partial = partial_names().make_in(&self.path, |partial| fs::rename(file, partial));
         Ok(partial.map_err(failed_to("remove", file))?.into_temp_path())
+    }
+}
+
+pub fn state_of(folder: &Path, name: &str, record: &Record) -> Result<State> {
+    let file = folder.join(name);
+    match file.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(State::Absent),
+        Ok(metadata) if !metadata.is_file() => Ok(State::Foreign),
+        _ => {
+            let digest = File::open(&file).and_then(|file| copy_and_digest(file, io::sink()));
+            let is_ours = record.knows(name, &digest.map_err(failed_to("read", &file))?);
+            Ok(if is_ours { State::Ours } else { State::Foreign })
+        }
     }
 }
 

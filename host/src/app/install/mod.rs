@@ -1,17 +1,23 @@
 //! Putting plugins into an application's folder, where ggml's own loader finds them, and taking them out again.
 
 mod folder;
+mod history;
 pub mod interrupt;
 mod naming;
+mod outrank;
 mod record;
 pub mod shipped;
+pub mod target;
 mod transaction;
 mod trial;
 
 use crate::loader::file_name::PluginName;
 use crate::loader::linked;
 use crate::os::file_name;
-use folder::{Folder, State};
+use folder::Folder;
+pub use folder::State;
+#[expect(unused_imports, reason = "for `apps`")]
+pub use history::remembered;
 use record::Record;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -50,8 +56,10 @@ pub enum Change {
     /// ggml's loader will pick another variant of the family, whose score is at least as high.
     Outscored {
         file: PathBuf,
-        by: String,
+        by: trial::Rival,
     },
+    /// Our CPU plugin was given a higher score than its own, so that ggml's loader picks it.
+    Raised,
     /// The application links a CPU backend, and uses that in preference to any CPU plugin.
     BehindLinkedCpu(PathBuf),
     Removed(PathBuf),
@@ -66,14 +74,40 @@ struct Accepted {
     plugin: PluginName,
     digest: String,
     name: naming::Name,
-    score: Option<i32>,
     replaces: bool,
 }
 
+/// A plugin in a folder's record.
+#[expect(dead_code, reason = "for `apps`")]
+pub struct Installed {
+    /// Its short name, such as `cpu-rs`.
+    pub plugin: String,
+    pub file: PathBuf,
+    pub state: State,
+}
+
+/// What the folder's record lists, and whether each file is still there. This changes nothing and takes no lock.
+#[expect(dead_code, reason = "for `apps`")]
+pub fn installed(folder: &Path) -> Result<Vec<Installed>> {
+    let record = Record::read(folder)?;
+    let describe = |(plugin, name): (String, String)| {
+        Ok(Installed { plugin, state: folder::state_of(folder, &name, &record)?, file: folder.join(name) })
+    };
+    record.plugins().into_iter().zip(record.names()).map(describe).collect()
+}
+
 /// Installs all of the plugins, or none.
-pub fn install(sources: &[PathBuf], folder: &Path, trial: &Trial) -> Result<Vec<Change>> {
+///
+/// With `winning`, our CPU plugin is made to outscore the other variants, and the function has the last word on whether
+/// the installation stands.
+pub fn install(
+    sources: &[PathBuf],
+    folder: &Path,
+    trial: &Trial,
+    winning: Option<&dyn Fn() -> Result<()>>,
+) -> Result<Vec<Change>> {
     let folder = Folder::lock(folder)?;
-    let mut record = Record::read(&folder)?;
+    let mut record = Record::read(folder.path())?;
     let core = trial.core_for(folder.path())?;
     let (accepted, copies) = stage(sources, &folder, &record, trial, &core)?;
     Transaction::run(&folder, |transaction| {
@@ -86,9 +120,15 @@ pub fn install(sources: &[PathBuf], folder: &Path, trial: &Trial) -> Result<Vec<
             if *replaces { transaction.replace(copy, &file) } else { transaction.create(copy, &file) }?;
             record.confirm(&name.file, digest);
         }
-        record.write(&folder, transaction)
+        record.write(&folder, transaction)?;
+        if let Some(cpu) = accepted.iter().find(|it| winning.is_some() && it.plugin.to_string() == outrank::PLUGIN) {
+            outrank::raise(&cpu.name.file, &folder, trial, &core, transaction)?;
+        }
+        winning.map_or(Ok(()), |confirm| confirm())
     })?;
-    Ok(accepted.into_iter().flat_map(|installed| describe(installed, &folder, trial, &core)).collect())
+    history::remember(folder.path(), record.plugins());
+    let changes = accepted.into_iter().flat_map(|installed| describe(installed, &folder, trial, &core));
+    Ok(changes.chain((winning.is_some() && outrank::is_raised(folder.path())).then_some(Change::Raised)).collect())
 }
 
 /// Copies each plugin into the folder under a temporary name that no loader reads, and tests it there.
@@ -110,14 +150,14 @@ fn stage(
         let (copy, digest) = folder.stage(source)?;
         let score = trial.prove(source, &copy, core)?;
         let name = naming::choose(&plugin, score.is_some(), record.name_of(&plugin), &names).map_err(Error::Refused)?;
-        let state = folder.state_of(&name.file, record)?;
+        let state = folder::state_of(folder.path(), &name.file, record)?;
         if state == State::Foreign {
             let file = folder.path().join(&name.file);
             let file = file.display();
             return Err(Error::Refused(format!("{file} exists and is not what ggml-host wrote, so it is left alone")));
         }
         names.push(name.file.clone());
-        accepted.push(Accepted { source: source.clone(), plugin, digest, name, score, replaces: state == State::Ours });
+        accepted.push(Accepted { source: source.clone(), plugin, digest, name, replaces: state == State::Ours });
         copies.push(copy);
     }
     Ok((accepted, copies))
@@ -125,11 +165,10 @@ fn stage(
 
 /// What to report about an installed plugin, including anything that will keep ggml from using it.
 fn describe(installed: Accepted, folder: &Folder, trial: &Trial, core: &Path) -> Vec<Change> {
-    let Accepted { source, plugin, name, score, replaces, .. } = installed;
+    let Accepted { source, plugin, name, replaces, .. } = installed;
     let (file, borrowed_family) = (folder.path().join(&name.file), name.borrowed_family);
     let mut changes = vec![Change::Installed { file: file.clone(), source, replaced: replaces, borrowed_family }];
-    let competitors = naming::competitors(&name.file, &folder.names().unwrap_or_default());
-    let winner = trial.winner_over(&name.file, score, &competitors, folder.path(), core);
+    let winner = trial.winner_over(&name.file, folder.path(), core);
     changes.extend(winner.map(|by| Change::Outscored { file: file.clone(), by }));
     let links_cpu = || core.parent().into_iter().flat_map(linked::backends_in).any(|(_, name)| name.is_cpu());
     if plugin.is_cpu() && links_cpu() {
@@ -138,35 +177,48 @@ fn describe(installed: Accepted, folder: &Folder, trial: &Trial, core: &Path) ->
     changes
 }
 
-/// Removes the named plugins, or all installed ones if none is named. The record is removed with the last plugin. After
-/// an error, nothing is removed.
-pub fn uninstall(wanted: &[PathBuf], folder: &Path) -> Result<Vec<Change>> {
+/// Removes the named plugins, or all installed ones if none is named, from those of an application's folders that have
+/// them. A record is removed with its last plugin. After an error, nothing is removed from that folder.
+pub fn uninstall(wanted: &[PathBuf], folders: &[PathBuf]) -> Result<Vec<Change>> {
+    let has_them = |folder: &&PathBuf| Record::read(folder).and_then(|it| names_to_remove(wanted, folder, &it)).is_ok();
+    let chosen = Vec::from_iter(folders.iter().filter(has_them));
+    // If no folder has them, the first one gives the error.
+    let chosen = if chosen.is_empty() { Vec::from_iter(folders.first()) } else { chosen };
+    let changes = chosen.into_iter().map(|folder| uninstall_from(wanted, folder)).collect::<Result<Vec<_>>>()?;
+    Ok(changes.into_iter().flatten().collect())
+}
+
+fn uninstall_from(wanted: &[PathBuf], folder: &Path) -> Result<Vec<Change>> {
     let folder = Folder::lock(folder)?;
-    let mut record = Record::read(&folder)?;
-    let (names, mut changes) = (names_to_remove(wanted, &folder, &record)?, Vec::new());
+    let mut record = Record::read(folder.path())?;
+    let (names, mut changes) = (names_to_remove(wanted, folder.path(), &record)?, Vec::new());
     Transaction::run(&folder, |transaction| {
         for name in &names {
             let file = folder.path().join(name);
-            changes.push(match folder.state_of(name, &record)? {
+            changes.push(match folder::state_of(folder.path(), name, &record)? {
                 State::Ours => transaction.remove(&file).map(|()| Change::Removed(file))?,
                 State::Absent => Change::AlreadyGone(file),
                 State::Foreign => Change::Kept(file),
             });
             record.forget(name);
         }
+        if !record.plugins().iter().any(|plugin| plugin == outrank::PLUGIN) {
+            outrank::remove(&folder, transaction)?;
+        }
         record.write(&folder, transaction)
     })?;
+    history::remember(folder.path(), record.plugins());
     Ok(changes)
 }
 
-fn names_to_remove(wanted: &[PathBuf], folder: &Folder, record: &Record) -> Result<Vec<String>> {
+fn names_to_remove(wanted: &[PathBuf], folder: &Path, record: &Record) -> Result<Vec<String>> {
     let mut names = if wanted.is_empty() { record.names() } else { Vec::new() };
     for plugin in wanted {
         let given = file_name(plugin);
         let by_plugin = record.name_of(&shipped::plugin_name(&given)).map(String::from);
         let name = record.names().into_iter().find(|name| *name == given).or(by_plugin).ok_or_else(|| {
             let installed = if record.names().is_empty() { "nothing".into() } else { record.names().join(", ") };
-            Error::Refused(format!("{given} was not installed in {}, which has {installed}", folder.path().display()))
+            Error::Refused(format!("{given} was not installed in {}, which has {installed}", folder.display()))
         })?;
         if !names.contains(&name) {
             names.push(name);

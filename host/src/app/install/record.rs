@@ -32,13 +32,17 @@ struct Entry {
 }
 
 impl Record {
-    pub fn read(folder: &Folder) -> Result<Self> {
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(FILE).symlink_metadata().is_ok()
+    }
+
+    pub fn read(folder: &Path) -> Result<Self> {
         #[derive(Deserialize)]
         struct Version {
             format_version: u32,
         }
 
-        let file = folder.path().join(FILE);
+        let file = folder.join(FILE);
         let unusable = |why: String| Error::Refused(format!("cannot use the record {}: {why}", file.display()));
         match file.symlink_metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -74,7 +78,7 @@ impl Record {
     /// Replaces the record's file atomically, or removes it if the record is empty.
     pub fn write(&self, folder: &Folder, transaction: &mut Transaction<'_>) -> Result<()> {
         let file = folder.path().join(FILE);
-        let exists = file.symlink_metadata().is_ok();
+        let exists = Self::exists(folder.path());
         if self.files.is_empty() {
             return if exists { transaction.remove(&file) } else { Ok(()) };
         }
@@ -85,6 +89,11 @@ impl Record {
 
     pub fn names(&self) -> Vec<String> {
         self.files.iter().map(|entry| entry.name.clone()).collect()
+    }
+
+    /// The plugins' short names, in the order of [`names`](Self::names).
+    pub fn plugins(&self) -> Vec<String> {
+        self.files.iter().map(|entry| entry.plugin.clone()).collect()
     }
 
     /// The name under which a plugin was installed.

@@ -2,12 +2,12 @@
 //! can have only one core and never unloads a plugin.
 
 use super::folder::names_in;
-use super::naming::file_of;
+use super::naming::{competitors, file_of};
 use super::{Error, Result, failed_to, interrupt};
-use crate::Verdict;
 use crate::loader::file_name::{PluginName, is_core};
 use crate::os::FileId;
 use crate::os::file_name;
+use crate::{LoadOptions, Verdict};
 use ggml_host_process::describe;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -25,7 +25,7 @@ pub struct Trial {
     /// The core, if the user named one.
     pub core: Option<PathBuf>,
     /// The other load options, as environment variables for the child.
-    pub variables: Vec<(&'static str, OsString)>,
+    variables: Vec<(&'static str, OsString)>,
 }
 
 /// The fields that we need from `inspect --json`, and from each plugin in `doctor --json`.
@@ -35,6 +35,7 @@ struct PluginResult {
     score: Option<i32>,
     verdict: Verdict,
     reason: Option<String>,
+    advice: Option<String>,
     #[serde(default)]
     dependencies: Vec<Dependency>,
     #[serde(default)]
@@ -49,15 +50,41 @@ struct Dependency {
     preloaded: bool,
 }
 
+/// A variant that ggml's loader would pick in place of ours, or might pick because their scores tie.
+pub struct Rival {
+    file: String,
+    pub score: i32,
+}
+
+impl std::fmt::Display for Rival {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}, which scores {}", self.file, self.score)
+    }
+}
+
+/// The cores in the first of the [`CORE_FOLDERS`] that has any.
+fn cores_near(folder: &Path) -> Option<Vec<PathBuf>> {
+    CORE_FOLDERS.into_iter().find_map(|step| {
+        let home = folder.join(step);
+        let cores = names_in(&home).ok()?.into_iter().filter(|name| is_core(name)).map(|name| home.join(name));
+        Some(Vec::from_iter(cores)).filter(|cores| !cores.is_empty())
+    })
+}
+
 impl Trial {
+    /// Takes the core and the probe's settings from `options`. Their folders, plugins and filters would only mislead.
+    pub fn new(options: &LoadOptions) -> crate::Result<Self> {
+        let options = LoadOptions { exclude: Vec::new(), prefer: Vec::new(), ..options.without_search_paths() };
+        Ok(Self { variables: options.to_env()?, core: options.core })
+    }
+
+    pub fn has_core_near(folder: &Path) -> bool {
+        cores_near(folder).is_some()
+    }
+
     /// The core of the application whose plugins are in `folder`.
     pub fn core_for(&self, folder: &Path) -> Result<PathBuf> {
-        let core_in = |step: &str| {
-            let home = folder.join(step);
-            let cores = names_in(&home).ok()?.into_iter().filter(|name| is_core(name)).map(|name| home.join(name));
-            Some(Vec::from_iter(cores)).filter(|cores| !cores.is_empty())
-        };
-        let found = self.core.clone().map(|core| vec![core]).or_else(|| CORE_FOLDERS.into_iter().find_map(core_in));
+        let found = self.core.clone().map(|core| vec![core]).or_else(|| cores_near(folder));
         let refuse =
             |what| Error::Refused(format!("there is {what} in or beside {}; name it with --core", folder.display()));
         let cores = found.ok_or_else(|| refuse("no ggml core (ggml-base)"))?;
@@ -76,7 +103,7 @@ impl Trial {
 
     /// Tests `copy`, the staged copy of `source`. Returns its score if it loads and computes correctly.
     pub fn prove(&self, source: &Path, copy: &Path, core: &Path) -> Result<Option<i32>> {
-        let PluginResult { score, verdict, reason, dependencies, devices, dropped_devices, .. } =
+        let PluginResult { score, verdict, reason, advice, dependencies, devices, dropped_devices, .. } =
             self.ask(&["inspect".as_ref(), copy.as_ref()], Some(core))?;
         if let Some(device) = dropped_devices.first() {
             let [name, reason] = ["name", "reason"].map(|field| device[field].as_str().unwrap_or_default());
@@ -98,44 +125,38 @@ impl Trial {
                     source.display()
                 );
             }
+            // ggml's RPC plugin has no devices of its own.
+            if devices.is_empty() && PluginName::of_any(&file_name(source)).family != "rpc" {
+                let reason = reason.unwrap_or_else(|| "it finds no device".into());
+                let advice = advice.map(|advice| format!(". {advice}")).unwrap_or_default();
+                log::warn!("{} will have no effect on this machine as it is: {reason}{advice}", source.display());
+            }
             return Ok(score);
         }
         let (source, core, reason) = (source.display(), core.display(), reason.unwrap_or_default());
         Err(Error::Refused(format!("{source} is not installed, since with {core} its verdict is {verdict}: {reason}")))
     }
 
-    /// Describes the competitor that ggml's loader would pick instead of `file`, or might pick because their scores
-    /// tie.
-    pub fn winner_over(
-        &self,
-        file: &str,
-        score: Option<i32>,
-        competitors: &[String],
-        folder: &Path,
-        core: &Path,
-    ) -> Option<String> {
+    /// The variant that ggml's loader would pick in place of the plugin `file` of this folder.
+    pub fn winner_over(&self, file: &str, folder: &Path, core: &Path) -> Option<Rival> {
         #[derive(Deserialize)]
         struct Report {
             plugins: Vec<PluginResult>,
         }
 
-        if competitors.is_empty() {
-            return None;
-        }
-        // Any variant with a score beats the family's plain file.
-        let needed = score.filter(|_| PluginName::of_any(file).variant.is_some()).unwrap_or(1);
+        let competitors = Some(competitors(file, &names_in(folder).ok()?)).filter(|names| !names.is_empty())?;
         let report: Report = self.ask(&["doctor".as_ref(), "--path".as_ref(), folder.as_ref()], Some(core)).ok()?;
-        let is_competitor = |plugin: &PluginResult| {
-            plugin.path.parent() == Some(folder) && competitors.contains(&file_name(&plugin.path))
-        };
-        let best = report.plugins.into_iter().filter(is_competitor).max_by_key(|plugin| plugin.score)?;
-        best.score
-            .filter(|&score| score >= needed)
-            .map(|score| format!("{}, which scores {score}", file_name(&best.path)))
+        let plugins = report.plugins.into_iter().filter(|plugin| plugin.path.parent() == Some(folder));
+        let scores = Vec::from_iter(plugins.filter_map(|plugin| Some((file_name(&plugin.path), plugin.score?))));
+        // Any variant with a score beats the family's plain file.
+        let own = scores.iter().find(|(name, _)| name == file && PluginName::of_any(file).variant.is_some());
+        let needed = own.map_or(1, |(_, score)| *score);
+        let (file, score) = scores.into_iter().filter(|(name, _)| competitors.contains(name)).max_by_key(|it| it.1)?;
+        (score >= needed).then_some(Rival { file, score })
     }
 
     /// Runs this command with `--json` and parses what it prints.
-    fn ask<T: DeserializeOwned>(&self, arguments: &[&OsStr], core: Option<&Path>) -> Result<T> {
+    pub fn ask<T: DeserializeOwned>(&self, arguments: &[&OsStr], core: Option<&Path>) -> Result<T> {
         let program = std::env::current_exe().map_err(failed_to("find", Path::new("ggml-host")))?;
         let mut command = Command::new(&program);
         command.args(arguments).arg("--json").envs(self.variables.iter().cloned()).env("GGML_NO_BACKTRACE", "1");

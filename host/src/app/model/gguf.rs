@@ -1,6 +1,7 @@
-//! Reads only the list of tensors from a GGUF file. ggml's own reader is not used, so no file can abort the process.
+//! Reads the header of a GGUF file. ggml's own reader is not used, so no file can abort the process.
 
 use crate::{Core, Shape, Type, type_info};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
@@ -9,9 +10,10 @@ const DEFAULT_ALIGNMENT: u64 = 32;
 const LONGEST_NAME: u64 = 1 << 16;
 /// The most tensors, and the most metadata keys, in one file. The largest models have a few thousand.
 const MOST_ENTRIES: u64 = 1 << 20;
+/// The longest array of numbers that is kept. Hyperparameters have one entry a layer, and a vocabulary has far more.
+const LONGEST_KEPT: u64 = 1024;
 
-const U16: u32 = 2;
-const U32: u32 = 4;
+const FLOATS: [u32; 2] = [6, 12];
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
@@ -38,18 +40,38 @@ impl From<io::Error> for Fault {
     }
 }
 
+#[derive(Clone)]
 pub struct Weights {
     pub name: String,
     pub ty: Type,
     pub shape: Shape,
     pub bytes: u64,
-    offset: u64,
+    pub offset: u64,
 }
 
 pub struct Gguf {
     pub tensors: Vec<Weights>,
-    /// How many files the model is split over.
-    pub files: u16,
+    pub metadata: Metadata,
+}
+
+/// The model's architecture, and the keys whose values are integers or short arrays of them.
+#[derive(Default)]
+pub struct Metadata {
+    pub architecture: String,
+    pub numbers: BTreeMap<String, Vec<u64>>,
+}
+
+impl Metadata {
+    pub fn number(&self, key: &str) -> Option<u64> {
+        self.numbers.get(key)?.first().copied()
+    }
+
+    /// A hyperparameter such as `attention.head_count`, which has one value for all layers or one for each.
+    pub fn parameter(&self, name: &str, layer: usize) -> Option<usize> {
+        let values = self.numbers.get(&format!("{}.{name}", self.architecture))?;
+        // The limit keeps products of a few parameters from overflowing.
+        values.get(layer).or(values.first()).map(|&value| value as usize).filter(|&value| value < 1 << 28)
+    }
 }
 
 /// Gives the number of elements and of bytes in one block of a type, or `None` if the core lacks that type.
@@ -81,24 +103,14 @@ pub fn parse(file: impl Read + Seek, length: u64, blocks: Blocks<'_>) -> Result<
         version => return Err(Fault::Version(version)),
     }
     let (tensors, keys) = (reader.count(MOST_ENTRIES, "tensors")?, reader.count(MOST_ENTRIES, "keys")?);
-    let (mut alignment, mut files) = (DEFAULT_ALIGNMENT, 1);
-    for _ in 0..keys {
-        match (reader.name()?.as_str(), reader.u32()?) {
-            ("general.alignment", U32) => alignment = reader.u32()?.into(),
-            ("split.count", U16) => files = u16::from_le_bytes(reader.bytes()?),
-            (_, ARRAY) => {
-                let (kind, count) = (reader.u32()?, reader.u64()?);
-                reader.skip_values(kind, count)?;
-            }
-            (_, kind) => reader.skip_values(kind, 1)?,
-        }
-    }
+    let metadata = reader.metadata(keys)?;
+    let alignment = metadata.number("general.alignment").unwrap_or(DEFAULT_ALIGNMENT);
     if !alignment.is_power_of_two() {
         return Err(Fault::Damaged(format!("its alignment, {alignment}, is no power of two")));
     }
     let mut tensors = (0..tensors).map(|_| reader.tensor()).collect::<Result<Vec<_>, _>>()?;
     measure(&mut tensors, blocks, reader.position.next_multiple_of(alignment), reader.length)?;
-    Ok(Gguf { tensors, files })
+    Ok(Gguf { tensors, metadata })
 }
 
 /// Fills in each tensor's size in bytes, and checks that the file is long enough to hold them all.
@@ -163,7 +175,22 @@ impl<R: Read + Seek> Reader<R> {
         Ok(self.file.seek_relative(bytes as i64)?)
     }
 
-    fn skip_values(&mut self, kind: u32, count: u64) -> Result<(), Fault> {
+    fn metadata(&mut self, keys: u64) -> Result<Metadata, Fault> {
+        let mut metadata = Metadata::default();
+        for _ in 0..keys {
+            let (key, kind) = (self.name()?, self.u32()?);
+            if (key.as_str(), kind) == ("general.architecture", STRING) {
+                metadata.architecture = self.name()?;
+                continue;
+            }
+            let (kind, count) = if kind == ARRAY { (self.u32()?, self.u64()?) } else { (kind, 1) };
+            metadata.numbers.extend(self.integers(kind, count)?.map(|values| (key, values)));
+        }
+        Ok(metadata)
+    }
+
+    /// Reads values if they are a few integers, and skips any others.
+    fn integers(&mut self, kind: u32, count: u64) -> Result<Option<Vec<u64>>, Fault> {
         let size = match kind {
             0 | 1 | 7 => 1,
             2 | 3 => 2,
@@ -171,11 +198,20 @@ impl<R: Read + Seek> Reader<R> {
             10..=12 => 8,
             STRING => {
                 self.check_room(count.saturating_mul(8))?;
-                return (0..count).try_for_each(|_| self.u64().and_then(|length| self.skip(length)));
+                return (0..count).try_for_each(|_| self.u64().and_then(|length| self.skip(length))).map(|()| None);
             }
             _ => return Err(Fault::Damaged(format!("a value has the unknown type {kind}"))),
         };
-        self.skip(count.saturating_mul(size))
+        if FLOATS.contains(&kind) || count > LONGEST_KEPT {
+            return self.skip(count.saturating_mul(size)).map(|()| None);
+        }
+        let mut integer = || {
+            let mut bytes = [0; 8];
+            self.file.read_exact(&mut bytes[..size as usize])?;
+            self.position += size;
+            Ok(u64::from_le_bytes(bytes))
+        };
+        (0..count).map(|_| integer()).collect::<Result<_, _>>().map(Some)
     }
 
     fn tensor(&mut self) -> Result<Weights, Fault> {

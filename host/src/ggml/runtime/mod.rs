@@ -13,6 +13,8 @@ mod device;
 mod event;
 mod owned;
 mod stream;
+#[cfg(feature = "cli")]
+mod thread_pool;
 
 pub use backend::Backend;
 pub use buffer::Buffer;

@@ -32,8 +32,18 @@ pub fn is_privileged() -> bool {
 
 /// The user's cache folder: `$XDG_CACHE_HOME`, or else `~/.cache`.
 pub fn cache_folder() -> Option<PathBuf> {
+    user_folder("XDG_CACHE_HOME", ".cache")
+}
+
+/// The user's folder for data that programs keep between runs: `$XDG_STATE_HOME`, or else `~/.local/state`.
+#[cfg(feature = "cli")]
+pub fn state_folder() -> Option<PathBuf> {
+    user_folder("XDG_STATE_HOME", ".local/state")
+}
+
+fn user_folder(name: &str, below_home: &str) -> Option<PathBuf> {
     let folder = |name| variable(name).map(PathBuf::from).filter(|folder| folder.is_absolute());
-    folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))
+    folder(name).or_else(|| Some(folder("HOME")?.join(below_home)))
 }
 
 pub fn is_link_loop(error: &io::Error) -> bool {

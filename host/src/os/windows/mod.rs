@@ -55,6 +55,12 @@ pub fn is_privileged() -> bool {
     false
 }
 
+/// The user's folder for data that programs keep between runs, which on Windows is also the cache folder.
+#[cfg(feature = "cli")]
+pub fn state_folder() -> Option<PathBuf> {
+    cache_folder()
+}
+
 /// The user's cache folder, `%LOCALAPPDATA%`.
 pub fn cache_folder() -> Option<PathBuf> {
     variable("LOCALAPPDATA").map(PathBuf::from).filter(|folder| folder.is_absolute())

@@ -1,0 +1,39 @@
+//! Tests of `doctor --model`, `bench --model`, `tune` and the APP forms of `install`. None depends on how fast the machine is.
+
+mod estimates;
+mod into;
+mod models;
+mod names;
+mod rig;
+mod suitability;
+#[path = "../loading/support.rs"]
+#[expect(dead_code, reason = "the loader's tests use the rest")]
+mod support;
+mod tune;
+
+use ggml_testkit::{Finished, run};
+use serde_json::Value;
+use std::process::Command;
+use support::RELEASE;
+
+/// A `ggml-host` subcommand that loads the stock AVX2 plugin of [`RELEASE`].
+fn command(subcommand: &str) -> Command {
+    let mut command = support::command();
+    command.arg(subcommand).arg("--path").arg(RELEASE.avx2_plugin());
+    command
+}
+
+#[track_caller]
+fn json(command: &mut Command) -> (Value, Finished) {
+    let finished = run(command.arg("--json"));
+    (serde_json::from_str(&finished.stdout).unwrap_or_else(|error| panic!("{error}: {finished}")), finished)
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().expect("a list").iter()
+}
+
+#[track_caller]
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
