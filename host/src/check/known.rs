@@ -24,6 +24,8 @@ struct Entry {
 enum Symptom {
     /// Infinity or NaN where the reference is finite.
     NotFinite,
+    /// NaN, with which a result is filled beforehand, in any element.
+    Unwritten,
     /// Wrong but finite numbers, and none of them in the first row.
     WrongAfterFirstRow,
     /// Any wrong numbers.
@@ -61,13 +63,13 @@ const ENTRIES: &[Entry] = &[
         backends: CPU,
         releases: [[0, 9, 4], [0, 9, 4]],
         cases: r"MUL_MAT\(.*,batches=1x1/3x2,(form=Heads,)?buffer=CPU_REPACK,",
-        symptom: Symptom::NotFinite,
-        cause: "With repacked weights, only the first batch of activations is multiplied, and the rest stays unwritten.",
+        symptom: Symptom::Unwritten,
+        cause: "With repacked weights, only the first batch of activations is multiplied.",
     },
     Entry {
         id: "repack-fourth-dimension",
         backends: CPU,
-        releases: ALL_RELEASES,
+        releases: [[0, 9, 5], [1, 0, 0]],
         cases: r"MUL_MAT\(.*,batches=1x1/3x2,(form=Heads,)?buffer=CPU_REPACK,",
         symptom: Symptom::Abort(r"GGML_ASSERT\(ne13 == 1\)"),
         cause: "With repacked weights, supports_op accepts activations with a fourth dimension, and the kernel aborts.",
@@ -118,7 +120,7 @@ const ENTRIES: &[Entry] = &[
         releases: ALL_RELEASES,
         cases: r"MUL_MAT\(type=F16,input=F16,.*,cache=Window,",
         symptom: Symptom::Abort("CUDA error"),
-        cause: "A view that starts 8 bytes off a multiple of 16 goes to a batched cuBLAS call, which needs that alignment.",
+        cause: "A view that is aligned to 8 bytes goes to a batched cuBLAS call, which needs 16.",
     },
 ];
 
@@ -162,6 +164,7 @@ impl Symptom {
         };
         match self {
             Self::NotFinite => difference.expected.is_finite() && !difference.actual.is_finite(),
+            Self::Unwritten => difference.error.is_infinite(),
             Self::WrongAfterFirstRow => difference.error.is_finite() && difference.position[1] > 0,
             Self::Wrong => true,
             Self::JustOverLimit(factor) => difference.error <= factor * difference.limit,

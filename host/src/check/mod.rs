@@ -182,8 +182,8 @@ impl Check {
             progress(Progress::Running { op: &planned.op, failed });
             let start = Instant::now();
             let ran = child.run(index);
-            // If the child cannot restart, as when an RPC server has died or stalled, stop. The previous failure gives the
-            // cause.
+            // If the child cannot restart, as when an RPC server has died or stalled, stop. The previous failure
+            // gives the cause.
             let is_lost = ran.is_err();
             let ran = ran.unwrap_or_else(|error| {
                 let message =

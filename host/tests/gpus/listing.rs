@@ -19,7 +19,8 @@ fn used_as(machine: &Machine) -> Value {
 #[test]
 fn gpus_are_listed_by_name_and_other_devices_are_not() {
     let machine = Machine::with_amd();
-    let names = "# A comment\n1002  Advanced Micro Devices\n\t744c  Navi 31 [Radeon RX 7900 XTX]\n10de  NVIDIA\n\t46a6  Other\n";
+    let names = "# A comment\n1002  Advanced Micro Devices\n\t744c  Navi 31 [Radeon RX 7900 XTX]\n\
+                 10de  NVIDIA\n\t46a6  Other\n";
     machine.file("/usr/share/misc/pci.ids", names);
     machine.pci("0000:00:02.0", ["0x030000", "0x8086", "0x46a6"], Some("i915"));
     machine.pci("0000:03:00.1", ["0x040300", "0x1002", "0xab30"], Some("snd_hda_intel"));

@@ -65,7 +65,7 @@ impl Machine {
         driver.inspect(|driver| symlink(format!("../../../bus/pci/drivers/{driver}"), link).unwrap());
     }
 
-    /// Gives a node a mode, and its group a line in `/etc/group`. The test owns the node, so only the owner's bits count.
+    /// Gives a node a mode, and its group a line in `/etc/group`. Only the owner's bits apply to the test.
     pub fn close(&self, node: &str, mode: u32, group: &str, members: &str) {
         let node = self.file(node, "");
         self.file("/etc/group", &format!("{group}:x:{}:{members}\n", node.metadata().unwrap().gid()));

@@ -54,11 +54,11 @@ pub fn no_such_gpu(machine: &Machine, api: Api) -> Finding {
 /// How to get NVIDIA's driver, which depends on where we run.
 pub fn install_nvidia_driver(machine: &Machine, cause: String, needs_vulkan: bool) -> Finding {
     match machine.container() {
+        _ if cfg!(windows) => Finding::new(cause, "Install NVIDIA's driver. The CUDA toolkit does not replace it."),
         Some(container) => Finding::new(cause, container::pass_nvidia(container, needs_vulkan)),
         None if machine.is_wsl() => {
             Finding::new(cause, "Install NVIDIA's driver in Windows, and none in Linux: WSL shares Windows' driver.")
         }
-        None if cfg!(windows) => Finding::new(cause, "Install NVIDIA's driver. The CUDA toolkit does not replace it."),
         None => {
             let remedy = "Install NVIDIA's driver and restart. The CUDA toolkit does not replace it. \
                           In a container, pass the host's in with `--gpus all`.";
@@ -71,22 +71,20 @@ pub fn install_nvidia_driver(machine: &Machine, cause: String, needs_vulkan: boo
 fn wrong_kernel_driver(machine: &Machine, api: Api, gpu: &Gpu) -> Option<Finding> {
     // Only the PCI bus tells for certain that no driver is bound.
     let address = gpu.pci_address.as_ref()?;
+    let unbound = format!("no kernel driver is bound to the GPU at {address}");
     let (cause, remedy) = match (gpu.kernel_driver.as_deref(), gpu.vendor) {
         (Some(driver @ ("vfio-pci" | "pci-stub")), _) => (
             format!("the GPU at {address} is bound to {driver}, which reserves it for a virtual machine"),
             "Unbind it from that driver, or run the application in the virtual machine.",
         ),
-        (None, Some(Vendor::Nvidia)) if machine.has("/sys/firmware/efi") => (
-            format!("no kernel driver is bound to the GPU at {address}"),
-            "Install NVIDIA's driver on the host and restart. If it is installed, Secure Boot may refuse its module: \
-             `modprobe nvidia` prints the error.",
-        ),
         (None, Some(Vendor::Nvidia)) => {
-            let cause = format!("no kernel driver is bound to the GPU at {address}");
-            return Some(install_nvidia_driver(machine, cause, api.uses_vulkan()));
+            let mut finding = install_nvidia_driver(machine, unbound, api.uses_vulkan());
+            finding.remedy +=
+                " If it is installed, Secure Boot may refuse its module: `modprobe nvidia` prints the error.";
+            return Some(finding);
         }
         (None, _) => (
-            format!("no kernel driver is bound to the GPU at {address}"),
+            unbound,
             "Install its kernel driver and firmware on the host. A recent GPU may need a newer kernel: dmesg says.",
         ),
         (Some(driver), _) if api == Api::Cuda && driver != "nvidia" => {
@@ -135,7 +133,7 @@ fn missing_nodes(machine: &Machine, api: Api, nodes: &[&str]) -> Option<Finding>
         }
         None => Some(Finding::new(
             format!("this system lacks {names}"),
-            "In a sandbox or a service with PrivateDevices, allow the node. Otherwise dmesg says why the driver made none.",
+            "In a sandbox or a service with PrivateDevices, allow the node. Otherwise see the driver's log in dmesg.",
         )),
     }
 }

@@ -38,8 +38,8 @@ const PRODUCTS: &[Product] = &[
     },
     Product {
         name: "NVIDIA's CUDA runtime", stems: &["cudart*", "cublas*", "nvrtc*", "nvjitlink*"],
-        source: Source::Vendor("Install the CUDA runtime and cuBLAS of the major version in that name, which the driver \
-                                does not include, or put them beside the plugin."),
+        source: Source::Vendor("Install the CUDA runtime and cuBLAS of the major version in that name, which the \
+                                driver does not include, or put them beside the plugin."),
         folders: &["/usr/local/cuda*/lib64", "/opt/cuda/lib64"],
     },
     Product {
@@ -47,7 +47,8 @@ const PRODUCTS: &[Product] = &[
         source: Source::Vendor("Install NCCL for your version of CUDA."), folders: &[],
     },
     Product {
-        name: "AMD's ROCm", stems: &["amdhip*", "hipblas*", "rocblas", "rocsolver", "rccl", "hsa-runtime*", "amd_comgr*"],
+        name: "AMD's ROCm",
+        stems: &["amdhip*", "hipblas*", "rocblas", "rocsolver", "rccl", "hsa-runtime*", "amd_comgr*"],
         source: Source::Vendor("Install the release of ROCm (on Windows, the HIP SDK) that the plugin was built with."),
         folders: &["/opt/rocm*/lib"],
     },
@@ -64,7 +65,8 @@ const PRODUCTS: &[Product] = &[
     },
     Product {
         name: "Huawei's Ascend driver", stems: &["ascend_hal", "drvdsmi_host"],
-        source: Source::Vendor("Install the Ascend driver. Into a container, mount the host's /usr/local/Ascend/driver."),
+        source: Source::Vendor("Install the Ascend driver. Into a container, mount the host's \
+                                /usr/local/Ascend/driver."),
         folders: &["/usr/local/Ascend/driver/lib64/*"],
     },
     Product {

@@ -12,6 +12,7 @@ mod variables;
 mod vulkan;
 
 pub use api::Api;
+#[cfg(feature = "cli")]
 pub use hardware::unreachable_hardware;
 pub use libraries::{is_known_library, missing_libraries_named_in, missing_library, missing_name};
 
@@ -97,7 +98,7 @@ impl Inquiry<'_> {
             findings.push(chain_needs_linux());
             return findings;
         }
-        findings.extend(self.gpus.iter().flat_map(|gpu| unreachable_hardware(self.machine, self.api, gpu)));
+        findings.extend(self.gpus.iter().flat_map(|gpu| hardware::unreachable_hardware(self.machine, self.api, gpu)));
         let Observed { faults, symptom } = self.user_space_driver();
         findings.extend(faults);
         if findings.is_empty() {

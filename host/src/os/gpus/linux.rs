@@ -104,6 +104,14 @@ impl Machine {
         self.has("/dev/dxg").then(|| Gpu { name, vendor, kernel_driver: Some("dxgkrnl".into()), ..Gpu::default() })
     }
 
+    /// The sorted names in a folder. Empty if it cannot be read.
+    fn names_in(&self, absolute: &str) -> Vec<String> {
+        let entries = self.path(absolute).read_dir().into_iter().flatten().flatten();
+        let mut names = Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
+        names.sort();
+        names
+    }
+
     /// The last component of a symbolic link's target.
     fn link_name(&self, link: &str) -> Option<String> {
         self.path(link).read_link().ok().map(|target| crate::os::file_name(&target))

@@ -42,14 +42,6 @@ impl Machine {
         std::fs::read(self.path(absolute)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// The sorted names in a folder. Empty if it cannot be read.
-    pub fn names_in(&self, absolute: &str) -> Vec<String> {
-        let entries = self.path(absolute).read_dir().into_iter().flatten().flatten();
-        let mut names = Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
-        names.sort();
-        names
-    }
-
     /// The existing paths that match an absolute glob pattern.
     pub fn matching(&self, pattern: &str) -> Vec<PathBuf> {
         let root = glob::Pattern::escape(self.root.to_string_lossy().trim_end_matches('/'));

@@ -41,6 +41,17 @@ fn a_missing_dll_is_named_with_who_needs_it_and_is_found_on_path_but_never_in_th
     Listing::of(with_path.env("WINEPATH", on_windows(nested.parent().unwrap()))).expect("ggml-cuda.dll", "loaded", &[]);
 }
 
+#[test]
+fn nvcuda_is_named_as_nvidias_driver_and_the_driver_chain_says_that_it_is_not_available() {
+    let (application, elsewhere) = (Application::new(Port::Windows), Application::empty(Port::Windows));
+    library(&elsewhere, "nvcuda.dll", "cuInit", None);
+    plugin(&application, "ggml-cuda.dll", (elsewhere.path().join("nvcuda.dll").to_str().unwrap(), "cuInit"));
+    application.compile("faulty.c", "ggml-vulkan.dll", &["-shared"]);
+    let listing = Listing::of(&mut application.host(LIST));
+    listing.expect("ggml-cuda.dll", "broken", &["nvcuda.dll, which is part of NVIDIA's driver"]);
+    listing.expect("ggml-vulkan.dll", "loaded", &["no device", "not available on Windows"]);
+}
+
 /// Uses Ollama's layout, with the GPU plugin in a subfolder. `ggml-host.exe` is in an unrelated folder.
 #[test]
 fn dlls_and_the_core_are_found_beside_a_plugin_and_in_the_folder_above() {
