@@ -27,7 +27,7 @@ fn excused(report: &Value) -> Vec<(&str, usize)> {
 #[test]
 fn the_stock_cpu_of_each_release_has_its_known_faults() {
     for release in RELEASES {
-        let pattern = "^type=Q4_[01],k=512,m=32,n=9,(values=Outliers|form=Window|batches=[^,]*),buffer";
+        let pattern = "^type=Q4_[01],k=512,m=32,n=9,(values=Outliers|form=Window|batches=.*,form=Heads),buffer";
         let (report, finished) = json(check_stock(release).args(["-o", "MUL_MAT", "-p", pattern]));
         assert!(finished.status.success(), "{release}: {finished}");
         let batches = if release.0 == "0.9.4" { "repack-skips-batches" } else { "repack-fourth-dimension" };
@@ -132,7 +132,8 @@ fn an_imitation_of_cudas_faults_is_known_only_under_that_name() {
 
 #[test]
 fn progress_shows_without_a_terminal_and_leaves_the_json_alone() {
-    let (_, finished) = json(command("check").args(["--device", "CPU-haswell", "-p", "type=F32"]));
+    let quick = "ADD,SUB,MUL,DIV,CPY,CONT,SET_ROWS,ROPE,NORM,RMS_NORM,L2_NORM,SOFT_MAX";
+    let (_, finished) = json(command("check").args(["--device", "CPU-haswell", "-o", quick]));
     let lines = Vec::from_iter(finished.stderr.lines().filter(|line| line.starts_with("checking CPU-haswell: ")));
     assert!(lines[0].contains(": 0/") && lines.iter().any(|line| line.contains(": 1000/")), "{finished}");
 }
