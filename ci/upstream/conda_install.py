@@ -6,6 +6,7 @@ conda_install.py PREFIX NAME=VERSION[=BUILD]...
 
 import argparse
 import asyncio
+import os
 from pathlib import Path
 
 from rattler import VirtualPackage, install, solve
@@ -29,6 +30,8 @@ def main() -> None:
     parser.add_argument("specs", nargs="+", metavar="spec")
     options = parser.parse_args()
     asyncio.run(create(options.prefix, options.specs))
+    # Rattler's threads outlive the installation, and can crash Python while it shuts down.
+    os._exit(0)
 
 
 if __name__ == "__main__":

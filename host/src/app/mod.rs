@@ -9,10 +9,13 @@ mod stock_search;
 
 // Only the command uses these.
 #[cfg(feature = "cli")]
-#[allow(dead_code, unused_imports, reason = "the commands that use it come next")]
 pub(crate) mod application;
 #[cfg(feature = "cli")]
+pub(crate) mod apps;
+#[cfg(feature = "cli")]
 pub(crate) mod bench;
+#[cfg(feature = "cli")]
+pub(crate) mod diagnosis;
 #[cfg(feature = "cli")]
 pub(crate) mod gpus;
 #[cfg(feature = "cli")]
@@ -21,6 +24,8 @@ pub(crate) mod install;
 pub(crate) mod model;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 pub(crate) mod preload;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+pub(crate) mod trace;
 #[cfg(feature = "cli")]
 pub(crate) mod tune;
 

@@ -1,5 +1,6 @@
 //! The `ggml-host` command: one module for each subcommand. No part of the library's API.
 
+mod apps;
 mod bench;
 mod bench_model;
 mod check;
@@ -57,8 +58,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show every place searched, and a verdict on every candidate
+    /// Say which devices an application gets, why it misses any, and what to do
     Doctor(doctor::Args),
+    /// List the ggml applications found here, and what of ours each has
+    Apps(apps::Args),
     /// Show one plugin: exports, dependencies, score, devices, features and optional slots
     Inspect(inspect::Args),
     /// Test devices against the reference backend, repacked weights included
@@ -107,6 +110,7 @@ fn dispatch(cli: Cli) -> Outcome {
     logging::start(matches!(cli.command, Some(Command::Doctor(_) | Command::Inspect(_))));
     match cli.command {
         Some(Command::Doctor(args)) => doctor::run(&args),
+        Some(Command::Apps(args)) => apps::run(&args),
         Some(Command::Inspect(args)) => inspect::run(&args),
         Some(Command::Check(args)) => check::run(&args),
         Some(Command::Bench(args)) => bench::run(&args),

@@ -34,7 +34,8 @@ pub fn reclassify_linked_backends(candidates: &mut [Candidate]) {
             candidate.refusal.as_ref().is_some_and(|refusal| refusal.remedy == Some(Remedy::DynamicBuild));
         let is_linked = |library: &Library| {
             let mut linked = library.folders().into_iter().flat_map(|folder| backends_in(&folder));
-            linked.any(|(file, _)| FileId::of(&file) == Some(library.id))
+            // A wheel has copies of a library in place of links.
+            linked.any(|(file, name)| FileId::of(&file) == Some(library.id) || name == candidate.name)
         };
         if lacks_entry && candidate.library.as_ref().is_some_and(is_linked) {
             let reason = "it is no plugin: this ggml was built without GGML_BACKEND_DL, and its programs link the file";

@@ -50,7 +50,8 @@ pub fn smollm2(weights: &str) -> PathBuf {
     script("model", &["smollm2", weights])
 }
 
-/// The installation prefix of an application from conda-forge: `llama.cpp`, `llama-cpp-python` or `ollama`.
+/// The installation prefix of an application from conda-forge: `llama.cpp`, `llama-cpp-python`, `ollama` or
+/// `whisper.cpp`.
 pub fn conda(application: &str) -> PathBuf {
     script("upstream/stage-conda", &[application])
 }

@@ -68,6 +68,12 @@ impl Build {
 
     /// The ggml whose core is `core`, with the program beside it that uses it.
     pub fn of_core(core: &Path) -> Self {
+        // A wheel's spare copy of the registry library may link a core in another folder.
+        let linked = registry_in(&folder_of(core)).and_then(|registry| Linkage::of(&registry, &[]).core());
+        let core = linked
+            .as_deref()
+            .filter(|linked| linked.file_name().is_some_and(|name| !core.with_file_name(name).exists()))
+            .unwrap_or(core);
         let folder = folder_of(core);
         let build = program_that_uses(&folder).unwrap_or_else(|| {
             let registry = registry_in(&folder);
@@ -96,6 +102,12 @@ impl Build {
         folder_of(self.program.as_deref().unwrap_or(self.ggml_file()))
     }
 
+    /// The shortest APP argument that names this application and no other.
+    pub fn app_argument(&self) -> PathBuf {
+        let project = super::node::installation_of(self.ggml_file()).map(folder_of);
+        self.program.clone().or(project).unwrap_or_else(|| super::locate::place_of(self))
+    }
+
     /// Whether the registry library links a CPU backend, as in a build without `GGML_BACKEND_DL`.
     pub fn links_cpu(&self) -> bool {
         self.linkage.named(|name| PluginName::parse(name).is_some_and(|name| name.is_cpu())).is_some()
@@ -120,7 +132,9 @@ impl Build {
         // Our own plugins may be installed under the same prefix, and are no part of the application.
         folders.extend(Vec::from_iter(subfolders.filter(|folder| !folder.ends_with("ggml-host"))));
         let mut plugins = Vec::from_iter(folders.iter().flat_map(|folder| files::plugins_in(folder)));
-        plugins.retain(|file| !self.linkage.libraries.iter().any(|(_, linked)| is_same(linked, file)));
+        // A linked backend is no plugin, and neither are the copies of it that a wheel has in place of links.
+        let name_of = |file: &Path| PluginName::parse(&file_name(file));
+        plugins.retain(|file| !self.linkage.libraries.iter().any(|(_, linked)| name_of(linked) == name_of(file)));
         plugins.sort();
         plugins.dedup();
         plugins
@@ -133,10 +147,14 @@ fn program_that_uses(folder: &Path) -> Option<Build> {
     let bin = folder.ancestors().take(2).find(is_library_folder).map(|lib| lib.with_file_name("bin"));
     let files = [folder.to_owned()].into_iter().chain(bin).flat_map(|folder| files::entries(&folder));
     let mut programs = Vec::from_iter(files.filter(|file| files::is_program(file) && may_link_ggml(file)));
-    let rank = |file: &PathBuf| MAIN_PROGRAMS.iter().position(|name| *name == files::program_name(file));
-    programs.sort_by_key(|file| rank(file).unwrap_or(usize::MAX));
+    programs.sort_by_key(|file| rank_of(file));
     let uses_this_core = |build: &Build| build.core.as_deref().is_some_and(|core| is_same(&folder_of(core), folder));
     programs.iter().filter_map(|program| Build::of_binary(program, &[])).find(uses_this_core)
+}
+
+/// A sort key that puts an application's main program before its other tools.
+pub fn rank_of(program: &Path) -> usize {
+    MAIN_PROGRAMS.iter().position(|name| *name == files::program_name(program)).unwrap_or(usize::MAX)
 }
 
 /// A cheap test that spares following the dependencies of every program in a `bin` folder.

@@ -6,12 +6,13 @@ use super::{Kind, SeenDevice, View};
 use crate::os::file_name;
 use crate::os::library::exports;
 use memchr::memmem;
+use object::{Object, ObjectSection, ReadCache};
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 /// How much one search reads of files that may hold a ggml.
-const SCANNED_BYTES: u64 = 2 << 30;
+const SCANNED_BYTES: u64 = 256 << 20;
 /// No file that holds a ggml is smaller.
 const SMALLEST_BYTES: u64 = 100 << 10;
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -97,12 +98,12 @@ impl Scanner {
         [file].into_iter().chain(libraries).find_map(|file| self.in_file(file))
     }
 
-    /// Which of `words` a file contains, as far as the budget reaches.
+    /// Which of `words` are among a binary's constants, as far as the budget reaches.
     pub fn holds<const N: usize>(&mut self, file: &Path, words: [&str; N]) -> [bool; N] {
         let (mut found, mut window) = ([false; N], Vec::new());
-        let Some(Ok(mut file)) = file.is_file().then(|| File::open(file)) else { return found };
+        let Some(mut constants) = constants_of(file) else { return found };
         while found.contains(&false)
-            && let Ok(count @ 1..) = file.by_ref().take(CHUNK_BYTES.min(self.bytes_left)).read_to_end(&mut window)
+            && let Ok(count @ 1..) = constants.by_ref().take(CHUNK_BYTES.min(self.bytes_left)).read_to_end(&mut window)
         {
             self.bytes_left -= count as u64;
             for (is_found, word) in found.iter_mut().zip(words) {
@@ -112,4 +113,16 @@ impl Scanner {
         }
         found
     }
+}
+
+/// The section with a binary's strings, or the whole file if it names no sections.
+fn constants_of(path: &Path) -> Option<impl Read> {
+    let mut file = path.is_file().then(|| File::open(path).ok())??;
+    let content = ReadCache::new(file.try_clone().ok()?);
+    let binary = object::File::parse(&content).ok();
+    let section =
+        binary.iter().flat_map(|it| [".rodata", ".rdata"].map(|name| it.section_by_name(name))).flatten().next();
+    let (start, length) = section.and_then(|section| section.file_range()).unwrap_or((0, u64::MAX));
+    file.seek(SeekFrom::Start(start)).ok()?;
+    Some(file.take(length))
 }

@@ -20,14 +20,17 @@ const PASSED_OVER: [&str; 6] = [".git", "__pycache__", "include", "CMakeFiles", 
 /// The folders of a conda installation that belong to its other environments.
 const OTHER_ENVIRONMENTS: [&str; 2] = ["envs", "pkgs"];
 
-/// The builds in a folder. One that has a core at its top is not searched further.
+/// The builds in a folder. One that has a core at its top is not searched further, unless it is a `site-packages`.
 pub fn builds_in(folder: &Path) -> Result<Vec<Build>, Error> {
     let folder = files::real(folder);
-    if let Some(core) = files::core_in(&folder).or_else(|| core_of_plugins_in(&folder)) {
+    let at_top = || files::core_in(&folder).or_else(|| core_of_plugins_in(&folder));
+    if let Some(core) = at_top().filter(|_| python::packages_folder(&folder) != Some(&folder)) {
         return Ok(vec![recognize(Build::of_core(&core))]);
     }
     let tree = Tree::walk(&folder);
     let mut builds = Vec::from_iter(tree.cores.iter().map(|core| Build::of_core(core)));
+    builds.sort_by(|one, other| one.core.cmp(&other.core));
+    builds.dedup_by(|one, other| one.core == other.core);
     builds.extend(tree.embedded_builds(&folder, builds.is_empty()));
     if builds.is_empty() && tree.is_cut_short {
         let advice = "name the application's program, or a folder nearer to it";

@@ -10,14 +10,6 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 impl Application {
-    /// A host with the application's core and the backends that the application gets, and what `options` add to them.
-    pub fn load(&self, options: LoadOptions) -> Result<Host> {
-        let loaded = self.view.backends.iter().filter(|backend| !backend.is_linked);
-        let host = Host::new();
-        self.load_into(&host, options, loaded.filter_map(|backend| backend.file.clone()).collect())?;
-        Ok(host)
-    }
-
     /// Gives a host the application's core and linked backends, and the best of the plugin `files`.
     pub fn load_into(&self, host: &Host, options: LoadOptions, files: Vec<PathBuf>) -> Result<()> {
         let core = self.core.as_ref().filter(|_| matches!(self.kind, Kind::Plugins | Kind::Linked));

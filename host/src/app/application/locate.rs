@@ -96,7 +96,9 @@ fn opened_at_run_time(program: &Path) -> Result<Vec<Build>, Error> {
     let is_frozen = ["_internal", "resources", "runtimes"].iter().any(|name| home.join(name).is_dir());
     let names_ggml = || Scanner::default().holds(program, ["ggml", "libllama", "libwhisper"]).contains(&true);
     let may_open = if is_shared { files::core_in(&home).is_some() && names_ggml() } else { is_frozen || names_ggml() };
-    if may_open { builds_in(&home) } else { Ok(Vec::new()) }
+    let mut builds = if may_open { builds_in(&home)? } else { Vec::new() };
+    builds.retain(|build| files::is_library(build.ggml_file()));
+    Ok(builds)
 }
 
 fn in_script(file: &Path, script: &Script, wrappers_left: usize) -> Result<Vec<Build>, Error> {

@@ -17,12 +17,15 @@ pub mod view;
 
 use crate::loader::file_name::PluginName;
 use crate::os::file_name;
+use crate::os::library::{Library, exports};
 use build::{Build, Flavour};
 pub use join::own_command;
+use linkage::Linkage;
 use serde::Serialize;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use view::{Loading, Search, SeenBackend};
 pub use view::{SeenDevice, View};
 
 /// How an application holds its ggml, which decides how our plugins can join it.
@@ -105,6 +108,13 @@ impl Application {
         }
     }
 
+    /// Asks only the core, which gives the release and the kind. No plugin is opened, so the view has no devices.
+    pub fn glance(path: PathBuf, build: Build, timeout: Duration) -> Self {
+        let linkage = Library::read(build.ggml_file()).map(|core| Linkage::of(&core, &[])).unwrap_or_default();
+        let core_alone = Build { registry: None, embedded: None, linkage, ..build.clone() };
+        Self::new(path, build, View::of(&core_alone, &Loading::new(Search::Nothing), timeout))
+    }
+
     /// Classifies a build by what it was seen to load.
     pub fn new(path: PathBuf, build: Build, mut view: View) -> Self {
         build.embedded.iter().for_each(|embedded| embedded.complete(&mut view));
@@ -128,6 +138,27 @@ impl Application {
     pub fn cpu(&self) -> Option<&SeenDevice> {
         self.view.devices.iter().find(|device| device.device_type == "cpu")
     }
+
+    pub fn cpu_backend(&self) -> Option<&SeenBackend> {
+        self.view.backend_in(self.cpu()?.plugin.as_ref()?).filter(|backend| backend.devices > 0)
+    }
+
+    /// Whether the user named the folder of a build that the application does not use.
+    pub fn is_in_unused_folder(&self) -> bool {
+        self.unused_folders.iter().any(|folder| files::is_same(folder, &self.path))
+    }
+
+    /// Whether the application ships a plugin for hardware that a machine may lack, and decides itself to do without.
+    pub fn ships_as_option(&self, plugin: &Path) -> bool {
+        let chooses_subfolders = matches!(self.build.flavour, Flavour::Ollama | Flavour::NodeLlamaCpp);
+        let is_in_subfolder = plugin.parent().and_then(Path::parent) == self.build.ggml_file().parent();
+        chooses_subfolders && is_in_subfolder || self.view.attempt_on(plugin).is_some_and(|attempt| attempt.is_optional)
+    }
+}
+
+/// Whether a file of any name is a plugin.
+pub fn exports_plugin(file: &Path) -> bool {
+    exports::list(file).iter().any(|name| name == "ggml_backend_init")
 }
 
 fn classify(build: &Build, view: &View) -> (Kind, Option<String>) {

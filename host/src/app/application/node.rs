@@ -27,7 +27,7 @@ pub fn builds_near(script: &Path) -> Result<Vec<Build>, Error> {
 }
 
 /// The `node_modules` folder that holds all the builds of the node-llama-cpp that a file belongs to.
-fn installation_of(file: &Path) -> Option<&Path> {
+pub fn installation_of(file: &Path) -> Option<&Path> {
     let package = file.ancestors().filter(|folder| folder.ends_with(SCOPE) || folder.ends_with(NAME));
     let modules = package.filter_map(Path::parent).filter(|folder| folder.ends_with("node_modules")).last()?;
     // pnpm keeps each package in a `node_modules` of its own.

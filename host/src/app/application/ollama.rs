@@ -82,6 +82,7 @@ fn add_gpus(view: &mut View, pass: View, folder: &Path) {
     };
     let gpus = Vec::from_iter(pass.devices.into_iter().filter(|it| is_inside(it.plugin.as_deref()) && !is_known(it)));
     view.devices.extend(gpus);
+    view.duration = view.duration.max(pass.duration);
     view.backends.extend(pass.backends.into_iter().filter(|backend| is_inside(backend.file.as_deref())));
     view.attempts.extend(pass.attempts.into_iter().filter(|it| is_inside(Some(&it.file))).map(Attempt::into_optional));
 }

@@ -40,7 +40,7 @@ fn system_packages(interpreter: &Path) -> Option<PathBuf> {
     folders.into_iter().find(|folder| folder.is_dir() && builds_in(folder).is_ok_and(|builds| !builds.is_empty()))
 }
 
-fn packages_folder(file: &Path) -> Option<&Path> {
+pub fn packages_folder(file: &Path) -> Option<&Path> {
     file.ancestors().find(|folder| folder.ends_with("site-packages") || folder.ends_with("dist-packages"))
 }
 

@@ -20,7 +20,6 @@ struct Entry {
 }
 
 /// Each folder that this user has installed plugins into and not uninstalled them from, with their short names.
-#[expect(dead_code, reason = "for `apps`")]
 pub fn remembered() -> Vec<(PathBuf, Vec<String>)> {
     let files = state_folder().and_then(|state| state.join(LIST).read_dir().ok()).into_iter().flatten().flatten();
     let files =

@@ -3,7 +3,7 @@
 mod folder;
 mod history;
 pub mod interrupt;
-mod naming;
+pub mod naming;
 mod outrank;
 mod record;
 pub mod shipped;
@@ -16,7 +16,6 @@ use crate::loader::linked;
 use crate::os::file_name;
 use folder::Folder;
 pub use folder::State;
-#[expect(unused_imports, reason = "for `apps`")]
 pub use history::remembered;
 use record::Record;
 use std::io;
@@ -78,7 +77,6 @@ struct Accepted {
 }
 
 /// A plugin in a folder's record.
-#[expect(dead_code, reason = "for `apps`")]
 pub struct Installed {
     /// Its short name, such as `cpu-rs`.
     pub plugin: String,
@@ -87,7 +85,6 @@ pub struct Installed {
 }
 
 /// What the folder's record lists, and whether each file is still there. This changes nothing and takes no lock.
-#[expect(dead_code, reason = "for `apps`")]
 pub fn installed(folder: &Path) -> Result<Vec<Installed>> {
     let record = Record::read(folder)?;
     let describe = |(plugin, name): (String, String)| {

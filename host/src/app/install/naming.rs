@@ -35,7 +35,7 @@ pub fn choose(plugin: &PluginName, has_score: bool, installed: Option<&str>, tak
     if let Some(installed) = installed {
         return Err(format!("{plugin} has no score, which it needs as {installed}; uninstall that first"));
     }
-    if SPARE_FAMILIES.iter().chain(&OTHER_FAMILIES).any(|family| *family == plugin.family) && is_read(plugin) {
+    if is_searched_family(&plugin.family) && is_read(plugin) {
         return Ok(named(plugin.clone()));
     }
     // Under a borrowed name it would load before the stock CPU plugin, and become the application's CPU even if slower.
@@ -47,6 +47,11 @@ pub fn choose(plugin: &PluginName, has_score: bool, installed: Option<&str>, tak
         format!("ggml's loader does not look for {plugin}, and every backend name to install it under is in use")
     })?;
     Ok(named(PluginName { family: (*family).into(), variant: has_score.then(|| plugin.to_string()) }))
+}
+
+/// Whether ggml's loader looks for plugins of this family.
+pub fn is_searched_family(family: &str) -> bool {
+    SPARE_FAMILIES.contains(&family) || OTHER_FAMILIES.contains(&family)
 }
 
 /// The other variants among `names` whose scores ggml's loader compares with that of `file`.

@@ -7,6 +7,7 @@ mod listing;
 mod older_x86;
 mod port;
 mod windows_dependencies;
+mod windows_doctor;
 mod windows_host;
 mod windows_plugins;
 mod windows_probe;

@@ -15,9 +15,12 @@ pub use message::Search;
 
 use super::files::is_same;
 use crate::Verdict;
+use crate::loader::file_name::PluginName;
 use crate::loader::report::lossy_if_any;
+use crate::os::file_name;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// The hidden argument that makes the command the child.
 pub const ARGUMENT: &str = "--serve-application-view";
@@ -56,6 +59,8 @@ pub struct View {
     pub is_inferred: bool,
     /// Choices of the application that leave a device unused, as whole sentences.
     pub remarks: Vec<String>,
+    /// How long the child took to list the devices.
+    pub duration: Duration,
 }
 
 impl View {
@@ -66,6 +71,14 @@ impl View {
 
     pub fn attempt_on(&self, file: &Path) -> Option<&Attempt> {
         self.attempts.iter().find(|attempt| is_same(&attempt.file, file))
+    }
+
+    /// The variant of the same family that ggml's loader took instead of `loser`, whether or not it then started.
+    pub fn winner_over(&self, loser: &Attempt) -> Option<&Attempt> {
+        let family = |attempt: &Attempt| PluginName::of_any(&file_name(&attempt.file)).family;
+        let rivals = self.attempts.iter().filter(|it| it.file != loser.file && family(it) == family(loser));
+        let wins = |it: &&Attempt| self.backend_in(&it.file).is_some() || it.score > loser.score.max(Some(0));
+        rivals.filter(|it| it.death.is_none()).filter(wins).max_by_key(|it| it.score)
     }
 }
 
@@ -83,6 +96,21 @@ pub struct SeenDevice {
     pub device_id: Option<String>,
     pub memory_total: usize,
     pub memory_free: usize,
+}
+
+impl SeenDevice {
+    pub fn is_gpu(&self) -> bool {
+        ["gpu", "igpu"].contains(&self.device_type.as_str())
+    }
+
+    /// Whether a user's word, in any letter case, is its type, name, id or backend.
+    pub fn is_called(&self, word: &str) -> bool {
+        let names = [&self.device_type, &self.name, &self.backend].into_iter().chain(&self.device_id);
+        names
+            .map(String::as_str)
+            .chain(self.is_gpu().then_some("gpu"))
+            .any(|name| name.eq_ignore_ascii_case(word.trim()))
+    }
 }
 
 #[derive(Serialize)]

@@ -24,13 +24,13 @@ impl View {
     /// Asks a build's libraries. A ggml that exports nothing cannot be asked, and gives an empty view.
     pub fn of(build: &Build, loading: &Loading, timeout: Duration) -> Self {
         let Some(mut job) = job(build, loading) else { return Self::default() };
-        let mut view = Self::default();
+        let (mut view, start) = (Self::default(), Instant::now());
         loop {
             let fatal = view.run(build, loading, &job, timeout);
             // With a registry library the application would have died too. Without one, the aim is a verdict on each.
             match fatal.filter(|_| job.registry.is_none() && job.skipped.len() < RESTARTS) {
                 Some(file) => job.skipped.push(file.into()),
-                None => return view,
+                None => return Self { duration: start.elapsed(), ..view },
             }
         }
     }
