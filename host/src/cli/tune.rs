@@ -139,7 +139,11 @@ impl Tuned<'_> {
     fn answer(&self) -> String {
         let Choice { winners, before, after, stock_gpu } = &self.choice;
         let Some((from, to)) = before.speed.zip(after.speed).filter(|_| !winners.is_empty()) else {
-            return "Nothing of ours is both faster and sound here, so nothing was changed.".into();
+            let has_fault = self.contestants.iter().any(|contestant| contestant.fault.is_some());
+            return format!(
+                "Nothing {}of ours is faster here, so nothing was changed.",
+                if has_fault { "else " } else { "" }
+            );
         };
         let Speed { prompt, generation } = self.choice.speedup();
         let change =

@@ -1,5 +1,6 @@
 //! Copies of layouts that no registry serves: Debian's, and that of Ollama 0.30. The files in them are llama.cpp's.
 
+use crate::installing::expect_installation;
 use crate::rig::*;
 use crate::support::{GOOD, RELEASE, command_at, compile, fake, fake_built_with, scratch, write};
 use ggml_testkit::{App, conda, project, run};
@@ -46,6 +47,7 @@ fn debians_plugin_folder_is_found_from_the_program() {
         seen.expect("plugins", &["Vulkan0", "CPU"]).expect_no_finding();
         assert_eq!(Path::new(seen.field("plugin_folder")), backends);
     }
+    expect_installation(&program, &backends, &variables[..1]);
 
     let without_path = see(&program);
     let remedy = without_path.only_finding(&["does not start", "libggml.so.0"]);
@@ -79,6 +81,7 @@ fn ollama_0_30_gets_the_gpus_of_its_subfolders() {
     seen.expect("plugins", &["CPU", "Vulkan0"]).expect_no_finding();
     assert_eq!((seen.field("name"), Path::new(seen.field("plugin_folder"))), ("Ollama", &*libraries));
     assert_eq!(seen.verdict_on("cuda_v12/libggml-cuda.so"), "unsupported");
+    expect_installation(&ollama, &libraries, &[]);
 
     let switched_off = see_with(("OLLAMA_VULKAN", "0"));
     switched_off.expect("plugins", &["CPU"]).expect_no_finding();

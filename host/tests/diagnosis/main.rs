@@ -3,6 +3,7 @@
 mod apps;
 mod commands;
 mod finding;
+mod installing;
 mod layouts;
 mod losses;
 mod packages;

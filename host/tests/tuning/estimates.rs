@@ -1,9 +1,9 @@
 //! `bench --model`
 
-use crate::models::{F32, Header, Q4_0, Q8_0, WIDTH};
 use crate::support::{self, scratch, text};
 use crate::{command, items, json, number};
-use ggml_testkit::{RELEASES, plugin, run};
+use ggml_testkit::gguf::{F32, Header, Q4_0, Q8_0, WIDTH};
+use ggml_testkit::{App, RELEASES, Release, RpcServer, plugin, run};
 
 fn moe() -> Header {
     Header::attention(2)
@@ -69,4 +69,15 @@ fn a_file_that_is_no_language_model_gets_no_estimate() {
     let model = Header::default().tensor("conv_in", F32, &[3, 3, 4, 8]).write(folder.path().join("image.gguf"));
     let refused = run(command("bench").arg("--model").arg(model));
     assert!(refused.status.code() == Some(1) && refused.stdout.contains("no layers of a language model"), "{refused}");
+}
+
+#[test]
+fn a_remote_device_holds_the_weights() {
+    let (release, folder) = (Release("1.0.0"), scratch());
+    let server = RpcServer::start(App::new(release, &["rpc"]));
+    let mut bench = support::command();
+    bench.args(["bench", "--device", "RPC0", "--rpc", &server.address, "--path"]).arg(release.bin());
+    let (report, finished) = json(bench.arg("--model").arg(moe().write(folder.path().join("moe.gguf"))));
+    let remote = &report["devices"][0];
+    assert!(text(&remote["buffer_types"][0]).starts_with("RPC") && remote["best_threads"].is_null(), "{finished}");
 }

@@ -59,3 +59,12 @@ fn a_folder_with_a_record_of_the_first_release_is_updated_and_restored() {
     into(&rig, &["uninstall", "cpu"], "llama-bench").success();
     assert_eq!(folder_state(rig.app.path()), before);
 }
+
+#[test]
+fn a_folder_that_was_deleted_can_be_uninstalled_once() {
+    let rig = Rig::new(PROMPT);
+    into(&rig, &["install", "cpu"], rig.app.path()).success();
+    fs::remove_dir_all(rig.app.path()).unwrap();
+    assert!(into(&rig, &["uninstall"], rig.app.path()).success().stdout.contains("was gone already"));
+    expect_refusal(into(&rig, &["uninstall"], rig.app.path()), "cannot use the folder");
+}

@@ -2,7 +2,6 @@
 
 mod estimates;
 mod into;
-mod models;
 mod names;
 mod rig;
 mod suitability;

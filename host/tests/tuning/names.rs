@@ -1,8 +1,8 @@
 //! The ways to name a model: a file, a part of a split model, and a name in Ollama.
 
-use crate::models::Header;
 use crate::support::{scratch, write};
 use crate::{command, json};
+use ggml_testkit::gguf::Header;
 use ggml_testkit::run;
 use std::path::Path;
 

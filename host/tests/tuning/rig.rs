@@ -1,7 +1,7 @@
 //! A llama.cpp, and a private copy of the command whose shipped plugins a test can replace.
 
-use crate::models::Header;
 use crate::support::{RELEASE, command_at, compile, scratch};
+use ggml_testkit::gguf::Header;
 use ggml_testkit::{App, dist, plugin, project, run};
 use std::fs;
 use std::path::{Path, PathBuf};

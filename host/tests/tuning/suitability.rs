@@ -1,8 +1,8 @@
 //! `doctor --model`
 
-use crate::models::{F32, Header, Q8_0};
 use crate::support::{compile, scratch, text, write};
 use crate::{command, items, json, number};
+use ggml_testkit::gguf::{F32, Header, Q8_0};
 use ggml_testkit::{plugin, project, run, smollm2};
 use std::fs::{self, File};
 use std::io::Read;

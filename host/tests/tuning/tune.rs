@@ -110,8 +110,8 @@ fn a_linked_build_is_left_alone_and_any_gain_comes_as_a_run_command() {
     assert!(finished.status.success() && items(&report["installed"]).count() == 0, "{finished}");
     assert_eq!(report["run_command"].is_string(), report["after"]["role"] != "stock-cpu", "{finished}");
     if let Some(command) = report["run_command"].as_str() {
-        let shown = paste(&format!("GGML_PLUGIN_LOG=info {command} -v -p 8 -n 0 -r 1 -m {:?}", smollm2("Q8_0")));
-        assert!(shown.counter("own") > 0, "{shown}");
+        let shown = paste(&format!("{command} -v -p 8 -n 0 -r 1 -m {:?}", smollm2("Q8_0")));
+        assert!(shown.stderr.contains("dev = CPU-rs"), "{shown}");
     }
 }
 

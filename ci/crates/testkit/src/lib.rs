@@ -5,6 +5,7 @@
 
 mod app;
 mod child;
+pub mod gguf;
 mod node;
 mod process;
 mod release;

@@ -2,6 +2,7 @@
 //!
 //! An upgrade often replaces a whole folder, with the plugins and their record. Only this list then shows the loss.
 
+use crate::app::application::files::real;
 use crate::os::state_folder;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -30,11 +31,20 @@ pub fn remembered() -> Vec<(PathBuf, Vec<String>)> {
     folders
 }
 
+/// Takes a folder that no longer exists off the list. Returns whether it was there.
+pub fn forget_deleted(folder: &Path) -> bool {
+    let is_listed = !folder.exists() && remembered().iter().any(|(listed, _)| *listed == real(folder));
+    if is_listed {
+        remember(folder, Vec::new());
+    }
+    is_listed
+}
+
 /// Notes which plugins a folder has now. The folder itself is complete without this, so a failure is only logged.
 pub fn remember(folder: &Path, plugins: Vec<String>) {
     let Some(list) = state_folder().map(|state| state.join(LIST)) else { return };
-    let real = folder.canonicalize().unwrap_or_else(|_| folder.into());
-    let file = list.join(format!("{:x}.json", Sha256::digest(real.as_os_str().as_encoded_bytes())));
+    let folder = real(folder);
+    let file = list.join(format!("{:x}.json", Sha256::digest(folder.as_os_str().as_encoded_bytes())));
     let write = || {
         if plugins.is_empty() {
             return if file.exists() { fs::remove_file(&file) } else { Ok(()) };

@@ -186,6 +186,9 @@ pub fn uninstall(wanted: &[PathBuf], folders: &[PathBuf]) -> Result<Vec<Change>>
 }
 
 fn uninstall_from(wanted: &[PathBuf], folder: &Path) -> Result<Vec<Change>> {
+    if history::forget_deleted(folder) {
+        return Ok(vec![Change::AlreadyGone(folder.into())]);
+    }
     let folder = Folder::lock(folder)?;
     let mut record = Record::read(folder.path())?;
     let (names, mut changes) = (names_to_remove(wanted, folder.path(), &record)?, Vec::new());

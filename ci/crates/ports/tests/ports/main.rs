@@ -11,3 +11,4 @@ mod windows_doctor;
 mod windows_host;
 mod windows_plugins;
 mod windows_probe;
+mod windows_tuning;

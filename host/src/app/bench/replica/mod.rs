@@ -110,8 +110,10 @@ impl Replica {
         let buffer_types = loader.fill()?;
 
         let (prompt, generation, logits) = streams.with_threads(threads, || {
+            // This comes first because it frees a buffer, whereupon an RPC server forgets the graphs that it has run.
+            let prompt = prompt(&layers, &held, &streams)?;
             let logits = output.map(|matrix| Builder::new(&streams, 1, 0)?.logits(&matrix)).transpose()?;
-            Ok((prompt(&layers, &held, &streams)?, generation(&layers, &held, &streams)?, logits))
+            Ok((prompt, generation(&layers, &held, &streams)?, logits))
         })?;
         Ok(Self { prompt, generation, logits, streams, buffer_types })
     }
@@ -123,19 +125,20 @@ impl Replica {
             let token = || Ok(self.generation.pass.time()? * self.generation.scale + logits()?);
             // The first token wakes the threads, and refills the caches after whatever ran before.
             token()?;
-            let generation = 1.0 / typical_time(token)?;
-            let batch = typical_time(|| Ok(self.prompt.pass.time()? * self.prompt.scale))?;
+            let generation = 1.0 / mean_time(token)?;
+            let batch = mean_time(|| Ok(self.prompt.pass.time()? * self.prompt.scale))?;
             Ok(Speed { prompt: PROMPT_TOKENS as f64 / (batch + logits()?), generation })
         })
     }
 }
 
-fn typical_time(run: impl Fn() -> Result<f64>) -> Result<f64> {
+/// The mean and not the median, since a user also waits for a backend's occasional slow tokens.
+fn mean_time(run: impl Fn() -> Result<f64>) -> Result<f64> {
     let (start, mut samples) = (Instant::now(), vec![run()?]);
     while samples.len() < MOST_SAMPLES && start.elapsed() < SAMPLING {
         samples.push(run()?);
     }
-    Ok(median(samples))
+    Ok(samples.iter().sum::<f64>() / samples.len() as f64)
 }
 
 /// The bytes that replicas may take. A quarter is left for their activations and for other programs.
