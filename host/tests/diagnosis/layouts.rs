@@ -94,6 +94,7 @@ fn ollama_0_30_leaves_out_an_integrated_gpu() {
     let (ollama, libraries) = ollama_0_30(&app);
     fake(libraries.join("rocm/libggml-hip.so"), &["type=2", "description=Small APU"]);
     let seen = Seen::by(doctor().arg("--json").arg(&ollama).env("OLLAMA_LLM_LIBRARY", "rocm"));
+    seen.expect_no_finding();
     assert!(seen.expect("plugins", &["CPU"]).json["warnings"].to_string().contains("OLLAMA_IGPU_ENABLE=1"));
 }
 

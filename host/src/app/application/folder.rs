@@ -49,7 +49,9 @@ pub fn recognize(build: Build) -> Build {
 
 /// For a folder of plugins alone, such as Debian's `ggml/backends0`: the core that they link.
 fn core_of_plugins_in(folder: &Path) -> Option<PathBuf> {
-    let plugins = files::plugins_in(folder);
+    // Our own plugins work in any core, so they belong to none.
+    let mut plugins = files::plugins_in(folder);
+    plugins.retain(|plugin| !Library::read(plugin).is_ok_and(|library| library.is_sdk_plugin()));
     let above = plugins.first().and_then(|_| folder.ancestors().skip(1).take(2).find_map(files::core_in));
     let linked = || {
         let resolver = Resolver::new(None);

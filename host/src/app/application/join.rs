@@ -69,3 +69,8 @@ pub fn own_command(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> String {
     let command = elsewhere.map_or("ggml-host".into(), |own| format!("{call}{}", quote(own)));
     Vec::from_iter([command].into_iter().chain(arguments.into_iter().map(quote))).join(" ")
 }
+
+/// A line that sets an environment variable in the user's shell.
+pub fn set_variable(name: &str, value: &OsStr) -> String {
+    if cfg!(windows) { format!("$env:{name} = {}", quote(value)) } else { format!("export {name}={}", quote(value)) }
+}

@@ -19,7 +19,7 @@ use crate::loader::file_name::PluginName;
 use crate::os::file_name;
 use crate::os::library::{Library, exports};
 use build::{Build, Flavour};
-pub use join::own_command;
+pub use join::{own_command, set_variable};
 use linkage::Linkage;
 use serde::Serialize;
 use std::fmt;

@@ -7,7 +7,8 @@
 use super::build::{Build, Flavour};
 use super::files::{self, folder_of};
 use super::view::{Attempt, Loading, Search};
-use super::{SeenDevice, View};
+use super::{SeenDevice, View, set_variable};
+use crate::loader::drivers::Finding;
 use crate::loader::file_name::PluginName;
 use crate::os::{file_name, variable};
 use std::path::{Path, PathBuf};
@@ -46,8 +47,8 @@ pub fn view(build: &Build, timeout: Duration) -> View {
     for folder in files::entries(&home) {
         let is_for_a_gpu = |file: &PathBuf| !PluginName::of_any(&file_name(file)).is_cpu();
         let Some(plugin) = files::plugins_in(&folder).into_iter().find(is_for_a_gpu) else { continue };
-        match reason_to_skip(build, &file_name(&folder)) {
-            Some(reason) => view.remarks.push(format!("Ollama does not try {}: {reason}.", folder.display())),
+        match reason_to_skip(build, &folder) {
+            Some(choice) => view.choices.push(choice),
             None => add_gpus(&mut view, View::of(build, &loading_of(build, &home, &folder, plugin), timeout), &folder),
         }
     }
@@ -63,12 +64,21 @@ fn loading_of(build: &Build, home: &Path, folder: &Path, plugin: PathBuf) -> Loa
     }
 }
 
-fn reason_to_skip(build: &Build, subfolder: &str) -> Option<String> {
-    let requested = setting(build, "OLLAMA_LLM_LIBRARY").filter(|name| name != subfolder && !name.starts_with("mlx_"));
+fn reason_to_skip(build: &Build, folder: &Path) -> Option<Finding> {
+    let (subfolder, cause) = (file_name(folder), format!("Ollama does not try {}", folder.display()));
+    let requested = setting(build, "OLLAMA_LLM_LIBRARY").filter(|name| *name != subfolder && !name.starts_with("mlx_"));
+    if let Some(name) = requested {
+        let remedy = "Remove OLLAMA_LLM_LIBRARY from the environment of Ollama's server.";
+        return Some(Finding::new(format!("{cause}, because OLLAMA_LLM_LIBRARY names {name}"), remedy));
+    }
     // Vulkan has been on by default since 0.30.
     let allows_vulkan = switch(build, "OLLAMA_VULKAN").unwrap_or(build.registry.is_some());
-    let vulkan = || (subfolder.contains("vulkan") && !allows_vulkan).then(|| "that needs OLLAMA_VULKAN=1".into());
-    requested.map(|name| format!("OLLAMA_LLM_LIBRARY names {name}")).or_else(vulkan)
+    (subfolder.contains("vulkan") && !allows_vulkan).then(|| switched_off(&cause, "OLLAMA_VULKAN"))
+}
+
+fn switched_off(cause: &str, name: &str) -> Finding {
+    let remedy = format!("Set {name}=1 in the environment of Ollama's server, and restart it.");
+    Finding::new(format!("{cause} without {name}=1"), remedy).with_command(set_variable(name, "1".as_ref()))
 }
 
 /// Adds what one subfolder gives. Ollama ships them for every vendor, so it is no fault if one does not load.
@@ -97,8 +107,8 @@ fn drop_integrated_gpus(build: &Build, view: &mut View) {
     let is_dropped =
         |device: &mut SeenDevice| device.device_type == "igpu" && !allowed.unwrap_or_else(|| by_default(device));
     for SeenDevice { description, .. } in view.devices.extract_if(.., is_dropped) {
-        view.remarks
-            .push(format!("Ollama leaves out the integrated GPU {description}: that needs OLLAMA_IGPU_ENABLE=1."));
+        view.choices
+            .push(switched_off(&format!("Ollama leaves out the integrated GPU {description}"), "OLLAMA_IGPU_ENABLE"));
     }
 }
 

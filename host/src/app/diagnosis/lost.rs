@@ -3,7 +3,7 @@
 use super::differences::{add_to_library_path, set_aside};
 use crate::app::application::files::{folder_of, in_real_folder, is_same};
 use crate::app::application::view::Attempt;
-use crate::app::application::{Application, Kind};
+use crate::app::application::{Application, Kind, own_command, set_variable};
 use crate::app::gpus::Finding;
 use crate::app::install::naming::{file_of, is_searched_family};
 use crate::loader::file_name::PluginName;
@@ -94,7 +94,7 @@ fn why_not_tried(application: &Application, plugin: &PluginReport) -> Finding {
         return by_name(application, plugin, cause);
     }
     let install = [Path::new("install"), &plugin.path, Path::new("--into"), &application.path];
-    let command = crate::app::application::own_command(install);
+    let command = own_command(install);
     Finding::new(cause, "Install it under a name that the loader looks for.").with_command(command)
 }
 
@@ -119,8 +119,8 @@ fn by_name(application: &Application, plugin: &PluginReport, cause: String) -> F
     if application.view.attempts.iter().any(|attempt| attempt.is_named) {
         return on_our_loader(application, plugin, cause);
     }
-    let set = if cfg!(windows) { format!("$env:{BACKEND_PATH} = ") } else { format!("export {BACKEND_PATH}=") };
-    Finding::new(cause, format!("Name the file in {BACKEND_PATH}.")).with_command(set + &quote(&plugin.path))
+    Finding::new(cause, format!("Name the file in {BACKEND_PATH}."))
+        .with_command(set_variable(BACKEND_PATH, plugin.path.as_ref()))
 }
 
 fn on_our_loader(application: &Application, plugin: &PluginReport, cause: String) -> Finding {

@@ -120,11 +120,16 @@ fn survey_gpus(report: &Report, application: Option<&Application>) -> Vec<GpuRep
         linker_error: attempt.linker_error.clone(),
         printed: attempt.printed.clone(),
     });
-    gpus::survey(&Usage {
+    let mut gpus = gpus::survey(&Usage {
         devices: devices.collect(),
         plugins: &report.plugins,
         unjudged_plugins: unjudged.collect(),
         linked_families: linked.map(|name| name.family).chain(compiled_in).collect(),
         application: (application.kind == Kind::Plugins).then_some(&application.path),
-    })
+    });
+    // What the application has chosen not to try comes before anything that we could find further down the chain.
+    for gpu in gpus.iter_mut().filter(|gpu| gpu.used_as.is_empty()) {
+        gpu.findings.splice(..0, view.choices.iter().cloned());
+    }
+    gpus
 }

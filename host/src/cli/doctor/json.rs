@@ -46,8 +46,8 @@ struct ApplicationReport<'a> {
 
 pub fn describe(diagnosis: &Diagnosis, model: Option<&ModelReport>) -> String {
     let mut report = diagnosis.report.clone();
-    report.warnings.extend(diagnosis.findings.iter().map(|finding| format!("{}. {}", finding.cause, finding.advice())));
-    report.warnings.extend(diagnosis.application.iter().flat_map(|application| application.view.remarks.clone()));
+    let choices = diagnosis.application.iter().flat_map(|application| &application.view.choices);
+    report.warnings.extend(diagnosis.findings.iter().chain(choices).map(|it| format!("{}. {}", it.cause, it.advice())));
     let application = diagnosis.application.as_ref().map(|application| application_report(application, diagnosis));
     to_json(&Whole { report, host: HostReport::new(), application, gpus: &diagnosis.gpus, model })
 }

@@ -8,7 +8,7 @@ use super::load_args::LoadArgs;
 use super::output::Output;
 use super::{Outcome, Status, model};
 use crate::app::application::files::{is_program, plugins_in, real};
-use crate::app::application::{Application, Kind, SeenDevice};
+use crate::app::application::{Application, Kind, SeenDevice, exports_plugin};
 use crate::app::diagnosis::Diagnosis;
 use crate::loader::file_name::PluginName;
 use crate::os::file_name;
@@ -95,14 +95,26 @@ fn examine(application: Application, args: &Args, options: &LoadOptions) -> Exam
 /// searches any other part of an application, where we would find nothing or nonsense, the application alone is.
 fn examine_load(args: &Args, options: &LoadOptions) -> Result<Examined, Failure> {
     let mut application = application_at_path(options)?;
-    let is_plugin_folder = |it: &Application| it.kind == Kind::Plugins && !plugins_in(&it.path).is_empty();
-    if let Some(application) = application.take_if(|it| !is_plugin_folder(it) && options.plugins.is_empty()) {
+    let has_own_wishes = options.plugins.len() + options.prefer.len() + options.rpc.len() > 0;
+    if let Some(application) = application.take_if(|it| !names_plugin_folder(it) && !has_own_wishes) {
         return Ok(examine(application, args, options));
     }
     let (host, unmet) = args.load.load_for_report()?;
     // Plugins and a core, with no loader beside them, are no application.
     let diagnosis = Diagnosis::of_load(host.report(), application.filter(|it| it.registry.is_some()));
     Ok(Examined { diagnosis, host, unmet: unmet.map(Into::into) })
+}
+
+/// Whether our loader finds plugins that it can use in the folder that the user named, or directly below it.
+fn names_plugin_folder(application: &Application) -> bool {
+    let Application { path, kind, plugin_folder, .. } = application;
+    match kind {
+        Kind::Plugins => {
+            !plugins_in(path).is_empty() || plugin_folder.as_ref().is_some_and(|it| it.parent() == Some(path))
+        }
+        Kind::Linked | Kind::Static => plugins_in(path).iter().any(|file| exports_plugin(file)),
+        Kind::Unsupported => false,
+    }
 }
 
 /// The application that the only `--path` names. Its own loader would not honour an exclusion or another core, so with
@@ -115,7 +127,7 @@ fn application_at_path(options: &LoadOptions) -> Result<Option<Application>, Fai
     if path.is_dir() {
         return Ok(Application::find(&real(path), options.timeout).ok());
     }
-    let is_plugin = PluginName::parse(&file_name(path)).is_some() || crate::app::application::exports_plugin(path);
+    let is_plugin = PluginName::parse(&file_name(path)).is_some() || exports_plugin(path);
     let names_program = if path.exists() { is_program(path) } else { path.file_name() == Some(path.as_os_str()) };
     match (names_program && !is_plugin).then(|| Application::find(path, options.timeout)) {
         Some(Err(_)) if !path.exists() => Ok(None),

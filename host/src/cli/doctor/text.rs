@@ -54,8 +54,7 @@ fn answer(diagnosis: &Diagnosis, model: Option<&ModelReport>) -> String {
     let causes = diagnosis.findings.iter().map(|finding| finding.cause.clone()).chain(unused);
     let problems = model.and_then(|model| model.refusal.clone()).into_iter().chain(causes);
     let problems = problems.map(|problem| format!("{WARNING}problem:{WARNING:#} {}", escape(problem)));
-    let remarks = diagnosis.application.iter().flat_map(|application| &application.view.remarks).map(escape);
-    Vec::from_iter(headline.into_iter().chain([summary(diagnosis)]).chain(problems).chain(remarks)).join("\n")
+    Vec::from_iter(headline.into_iter().chain([summary(diagnosis)]).chain(problems)).join("\n")
 }
 
 fn headline(application: &Application) -> String {
@@ -123,6 +122,7 @@ fn facts(application: &Application, diagnosis: &Diagnosis, is_verbose: bool) -> 
         row(&format!("{} features", backend.name), Vec::from_iter(backend.features.iter().map(named)).join(" "));
     }
     diagnosis.ours.iter().for_each(|ours| row("ours", format!("{} ({})", ours.plugin, ours.state)));
+    view.choices.iter().for_each(|choice| row("note", choice.cause.clone()));
     let may_choose =
         build.flavour == Flavour::NodeLlamaCpp || build.flavour == Flavour::Python && application.kind == Kind::Plugins;
     if may_choose && build.arguments.is_empty() && cfg!(target_os = "linux") {

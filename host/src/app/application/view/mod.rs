@@ -15,6 +15,7 @@ pub use message::Search;
 
 use super::files::is_same;
 use crate::Verdict;
+use crate::loader::drivers::Finding;
 use crate::loader::file_name::PluginName;
 use crate::loader::report::lossy_if_any;
 use crate::os::file_name;
@@ -57,8 +58,8 @@ pub struct View {
     pub failure: Option<String>,
     /// The ggml is hidden, so the devices are inferred from its file, and a GPU may be missing from them.
     pub is_inferred: bool,
-    /// Choices of the application that leave a device unused, as whole sentences.
-    pub remarks: Vec<String>,
+    /// Choices of the application that leave a GPU unused, with the setting that changes each.
+    pub choices: Vec<Finding>,
     /// How long the child took to list the devices.
     pub duration: Duration,
 }
