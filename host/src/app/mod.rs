@@ -1,6 +1,8 @@
 //! Working with an existing ggml application: standing in for its loader, installing plugins into it, and judging the
 //! devices against its model. The public items here serve the C library, and are no part of this crate's API.
 
+#[cfg(any(target_os = "linux", feature = "cli"))]
+mod markers;
 #[cfg(target_os = "linux")]
 mod obstacle;
 mod options;

@@ -1,18 +1,12 @@
 //! Detecting programs in which preloading our library cannot replace ggml's registry, by reading their ELF files.
 
+use super::markers::{DEVICE_COUNT, OUR_VARIABLE, REGISTRY_SOURCE};
 use memchr::memmem;
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
 use std::fmt;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-
-/// Any program that uses ggml's registry either defines or imports this function.
-const DEVICE_COUNT: &str = "ggml_backend_dev_count";
-/// The registry's assertions contain this file name, which survives in a stripped program.
-const REGISTRY_SOURCE: &str = "ggml-backend-reg.cpp";
-/// A program that contains this string has our loader linked in, and so reads the `GGML_HOST_*` variables itself.
-const OUR_VARIABLE: &str = "GGML_HOST_REQUIRE";
 
 /// Why a program keeps its own loader.
 #[derive(Clone, Copy, Debug)]

@@ -173,7 +173,7 @@ pub fn requested_file(path: &Path) -> PathBuf {
     absolute(&core_in(path).unwrap_or_else(|| path.to_owned()))
 }
 
-fn core_in(folder: &Path) -> Option<PathBuf> {
+pub fn core_in(folder: &Path) -> Option<PathBuf> {
     let files = folder.read_dir().ok()?.flatten().map(|entry| entry.path());
     files.filter(|file| is_core(&file_name(file))).min()
 }

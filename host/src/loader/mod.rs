@@ -25,6 +25,8 @@ mod retry;
 pub(crate) mod rpc;
 mod select;
 
+#[cfg(feature = "cli")]
+pub use choose_core::core_in;
 pub(crate) use env_defaults::EnvDefaults;
 pub use host::Host;
 pub use options::{LoadOptions, Probe};

@@ -1,8 +1,7 @@
 //! The shape of the report, and the manual's commands.
 
-use crate::product::product;
 use crate::rig::*;
-use crate::support::{RELEASE, command_at, text};
+use crate::support::{COMMAND, RELEASE, command_at, scratch, text, write};
 use ggml_testkit::{App, conda, project, run, smollm2};
 use std::path::Path;
 
@@ -47,12 +46,16 @@ fn a_requirement_and_a_model_apply_to_the_applications_devices() {
 /// Only the `doctor` and `apps` lines run here. The other commands in the recipes have tests of their own.
 #[test]
 fn the_manuals_commands_work() {
-    let (app, node) = (llama(), crate::packages::node_copy());
+    let (app, node, python) = (llama(), crate::packages::node_copy(), scratch());
     app.add_as(&app.path().join("llama-bench"), "llama-server");
-    std::os::unix::fs::symlink(python_environment(), node.path().join(".venv")).unwrap();
-    crate::support::write(node.path().join("transcribe.py"), "import _pywhispercpp");
-    let folders =
-        [product().join("bin"), app.path().into(), conda("ollama").join("bin"), conda("whisper.cpp").join("bin")];
+    std::os::unix::fs::symlink(python_environment(), python.path().join(".venv")).unwrap();
+    write(python.path().join("transcribe.py"), "import _pywhispercpp");
+    let folders = [
+        Path::new(COMMAND).with_file_name(""),
+        app.path().into(),
+        conda("ollama").join("bin"),
+        conda("whisper.cpp").join("bin"),
+    ];
     let path = std::env::join_paths(folders.into_iter().chain([node.path().into(), "/usr/bin".into(), "/bin".into()]))
         .unwrap();
     let pages =
@@ -63,6 +66,7 @@ fn the_manuals_commands_work() {
     let lines = Vec::from_iter(blocks.flat_map(str::lines).filter(is_ours));
     assert!(lines.len() >= 8, "{lines:?}");
     for line in lines {
-        run(command_at(Path::new("sh")).args(["-c", line]).env("PATH", &path).current_dir(node.path())).success();
+        let project = if line.contains(".venv") { &python } else { &node };
+        run(command_at(Path::new("sh")).args(["-c", line]).env("PATH", &path).current_dir(project)).success();
     }
 }

@@ -3,6 +3,7 @@
 use super::files::{hints_at_ggml, is_library};
 use super::linkage::Linkage;
 use super::{Kind, SeenDevice, View};
+use crate::app::markers::{DEVICE_COUNT, OUR_VARIABLE, REGISTRY_SOURCE};
 use crate::os::file_name;
 use crate::os::library::exports;
 use memchr::memmem;
@@ -21,10 +22,6 @@ const OVERLAP_BYTES: usize = 64;
 
 /// The name of the function that allocates tensors, which its messages contain in every release.
 const ALLOCATOR: &str = "ggml_new_object";
-/// The registry's assertions contain this file name.
-const REGISTRY_SOURCE: &str = "ggml-backend-reg.cpp";
-/// Our own loader has this string, and a bundled core that is no application's.
-const OUR_VARIABLE: &str = "GGML_HOST_REQUIRE";
 /// Each GPU backend's family, and the file name in its assertions. HIP and MUSA are compiled from CUDA's source.
 const GPU_SOURCES: [(&str, &str); 5] = [
     ("cuda", "ggml-cuda.cu"),
@@ -86,7 +83,7 @@ impl Scanner {
         let compiled_in = Self::default().holds(file, GPU_SOURCES.map(|(_, source)| source));
         let gpu_families =
             GPU_SOURCES.iter().zip(compiled_in).filter(|(_, is_in)| *is_in).map(|(it, _)| it.0).collect();
-        let is_exported = is_library(file) && exports::list(file).iter().any(|name| name == "ggml_backend_dev_count");
+        let is_exported = is_library(file) && exports::list(file).iter().any(|name| name == DEVICE_COUNT);
         let has_registry = has_registry || is_exported;
         (!is_ours).then(|| Embedded { file: file.to_owned(), has_registry, is_exported, gpu_families })
     }

@@ -1,6 +1,7 @@
 //! Small questions about files and their names.
 
-use crate::loader::file_name::{PluginName, is_core};
+pub use crate::loader::core_in;
+use crate::loader::file_name::PluginName;
 use crate::os::{FileId, absolute, file_name, variable};
 use std::fs::File;
 use std::io::Read;
@@ -21,10 +22,6 @@ pub fn entries(folder: &Path) -> Vec<PathBuf> {
 /// The files in a folder that are named like plugins.
 pub fn plugins_in(folder: &Path) -> Vec<PathBuf> {
     Vec::from_iter(entries(folder).into_iter().filter(|file| PluginName::parse(&file_name(file)).is_some()))
-}
-
-pub fn core_in(folder: &Path) -> Option<PathBuf> {
-    entries(folder).into_iter().find(|file| is_core(&file_name(file)) && file.is_file())
 }
 
 pub fn folder_of(file: &Path) -> PathBuf {

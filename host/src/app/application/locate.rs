@@ -135,5 +135,9 @@ fn only(path: &Path, mut builds: Vec<Build>) -> Result<Build, Error> {
 
 /// An APP argument that names this build alone.
 pub fn place_of(build: &Build) -> PathBuf {
-    if build.core.is_some() { folder_of(build.ggml_file()) } else { build.ggml_file().to_owned() }
+    match node::scope_of(build.ggml_file()) {
+        Some(scope) => scope.to_owned(),
+        None if build.core.is_some() => folder_of(build.ggml_file()),
+        None => build.ggml_file().to_owned(),
+    }
 }

@@ -34,6 +34,11 @@ pub fn installation_of(file: &Path) -> Option<&Path> {
     Some(modules.ancestors().find(|folder| folder.ends_with(".pnpm")).unwrap_or(modules))
 }
 
+/// The folder of node-llama-cpp's prebuilt packages, if a file lies in it.
+pub fn scope_of(file: &Path) -> Option<&Path> {
+    file.ancestors().find(|folder| folder.ends_with(SCOPE))
+}
+
 pub fn recognize(build: Build) -> Build {
     if installation_of(build.ggml_file()).is_none() {
         return build;
