@@ -2,7 +2,7 @@
 // The pause decides which of two plugins is faster, whatever the machine. It is built against one release's headers.
 //
 // With WRONG it spoils attention with sinks, which the loader's probe does not try. With CRASH or HANG it does that on
-// a long prompt.
+// a long prompt. With GPU its device is a GPU named Pretend0.
 
 #include "ggml-backend-impl.h"
 
@@ -38,6 +38,10 @@ static ggml_backend_t open_stream(ggml_backend_dev_t device, const char *paramet
     return stream;
 }
 
+static const char *gpu_name(ggml_backend_dev_t device) { return "Pretend0"; }
+
+static enum ggml_backend_dev_type gpu_type(ggml_backend_dev_t device) { return GGML_BACKEND_DEVICE_TYPE_GPU; }
+
 int ggml_backend_score(void) { return SCORE; }
 
 ggml_backend_reg_t ggml_backend_init(void) {
@@ -47,5 +51,9 @@ ggml_backend_reg_t ggml_backend_init(void) {
     ggml_backend_dev_t device = ggml_backend_reg_dev_get(registry, 0);
     real_device = device->iface;
     device->iface.init_backend = open_stream;
+#ifdef GPU
+    device->iface.get_name = gpu_name;
+    device->iface.get_type = gpu_type;
+#endif
     return registry;
 }

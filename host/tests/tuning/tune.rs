@@ -91,15 +91,20 @@ fn a_plugin_that_hangs_is_not_installed() {
 }
 
 #[test]
-#[ignore = "the check takes a minute on the software adapter"]
-fn webgpu_is_installed_where_it_beats_both_cpu_plugins() {
-    let rig = Rig::new("-DPAUSE=400000");
-    rig.ship_slowed(&["-DPAUSE=800000"]);
-    fs::copy(plugin("webgpu"), rig.shipped("libggml-webgpu.so")).unwrap();
-    let (report, finished) = json(rig.tune(rig.app.path()).env("GGML_WEBGPU_SOFTWARE", "1"));
-    assert!(finished.status.success() && report["after"]["device"] == "WebGPU0", "{finished}");
-    let listed = run(rig.app.command("llama-bench").arg("--list-devices").env("GGML_WEBGPU_SOFTWARE", "1"));
-    assert!(listed.stdout.contains("WebGPU0") && rig.cpu_in_use() == STOCK, "{listed}");
+#[ignore = "it measures three backends"]
+fn a_gpu_plugin_is_installed_where_it_beats_both_cpu_plugins() {
+    let rig = Rig::new(SLOW);
+    rig.ship_slowed(&["-DPAUSE=60000"]);
+    // A copy of the CPU plugin stands in for WebGPU, which is too slow on the software adapter to win.
+    let real = write(rig.file("real/libggml-webgpu.so"), fs::read(plugin("cpu")).unwrap());
+    slowed(&real, &rig.shipped("libggml-webgpu.so"), &[PROMPT, "-DGPU", "-DSCORE=1"]);
+    let before = folder_state(rig.app.path());
+    let (report, finished) = json(&mut rig.tune(rig.app.path()));
+    assert!(finished.status.success() && report["after"]["device"] == "Pretend0", "{finished}");
+    let listed = run(rig.app.command("llama-bench").arg("--list-devices"));
+    assert!(listed.stdout.contains("Pretend0") && items(&report["installed"]).count() == 1, "{listed}");
+    paste(text(&report["undo_command"]));
+    assert_eq!(folder_state(rig.app.path()), before);
 }
 
 #[test]
