@@ -15,7 +15,8 @@ body:
       description: >-
         APP is your application's program or folder. For Python or Node, use `ggml-host doctor --verbose -- COMMAND`.
         With no application, use `ggml-host doctor --verbose`. The report has our version, your system, CPU and GPUs.
-        It also shows paths, which may contain your user name.
+        It also shows paths, which may contain your user name, and it repeats your COMMAND. It masks the values of
+        key, token, secret and password options, but read it for other secrets and private prompts before you post it.
       render: text
     validations:
       required: true

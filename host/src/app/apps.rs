@@ -4,7 +4,7 @@ use super::application::build::{Build, may_link_ggml};
 use super::application::files::{self, folder_of};
 use super::application::{Application, Kind, locate};
 use super::diagnosis::ours::{self, OurPlugin, State};
-use super::install::{self, Installed};
+use super::install::{self, Installed, Trial};
 use crate::loader::report::lossy;
 use crate::os::{file_name, variable};
 use serde::Serialize;
@@ -34,7 +34,7 @@ pub struct Listed {
     pub path: PathBuf,
     /// Where it was found.
     pub source: &'static str,
-    /// `None` if the application is gone, and only our memory of installing into it is left.
+    /// `None` for a folder that we installed into, and that is gone or belongs to no application that we find.
     pub kind: Option<Kind>,
     pub release: Option<String>,
     pub ours: Vec<OurPlugin>,
@@ -51,9 +51,10 @@ pub fn list(timeout: Duration) -> Vec<Listed> {
             }
         }
     }
-    let is_listed = |folder: &Path| listed.iter().flat_map(|it| &it.ours).any(|it| folder_of(&it.file) == folder);
-    let gone = install::remembered().into_iter().map(|(folder, _)| folder).filter(|it| !is_listed(it) && !it.exists());
-    listed.extend(Vec::from_iter(gone.map(vanished)));
+    let is_listed =
+        |folder: &Path| listed.iter().flat_map(|it| &it.ours).any(|it| files::is_same(&folder_of(&it.file), folder));
+    let others = install::remembered().into_iter().map(|(folder, _)| folder).filter(|it| !is_listed(it));
+    listed.extend(Vec::from_iter(others.map(without_application)));
     listed
 }
 
@@ -77,7 +78,10 @@ fn places() -> Vec<(&'static str, PathBuf)> {
     places.extend(
         USUAL_FOLDERS.into_iter().filter_map(|(name, start, rest)| Some((name, folder_for(start)?.join(rest)))),
     );
-    places.extend(install::remembered().into_iter().map(|(folder, _)| ("an earlier install", folder)));
+    for (folder, _) in install::remembered() {
+        let near = Trial::core_folder_near(&folder);
+        places.extend([folder].into_iter().chain(near).map(|place| ("an earlier install", place)));
+    }
     places
 }
 
@@ -114,9 +118,16 @@ fn describe(source: &'static str, place: &Path, build: Build, folders: &[PathBuf
     Listed { name, path, source, kind: Some(application.kind), release: application.release, ours }
 }
 
-/// A folder into which we installed, and which an upgrade has removed or renamed.
-fn vanished(folder: PathBuf) -> Listed {
-    let deleted = |Installed { plugin, file, .. }| OurPlugin { plugin, file, state: State::Deleted };
-    let ours = ours::recorded_in(&folder).into_iter().map(deleted).collect();
+/// A folder into which we installed, and which an upgrade has removed, renamed or emptied.
+fn without_application(folder: PathBuf) -> Listed {
+    let judge = |Installed { plugin, file, state }| {
+        let state = match state {
+            install::State::Absent => State::Deleted,
+            install::State::Foreign => State::Changed,
+            install::State::Ours => State::NoApplication,
+        };
+        OurPlugin { plugin, file, state }
+    };
+    let ours = ours::recorded_in(&folder).into_iter().map(judge).collect();
     Listed { name: file_name(&folder), path: folder, source: "an earlier install", kind: None, release: None, ours }
 }

@@ -62,7 +62,7 @@ fn an_upgrade_that_deleted_our_plugin_shows() {
     let user = || as_user(home.path(), &[app.path()]);
     let state = || text(&listed(&mut user())[0]["ours"][0]["state"]).to_owned();
     let source = fake(home.path().join("libggml-cuda.so"), &[]);
-    run(user().arg("install").arg(source).arg("--into").arg(app.path())).success();
+    run(user().arg("install").arg(&source).arg("--into").arg(app.path())).success();
     assert_eq!(state(), "in-use");
 
     // One upgrade deletes the files that it does not know, and another replaces the whole folder.
@@ -73,10 +73,28 @@ fn an_upgrade_that_deleted_our_plugin_shows() {
     }
     let shown = run(user().arg("apps")).success();
     assert!(shown.stdout.contains("cuda (deleted)"), "{shown}");
+    assert!(shown.stdout.contains("uninstall cuda --into"), "{shown}");
+    run(user().args(["uninstall", "cuda", "--into", "llama-bench"])).success();
+    assert_eq!(listed(&mut user())[0]["ours"], serde_json::json!([]));
 
+    run(user().arg("install").arg(source).arg("--into").arg(app.path())).success();
     drop(app);
     let gone = listed(&mut as_user(home.path(), &[]));
     assert!(gone[0]["kind"].is_null() && gone[0]["ours"][0]["state"] == "deleted", "{gone:#?}");
+    let shown = run(as_user(home.path(), &[]).arg("apps")).success();
+    let folder = text(&gone[0]["path"]);
+    assert!(shown.stdout.contains(&format!("uninstall --into {folder}")), "{shown}");
+    assert!(!shown.stdout.contains(&format!("doctor {folder}")), "{shown}");
+}
+
+#[test]
+fn a_folder_that_we_installed_into_is_listed_without_a_core() {
+    let (folder, home) = (scratch(), scratch());
+    let mut install = as_user(home.path(), &[]);
+    install.arg("install").arg(fake(home.path().join("libggml-cuda.so"), &[])).arg("--into").arg(folder.path());
+    run(install.arg("--core").arg(crate::support::RELEASE.core())).success();
+    let listed = listed(&mut as_user(home.path(), &[]));
+    assert!(listed.len() == 1 && listed[0]["ours"][0]["state"] == "no-application", "{listed:#?}");
 }
 
 #[test]

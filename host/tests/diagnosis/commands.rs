@@ -63,3 +63,14 @@ fn a_server_is_reported_on_when_the_user_ends_it() {
     let report: serde_json::Value = serde_json::from_slice(&ended.stdout).unwrap();
     assert!(ended.status.success() && text(&report["application"]["name"]) == "pywhispercpp", "{report:#}");
 }
+
+#[test]
+fn a_commands_secrets_stay_out_of_the_report() {
+    for format in ["--json", "--verbose"] {
+        let mut doctor = doctor();
+        doctor.args([format, "--"]).arg(python_environment().join("bin/python"));
+        let shown = run(doctor.args(["-c", "import _pywhispercpp", "--api-key", "s3cr3t", "--token=s3cr3t"])).success();
+        assert!(shown.stdout.contains("--api-key YOUR-SECRET"), "{shown}");
+        assert!(!shown.stdout.contains("s3cr3t") && !shown.stderr.contains("s3cr3t"), "{shown}");
+    }
+}

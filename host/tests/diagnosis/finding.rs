@@ -104,3 +104,30 @@ fn link_or_copy(file: &Path, to: &Path) -> std::path::PathBuf {
     std::fs::hard_link(file, to).or_else(|_| std::fs::copy(file, to).map(drop)).unwrap();
     to.to_owned()
 }
+
+#[test]
+fn a_program_without_its_libraries_is_told_which_it_misses() {
+    let (app, folder) = (llama(), scratch());
+    let alone = executable(folder.path().join("llama-bench"), std::fs::read(app.path().join("llama-bench")).unwrap());
+    expect_error(alone, &["does not start", "libllama"]);
+}
+
+#[test]
+fn a_wrappers_uncertain_variables_are_not_applied_and_the_report_says_so() {
+    let (app, folder) = (llama(), scratch());
+    let gpu = fake(folder.path().join("gpu.so"), &[]);
+    let text = format!("#!/bin/sh\nif false; then export GGML_BACKEND_PATH={gpu:?}; fi\nexec ./llama-bench\n");
+    let shown = run(doctor().arg(executable(app.path().join("start"), text))).success();
+    assert!(!shown.stdout.contains("Fake0") && shown.stdout.contains("doctor -- COMMAND"), "{shown}");
+}
+
+/// Following every path through these scripts would read a million of them.
+#[test]
+fn scripts_that_all_name_each_other_are_searched_to_the_end() {
+    let folder = scratch();
+    let text = String::from_iter((0..32).map(|number| format!("./{number}\n")));
+    for number in 0..32 {
+        executable(folder.path().join(number.to_string()), format!("#!/bin/sh\n{text}"));
+    }
+    expect_error(folder.path().join("0"), &["found no ggml"]);
+}

@@ -115,3 +115,13 @@ fn the_programs_rpath_serves_only_plugins_without_a_runpath() {
     assert_eq!(seen.devices(), ["Inherits0", "CPU"], "{}", seen.run);
     assert_eq!(["libggml-cuda.so", "libggml-hip.so"].map(|file| seen.verdict_on(file)), ["loaded", "broken"]);
 }
+
+#[test]
+fn a_better_variant_that_the_application_never_tries() {
+    let app = llama();
+    fake(app.path().join("libggml-cuda-old.so"), &["score=1", "name=Old"]);
+    fake(app.path().join("plugins/libggml-cuda-new.so"), &["score=2", "name=New"]);
+    let seen = see(app.path().join("llama-bench"));
+    let remedy = seen.expect("plugins", &["Old0", "CPU"]).only_finding(&["libggml-cuda-new.so", "not that folder"]);
+    assert!(remedy.contains(" run --plugin "), "{remedy}");
+}

@@ -32,7 +32,7 @@ fn a_program_by_path_or_by_name_means_its_plugin_folder() {
 fn an_application_that_would_not_use_the_plugin_is_refused_with_what_works() {
     let rig = Rig::new(PROMPT);
     let (linked, ollama) = (conda("llama.cpp"), conda("ollama"));
-    for folder in [linked.clone(), linked.join("lib"), linked.join("bin/llama-bench")] {
+    for folder in [linked.clone(), linked.join("lib"), linked.join("bin"), linked.join("bin/llama-bench")] {
         expect_refusal(into(&rig, &["install", "cpu"], folder), "run --plugin cpu --prefer cpu-rs -- ");
     }
     expect_refusal(into(&rig, &["install", "cpu"], ollama.join("lib/ollama")), "Ollama 0.30");
@@ -54,6 +54,10 @@ fn a_folder_with_a_record_of_the_first_release_is_updated_and_restored() {
     let digest = run(Command::new("sha256sum").arg(&old)).success().stdout[..64].to_owned();
     let files = format!(r#"[{{"name": "{OURS}", "plugin": "cpu-rs", "sha256": ["{digest}"]}}]"#);
     write(rig.app.path().join(".ggml-host-install.json"), format!(r#"{{"format_version": 1, "files": {files}}}"#));
+    for words in [&["apps"][..], &["doctor", "llama-bench"]] {
+        let shown = run(rig.command(words[0]).args(&words[1..]).env("PATH", rig.app.path())).success();
+        assert!(shown.stdout.contains("cpu-rs (outscored)"), "{shown}");
+    }
     assert!(into(&rig, &["install", "cpu"], "llama-bench").success().stdout.starts_with("updated"));
     assert_eq!(fs::read(old).unwrap(), fs::read(plugin("cpu")).unwrap());
     into(&rig, &["uninstall", "cpu"], "llama-bench").success();
@@ -67,4 +71,16 @@ fn a_folder_that_was_deleted_can_be_uninstalled_once() {
     fs::remove_dir_all(rig.app.path()).unwrap();
     assert!(into(&rig, &["uninstall"], rig.app.path()).success().stdout.contains("was gone already"));
     expect_refusal(into(&rig, &["uninstall"], rig.app.path()), "cannot use the folder");
+}
+
+#[test]
+fn a_folder_near_the_core_is_refused_unless_a_program_would_search_it() {
+    let rig = Rig::new(PROMPT);
+    let folder = rig.app.path().join("plugins");
+    fs::create_dir(&folder).unwrap();
+    expect_refusal(into(&rig, &["install", "cpu"], &folder), "does not load plugins from");
+    assert_eq!(folder.read_dir().unwrap().count(), 0);
+    fs::copy("/bin/true", folder.join("program")).unwrap();
+    into(&rig, &["install", "cpu"], &folder).success();
+    assert!(folder.join(OURS).exists());
 }

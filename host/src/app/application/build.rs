@@ -41,6 +41,8 @@ pub struct Build {
     pub linkage: Linkage,
     /// The environment variables that its wrapper script sets.
     pub variables: Vec<(OsString, OsString)>,
+    /// A shell or batch script starts it, and may set more variables than reading it shows.
+    pub is_wrapped: bool,
     /// The further builds among which it chooses when it starts.
     pub alternatives: Vec<Build>,
 }
@@ -161,6 +163,14 @@ pub fn rank_of(program: &Path) -> usize {
 pub fn may_link_ggml(program: &Path) -> bool {
     let hints = |name: &OsString| files::hints_at_ggml(&name.to_string_lossy());
     Library::read_program(program).is_some_and(|program| program.needed().iter().any(hints))
+}
+
+/// The libraries through which a program would reach its ggml, if it cannot because they are nowhere to be found.
+pub fn unresolved_libraries(program: &Path) -> Vec<String> {
+    let program = Library::read_program(&files::real(program));
+    let linkage = program.map(|program| Linkage::of_program(&program, &[])).filter(|linkage| linkage.core().is_none());
+    let missing = linkage.into_iter().flat_map(|linkage| linkage.missing).filter(|missing| missing.nearby.is_none());
+    missing.map(|missing| missing.name).filter(|name| files::hints_at_ggml(name)).collect()
 }
 
 /// A name for the application whose core is in `folder`.

@@ -47,7 +47,8 @@ impl Application {
     /// `None` where `run` cannot work.
     pub fn run_command(&self, flags: &[&str]) -> Option<String> {
         let launcher = self.build.launcher.as_deref().map_or("YOUR-PROGRAM".as_ref(), Path::as_os_str);
-        let arguments = self.build.arguments.iter().map(OsString::as_os_str);
+        let arguments = super::secrets::masked(&self.build.arguments);
+        let arguments = arguments.iter().map(OsString::as_os_str);
         let words = ["run"].iter().chain(flags).chain(&["--"]).map(OsStr::new).chain([launcher]).chain(arguments);
         let can_run = cfg!(target_os = "linux") && self.limitation.is_none();
         can_run.then(|| own_command(words))

@@ -1,6 +1,6 @@
 //! From an APP argument to the builds of ggml that it stands for. This only reads files.
 
-use super::build::Build;
+use super::build::{Build, may_link_ggml, unresolved_libraries};
 use super::embedded::Scanner;
 use super::files::{self, folder_of};
 use super::folder::{builds_in, is_native, recognize};
@@ -8,6 +8,7 @@ use super::script::{Language, Script};
 use super::{Error, node, ollama, python};
 use crate::loader::file_name::{is_core, is_registry};
 use crate::os::{absolute, file_name};
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +18,8 @@ const WRAPPERS: usize = 4;
 const LISTED: usize = 12;
 
 type Variables = [(OsString, OsString)];
+/// The files that scripts have led to, each with the number of wrappers that could still follow it.
+type Visited = HashSet<(PathBuf, usize)>;
 
 /// The program or folder that `given` names, and the only build in it.
 pub fn one(given: &Path) -> Result<(PathBuf, Build), Error> {
@@ -50,21 +53,42 @@ pub fn all(path: &Path) -> Result<Vec<Build>, Error> {
         return if builds.is_empty() { python::builds_of_package(path) } else { Ok(builds) };
     }
     path.is_file().then(|| std::fs::File::open(path)).transpose().map_err(unreadable)?;
-    let mut builds = in_file(path, &[], WRAPPERS)?;
+    refuse_separated(path)?;
+    let mut builds = in_file(path, &[], WRAPPERS, &mut Visited::new())?;
     if files::is_program(path) {
         builds.iter_mut().for_each(|build| build.launcher = Some(path.to_owned()));
     }
     Ok(builds)
 }
 
-fn in_file(file: &Path, variables: &Variables, wrappers_left: usize) -> Result<Vec<Build>, Error> {
+/// Fails for a program that was moved away from its libraries.
+fn refuse_separated(file: &Path) -> Result<(), Error> {
+    let missing = if files::is_program(file) && may_link_ggml(file) { unresolved_libraries(file) } else { Vec::new() };
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Error::NoGgml(format!(
+        "{} does not start, because the dynamic linker does not find {}; put it back beside the libraries that came \
+         with it, or add their folder to {}",
+        file.display(),
+        missing.join(", "),
+        super::view::LIBRARY_PATH
+    )))
+}
+
+fn in_file(
+    file: &Path,
+    variables: &Variables,
+    wrappers_left: usize,
+    visited: &mut Visited,
+) -> Result<Vec<Build>, Error> {
     let mut builds = if let Some(environment) = python::environment_of(file) {
         builds_in(&environment)?
     } else if is_native(file) {
         in_binary(file, variables)?
     } else {
         match Script::read(file, variables).filter(|_| wrappers_left > 0) {
-            Some(script) => return in_script(file, &script, wrappers_left - 1),
+            Some(script) => return in_script(file, &script, wrappers_left - 1, visited),
             None => Vec::new(),
         }
     };
@@ -101,7 +125,7 @@ fn opened_at_run_time(program: &Path) -> Result<Vec<Build>, Error> {
     Ok(builds)
 }
 
-fn in_script(file: &Path, script: &Script, wrappers_left: usize) -> Result<Vec<Build>, Error> {
+fn in_script(file: &Path, script: &Script, wrappers_left: usize, visited: &mut Visited) -> Result<Vec<Build>, Error> {
     match &script.language {
         Language::Python { interpreter } => {
             let environment = interpreter.as_deref().and_then(python::environment_of);
@@ -111,8 +135,12 @@ fn in_script(file: &Path, script: &Script, wrappers_left: usize) -> Result<Vec<B
         Language::JavaScript => node::builds_near(&files::real(file)),
         Language::Shell { programs, variables } => {
             let others = programs.iter().filter(|program| !files::is_same(program, file));
-            let mut found = others.filter_map(|program| in_file(program, variables, wrappers_left).ok());
-            Ok(found.find(|builds| !builds.is_empty()).unwrap_or_default())
+            let mut found = others.filter_map(|program| {
+                let is_new = visited.insert((files::in_real_folder(program), wrappers_left));
+                is_new.then(|| in_file(program, variables, wrappers_left, visited).ok()).flatten()
+            });
+            let builds = found.find(|builds| !builds.is_empty()).unwrap_or_default();
+            Ok(builds.into_iter().map(|build| Build { is_wrapped: true, ..build }).collect())
         }
     }
 }

@@ -13,6 +13,7 @@ mod node;
 mod ollama;
 mod python;
 mod script;
+mod secrets;
 pub mod view;
 
 use crate::loader::file_name::PluginName;

@@ -12,6 +12,10 @@ const SCRIPT_BYTES: u64 = 64 << 10;
 const PROGRAMS: usize = 32;
 /// The longest value of a variable. Without a limit, a few lines that double a variable would fill the memory.
 const VALUE_BYTES: usize = 32 << 10;
+/// Marks a value that only running the script would tell. The rest of it is a guess, good enough to look for a program.
+const UNKNOWN: &str = "\u{1}";
+/// The commands with which scripts work out their own folder.
+const PATH_COMMANDS: [&str; 4] = ["dirname", "readlink", "realpath", "cd "];
 
 pub struct Script {
     pub text: String,
@@ -76,13 +80,15 @@ impl Shell {
     }
 
     fn read(mut self, text: &str) -> Language {
-        let mut lines = Vec::new();
+        let (mut lines, mut blocks) = (Vec::new(), Blocks::default());
         for line in text.replace("\\\n", " ").lines().filter(|line| !line.trim_start().starts_with('#')) {
             let words = self.words_of(line);
-            // An indented line is in a branch, which may not be taken.
-            let is_certain = !line.starts_with(char::is_whitespace);
-            let is_exported = is_certain && words.iter().any(|word| word == "export" || !word.contains('='));
-            words.iter().for_each(|word| self.assign(word, is_exported));
+            let is_exported = words.iter().any(|word| word == "export" || !word.contains('='));
+            // An indented line is in a branch, even one that we have not recognized.
+            let is_indented = line.starts_with(char::is_whitespace);
+            for (word, is_certain) in words.iter().zip(blocks.certainty_of(&words)) {
+                self.assign(word, is_exported, is_certain && !is_indented);
+            }
             lines.push(words);
         }
         let mut programs = Vec::new();
@@ -126,9 +132,10 @@ impl Shell {
     /// The value of what follows a `$`. A command's output is known only if it names the script or a folder above it.
     fn value_of(&self, expansion: &str) -> String {
         if let Some(command) = expansion.strip_prefix('(') {
+            let is_about_a_path = PATH_COMMANDS.iter().any(|name| command.contains(name));
             let innermost = command.rsplit_once('$').map(|(_, inner)| inner.split_at(expansion_length(inner)));
-            let Some((inner, after)) = innermost.filter(|(inner, _)| !inner.starts_with('(')) else {
-                return String::new();
+            let Some((inner, after)) = innermost.filter(|(inner, _)| is_about_a_path && !inner.starts_with('(')) else {
+                return UNKNOWN.into();
             };
             let steps_up = command.matches("dirname").count() + after.matches("/..").count();
             return Path::new(&self.value_of(inner))
@@ -145,9 +152,14 @@ impl Shell {
         };
         match modifier.strip_prefix(":-") {
             Some(default) if value.is_empty() && !default.contains('$') => default.into(),
+            Some(_) if value.is_empty() => UNKNOWN.into(),
             _ if modifier.ends_with("%/*") => folder_of(value.as_ref()).display().to_string(),
             _ if modifier.starts_with(":+:") && !value.is_empty() => format!(":{value}"),
-            _ => value,
+            _ if modifier.starts_with(":+$") && modifier.ends_with(':') && !value.is_empty() => format!("{value}:"),
+            _ if modifier.starts_with(":+") && value.is_empty() => value,
+            _ if name.is_empty() || name != "0" && name.starts_with(|it: char| it.is_ascii_digit()) => UNKNOWN.into(),
+            _ if modifier.is_empty() || [":-", "-", "[0]"].iter().any(|it| modifier.starts_with(it)) => value,
+            _ => format!("{UNKNOWN}{value}"),
         }
     }
 
@@ -158,7 +170,7 @@ impl Shell {
     }
 
     /// Handles a word of the form `NAME=VALUE`, and the name in `export NAME`.
-    fn assign(&mut self, word: &str, is_exported: bool) {
+    fn assign(&mut self, word: &str, is_exported: bool, is_certain: bool) {
         let known = || Some((word, self.values.get(word)?.clone()));
         let Some((name, value)) = word.split_once('=').map(|(name, value)| (name, value.into())).or_else(known) else {
             return;
@@ -167,15 +179,21 @@ impl Shell {
         {
             return;
         }
+        let is_known = |text: &str| is_certain && !text.contains(UNKNOWN) && !text.contains('`');
+        if name == LIBRARY_PATH {
+            let folders = Vec::from_iter(value.split(':').filter(|folder| is_known(folder))).join(":");
+            self.exported.extend((is_exported && !folders.is_empty()).then(|| (name.into(), folders.into())));
+        } else if !is_known(&value) {
+            self.exported.remove(&OsString::from(name));
         // The child that asks the libraries is our own program, which must not get the application's preloads.
-        if is_exported && name != "LD_PRELOAD" && (!value.is_empty() || name != LIBRARY_PATH) {
+        } else if is_exported && name != "LD_PRELOAD" {
             self.exported.insert(name.into(), value.clone().into());
         }
-        self.values.insert(name.into(), value);
+        self.values.insert(name.into(), if is_certain { value } else { format!("{UNKNOWN}{value}") });
     }
 
     fn program_named(&self, word: &str) -> Option<PathBuf> {
-        let word = files::with_home(word.as_ref());
+        let word = files::with_home(word.replace(UNKNOWN, "").as_ref());
         // A wrapper that starts `./program` has changed to its own folder before.
         let beside = folder_of(&self.script).join(&word);
         let is_bare = word.file_name() == Some(word.as_os_str());
@@ -183,6 +201,32 @@ impl Shell {
         script
             .or_else(|| files::on_path(&word))
             .or_else(|| files::program_at(&beside).filter(|_| self.is_batch || !is_bare))
+    }
+}
+
+/// Follows the branches, loops and functions of a script, whose commands may never run.
+#[derive(Default)]
+struct Blocks {
+    depth: usize,
+}
+
+impl Blocks {
+    /// For each word of the next line, whether it is reached whatever happens.
+    fn certainty_of(&mut self, words: &[String]) -> Vec<bool> {
+        let (mut previous, mut is_conditional) = (";", false);
+        let certainty = words.iter().map(|word| {
+            let starts_command =
+                [";", "&&", "||", "|", "then", "else", "do", "{"].contains(&previous) || previous.ends_with(')');
+            match word.as_str() {
+                "if" | "case" | "for" | "while" | "until" if starts_command => self.depth += 1,
+                "fi" | "esac" | "done" | "}" if starts_command => self.depth = self.depth.saturating_sub(1),
+                "&&" | "||" => is_conditional = true,
+                _ => self.depth += usize::from(word == "{" || word.ends_with("(){")),
+            }
+            previous = word;
+            self.depth == 0 && !is_conditional
+        });
+        certainty.collect()
     }
 }
 
@@ -233,6 +277,27 @@ mod tests {
         let Language::Shell { variables, .. } = shell().read(text) else { panic!("it is a shell script") };
         let expected = [("A", "/opt/my app/bin/lib"), ("C", "2"), ("D", "3")];
         assert_eq!(variables, expected.map(|(name, value)| (name.into(), value.into())));
+    }
+
+    #[test]
+    fn a_value_that_only_a_run_would_tell_is_not_exported() {
+        for text in [
+            "if x; then\nexport A=0\nfi",
+            "if x; then export A=0; fi",
+            "[ -e x ] && export A=0",
+            "case $1 in\nx) export A=0;;\nesac",
+            "f() {\nexport A=0\n}",
+            "export A=$(pick-gpu)",
+            "export A=$(cat $0)",
+            "export A=`pick-gpu`",
+            "export A=$1",
+            "export A=1\nif x; then\n  A=0\nfi",
+            "if x; then\n  B=0\nfi\nexport A=$B",
+        ] {
+            let text = format!("{text}\nexport LD_LIBRARY_PATH=$(x)/lib:/known");
+            let Language::Shell { variables, .. } = shell().read(&text) else { panic!("it is a shell script") };
+            assert_eq!(variables, [(LIBRARY_PATH.into(), "/known".into())], "{text}");
+        }
     }
 
     proptest! {

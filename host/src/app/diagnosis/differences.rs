@@ -98,7 +98,7 @@ fn no_cpu(application: &Application) -> Option<Finding> {
 fn lapsed(application: &Application, ours: &OurPlugin) -> Option<Finding> {
     let plugin = &ours.plugin;
     let (cause, remedy, command) = match ours.state {
-        State::InUse | State::Idle | State::Changed => return None,
+        State::InUse | State::Idle | State::Changed | State::NoApplication => return None,
         State::Deleted => ("has been deleted, as an upgrade of the application does", "Install it again.", "install"),
         State::InUnusedFolder => {
             ("is in a folder that the application does not use", "Install it where it is used.", "install")

@@ -28,19 +28,28 @@ pub fn explain(application: &Application, plugin: &PluginReport) -> Option<Findi
     Some(Finding { cause, remedy, command })
 }
 
-/// Whether the plugin works for us, and the application has neither it nor another variant that gives it devices.
+/// Whether the plugin works for us, and the application neither has it nor chose another variant over it.
 pub fn is_lost(application: &Application, plugin: &PluginReport) -> bool {
     let view = &application.view;
-    let family_of = |file: &Path| PluginName::of_any(&file_name(file)).family;
-    let mut with_devices = view.backends.iter().filter(|backend| backend.devices > 0);
-    let has_family =
-        with_devices.any(|backend| backend.file.as_deref().is_some_and(|file| family_of(file) == plugin.family));
+    // Windows does not show the loader's attempts, so there every file in the searched folder counts as tried.
+    let is_searched = application.plugin_folder.as_ref().is_some_and(|it| is_same(it, &folder_of(&plugin.path)));
+    let was_tried = view.attempt_on(&plugin.path).is_some() || cfg!(windows) && is_searched;
+    let is_passed_over = variant_in_use(application, plugin).is_some_and(|used| {
+        was_tried || application.ships_as_option(&plugin.path) || PluginName::of_any(&file_name(used)) == plugin.name()
+    });
     // Our loader also searches folders in GGML_BACKEND_PATH, which are no part of the application.
     let homes = [application.path.clone(), application.build.home(), folder_of(application.build.ggml_file())];
     let is_its_own = homes.iter().any(|home| in_real_folder(&plugin.path).starts_with(home))
         || view.attempt_on(&plugin.path).is_some();
     let is_candidate = plugin.verdict == Verdict::Loaded && plugin.origin == Origin::Searched && is_its_own;
-    is_candidate && view.failure.is_none() && view.backend_in(&plugin.path).is_none() && !has_family
+    is_candidate && view.failure.is_none() && view.backend_in(&plugin.path).is_none() && !is_passed_over
+}
+
+/// The file of the plugin's family that gives the application devices.
+pub fn variant_in_use<'a>(application: &'a Application, plugin: &PluginReport) -> Option<&'a Path> {
+    let with_devices = application.view.backends.iter().filter(|backend| backend.devices > 0);
+    let mut files = with_devices.filter_map(|backend| backend.file.as_deref());
+    files.find(|file| PluginName::of_any(&file_name(file)).family == plugin.family)
 }
 
 fn why_dropped(application: &Application, plugin: &PluginReport, attempt: &Attempt) -> Finding {
@@ -116,7 +125,9 @@ fn off_the_path(plugin: &PluginReport, error: &str) -> Option<Finding> {
 
 /// ggml's loader takes one more file, of any name and from any folder, from a variable.
 fn by_name(application: &Application, plugin: &PluginReport, cause: String) -> Finding {
-    if application.view.attempts.iter().any(|attempt| attempt.is_named) {
+    // That file would come after the variant in use, and not replace it.
+    let has_family = variant_in_use(application, plugin).is_some();
+    if has_family || application.view.attempts.iter().any(|attempt| attempt.is_named) {
         return on_our_loader(application, plugin, cause);
     }
     Finding::new(cause, format!("Name the file in {BACKEND_PATH}."))

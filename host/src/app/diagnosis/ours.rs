@@ -31,6 +31,8 @@ pub enum State {
     /// Another file has taken its name.
     Changed,
     Deleted,
+    /// It is there, but no application was found that would load it.
+    NoApplication,
 }
 
 impl fmt::Display for State {
@@ -43,6 +45,7 @@ impl fmt::Display for State {
             Self::InUnusedFolder => "in an unused folder",
             Self::Changed => "replaced by another file",
             Self::Deleted => "deleted",
+            Self::NoApplication => "no application found",
         })
     }
 }

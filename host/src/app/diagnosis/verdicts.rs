@@ -1,6 +1,7 @@
 //! A verdict on each of an application's plugins. Our loader gives it where it can use the core. Otherwise, and where
 //! the application loads a file that we could not, what happened in the application's own core decides.
 
+use super::lost::{is_lost, variant_in_use};
 use crate::app::application::Application;
 use crate::app::application::files::is_same;
 use crate::app::application::view::{Attempt, View};
@@ -46,7 +47,16 @@ pub fn clear_unfinished_tests(report: &mut Report, application: &Application) {
 pub fn adopt_view(plugins: &mut [PluginReport], application: &Application) {
     let view = &application.view;
     for plugin in plugins {
-        let Some(backend) = view.backend_in(&plugin.path) else { continue };
+        let Some(backend) = view.backend_in(&plugin.path) else {
+            let is_unused = plugin.verdict == Verdict::Loaded && plugin.origin == Origin::Searched;
+            if let Some(used) =
+                variant_in_use(application, plugin).filter(|_| is_unused && !is_lost(application, plugin))
+            {
+                plugin.verdict = Verdict::Outranked;
+                plugin.reason = Some(format!("the application uses {}", used.display()));
+            }
+            continue;
+        };
         let is_another_name = backend.file.as_ref() != Some(&plugin.path);
         let has_failed_a_test = plugin.verdict.is_fault() && plugin.api_version.is_some();
         let is_idle_for_both = plugin.verdict == Verdict::Loaded && backend.devices == 0;

@@ -31,6 +31,12 @@ pub fn remembered() -> Vec<(PathBuf, Vec<String>)> {
     folders
 }
 
+/// The short names of the plugins that are remembered for one folder.
+pub fn plugins_of(folder: &Path) -> Vec<String> {
+    let folder = real(folder);
+    remembered().into_iter().filter(|(listed, _)| *listed == folder).flat_map(|(_, plugins)| plugins).collect()
+}
+
 /// Takes a folder that no longer exists off the list. Returns whether it was there.
 pub fn forget_deleted(folder: &Path) -> bool {
     let is_listed = !folder.exists() && remembered().iter().any(|(listed, _)| *listed == real(folder));

@@ -6,6 +6,7 @@ pub mod interrupt;
 pub mod naming;
 mod outrank;
 mod record;
+mod removal;
 pub mod shipped;
 pub mod target;
 mod transaction;
@@ -18,6 +19,7 @@ use folder::Folder;
 pub use folder::State;
 pub use history::remembered;
 use record::Record;
+use removal::Removal;
 use std::io;
 use std::path::{Path, PathBuf};
 use tempfile::TempPath;
@@ -177,7 +179,7 @@ fn describe(installed: Accepted, folder: &Folder, trial: &Trial, core: &Path) ->
 /// Removes the named plugins, or all installed ones if none is named, from those of an application's folders that have
 /// them. A record is removed with its last plugin. After an error, nothing is removed from that folder.
 pub fn uninstall(wanted: &[PathBuf], folders: &[PathBuf]) -> Result<Vec<Change>> {
-    let has_them = |folder: &&PathBuf| Record::read(folder).and_then(|it| names_to_remove(wanted, folder, &it)).is_ok();
+    let has_them = |folder: &&PathBuf| Record::read(folder).and_then(|it| Removal::of(wanted, folder, &it)).is_ok();
     let chosen = Vec::from_iter(folders.iter().filter(has_them));
     // If no folder has them, the first one gives the error.
     let chosen = if chosen.is_empty() { Vec::from_iter(folders.first()) } else { chosen };
@@ -191,7 +193,10 @@ fn uninstall_from(wanted: &[PathBuf], folder: &Path) -> Result<Vec<Change>> {
     }
     let folder = Folder::lock(folder)?;
     let mut record = Record::read(folder.path())?;
-    let (names, mut changes) = (names_to_remove(wanted, folder.path(), &record)?, Vec::new());
+    let Removal { names, forgotten, still_remembered } = Removal::of(wanted, folder.path(), &record)?;
+    let files = forgotten.iter().map(|plugin| folder.path().join(naming::file_of(&PluginName::from_short(plugin))));
+    let mut changes =
+        Vec::from_iter(files.map(|it| if it.exists() { Change::Kept(it) } else { Change::AlreadyGone(it) }));
     Transaction::run(&folder, |transaction| {
         for name in &names {
             let file = folder.path().join(name);
@@ -207,22 +212,6 @@ fn uninstall_from(wanted: &[PathBuf], folder: &Path) -> Result<Vec<Change>> {
         }
         record.write(&folder, transaction)
     })?;
-    history::remember(folder.path(), record.plugins());
+    history::remember(folder.path(), [record.plugins(), still_remembered].concat());
     Ok(changes)
-}
-
-fn names_to_remove(wanted: &[PathBuf], folder: &Path, record: &Record) -> Result<Vec<String>> {
-    let mut names = if wanted.is_empty() { record.names() } else { Vec::new() };
-    for plugin in wanted {
-        let given = file_name(plugin);
-        let by_plugin = record.name_of(&shipped::plugin_name(&given)).map(String::from);
-        let name = record.names().into_iter().find(|name| *name == given).or(by_plugin).ok_or_else(|| {
-            let installed = if record.names().is_empty() { "nothing".into() } else { record.names().join(", ") };
-            Error::Refused(format!("{given} was not installed in {}, which has {installed}", folder.display()))
-        })?;
-        if !names.contains(&name) {
-            names.push(name);
-        }
-    }
-    Ok(names)
 }

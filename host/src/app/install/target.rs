@@ -1,8 +1,9 @@
 //! The folder that `--into APP` means, and the refusal of one in which a plugin would have no effect.
 
 use super::record::Record;
-use super::{Error, Result, Trial};
-use crate::app::application::files::is_same;
+use super::{Error, Result, Trial, history};
+use crate::app::application::files::{entries, is_program, is_same};
+use crate::app::application::folder::is_native;
 use crate::app::application::{self, Application, Kind, own_command};
 use crate::loader::file_name::PluginName;
 use crate::os::file_name;
@@ -11,13 +12,29 @@ use std::time::Duration;
 
 /// Where `install` puts `plugins`. If the user named no core, `trial` gets the application's.
 pub fn folder_for_install(given: &Path, plugins: &[PathBuf], trial: &mut Trial, timeout: Duration) -> Result<PathBuf> {
-    let Some(application) = application_at(given, timeout)? else { return Ok(given.into()) };
+    let named = application_at(given, timeout)?;
+    let is_only_near = named.is_none();
+    let nearby = || {
+        let home = Trial::core_folder_near(given).filter(|_| trial.core.is_none() && given.is_dir())?;
+        Application::find(&home, timeout).ok()
+    };
+    let Some(application) = named.or_else(nearby) else { return Ok(given.into()) };
     if let Some(limitation) = &application.limitation {
         return Err(Error::Refused(limitation.clone()));
     }
     let folder = match &application.plugin_folder {
         Some(used) if application.unused_folders.iter().any(|unused| is_same(unused, given)) => {
             return Err(unused_folder(&application, given, used, plugins));
+        }
+        Some(used) if is_only_near => {
+            // ggml's loader searches the folder of the executable, which may be one that we do not recognize.
+            let is_searched = is_same(used, given) || entries(given).iter().any(|it| is_program(it) && is_native(it));
+            match (is_searched, Record::exists(given)) {
+                (true, _) => {}
+                (false, true) => log::warn!("{}", unused_folder(&application, given, used, plugins)),
+                (false, false) => return Err(unused_folder(&application, given, used, plugins)),
+            }
+            given.into()
         }
         // The user knows of a folder that the application also searches, or installed there before.
         Some(_) if given.is_dir() && (trial.core.is_some() || Record::exists(given)) => given.into(),
@@ -30,14 +47,15 @@ pub fn folder_for_install(given: &Path, plugins: &[PathBuf], trial: &mut Trial, 
     Ok(folder)
 }
 
-/// The folders from which `uninstall` removes plugins: the given one if it has a record, or else the application's.
+/// The folders from which `uninstall` removes plugins: the given one if it has had any, or else the application's.
 pub fn folders_for_uninstall(given: &Path, timeout: Duration) -> Result<Vec<PathBuf>> {
-    let application = if Record::exists(given) { None } else { application_at(given, timeout)? };
+    let has_had_ours = |folder: &Path| Record::exists(folder) || !history::plugins_of(folder).is_empty();
+    let application = if has_had_ours(given) { None } else { application_at(given, timeout)? };
     let Some(application) = application else { return Ok(vec![given.into()]) };
     let beside = application.build.home();
     let all = Vec::from_iter(application.plugin_folder.into_iter().chain(application.unused_folders).chain([beside]));
     let mut with_record = Vec::<PathBuf>::new();
-    for folder in all.iter().filter(|folder| Record::exists(folder)) {
+    for folder in all.iter().filter(|folder| has_had_ours(folder)) {
         if !with_record.iter().any(|known| is_same(known, folder)) {
             with_record.push(folder.clone());
         }

@@ -82,6 +82,11 @@ impl Trial {
         cores_near(folder).is_some()
     }
 
+    /// The folder of the core that is nearest to `folder`.
+    pub fn core_folder_near(folder: &Path) -> Option<PathBuf> {
+        Some(cores_near(folder)?.first()?.parent()?.to_owned())
+    }
+
     /// The core of the application whose plugins are in `folder`.
     pub fn core_for(&self, folder: &Path) -> Result<PathBuf> {
         let found = self.core.clone().map(|core| vec![core]).or_else(|| cores_near(folder));

@@ -128,6 +128,10 @@ fn facts(application: &Application, diagnosis: &Diagnosis, is_verbose: bool) -> 
     if may_choose && build.arguments.is_empty() && cfg!(target_os = "linux") {
         row("note", "a script can choose other plugins; `ggml-host doctor -- COMMAND` shows what yours loads".into());
     }
+    if build.is_wrapped {
+        let advice = if cfg!(windows) { "" } else { "; `ggml-host doctor -- COMMAND` shows what it really loads" };
+        row("note", format!("its launcher script was only read, so variables that it works out are missed{advice}"));
+    }
     table
 }
 
