@@ -27,6 +27,17 @@ pub fn available_memory() -> u64 {
     status.ullAvailPhys
 }
 
+/// Asks for huge pages in a range of memory that has not been written yet. It is only a hint, and Windows has none.
+#[cfg_attr(windows, expect(unused_variables))]
+pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    {
+        let skipped = start.align_offset(2 << 20).min(bytes);
+        // SAFETY: this advice changes no content, and fails harmlessly for a range that is not mapped.
+        unsafe { libc::madvise(start.wrapping_add(skipped).cast(), bytes - skipped, libc::MADV_HUGEPAGE) };
+    }
+}
+
 /// The number of logical CPUs that this process may use, within its cgroup's quota and ggml's limit.
 pub fn available_threads() -> usize {
     std::thread::available_parallelism().map_or(1, |count| count.get().min(GGML_MAX_N_THREADS))

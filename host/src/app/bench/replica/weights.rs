@@ -3,7 +3,8 @@
 use crate::app::model::Layer;
 use crate::app::model::gguf::Weights;
 use crate::check::data::{Fill, bytes_for, generator};
-use crate::{BufferType, Context, Device, Error, Result, Tensor, Type};
+use crate::os::resources::prefer_huge_pages;
+use crate::{Buffer, BufferType, Context, Device, Error, Result, Tensor, Type};
 use std::collections::BTreeMap;
 
 /// The blocks after which the weights repeat. It is prime, so that neighbouring rows and experts differ.
@@ -50,7 +51,11 @@ impl Loader {
     pub fn fill(self) -> Result<Vec<String>> {
         let (mut patterns, mut used) = (BTreeMap::<Type, Vec<u8>>::new(), Vec::new());
         for (_, buffer_type, context) in self.homes.iter().filter(|(.., context)| !context.tensors().is_empty()) {
-            context.allocate_weights(buffer_type)?;
+            let buffers = context.allocate_weights(buffer_type)?;
+            buffers
+                .iter()
+                .filter(|_| buffer_type.is_host() && !buffer_type.is_extra())
+                .try_for_each(like_mapped_file)?;
             for tensor in context.tensors() {
                 let pattern = patterns.entry(tensor.ty()).or_default();
                 if pattern.len() < tensor.bytes() {
@@ -62,6 +67,16 @@ impl Loader {
         }
         Ok(used)
     }
+}
+
+/// llama.cpp maps the weights that it does not repack from the file, and Linux can map its page cache in huge pages.
+/// On small pages a stock backend generates about a tenth slower, which would overstate the gain from ours.
+fn like_mapped_file(buffer: &Buffer) -> Result<()> {
+    let base = buffer.buffer_type().core().api().ggml_backend_buffer_get_base;
+    // SAFETY: the handle keeps the buffer alive.
+    let start = crate::call("giving a buffer's address", || unsafe { base(buffer.as_raw()) })?;
+    prefer_huge_pages(start.cast(), buffer.size());
+    Ok(())
 }
 
 /// Random blocks of the tensor's type, at least as many as it holds.
