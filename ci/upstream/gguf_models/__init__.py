@@ -1,0 +1,1 @@
+"""The models that make_gguf.py writes."""
