@@ -188,7 +188,7 @@ impl CopyTensor for DeviceBuffer {
         let (here, there) = (self.device.npu, copy.source.device.npu);
         let from_peer = !copy.source.is_on(here);
         if from_peer {
-            if !here.connect(there)? {
+            if !self.device.chip.has_peer_copies() || !here.connect(there)? {
                 return Ok(false);
             }
             there.drain();

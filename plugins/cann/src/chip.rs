@@ -1,5 +1,6 @@
 //! The supported Ascend chip families, and the differences between their operators.
 
+use crate::acl::Operator;
 use ggml_plugin_sdk::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,8 +16,9 @@ impl Chip {
     /// operator limits are unknown.
     pub fn named(name: &str) -> Result<Self> {
         // A model suffix is required: a bare `Ascend910B` names a grade of the first-generation 910, not an A2 chip.
+        // `Ascend910_93` is the A3 series, while `Ascend910_95` is the 950, a different architecture.
         let is_model_of = |family| name.strip_prefix(family).is_some_and(|model| !model.is_empty());
-        if is_model_of("Ascend910B") || is_model_of("Ascend910_9") {
+        if is_model_of("Ascend910B") || is_model_of("Ascend910_93") {
             Ok(Self::Ascend910B)
         } else if name.starts_with("Ascend310P") {
             Ok(Self::Ascend310P)
@@ -41,8 +43,30 @@ impl Chip {
         self == Self::Ascend910B
     }
 
-    pub fn has_rope_operator(self) -> bool {
+    /// Whether the chip can run the operator. The 310P lacks those that ggml's own CANN backend avoids on it, and those
+    /// that neither that backend nor Huawei's documentation shows to work there.
+    pub fn has(self, operator: Operator) -> bool {
+        use Operator::{Floor, FusedInferAttentionScoreV2, Gather, LtScalar, RotaryPositionEmbedding};
         self == Self::Ascend910B
+            || !matches!(operator, Floor | FusedInferAttentionScoreV2 | Gather | LtScalar | RotaryPositionEmbedding)
+    }
+
+    /// Huawei documents graph capture for the 310P too, but ggml's own CANN backend refuses it there.
+    pub fn can_capture(self) -> bool {
+        self == Self::Ascend910B
+    }
+
+    /// Whether two devices may copy to each other directly. ggml's own CANN backend turns that off on the 310P.
+    pub fn has_peer_copies(self) -> bool {
+        self == Self::Ascend910B
+    }
+
+    /// The rows that `aclnnSwiGlu` writes must have a multiple of this many bytes.
+    pub fn swiglu_row_multiple(self) -> usize {
+        match self {
+            Self::Ascend910B => 1,
+            Self::Ascend310P => 64,
+        }
     }
 
     /// The smallest row that `aclnnRmsNorm` accepts, in bytes.
@@ -64,7 +88,7 @@ mod tests {
             assert_eq!(Chip::named(name), Ok(Chip::Ascend910B));
         }
         assert_eq!(Chip::named("Ascend310P3"), Ok(Chip::Ascend310P));
-        for name in ["Ascend910A", "Ascend910B", "Ascend310B1", ""] {
+        for name in ["Ascend910A", "Ascend910B", "Ascend910_95", "Ascend910_9599", "Ascend310B1", ""] {
             assert!(Chip::named(name).unwrap_err().to_string().contains(&format!("{name:?}")));
         }
     }

@@ -1,6 +1,6 @@
 //! The ggml device for one NPU: its properties, supported operations, offload policy and events.
 
-use crate::acl::{Event, Npu};
+use crate::acl::{Event, Npu, Operator};
 use crate::buffer::{DeviceBufferType, PinnedBufferType};
 use crate::chip::Chip;
 use crate::graph::Recordings;
@@ -30,6 +30,11 @@ impl Shared {
 
     pub fn name(&self) -> String {
         format!("CANN{}", self.npu.id())
+    }
+
+    /// Whether both the chip and the installed toolkit have all of the operators.
+    pub fn has(&self, operators: &[Operator]) -> bool {
+        operators.iter().all(|&operator| self.chip.has(operator) && self.npu.toolkit_has(operator))
     }
 
     /// Creates the graph cache for a new stream, and registers it for [`prepare_to_free`](Self::prepare_to_free).
@@ -71,7 +76,7 @@ impl Device for CannDevice {
     }
 
     fn supports(&self, node: &Node<'_>) -> bool {
-        node.output().is_empty() || ops::kernel_for(node, self.0.chip).is_some()
+        node.output().is_empty() || ops::kernel_for(node, &self.0).is_some()
     }
 
     fn open_stream(&self, _params: Option<&str>) -> Result<CannStream> {
@@ -88,8 +93,13 @@ impl Device for CannDevice {
 
 impl Offload for CannDevice {
     fn wants(&self, node: &Node<'_>) -> bool {
-        // GET_ROWS reads only a few rows, so it never pays to upload the whole table for it.
-        !matches!(node.op(), Op::GetRows { .. }) && node.output().shape()[1] >= self.0.settings.offload_min_batch
+        let batch = match node.op() {
+            // GET_ROWS reads only a few rows, so it never pays to upload the whole table for it.
+            Op::GetRows { .. } => return false,
+            Op::MulMatId(_) => node.output().shape()[2],
+            _ => node.output().shape()[1],
+        };
+        batch >= self.0.settings.offload_min_batch
     }
 }
 

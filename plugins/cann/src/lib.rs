@@ -5,7 +5,7 @@
 //! - `device`, `buffer` and `stream` implement the SDK's traits, and `exports` has ggml's public CANN functions.
 //! - `acl` loads Huawei's libraries at run time and wraps their C API.
 //! - `ops` translates each ggml operation to aclnn operators, with scratch memory from `pool`.
-//! - `graph` captures graphs that repeat, and replays them.
+//! - `graph` runs graphs. On request it captures those that repeat, and replays them.
 //! - `planes` repacks Q4_0 and Q8_0 tensors into the layout that aclnn's quantized matmul needs.
 
 mod acl;
@@ -21,7 +21,7 @@ mod pool;
 mod settings;
 mod stream;
 
-use acl::Acl;
+use acl::{Acl, Operator};
 use chip::Chip;
 use device::{CannDevice, Shared};
 use ggml_plugin_sdk::{Backend, Core, Diagnostics, Result};
@@ -48,7 +48,6 @@ impl Backend for Cann {
         complaints.iter().for_each(|complaint| log::warn!("CANN: {complaint}"));
 
         let acl = Acl::open()?;
-        settings.capture &= acl.can_capture();
         let npus = acl.start()?;
         if npus.is_empty() {
             log::warn!("CANN: the runtime sees no NPU: check the driver and ASCEND_RT_VISIBLE_DEVICES");
@@ -56,6 +55,12 @@ impl Backend for Cann {
         }
         let chip_name = acl.chip_name()?;
         let chip = Chip::named(&chip_name)?;
+        if settings.capture && !(chip.can_capture() && acl.can_capture()) {
+            let culprit = if chip.can_capture() { "this toolkit" } else { "the 310P" };
+            log::warn!("CANN: GGML_CANN_ACL_GRAPH is ignored: {culprit} cannot capture graphs");
+            settings.capture = false;
+        }
+        report_missing_operators(acl, chip);
         Ok(Self { acl, devices: npus.iter().map(|npu| Shared::new(npu, chip, &chip_name, settings)).collect() })
     }
 
@@ -71,6 +76,14 @@ impl Backend for Cann {
     fn diagnose(&self, diagnostics: &mut Diagnostics) {
         diagnostics.kernels.extend(["runtime", "operators"].map(String::from).into_iter().zip(self.acl.files()));
         diagnostics.counters.extend(counters::all());
+    }
+}
+
+fn report_missing_operators(acl: &Acl, chip: Chip) {
+    let missing = Operator::ALL.iter().filter(|&&operator| chip.has(operator) && !acl.has(operator));
+    let missing: Vec<_> = missing.map(|operator| operator.symbol()).collect();
+    if !missing.is_empty() {
+        log::warn!("CANN: the toolkit lacks {}, so some operations are slower or run on the CPU", missing.join(", "));
     }
 }
 

@@ -18,6 +18,8 @@ pub enum PoolChoice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
     pub capture: bool,
+    /// Whether an ADD and the RMS_NORM after it may run as one operator.
+    pub fusion: bool,
     pub cache_capacity: NonZeroUsize,
     pub pool: PoolChoice,
     pub pinned: bool,
@@ -27,7 +29,8 @@ pub struct Settings {
 
 impl Settings {
     const DEFAULT: Self = Self {
-        capture: true,
+        capture: false,
+        fusion: true,
         cache_capacity: NonZeroUsize::new(12).unwrap(),
         pool: PoolChoice::Automatic,
         pinned: true,
@@ -52,6 +55,7 @@ impl Settings {
     fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
         match name {
             "GGML_CANN_ACL_GRAPH" => self.capture = switch(value)?,
+            "GGML_CANN_OPERATOR_FUSION" => self.fusion = switch(value)?,
             "GGML_CANN_NO_PINNED" => self.pinned = !switch(value)?,
             "GGML_CANN_GRAPH_CACHE_CAPACITY" => {
                 let capacity = value.parse().ok().filter(|count: &NonZeroUsize| count.get() <= MAX_CACHE_CAPACITY);
@@ -92,7 +96,8 @@ mod tests {
     #[test]
     fn letter_case_and_spaces_do_not_matter() {
         let parsed = parse(&[
-            ("GGML_CANN_ACL_GRAPH", " oFF "),
+            ("GGML_CANN_ACL_GRAPH", " oN "),
+            ("GGML_CANN_OPERATOR_FUSION", "Off"),
             ("ggml_cann_mem_pool", "Best-Fit"),
             ("GGML_CANN_NO_PINNED", "TRUE"),
             ("GGML_CANN_GRAPH_CACHE_CAPACITY", "3\n"),
@@ -101,7 +106,10 @@ mod tests {
         let (cache_capacity, pool) = (NonZeroUsize::new(3).unwrap(), PoolChoice::BestFit);
         assert_eq!(
             parsed,
-            (Settings { capture: false, cache_capacity, pool, pinned: false, offload_min_batch: 0 }, vec![])
+            (
+                Settings { capture: true, fusion: false, cache_capacity, pool, pinned: false, offload_min_batch: 0 },
+                vec![]
+            )
         );
     }
 

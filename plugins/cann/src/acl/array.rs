@@ -2,6 +2,7 @@
 //! and strides count elements, not bytes.
 
 use super::Address;
+use ggml_plugin_sdk::op::Window;
 
 /// An element type. The discriminants are those of `aclDataType`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,6 +14,7 @@ pub enum DataType {
     U8 = 4,
     I16 = 6,
     I64 = 9,
+    Bool = 12,
     BF16 = 27,
     I4 = 29,
 }
@@ -21,7 +23,7 @@ impl DataType {
     pub fn bits(self) -> usize {
         match self {
             Self::I4 => 4,
-            Self::I8 | Self::U8 => 8,
+            Self::I8 | Self::U8 | Self::Bool => 8,
             Self::F16 | Self::BF16 | Self::I16 => 16,
             Self::F32 | Self::I32 => 32,
             Self::I64 => 64,
@@ -91,10 +93,11 @@ impl Array {
     /// A view of the same elements with a new shape. `None` if the shape differs and the array is not contiguous.
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
         debug_assert_eq!(self.len(), shape.iter().product());
-        if shape == self.shape {
-            return Some(self.clone());
+        // A contiguous array gets new strides even for the same shape: aclnn also reads those of axes of length 1.
+        if self.is_contiguous() {
+            return Some(Self::contiguous(self.address, self.ty, shape));
         }
-        self.is_contiguous().then(|| Self::contiguous(self.address, self.ty, shape))
+        (shape == self.shape).then(|| self.clone())
     }
 
     /// Restricts `axis` to the indices `start..start + len`.
@@ -146,6 +149,24 @@ impl Array {
         transposed.shape.swap(last - 1, last);
         transposed.strides.swap(last - 1, last);
         transposed
+    }
+
+    /// Reorders the axes: axis `i` of the result is axis `order[i]` of this array.
+    pub fn permuted(&self, order: &[usize]) -> Self {
+        let reordered = |values: &[usize]| order.iter().map(|&axis| values[axis]).collect();
+        Self { shape: reordered(&self.shape), strides: reordered(&self.strides), ..*self }
+    }
+
+    /// Replaces `axis` with `positions` positions of a sliding window, and appends an axis for the window's taps. The
+    /// array must already include the window's padding.
+    pub fn windows(&self, axis: usize, window: Window, positions: usize) -> Self {
+        debug_assert!((positions - 1) * window.stride + (window.size - 1) * window.dilation < self.shape[axis]);
+        let mut windows = self.clone();
+        windows.shape[axis] = positions;
+        windows.strides[axis] *= window.stride;
+        windows.shape.push(window.size);
+        windows.strides.push(self.strides[axis] * window.dilation);
+        windows
     }
 
     /// Views the same bytes as elements of `ty`, which must be no wider than the current type. The last axis must be

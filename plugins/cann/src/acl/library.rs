@@ -12,7 +12,6 @@ pub enum Part {
     Objects,
     Math,
     Nn,
-    Transformer,
 }
 
 struct Opened {
@@ -20,8 +19,8 @@ struct Opened {
     library: Library,
 }
 
-/// The libraries of one toolkit, indexed by [`Part`]. Older toolkits have all operators in `libopapi.so`, so the list
-/// is shorter and its last entry serves `Math`, `Nn` and `Transformer`.
+/// The libraries of one toolkit, indexed by [`Part`] and followed by any further operator library. Older toolkits
+/// have all operators in `libopapi.so`, so the list is shorter and its last entry serves both `Math` and `Nn`.
 pub struct Libraries(Vec<Opened>);
 
 impl Libraries {
@@ -60,9 +59,13 @@ impl Libraries {
         let runtime = open("libacl_rt.so").or_else(|why| open_older("libascendcl.so", why))?;
         let mut libraries = vec![runtime, open("libnnopbase.so")?];
         // Huawei forbids using the split operator libraries and the older `libopapi.so` in one process. So once
-        // `libopapi_math.so` has opened, a missing split library is an error, with no fallback.
+        // `libopapi_math.so` has opened, there is no fallback. The transformer operators are a separate package, which
+        // models can do without.
         match open("libopapi_math.so") {
-            Ok(math) => libraries.extend([math, open("libopapi_nn.so")?, open("libopapi_transformer.so")?]),
+            Ok(math) => {
+                libraries.extend([math, open("libopapi_nn.so")?]);
+                libraries.extend(open("libopapi_transformer.so").ok());
+            }
             Err(why) => libraries.push(open_older("libopapi.so", why)?),
         }
         Ok(Self(libraries))
@@ -88,5 +91,18 @@ impl Libraries {
         // the library is closed.
         let symbol = unsafe { library.get::<F>(name) };
         symbol.map(|symbol| *symbol).map_err(|_| format!("{} lacks {name}: the toolkit is too old", path.display()))
+    }
+
+    /// Looks up an operator's `GetWorkspaceSize` function and its launch function. Huawei does not document which of
+    /// the split libraries has which operator, so all are searched.
+    ///
+    /// # Safety
+    /// As for [`function`](Self::function), for both `Prepare` and `Launch`.
+    pub unsafe fn operator<Prepare: Copy, Launch: Copy>(&self, name: &str) -> Option<(Prepare, Launch)> {
+        let first_step = format!("{name}GetWorkspaceSize");
+        self.0[Part::Math as usize..].iter().find_map(|Opened { library, .. }| {
+            // SAFETY: the caller guarantees both types, and that neither pointer is called once the library is closed.
+            unsafe { Some((*library.get::<Prepare>(first_step.as_str()).ok()?, *library.get::<Launch>(name).ok()?)) }
+        })
     }
 }

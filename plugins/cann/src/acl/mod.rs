@@ -12,6 +12,7 @@ macro_rules! call {
     };
 }
 
+mod arguments;
 mod array;
 mod capture;
 mod library;
@@ -22,11 +23,12 @@ mod paging;
 mod queue;
 mod sys;
 
+pub use arguments::Scalar;
 pub use array::{Array, DataType};
 pub use capture::{CaptureError, Recording};
 pub use memory::{Address, DeviceMemory, PinnedMemory, padded};
 pub use npu::Npu;
-pub use operators::{Operators, Prepared, Scalar};
+pub use operators::{Operator, Operators, Prepared};
 pub use paging::AddressRange;
 pub use queue::{Event, Queue};
 
@@ -62,12 +64,18 @@ impl Acl {
     }
 
     fn bind(libraries: Libraries) -> Result<Self, String> {
+        let operators = operators::Table::find(&libraries);
+        // Any other missing operator turns off only the operations that use it.
+        if !operators.has(Operator::InplaceCopy) {
+            let path = libraries.path(Part::Math).display();
+            return Err(format!("{path} lacks aclnnInplaceCopy, which every operation needs"));
+        }
         Ok(Self {
             runtime: sys::Runtime::find(&libraries)?,
             paging: sys::Paging::find(&libraries).ok(),
             capture: sys::Capture::find(&libraries).ok(),
             objects: sys::Objects::find(&libraries)?,
-            operators: operators::Table::find(&libraries)?,
+            operators,
             libraries,
             npus: OnceLock::new(),
             capture_gate: RwLock::default(),
@@ -102,6 +110,11 @@ impl Acl {
     /// Whether the runtime has the graph capture API, which older releases lack.
     pub fn can_capture(&self) -> bool {
         self.capture.is_some()
+    }
+
+    /// Whether the toolkit's libraries export the operator.
+    pub fn has(&self, operator: Operator) -> bool {
+        self.operators.has(operator)
     }
 
     /// The paths of the runtime library and of the library with the matmul operators, for diagnostics.

@@ -1,7 +1,7 @@
 //! An NPU, and the tracking of each thread's current device, on which ACL calls implicitly act.
 
 use super::sys::{self, Handle};
-use super::{Acl, log_failed_release};
+use super::{Acl, Operator, log_failed_release};
 use crate::lock;
 use ggml_plugin_sdk::{Error, Memory, Result};
 use std::cell::Cell;
@@ -36,6 +36,11 @@ impl Npu {
     /// The device's index among those that `ASCEND_RT_VISIBLE_DEVICES` leaves visible.
     pub fn id(&self) -> i32 {
         self.id
+    }
+
+    /// Whether the toolkit's libraries export the operator.
+    pub fn toolkit_has(&self, operator: Operator) -> bool {
+        self.acl.has(operator)
     }
 
     /// Makes this the calling thread's current device, and returns the runtime.

@@ -2,7 +2,7 @@
 //! `ggml_backend_t`.
 
 use super::sys::{self, Handle};
-use super::{Address, Npu};
+use super::{Address, Array, Npu};
 use ggml_plugin_sdk::Result;
 use std::ffi::c_void;
 use std::ptr::NonNull;
@@ -46,6 +46,32 @@ impl Queue {
     pub unsafe fn read(&self, source: Address, data: NonNull<[u8]>) -> Result<()> {
         // SAFETY: the length is that of `data`, which the caller keeps writable until the copy has run.
         unsafe { self.transfer(data.as_ptr().cast(), source.as_ptr(), data.len(), sys::DEVICE_TO_HOST) }
+    }
+
+    /// Waits for the queue's work, then reads a contiguous array.
+    pub fn download(&self, source: &Array) -> Result<Vec<u8>> {
+        let mut data = vec![0; source.ty.bytes(source.len())];
+        // SAFETY: the length is that of `data`.
+        unsafe {
+            self.transfer_now(data.as_mut_ptr().cast(), source.address.as_ptr(), data.len(), sys::DEVICE_TO_HOST)
+        }?;
+        Ok(data)
+    }
+
+    /// Waits for the queue's work, then writes `data` to the device.
+    pub fn upload(&self, target: Address, data: &[u8]) -> Result<()> {
+        // SAFETY: the length is that of `data`.
+        unsafe { self.transfer_now(target.as_ptr(), data.as_ptr().cast(), data.len(), sys::HOST_TO_DEVICE) }
+    }
+
+    /// Waits for the queue's work, then copies `len` bytes in the direction that `kind` gives.
+    ///
+    /// # Safety
+    /// A pointer to host memory must be valid for `len` bytes (for writes, if it is `target`) during the call.
+    unsafe fn transfer_now(&self, target: *mut c_void, source: *const c_void, len: usize, kind: i32) -> Result<()> {
+        self.synchronize()?;
+        // SAFETY: the caller guarantees the host memory, and the copy is complete when the call returns.
+        self.npu.blocking(|acl| unsafe { call!(acl, aclrtMemcpy(target, len, source, len, kind)) })
     }
 
     /// Enqueues a copy between two addresses on this device.

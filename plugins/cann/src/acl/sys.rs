@@ -140,12 +140,16 @@ functions! {
 }
 
 functions! {
-    /// Creation and destruction of aclnn's tensors, scalars and executors.
+    /// Creation and destruction of the objects that aclnn's operators take as arguments, and of executors.
     Objects in Objects {
         fn aclCreateTensor(*const i64, u64, c_int, *const i64, i64, c_int, *const i64, u64, *mut c_void) -> Handle;
         fn aclDestroyTensor(Handle) -> Status;
         fn aclCreateScalar(*mut c_void, c_int) -> Handle;
         fn aclDestroyScalar(Handle) -> Status;
+        fn aclCreateIntArray(*const i64, u64) -> Handle;
+        fn aclDestroyIntArray(Handle) -> Status;
+        fn aclCreateTensorList(*const Handle, u64) -> Handle;
+        fn aclDestroyTensorList(Handle) -> Status;
         fn aclSetAclOpExecutorRepeatable(Handle) -> Status;
         fn aclDestroyAclOpExecutor(Handle) -> Status;
     }

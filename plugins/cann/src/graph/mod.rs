@@ -1,5 +1,5 @@
-//! Graph execution. A graph's first run launches its operators one by one. Its second run captures them as an ACL
-//! graph, which that run and later ones replay.
+//! Graph execution. Operators are launched one by one. If capture is on, a graph's second run instead captures them as
+//! an ACL graph, which that run and later ones replay.
 
 mod cache;
 mod key;
@@ -41,7 +41,7 @@ impl Runner<'_> {
     /// Uploads the RoPE tables for `nodes`, then replays or launches the nodes with no further input from the host.
     fn run_segment(&mut self, nodes: &[Node<'_>]) -> Result<()> {
         let tables = RopeTables::upload(nodes, self.queue, self.scratch, self.recordings)?;
-        if self.device.settings.capture {
+        if self.device.settings.capture && ops::can_capture(nodes, self.device) {
             let key = Key::of(nodes);
             if matches!(self.recordings.look_up(&key), Lookup::Repeated) {
                 let recording = self.capture(nodes, &tables)?;
@@ -53,7 +53,7 @@ impl Runner<'_> {
         }
         counters::GRAPHS_LAUNCHED.add(1);
         let mut launcher = Launcher::new(self.queue, self.scratch, &tables, Some(self.recordings));
-        ops::launch_all(nodes, self.device.chip, &mut launcher)
+        ops::launch_all(nodes, self.device, &mut launcher)
     }
 
     /// Captures the nodes without running them. `None` if the capture failed but they can still be launched directly.
@@ -61,7 +61,7 @@ impl Runner<'_> {
         // Caching the new recording may evict an older one, whose replay must have finished by then.
         self.queue.synchronize()?;
         let mut launcher = Launcher::new(self.queue, self.scratch, tables, None);
-        match self.queue.capture(|| ops::launch_all(nodes, self.device.chip, &mut launcher)) {
+        match self.queue.capture(|| ops::launch_all(nodes, self.device, &mut launcher)) {
             Ok(recording) => {
                 counters::GRAPHS_CAPTURED.add(1);
                 Ok(Some(recording))

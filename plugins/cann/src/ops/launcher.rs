@@ -2,7 +2,7 @@
 
 use super::scratch::Constant;
 use super::{RopeTables, Scratch, operand};
-use crate::acl::{Address, Array, DataType, DeviceMemory, Operators, Prepared, Queue};
+use crate::acl::{Address, Array, DataType, DeviceMemory, Operator, Operators, Prepared, Queue};
 use crate::graph::Recordings;
 use ggml_plugin_sdk::half::{bf16, f16};
 use ggml_plugin_sdk::{Error, Result, Tensor};
@@ -86,6 +86,19 @@ impl<'a> Launcher<'a> {
         Ok(Array::contiguous(self.take(ty.bytes(shape.iter().product()))?, ty, shape))
     }
 
+    /// Waits for the queued work, then reads an I32 array. A capture cannot do this.
+    pub fn download(&mut self, x: &Array) -> Result<Vec<i32>> {
+        let x = self.make_contiguous(x, DataType::I32, x.shape())?;
+        Ok(bytemuck::pod_collect_to_vec(&self.queue.download(&x)?))
+    }
+
+    /// Waits for the queued work, then writes `values` to a new temporary. A capture cannot do this.
+    pub fn upload(&mut self, values: &[i32]) -> Result<Array> {
+        let address = self.take(size_of_val(values))?;
+        self.queue.upload(address, bytemuck::cast_slice(values))?;
+        Ok(Array::contiguous(address, DataType::I32, &[values.len()]))
+    }
+
     /// The device address of a constant. On the first use in this stream, uploads what `bytes` returns.
     pub(super) fn constant(&mut self, name: Constant, bytes: impl FnOnce() -> Vec<u8>) -> Result<Address> {
         match self.scratch.constants.entry(name) {
@@ -118,7 +131,7 @@ impl<'a> Launcher<'a> {
         } else if target.overlaps(source) {
             let copy = self.duplicate(source, source.ty())?;
             self.store(target, &copy)
-        } else if target.ty() != source.ty() && target.is_contiguous() {
+        } else if target.ty() != source.ty() && target.is_contiguous() && self.queue.npu().toolkit_has(Operator::Cast) {
             self.cast(source, target.ty(), target)
         } else {
             self.assign(target, source)

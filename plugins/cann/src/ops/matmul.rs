@@ -1,9 +1,9 @@
 //! MUL_MAT, with `aclnnMatmul` for float weights and `aclnnWeightQuantBatchMatmulV2` for Q4_0 and Q8_0.
 
 use super::operand::{grid, is_float, is_quantized};
-use super::quantized::Quantized;
+use super::quantized::{DEQUANTIZE_NEEDS, Quantized};
 use super::{Kernel, Launcher, kernel};
-use crate::acl::{Array, DataType, Operators};
+use crate::acl::{Array, DataType, Operator, Operators};
 use crate::chip::Chip;
 use crate::planes::{BLOCK_LEN, Format};
 use ggml_plugin_sdk::op::{MulMat, Precision};
@@ -22,36 +22,92 @@ enum Math {
     UseF16 = 2,
 }
 
-pub fn mul_mat<'g>(op: MulMat<'g>, out: Tensor<'g>, chip: Chip) -> Option<Kernel<'g>> {
-    let MulMat { weights, input, accumulator, input_precision, .. } = op;
-    let rules_out_f16 = |precision| matches!(precision, Precision::F32 | Precision::BF16);
-    let weights_fit = is_float(weights) || is_quantized(weights) && weights.shape()[0] <= MAX_QUANTIZED_SIDE;
-    if !weights_fit || !is_float(input) || !is_float(out) || rules_out_f16(input_precision) && !chip.has_f32_matmul() {
-        return None;
+/// The weights of a matmul, with a tensor's four axes.
+pub enum Weights {
+    Float(Array),
+    Quantized(Quantized),
+}
+
+impl Weights {
+    pub fn of(tensor: Tensor<'_>, launcher: &Launcher<'_>) -> Result<Self> {
+        match is_quantized(tensor) {
+            true => Quantized::of(tensor, launcher).map(Self::Quantized),
+            false => launcher.array(tensor).map(Self::Float),
+        }
     }
-    let needs_f32 = rules_out_f16(accumulator) || rules_out_f16(input_precision);
-    kernel(move |launcher| {
-        let (input, out) = (launcher.array(input)?, launcher.array(out)?);
-        let weights = match is_quantized(weights) {
-            true if !needs_f32 => return quantized(launcher, &Quantized::of(weights, launcher)?, &input, &out),
-            // The quantized operator takes F16 activations and returns F16, so F32 precision needs dequantized weights
-            // and the float matmul.
-            true => Quantized::of(weights, launcher)?.dequantize(launcher)?,
-            false => launcher.array(weights)?,
+
+    /// Applies `select`, which picks rows or matrices, to each array that holds the weights.
+    pub fn select(&self, mut select: impl FnMut(&Array) -> Result<Array>) -> Result<Self> {
+        match self {
+            Self::Float(weights) => select(weights).map(Self::Float),
+            Self::Quantized(weights) => weights.select(select).map(Self::Quantized),
+        }
+    }
+}
+
+/// How the matmuls of a MUL_MAT or MUL_MAT_ID node are computed.
+#[derive(Clone, Copy)]
+pub struct Method {
+    is_quantized: bool,
+    needs_f32: bool,
+    chip: Chip,
+}
+
+impl Method {
+    /// `None` if the chip cannot multiply tensors of these types at the requested precisions.
+    pub fn choose(
+        [weights, input, out]: [Tensor<'_>; 3],
+        accumulator: Precision,
+        input_precision: Precision,
+        chip: Chip,
+    ) -> Option<Self> {
+        let rules_out_f16 = |precision| matches!(precision, Precision::F32 | Precision::BF16);
+        let weights_fit = is_float(weights) || is_quantized(weights) && weights.shape()[0] <= MAX_QUANTIZED_SIDE;
+        let is_precise_enough = !rules_out_f16(input_precision) || chip.has_f32_matmul();
+        let needs_f32 = rules_out_f16(accumulator) || rules_out_f16(input_precision);
+        let method = Self { is_quantized: is_quantized(weights), needs_f32, chip };
+        (weights_fit && is_float(input) && is_float(out) && is_precise_enough).then_some(method)
+    }
+
+    /// The operators that [`multiply`](Self::multiply) calls.
+    pub fn needs(self) -> Vec<Operator> {
+        match (self.is_quantized, self.needs_f32) {
+            (true, false) => vec![Operator::WeightQuantBatchMatmulV2],
+            (true, true) => [DEQUANTIZE_NEEDS, &[Operator::Matmul]].concat(),
+            (false, _) => vec![Operator::Matmul],
+        }
+    }
+
+    /// Multiplies as MUL_MAT does, with its broadcasting.
+    pub fn multiply(self, launcher: &mut Launcher<'_>, weights: &Weights, input: &Array, out: &Array) -> Result<()> {
+        let weights = match weights {
+            Weights::Quantized(weights) if !self.needs_f32 => return quantized(launcher, weights, input, out),
+            // The quantized operator works in 16 bits, so F32 precision needs dequantized weights and the float matmul.
+            Weights::Quantized(weights) => weights.dequantize(launcher)?,
+            Weights::Float(weights) => weights.clone(),
         };
-        let exact = if chip.has_f32_matmul() { Math::KeepType } else { Math::AllowLowerPrecision };
+        let exact = if self.chip.has_f32_matmul() { Math::KeepType } else { Math::AllowLowerPrecision };
         // The result has the type of the wider operand, so F32 activations keep it from overflowing F16.
-        let (weights, input_type, math) = match (weights.ty(), needs_f32) {
+        let (weights, input_type, math) = match (weights.ty(), self.needs_f32) {
             (DataType::F16, false) => (weights, DataType::F32, Math::UseF16),
             // aclnn does not accept a BF16 operand together with one of another type.
             (DataType::BF16, false) => (weights, DataType::BF16, Math::KeepType),
             (DataType::BF16, true) => (launcher.converted(&weights, DataType::F32)?, DataType::F32, exact),
             _ => (weights, DataType::F32, exact),
         };
-        let input = launcher.converted(&input, input_type)?;
-        launcher.with_output(&out, input_type, &[&weights, &input], |launcher, out| {
+        let input = launcher.converted(input, input_type)?;
+        launcher.with_output(out, input_type, &[&weights, &input], |launcher, out| {
             float(launcher, &weights, &input, out, math)
         })
+    }
+}
+
+pub fn mul_mat<'g>(op: MulMat<'g>, out: Tensor<'g>, chip: Chip) -> Option<Kernel<'g>> {
+    let method = Method::choose([op.weights, op.input, out], op.accumulator, op.input_precision, chip)?;
+    kernel(&method.needs(), move |launcher| {
+        let (weights, input, out) =
+            (Weights::of(op.weights, launcher)?, launcher.array(op.input)?, launcher.array(out)?);
+        method.multiply(launcher, &weights, &input, &out)
     })
 }
 
@@ -77,6 +133,9 @@ fn float(launcher: &mut Launcher<'_>, weights: &Array, input: &Array, out: &Arra
 
 /// The matmul with Q4_0 or Q8_0 weights. The operator has no batch axis, so this loops over the weight matrices, and
 /// multiplies each with all the activation rows that use it.
+///
+/// The operator's activations, scales and result share one type, F16 or BF16. Only BF16 has the range of F32, and it
+/// still rounds activations less than the CPU backend's 8-bit blocks do.
 fn quantized(launcher: &mut Launcher<'_>, weights: &Quantized, input: &Array, out: &Array) -> Result<()> {
     let &[volumes, planes, rows, blocks] = weights.scales.shape() else { unreachable!("a tensor has four axes") };
     let [input, out] = [input, out].map(|array| split_batches(&weights.scales, array));
@@ -87,17 +146,17 @@ fn quantized(launcher: &mut Launcher<'_>, weights: &Quantized, input: &Array, ou
         let [input, out] = [&input, &out].map(|array| array.select(2, plane).select(0, volume));
         let batch = out.len() / rows;
         launcher.scoped(|launcher| {
-            let x = launcher.make_contiguous(&input, DataType::F16, &[batch, blocks * BLOCK_LEN])?;
+            let x = launcher.make_contiguous(&input, DataType::BF16, &[batch, blocks * BLOCK_LEN])?;
             (0..rows).step_by(ROWS_AT_ONCE).try_for_each(|first| {
                 let count = ROWS_AT_ONCE.min(rows - first);
                 launcher.scoped(|launcher| {
-                    let mut part_of = |plane: &Array| {
+                    let mut part_of = |plane: &Array, ty| {
                         let part = plane.at(&matrix).narrow(0, first, count);
-                        launcher.make_contiguous(&part, part.ty(), part.shape())
+                        launcher.make_contiguous(&part, ty, part.shape())
                     };
-                    let quants = part_of(&weights.quants)?.reinterpreted(quant_type).transposed();
-                    let scales = part_of(&weights.scales)?.transposed();
-                    launcher.with_output(&out.narrow(3, first, count), DataType::F16, &[&x], |launcher, out| {
+                    let quants = part_of(&weights.quants, DataType::I8)?.reinterpreted(quant_type).transposed();
+                    let scales = part_of(&weights.scales, DataType::BF16)?.transposed();
+                    launcher.with_output(&out.narrow(3, first, count), DataType::BF16, &[&x], |launcher, out| {
                         let out = out.reshaped(&[batch, count]).expect("a result has no gaps");
                         launcher.quantized_matmul(&x, &quants, &scales, None, None, None, None, group, &out)
                     })

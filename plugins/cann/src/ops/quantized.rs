@@ -3,10 +3,13 @@
 use super::Launcher;
 use super::operand::COLUMNS;
 use super::scratch::Constant;
-use crate::acl::{Array, DataType, Operators};
+use crate::acl::{Array, DataType, Operator, Operators};
 use crate::buffer::DeviceBuffer;
 use crate::planes::{BLOCK_LEN, Format, Planes};
 use ggml_plugin_sdk::{Error, Result, Tensor};
+
+/// The operators that [`Quantized::dequantize`] calls.
+pub const DEQUANTIZE_NEEDS: &[Operator] = &[Operator::InplaceMul, Operator::IndexSelect];
 
 /// The quants and the scales of a repacked tensor or view. In both arrays, the first three axes are the tensor's.
 pub struct Quantized {
@@ -32,6 +35,11 @@ impl Quantized {
         };
         let quants = plane(quants, DataType::I8, format.quant_bytes())?;
         Ok(Self { format, quants, scales: plane(scales, DataType::F16, 1)? })
+    }
+
+    /// Applies `select`, which picks rows or matrices, to both the quants and the scales.
+    pub fn select(&self, mut select: impl FnMut(&Array) -> Result<Array>) -> Result<Self> {
+        Ok(Self { format: self.format, quants: select(&self.quants)?, scales: select(&self.scales)? })
     }
 
     /// Dequantizes the tensor into an F32 temporary.

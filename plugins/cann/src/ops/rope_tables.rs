@@ -5,7 +5,7 @@
 //! share their tables.
 
 use super::Scratch;
-use super::rope::has_table;
+use super::rope::{has_table, rotated_len};
 use crate::acl::{Address, Array, DataType, DeviceMemory, Npu, Queue, padded};
 use crate::buffer::DeviceBuffer;
 use crate::graph::Recordings;
@@ -104,10 +104,10 @@ impl<'g> RopeTables<'g> {
     }
 
     /// The cosine and sine tables for `rope`, which must be among the nodes given to `upload`. Their shape is
-    /// `[1, tokens, 1, dims]`, which broadcasts over sequences and heads.
+    /// `[1, tokens, 1, rotated elements]`, which broadcasts over sequences and heads.
     pub fn of(&self, rope: &Rope<'_>) -> [Array; 2] {
         let (_, tables) = self.0.iter().find(|(other, _)| share_a_table(rope, other)).expect("an uploaded table");
-        tables.map(|address| Array::contiguous(address, DataType::F32, &[1, rope.positions.len(), 1, rope.dims]))
+        tables.map(|address| Array::contiguous(address, DataType::F32, &[1, rope.x.shape()[2], 1, rotated_len(rope)]))
     }
 }
 
@@ -121,24 +121,43 @@ fn download<T: bytemuck::Pod>(list: Tensor<'_>, len: usize, npu: &Npu) -> Result
 /// Computes the cosine and sine tables, with one row per token. Each rotated pair's value appears twice in the row, in
 /// the columns of both of its elements.
 fn build(rope: &Rope<'_>, npu: &Npu) -> Result<[Vec<f32>; 2]> {
-    let pairs = rope.dims / 2;
+    let (tokens, width) = (rope.x.shape()[2], rotated_len(rope));
+    let pairs = width / 2;
     let positions = download::<i32>(rope.positions, rope.positions.len(), npu)?;
     let divisors = rope.freq_factors.map_or(Ok(vec![1_f32; pairs]), |factors| download(factors, pairs, npu))?;
-    let frequency = |(pair, divisor): (usize, f32)| {
-        let plain = f64::from(rope.freq_base).powf(-(pair as f64) / pairs as f64);
-        plain / f64::from(divisor) * f64::from(rope.yarn.angle_factor(pair))
-    };
-    let frequencies: Vec<_> = divisors.into_iter().enumerate().map(frequency).collect();
 
-    let [mut cos, mut sin] = [(); 2].map(|()| vec![0.0; positions.len() * rope.dims]);
-    for (token, position) in positions.into_iter().enumerate() {
-        for (pair, frequency) in frequencies.iter().enumerate() {
+    let [mut cos, mut sin] = [(); 2].map(|()| vec![0.0; tokens * width]);
+    for (pair, divisor) in divisors.into_iter().enumerate() {
+        let (list, exponent) = angle_source(rope.mode, pair);
+        let plain = f64::from(rope.freq_base).powf(-2.0 * exponent as f64 / rope.dims as f64);
+        let frequency = plain / f64::from(divisor) * f64::from(rope.yarn.angle_factor(pair));
+        let columns = if rope.mode == RopeMode::Normal { [2 * pair, 2 * pair + 1] } else { [pair, pairs + pair] };
+        for (token, &position) in positions[list * tokens..][..tokens].iter().enumerate() {
             let (sine, cosine) = (f64::from(position) * frequency).sin_cos();
-            for column in if rope.mode == RopeMode::Neox { [pair, pairs + pair] } else { [2 * pair, 2 * pair + 1] } {
-                cos[token * rope.dims + column] = cosine as f32 * rope.yarn.magnitude;
-                sin[token * rope.dims + column] = sine as f32 * rope.yarn.magnitude;
+            for column in columns {
+                cos[token * width + column] = cosine as f32 * rope.yarn.magnitude;
+                sin[token * width + column] = sine as f32 * rope.yarn.magnitude;
             }
         }
     }
     Ok([cos, sin])
+}
+
+/// Which list of positions gives a pair its angle, and the index of the pair's frequency.
+fn angle_source(mode: RopeMode, pair: usize) -> (usize, usize) {
+    // The sections repeat if they cover fewer pairs than a row has.
+    let consecutive = |sections: [usize; 4]| {
+        let places = (0..4).flat_map(|list| (0..sections[list]).map(move |index| (list, index)));
+        places.cycle().nth(pair).expect("the decoder refuses sections that are all empty")
+    };
+    match mode {
+        RopeMode::Multi(sections) => (consecutive(sections).0, pair),
+        RopeMode::Vision(sections) => consecutive(sections),
+        RopeMode::Interleaved(sections) => {
+            let place = pair % sections.iter().sum::<usize>();
+            let (round, list) = (place / 3, place % 3);
+            (if round < sections[list] { list } else { 3 }, pair)
+        }
+        _ => (0, pair),
+    }
 }

@@ -8,7 +8,7 @@ use std::ffi::{CStr, CString, c_char};
 ///
 /// # Safety
 /// `pointer` must be null, or point to a NUL-terminated string that is valid during the call.
-unsafe fn text(pointer: *const c_char) -> String {
+pub unsafe fn text(pointer: *const c_char) -> String {
     if pointer.is_null() {
         return String::new();
     }

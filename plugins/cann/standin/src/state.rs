@@ -63,7 +63,9 @@ impl<T> Table<T> {
 }
 
 pub struct Scalar(pub f64);
-pub struct IntArray;
+pub struct IntArray(pub Vec<i64>);
+/// The handles of a list's tensors, which the list owns.
+pub struct TensorList(pub Vec<Handle>);
 
 #[derive(Default)]
 pub struct Thread {
@@ -99,6 +101,7 @@ pub struct State {
     pub tensors: Table<Tensor>,
     pub scalars: Table<Scalar>,
     pub int_arrays: Table<IntArray>,
+    pub tensor_lists: Table<TensorList>,
     pub executors: Table<Executor>,
     pub counts: Counts,
     threads: BTreeMap<Handle, Thread>,
@@ -142,6 +145,7 @@ impl State {
             ("tensors", self.tensors.0.len()),
             ("scalars", self.scalars.0.len()),
             ("int_arrays", self.int_arrays.0.len()),
+            ("tensor_lists", self.tensor_lists.0.len()),
             ("executors", self.executors.0.len()),
         ]);
         live.extend(self.memory.live());

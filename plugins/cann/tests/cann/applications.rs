@@ -1,14 +1,21 @@
 //! The plugin in unmodified upstream programs: `test-backend-ops` and llama.cpp.
 
-use crate::rig::{CHIPS, RELEASE, assert_clean, toolkit, variables};
+use crate::rig::{CAPTURE, CHIPS, RELEASE, assert_clean, toolkit, variables};
 use ggml_testkit::{App, Finished, RELEASES, Release, plugin, run, smollm2};
 use std::collections::BTreeSet;
 use std::process::Command;
 
 const REPORT: &str = "acl-report.json";
-const OPERATIONS: &str = "ADD CONT CPY DUP GET_ROWS MUL MUL_MAT RMS_NORM ROPE SCALE SET_ROWS SILU SOFT_MAX SWIGLU";
+/// The operations that both chips support, and that every release's suite has cases for.
+const OPERATIONS: &str = "ABS ADD ARGSORT CLAMP CONCAT CONT COS CPY DIV DUP ELU EXP GEGLU GEGLU_ERF GEGLU_QUICK GELU \
+    GELU_ERF GELU_QUICK GET_ROWS HARDSIGMOID HARDSWISH IM2COL L2_NORM LEAKY_RELU LOG MEAN MUL MUL_MAT MUL_MAT_ID NEG \
+    NORM PAD POOL_2D REGLU RELU REPEAT RMS_NORM ROPE SCALE SET_ROWS SGN SIGMOID SILU SIN SOFT_MAX SQR SQRT SSM_CONV \
+    STEP SUB SUM_ROWS SWIGLU SWIGLU_OAI TANH";
+/// The operations that older releases lack.
+const NEWER_OPERATIONS: &str = "CEIL CUMSUM EXPM1 FILL POOL_1D SOFTPLUS SWIGLU_CLAMP TRUNC";
+const ONLY_ON_910B: &str = "FLASH_ATTN_EXT";
 
-fn app_on_stand_in(release: Release, tools: &str, setting: &str) -> App {
+pub fn app_on_stand_in(release: Release, tools: &str, setting: &str) -> App {
     let app = App::new(release, &[tools]).with_env("ASCEND_TOOLKIT_HOME", toolkit());
     let common = [("ACL_STANDIN_REPORT", REPORT), ("OMP_WAIT_POLICY", "passive")];
     variables(setting).chain(common).fold(app, |app, (name, value)| app.with_env(name, value))
@@ -17,7 +24,7 @@ fn app_on_stand_in(release: Release, tools: &str, setting: &str) -> App {
 /// Reads and deletes the report that the stand-in wrote when the last program exited. Asserts that it shows no
 /// violations or leaks.
 #[track_caller]
-fn clean_report(app: &App) -> serde_json::Value {
+pub fn clean_report(app: &App) -> serde_json::Value {
     let file = app.path().join(REPORT);
     let report = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
     std::fs::remove_file(file).unwrap();
@@ -31,9 +38,12 @@ fn check_slice(release: Release, chip: &str, per_operation: usize) {
     let mut cases = app.slice(&plugin, "CANN0", per_operation);
     // `test-backend-ops` lists a multi-node case as supported even if only its last node is, so drop cases that are
     // named after other operations.
-    cases.retain(|case| OPERATIONS.split(' ').any(|operation| operation == case.operation));
+    let mut expected: BTreeSet<_> = OPERATIONS.split(' ').collect();
+    expected.extend(NEWER_OPERATIONS.split(' ').filter(|_| release == RELEASE));
+    expected.extend(Some(ONLY_ON_910B).filter(|_| chip == CHIPS[0]));
+    cases.retain(|case| expected.contains(case.operation.as_str()));
     let operations: BTreeSet<_> = cases.iter().map(|case| case.operation.as_str()).collect();
-    assert_eq!(operations, OPERATIONS.split(' ').collect(), "in {release}");
+    assert_eq!(operations, expected, "in {release}");
     for cases in cases.chunks(200) {
         app.run_slice(&plugin, "CANN0", cases);
         assert!(clean_report(&app)["kernels"].as_u64() > Some(0));
@@ -42,12 +52,12 @@ fn check_slice(release: Release, chip: &str, per_operation: usize) {
 
 #[test]
 fn a_slice_of_the_suite_passes_on_both_chips() {
-    CHIPS.into_iter().for_each(|chip| check_slice(RELEASE, chip, 40));
+    CHIPS.into_iter().for_each(|chip| check_slice(RELEASE, chip, 12));
 }
 
 #[test]
 fn one_file_passes_a_slice_in_every_release() {
-    RELEASES.into_iter().filter(|&release| release != RELEASE).for_each(|release| check_slice(release, CHIPS[0], 3));
+    RELEASES.into_iter().filter(|&release| release != RELEASE).for_each(|release| check_slice(release, CHIPS[0], 1));
 }
 
 /// Runs a llama.cpp tool with only the stock CPU backend, for the reference result.
@@ -98,7 +108,7 @@ fn generation_replays_graphs_and_gives_the_cpus_text() {
     for (release, weights, devices) in [(RELEASE, "F16", 1), (Release("1.0.0"), "Q8_0", 2)] {
         let command = |app: &App| app.completion_command(&smollm2(weights), "1, 2, 3, 4, 5,", TOKENS);
         let expected = run_on_cpu(release, command).stdout;
-        let (finished, report) = run_on_npus(release, &format!("ACL_STANDIN_DEVICES={devices}"), command);
+        let (finished, report) = run_on_npus(release, &format!("{CAPTURE} ACL_STANDIN_DEVICES={devices}"), command);
         assert_eq!(finished.stdout, expected);
         // Prompt processing gives the first token, and the second token's graph is launched directly. Each device then
         // captures its graph once, and replays it for every remaining token.

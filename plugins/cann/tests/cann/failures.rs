@@ -1,10 +1,10 @@
 //! Failure injection: makes each ACL call fail in turn, and each kernel fault in turn.
 
-use crate::rig::{POOLS, Rig, on_stand_in};
+use crate::rig::{CAPTURE, Rig, in_fork, on_stand_in};
+use crate::samples::{add_then_norm, attention, experts};
 use ggml_device_testkit::{Job, assert_close};
-use ggml_host::{Context, Device, Result, Rope, RopeMode, SoftMax, Tensor, Type};
+use ggml_host::{Context, Device, Result, Rope, RopeMode, SoftMax, Stream, Tensor, Type};
 use std::error::Error;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// A graph that needs quantized weights, constants, RoPE tables and workspaces.
 fn first_layer(context: &Context) -> Result<Tensor> {
@@ -39,48 +39,48 @@ fn run_model([first, second]: [&Device; 2]) -> Result<Vec<f32>, Box<dyn Error>> 
         event.synchronize()?;
     }
     let bytes = late_stream.read_async(&result, 0, result.bytes())?.wait()?;
-    // Some ggml calls return no status. Their failures surface in the next graph, or as a read that is all NaN.
-    for (job, stream) in [(&early, &early_stream), (&late, &late_stream)] {
-        if job.try_run(stream)?.iter().all(|value| value.to_bits() == u32::MAX) {
-            return Err("a read failed".into());
-        }
-    }
+    read(&early, &early_stream)?;
+    read(&late, &late_stream)?;
     Ok(bytemuck::pod_collect_to_vec(&bytes))
 }
+
+/// Runs attention, a fused norm, and experts for a batch and for one token. Between them they create every kind of
+/// aclnn object, and make the host read and write the device in the middle of a graph.
+fn run_moe_layer([device, _]: [&Device; 2]) -> Result<Vec<f32>, Box<dyn Error>> {
+    let job = Job::try_new(device, |c| {
+        let x = add_then_norm(c, &c.reshape(&attention(c)?, &[32, 1, 3])?)?;
+        experts(c, Type::F16, &c.reshape(&experts(c, Type::Q8_0, &x)?, &[192])?)
+    })?;
+    read(&job, &device.stream()?)
+}
+
+/// Some ggml calls return no status. Their failures surface in the next graph, or as a read that is all NaN.
+fn read(job: &Job, stream: &Stream) -> Result<Vec<f32>, Box<dyn Error>> {
+    let values = job.try_run(stream)?;
+    if values.iter().all(|value| value.to_bits() == u32::MAX) { Err("a read failed".into()) } else { Ok(values) }
+}
+
+type Model = fn([&Device; 2]) -> Result<Vec<f32>, Box<dyn Error>>;
+const MODELS: [Model; 2] = [run_model, run_moe_layer];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Outcome {
     /// The run made too few calls or kernel launches to reach the injected failure.
-    NotReached = 10,
-    Reported = 11,
-    Recovered = 12,
+    NotReached,
+    Reported,
+    Recovered,
 }
 
-/// Runs `attempt` in a forked child, where the plugin has not started yet, because a failed device stays failed for the
-/// life of its process. `None` if the child panicked or crashed.
-fn in_fork(attempt: impl FnOnce() -> Outcome) -> Option<Outcome> {
-    // SAFETY: the only other thread is the test runner's, which is waiting for this one and holds no lock, so the child
-    // cannot deadlock. The child leaves through `_exit` and never returns into the test runner.
-    let status = unsafe {
-        let (child, mut status) = (libc::fork(), 0);
-        if child == 0 {
-            libc::_exit(catch_unwind(AssertUnwindSafe(attempt)).map_or(1, |outcome| outcome as i32));
-        }
-        assert_eq!(libc::waitpid(child, &mut status, 0), child);
-        status
-    };
-    let outcomes = [Outcome::NotReached, Outcome::Reported, Outcome::Recovered];
-    outcomes.into_iter().find(|&outcome| libc::WIFEXITED(status) && libc::WEXITSTATUS(status) == outcome as i32)
-}
-
-/// Runs the model with the stand-in's `control` (`FAIL` or `FAULT`) set to 1, `1 + step` and so on, until the failure
+/// Runs `model` with the stand-in's `control` (`FAIL` or `FAULT`) set to 1, `1 + step` and so on, until the failure
 /// is no longer reached. Returns the outcomes, and asserts that every successful run is numerically right.
-fn sweep(rig: &Rig, control: &str, suffix: &str, step: usize, check: impl Fn()) -> Vec<Outcome> {
-    let expected = run_model([&rig.cpu; 2]).unwrap();
+///
+/// Each run is in a forked child, because a failed device stays failed for the life of its process.
+fn sweep(rig: &Rig, model: Model, control: &str, suffix: &str, step: usize, check: impl Fn()) -> Vec<Outcome> {
+    let expected = model([&rig.cpu; 2]).unwrap();
     let attempt = |turn: usize| {
         rig.set(control, &format!("{turn}{suffix}"));
         let devices = rig.backend().and_then(|backend| backend.devices()).map_err(Box::from);
-        let result = devices.and_then(|devices| run_model([&devices[0], &devices[1]]));
+        let result = devices.and_then(|devices| model([&devices[0], &devices[1]]));
         result.iter().for_each(|actual| assert_close(actual, &expected, 5e-4));
         check();
         match (rig.count("injected_failures") + rig.count("injected_faults"), result) {
@@ -89,7 +89,10 @@ fn sweep(rig: &Rig, control: &str, suffix: &str, step: usize, check: impl Fn()) 
             (_, Err(_)) => Outcome::Reported,
         }
     };
-    let outcome = |turn| in_fork(|| attempt(turn)).unwrap_or_else(|| panic!("with {control}={turn}{suffix}"));
+    let outcome = |turn| {
+        let number = in_fork(|| attempt(turn) as u8).unwrap_or_else(|| panic!("with {control}={turn}{suffix}"));
+        [Outcome::NotReached, Outcome::Reported, Outcome::Recovered][usize::from(number)]
+    };
     let outcomes: Vec<_> = (1..).step_by(step).map(outcome).take_while(|&seen| seen != Outcome::NotReached).collect();
     let reported = outcomes.iter().filter(|&&outcome| outcome == Outcome::Reported).count();
     println!("{control}=n{suffix} with {}: {} runs, {reported} reported an error", rig.setting, outcomes.len());
@@ -98,8 +101,8 @@ fn sweep(rig: &Rig, control: &str, suffix: &str, step: usize, check: impl Fn()) 
 
 #[test]
 fn failing_each_call_in_turn_leaks_nothing_and_breaks_no_rule() {
-    on_stand_in(&[POOLS[0], "ACL_STANDIN_VMM=off ACL_STANDIN_PEER=off"], |rig| {
-        let outcomes = sweep(rig, "FAIL", "", 1, || rig.assert_clean());
+    on_stand_in(&[CAPTURE, "ACL_STANDIN_VMM=off ACL_STANDIN_PEER=off"], |rig| {
+        let outcomes = sweep(rig, run_model, "FAIL", "", 1, || rig.assert_clean());
         assert!(
             outcomes.len() > 250 && outcomes.contains(&Outcome::Reported) && outcomes.contains(&Outcome::Recovered)
         );
@@ -107,15 +110,27 @@ fn failing_each_call_in_turn_leaks_nothing_and_breaks_no_rule() {
 }
 
 #[test]
+fn failing_each_call_of_attention_and_experts_leaks_nothing_and_breaks_no_rule() {
+    on_stand_in(&[""], |rig| {
+        let outcomes = sweep(rig, run_moe_layer, "FAIL", "", 1, || rig.assert_clean());
+        assert!(outcomes.len() > 250 && outcomes.contains(&Outcome::Reported));
+    });
+}
+
+#[test]
 fn a_runtime_that_fails_for_good_crashes_nothing() {
-    on_stand_in(&[""], |rig| assert!(sweep(rig, "FAIL", "+", 5, || {}).len() > 50));
+    on_stand_in(&[CAPTURE], |rig| {
+        MODELS.into_iter().for_each(|model| assert!(sweep(rig, model, "FAIL", "+", 5, || {}).len() > 50));
+    });
 }
 
 #[test]
 fn a_fault_in_any_kernel_is_reported() {
-    on_stand_in(&[""], |rig| {
-        let outcomes = sweep(rig, "FAULT", "", 1, || rig.assert_clean());
-        assert!(outcomes.len() > 20 && outcomes.iter().all(|&outcome| outcome == Outcome::Reported), "{outcomes:?}");
+    on_stand_in(&[CAPTURE], |rig| {
+        for model in MODELS {
+            let outcomes = sweep(rig, model, "FAULT", "", 1, || rig.assert_clean());
+            assert!(outcomes.len() > 20 && outcomes.iter().all(|&seen| seen == Outcome::Reported), "{outcomes:?}");
+        }
     });
 }
 

@@ -1,6 +1,6 @@
 //! Graph capture and replay, in particular that a captured graph is never replayed after it has gone stale.
 
-use crate::rig::{CHIPS, POOLS, Rig, on_stand_in};
+use crate::rig::{CAPTURE, Rig, on_stand_in};
 use ggml_device_testkit::{Job, assert_close, noise, stream_on};
 use ggml_host::{Context, Device, Graph, Result, Rope, RopeMode, Stream, Tensor, Type};
 use proptest::prelude::*;
@@ -15,14 +15,14 @@ fn counts(rig: &Rig) -> [u64; 3] {
 }
 
 #[test]
-fn a_graph_is_captured_when_it_comes_again_and_replayed_on_new_data() {
-    on_stand_in(&[CHIPS[0], CHIPS[1], "GGML_CANN_ACL_GRAPH=Off"], |rig| {
+fn on_request_a_910b_captures_a_graph_that_comes_again_and_replays_it_on_new_data() {
+    on_stand_in(&[CAPTURE, "", "GGML_CANN_ACL_GRAPH=on ACL_STANDIN_CHIP=310P"], |rig| {
         let (stream, job) = (stream_on(&rig.npu(0)), scaling(&rig.npu(0), 2.0));
         for value in 1..=5_u8 {
             job.leaves[0].write(&[f32::from(value); 8]).unwrap();
             assert_eq!(job.run(&stream), [f32::from(2 * value); 8]);
         }
-        let [launched, captured, replayed] = if rig.setting.ends_with("Off") { [5, 0, 0] } else { [1, 1, 4] };
+        let [launched, captured, replayed] = if rig.setting == CAPTURE { [1, 1, 4] } else { [5, 0, 0] };
         assert_eq!(counts(rig), [launched, captured, replayed]);
         assert_eq!([rig.count("calls/aclnnMuls"), rig.count("replays")], [launched + captured, replayed]);
     });
@@ -30,7 +30,7 @@ fn a_graph_is_captured_when_it_comes_again_and_replayed_on_new_data() {
 
 #[test]
 fn the_least_recently_used_graph_is_evicted_even_while_it_is_queued() {
-    on_stand_in(&["GGML_CANN_GRAPH_CACHE_CAPACITY=2"], |rig| {
+    on_stand_in(&["GGML_CANN_ACL_GRAPH=on GGML_CANN_GRAPH_CACHE_CAPACITY=2"], |rig| {
         let (stream, jobs) = (rig.npu(0).stream().unwrap(), [1.0, 2.0, 3.0].map(|factor| scaling(&rig.npu(0), factor)));
         let run = |order: &[usize]| order.iter().for_each(|&job| stream.compute_async(&jobs[job].graph).unwrap());
         run(&[0, 0, 1, 1, 0, 2, 2]);
@@ -42,7 +42,7 @@ fn the_least_recently_used_graph_is_evicted_even_while_it_is_queued() {
 
 #[test]
 fn freeing_a_buffer_destroys_the_captured_graphs() {
-    on_stand_in(&[""], |rig| {
+    on_stand_in(&[CAPTURE], |rig| {
         let stream = rig.npu(0).stream().unwrap();
         // Each iteration builds an identical graph, but its buffer has a new device address.
         for _ in 0..3 {
@@ -99,7 +99,7 @@ impl Variants {
 
 #[test]
 fn a_changed_address_shape_stride_parameter_or_position_is_never_replayed_stale() {
-    on_stand_in(&[POOLS[0], "ACL_STANDIN_VMM=off GGML_CANN_GRAPH_CACHE_CAPACITY=3"], |rig| {
+    on_stand_in(&[CAPTURE, "GGML_CANN_ACL_GRAPH=on ACL_STANDIN_VMM=off GGML_CANN_GRAPH_CACHE_CAPACITY=3"], |rig| {
         let [npu, cpu] = [&rig.npu(0), &rig.cpu].map(|device| Variants::on(device).unwrap());
         let config = Config { cases: 600, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Config::default() };
         let runs = (0..npu.graphs.len(), prop::array::uniform4(-300..300));
@@ -115,7 +115,7 @@ fn a_changed_address_shape_stride_parameter_or_position_is_never_replayed_stale(
 
 #[test]
 fn positions_that_the_graph_itself_computes_are_read_after_they_are_written() {
-    on_stand_in(&[""], |rig| {
+    on_stand_in(&[CAPTURE], |rig| {
         let build = |context: &Context| {
             let (list, picks) = (context.tensor(Type::I32, &[1, 3])?, context.tensor(Type::I32, &[3])?);
             let x = context.tensor(Type::F32, &[8, 2, 3])?;
@@ -136,7 +136,7 @@ fn positions_that_the_graph_itself_computes_are_read_after_they_are_written() {
 
 #[test]
 fn a_longer_rope_table_does_not_leave_recordings_on_the_old_one() {
-    on_stand_in(&[""], |rig| {
+    on_stand_in(&[CAPTURE], |rig| {
         let stream = rig.npu(0).stream().unwrap();
         let [short, long] = [2, 200].map(|tokens| {
             let build = |context: &Context| {
@@ -158,7 +158,7 @@ fn a_longer_rope_table_does_not_leave_recordings_on_the_old_one() {
 #[test]
 fn a_graph_that_cannot_be_captured_still_runs_and_is_not_tried_again() {
     let failing = ["aclmdlRICaptureBegin:1+", "aclmdlRICaptureEnd:1+", "aclnnMuls:2"];
-    on_stand_in(&[""], |rig| {
+    on_stand_in(&[CAPTURE], |rig| {
         for (index, failure) in (1..).zip(failing) {
             rig.set("FAIL", failure);
             let (stream, job) = (rig.npu(0).stream().unwrap(), scaling(&rig.npu(0), 1.0));

@@ -26,7 +26,7 @@ fn assert_says(output: &str, has_device: bool, words: &[&str]) {
 
 /// Builds a toolkit from the stand-in's `folders`, without the file `left_out`. Its path has spaces and non-ASCII
 /// characters.
-fn toolkit_of(folders: &[&str], left_out: &str) -> TempDir {
+pub fn toolkit_of(folders: &[&str], left_out: &str) -> TempDir {
     let home = tempfile::Builder::new().prefix("昇腾 toolkit ").tempdir().unwrap();
     std::fs::create_dir(home.path().join("lib64")).unwrap();
     for file in folders.iter().flat_map(|folder| toolkit().join(folder).read_dir().unwrap()).map(Result::unwrap) {
@@ -35,6 +35,18 @@ fn toolkit_of(folders: &[&str], left_out: &str) -> TempDir {
         }
     }
     home
+}
+
+/// Hides a function of the toolkit in `home`, by changing its name in the libraries that export it.
+pub fn remove_function(home: &Path, name: &str) {
+    let name = format!("{name}\0");
+    for library in ["math", "nn", "transformer"].map(|part| home.join(format!("lib64/libopapi_{part}.so"))) {
+        let mut bytes = std::fs::read(&library).unwrap();
+        while let Some(start) = bytes.windows(name.len()).position(|window| window == name.as_bytes()) {
+            bytes[start] = b'_';
+        }
+        std::fs::write(library, bytes).unwrap();
+    }
 }
 
 #[test]
@@ -67,12 +79,24 @@ fn without_a_runtime_it_scores_0_and_names_what_it_tried() {
 }
 
 #[test]
-fn a_library_that_lacks_an_operator_is_named_with_the_symbol() {
-    let home = toolkit_of(&["lib64"], "libopapi_transformer.so");
-    let in_home = |name| Path::join(home.path(), "lib64").join(name);
-    std::fs::copy(in_home("libopapi_math.so"), in_home("libopapi_transformer.so")).unwrap();
+fn missing_operators_are_named_and_only_the_one_that_everything_needs_costs_the_device() {
+    let home = toolkit_of(&["lib64"], "");
+    remove_function(home.path(), "aclnnDiv");
+    std::fs::remove_file(home.path().join("lib64/libopapi_transformer.so")).unwrap();
+    let missing = "the toolkit lacks aclnnDiv, aclnnRotaryPositionEmbedding, aclnnFusedInferAttentionScoreV2,";
+    assert_says(&load(&[("ASCEND_TOOLKIT_HOME", &home.path())]), true, &[missing]);
+
+    let home = toolkit_of(&["lib64"], "");
+    remove_function(home.path(), "aclnnInplaceCopy");
     let output = load(&[("ASCEND_TOOLKIT_HOME", &home.path())]);
-    assert_says(&output, false, &["scores 0", "libopapi_transformer.so lacks aclnnRotaryPositionEmbedding"]);
+    assert_says(&output, false, &["scores 0", "libopapi_math.so lacks aclnnInplaceCopy"]);
+}
+
+#[test]
+fn asking_a_310p_for_capture_is_reported() {
+    let home = toolkit();
+    let output = load(&[("ASCEND_TOOLKIT_HOME", &home), ("ACL_STANDIN_CHIP", &"310P"), ("GGML_CANN_ACL_GRAPH", &"on")]);
+    assert_says(&output, true, &["GGML_CANN_ACL_GRAPH is ignored: the 310P cannot capture graphs"]);
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn a_cleared_buffer_reads_as_its_value_in_every_type() {
 
 #[test]
 fn tensors_and_views_are_copied_within_and_between_devices() {
-    on_stand_in(&["ACL_STANDIN_PEER=on", "ACL_STANDIN_PEER=off"], |rig| {
+    on_stand_in(&["ACL_STANDIN_PEER=on", "ACL_STANDIN_PEER=off", "ACL_STANDIN_CHIP=310P"], |rig| {
         for (ty, (from, to)) in TYPES.into_iter().flat_map(|ty| [(0, 0), (0, 1), (1, 0)].map(|route| (ty, route))) {
             let context = Context::new(rig.core);
             let whole = context.tensor(ty, &[64, 5]).unwrap();
@@ -93,7 +93,7 @@ fn the_pool_is_virtual_where_the_device_allows_and_the_user_does_not_object() {
 
 #[test]
 fn a_full_device_gets_its_idle_workspaces_back_and_no_recording_outlives_them() {
-    on_stand_in(&["ACL_STANDIN_MEMORY=8M ACL_STANDIN_VMM=off"], |rig| {
+    on_stand_in(&["GGML_CANN_ACL_GRAPH=on ACL_STANDIN_MEMORY=8M ACL_STANDIN_VMM=off"], |rig| {
         let (npu, stream) = (rig.npu(0), stream_on(&rig.npu(0)));
         // Each in-place norm needs a temporary as large as its tensor, and the device cannot hold both temporaries.
         let [small, large] = [384, 640].map(|rows| {

@@ -2,7 +2,9 @@
 //! reference.
 
 use crate::rig::{CHIPS, on_stand_in};
-use ggml_host::{Context, Glu, Result, Rope, RopeMode, SoftMax, Tensor, Type, Unary};
+use crate::samples;
+use ggml_device_testkit::{Job, assert_close, assert_fusion_is_invisible, noise, stream_on};
+use ggml_host::{Attention, Context, Glu, Result, Rope, RopeMode, SoftMax, Tensor, Type, Unary};
 
 /// Upstream's tolerance for MUL_MAT. With quantized weights, the CPU backend quantizes the activations to 8 bits.
 const MATMUL_TOLERANCE: f64 = 5e-4;
@@ -10,6 +12,13 @@ const EXACT: f64 = 1e-10;
 
 fn matmul(context: &Context, ty: Type, weights: &[usize], input: &[usize]) -> Result<Tensor> {
     context.mul_mat(&context.tensor(ty, weights)?, &context.tensor(Type::F32, input)?)
+}
+
+/// Masked attention, for queries of `[head size, queries, heads]`. The mask is the first leaf.
+fn attention(context: &Context, q @ [size, queries, _]: [usize; 3], [kv_heads, keys]: [usize; 2]) -> Result<Tensor> {
+    let mask = context.tensor(Type::F16, &[keys, queries])?;
+    let [k, v] = [(); 2].map(|()| context.tensor(Type::F16, &[size, keys, kv_heads]));
+    context.flash_attention(&context.tensor(Type::F32, &q)?, &k?, &v?, Attention::new(1.0, Some(&mask)))
 }
 
 /// Requests F32 precision from a MUL_MAT node. `parameter` indexes `op_params`: 0 for the accumulator, 3 for the
@@ -40,7 +49,15 @@ fn each_chip_declines_what_its_limits_exclude() {
             (context.rms_norm(&tensor(Type::F32, &[8]), 0.0), both),
             (context.rms_norm(&tensor(Type::F32, &[7]), 0.0), only_910b),
             (context.cast(&tensor(Type::F32, &[32]), Type::Q8_0), neither),
-            (context.unary(Unary::Gelu, &tensor(Type::F32, &[8])), neither),
+            (context.unary(Unary::Gelu, &tensor(Type::F32, &[8])), both),
+            (context.unary(Unary::Floor, &tensor(Type::F32, &[8])), only_910b),
+            (context.unary(Unary::Round, &tensor(Type::F32, &[8])), neither),
+            (attention(&context, [512, 1, 64], [1, 1]), only_910b),
+            (attention(&context, [240, 1, 256], [4, 1]), only_910b),
+            (attention(&context, [256, 1, 256], [4, 1]), neither),
+            (attention(&context, [513, 1, 1], [1, 1]), neither),
+            (attention(&context, [16, 1, 257], [257, 1]), neither),
+            (attention(&context, [16, 1, 65], [1, 1]), neither),
         ] {
             let node = node.unwrap();
             assert_eq!(rig.npu(0).supports(&node).unwrap(), expected, "{node}");
@@ -84,6 +101,70 @@ fn a_matmul_with_f32_precision_does_not_overflow_f16() {
 }
 
 #[test]
+fn a_quantized_matmul_is_right_far_outside_the_range_of_f16() {
+    on_stand_in(&[""], |rig| {
+        for ty in [Type::Q8_0, Type::Q4_0] {
+            let dense = |c: &Context| matmul(c, ty, &[256, 16], &[256, 4]);
+            let one_token = |c: &Context| {
+                let (weights, input) = (c.tensor(ty, &[256, 16, 2])?, c.tensor(Type::F32, &[256])?);
+                c.mul_mat_id(&weights, &input, &c.tensor(Type::I32, &[2])?)
+            };
+            for build in [&dense as &dyn Fn(&Context) -> Result<Tensor>, &one_token] {
+                // The CPU backend keeps the activations' scales in F16, so it is the reference only at ordinary sizes.
+                let expected = Job::new(&rig.cpu, build).run(&stream_on(&rig.cpu));
+                let (job, stream) = (Job::new(&rig.npu(0), build), stream_on(&rig.npu(0)));
+                let input = &job.leaves[1];
+                for factor in [1e-20, 3e4, 1e6, 1e30] {
+                    let scaled: Vec<_> = noise(input.elements(), 1).iter().map(|value| value * factor).collect();
+                    input.write(&scaled).unwrap();
+                    let actual: Vec<_> = job.run(&stream).iter().map(|value| value / factor).collect();
+                    assert_close(&actual, &expected, MATMUL_TOLERANCE);
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn a_query_whose_keys_are_all_masked_gives_zeros() {
+    on_stand_in(&[""], |rig| {
+        let job = Job::new(&rig.npu(0), |context| attention(context, [16, 3, 2], [1, 2]));
+        let hidden = f32::NEG_INFINITY;
+        job.leaves[0].write_f32(&[0.0, hidden, hidden, hidden, hidden, -65_504.0]).unwrap();
+        let results = job.run(&stream_on(&rig.npu(0)));
+        let values = job.leaves[2].read_f32().unwrap();
+        let (first, second) = values.split_at(16);
+        assert_eq!(results, [first, first, &[0.0; 16], &[0.0; 16], second, second].concat());
+    });
+}
+
+#[test]
+#[ignore = "it computes attention over 67 million pairs of a query and a key"]
+fn attention_with_a_large_mask_takes_several_calls() {
+    on_stand_in(&[""], |rig| {
+        rig.compare(MATMUL_TOLERANCE, |context| attention(context, [16, 1025, 256], [4, 256]));
+        assert_eq!(rig.count("calls/aclnnFusedInferAttentionScoreV2"), 2);
+    });
+}
+
+#[test]
+fn an_add_and_its_norm_are_one_call_unless_that_is_switched_off() {
+    on_stand_in(&[CHIPS[0], CHIPS[1], "GGML_CANN_OPERATOR_FUSION=off"], |rig| {
+        rig.compare(EXACT, |c| samples::add_then_norm(c, &c.tensor(Type::F32, &[64, 3])?));
+        let calls = ["AddRmsNorm", "Add", "RmsNorm"].map(|name| rig.count(&format!("calls/aclnn{name}")));
+        assert_eq!(calls, if rig.setting.ends_with("off") { [0, 1, 1] } else { [1, 0, 0] });
+    });
+}
+
+#[test]
+fn fusion_changes_no_memory() {
+    on_stand_in(&[""], |rig| {
+        assert_fusion_is_invisible(&rig.npu(0), 0..40);
+        assert!(rig.count("calls/aclnnAddRmsNorm") > 20);
+    });
+}
+
+#[test]
 fn rope_is_right_on_both_sides_of_the_operators_limits() {
     on_stand_in(&CHIPS, |rig| {
         use RopeMode::{Neox, Normal};
@@ -121,5 +202,10 @@ fn only_large_batches_are_worth_copying_weights_for() {
         let offloads =
             |rows| rig.npu(0).offloads(&matmul(&context, Type::F16, &[32, 4], &[32, rows]).unwrap()).unwrap();
         assert_eq!((offloads(least - 1), offloads(least)), (false, true));
+        let offloads_experts = |tokens| {
+            let input = context.tensor(Type::F32, &[32, 1, tokens]).unwrap();
+            rig.npu(0).offloads(&samples::experts(&context, Type::F16, &input).unwrap()).unwrap()
+        };
+        assert_eq!((offloads_experts(least - 1), offloads_experts(least)), (false, true));
     });
 }

@@ -6,11 +6,13 @@ use ggml_plugin_sdk::abi::Module;
 use ggml_plugin_sdk::abi::sys::ggml_backend_init_t;
 use ggml_testkit::{Release, dist, in_child, plugin};
 use std::ffi::{CStr, CString, c_char, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 pub const RELEASE: Release = Release("0.29.0");
 pub const CHIPS: [&str; 2] = ["ACL_STANDIN_CHIP=910B", "ACL_STANDIN_CHIP=310P"];
 pub const POOLS: [&str; 2] = ["ACL_STANDIN_VMM=on", "ACL_STANDIN_VMM=off"];
+pub const CAPTURE: &str = "GGML_CANN_ACL_GRAPH=on";
 
 /// The folder of the stand-in's toolkit, for use as `ASCEND_TOOLKIT_HOME`.
 pub fn toolkit() -> PathBuf {
@@ -38,6 +40,22 @@ pub fn on_stand_in(settings: &[&'static str], body: impl FnOnce(&Rig)) {
         body(&rig);
         rig.assert_clean();
     });
+}
+
+/// Runs `body` in a forked child, and returns its result, which must be below 255. `None` if the child panicked or
+/// crashed. Call it only within [`on_stand_in`], and before the plugin has started.
+pub fn in_fork(body: impl FnOnce() -> u8) -> Option<u8> {
+    // SAFETY: the only other thread is the test runner's, which is waiting for this one and holds no lock, so the child
+    // cannot deadlock. The child leaves through `_exit` and never returns into the test runner.
+    let status = unsafe {
+        let (child, mut status) = (libc::fork(), 0);
+        if child == 0 {
+            libc::_exit(catch_unwind(AssertUnwindSafe(body)).unwrap_or(u8::MAX).into());
+        }
+        assert_eq!(libc::waitpid(child, &mut status, 0), child);
+        status
+    };
+    libc::WIFEXITED(status).then(|| libc::WEXITSTATUS(status) as u8).filter(|&result| result != u8::MAX)
 }
 
 fn init_of(plugin: &Path) -> ggml_backend_init_t {

@@ -1,7 +1,7 @@
 //! Asynchronous work, events and threads. The stand-in defers all work until a synchronize call needs it, and reports
 //! every race, so a missing wait fails these tests.
 
-use crate::rig::{on_stand_in, tensor_on};
+use crate::rig::{CAPTURE, on_stand_in, tensor_on};
 use ggml_device_testkit::{Job, assert_close, noise, stream_on};
 use ggml_host::{Context, Device, Type};
 
@@ -53,6 +53,21 @@ fn a_stream_that_waits_for_an_event_sees_the_other_streams_result() {
         second.wait(&event).unwrap();
         let bytes = second.read_async(&job.output, 0, 4 * LEN).unwrap().wait().unwrap();
         assert_eq!(bytes, bytemuck::cast_slice::<f32, u8>(&times(2.0)));
+    });
+}
+
+#[test]
+fn the_host_waits_for_an_event_of_another_device() {
+    on_stand_in(&[""], |rig| {
+        let ([first, second], event) =
+            ([0, 1].map(|index| rig.npu(index).stream().unwrap()), rig.npu(0).event().unwrap());
+        let job = doubling(&rig.npu(0));
+        first.compute_async(&job.graph).unwrap();
+        first.record(&event).unwrap();
+        assert_eq!(rig.count("queued"), 1);
+        // SAFETY: the backend instance and the event are live during the call.
+        unsafe { (rig.core.api().ggml_backend_event_wait)(second.as_raw(), event.as_raw()) };
+        assert_eq!(rig.count("queued"), 0);
     });
 }
 
@@ -150,7 +165,7 @@ fn a_thread_switches_devices_only_when_it_has_to() {
 
 #[test]
 fn threads_capture_transfer_and_free_side_by_side() {
-    on_stand_in(&[""], |rig| {
+    on_stand_in(&[CAPTURE], |rig| {
         let work = |npu: Device| {
             let stream = stream_on(&npu);
             for _ in 0..40 {

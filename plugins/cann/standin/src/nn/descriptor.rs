@@ -1,8 +1,8 @@
-//! The descriptors that operators take as arguments: `aclTensor`, `aclScalar` and `aclIntArray`.
+//! The descriptors that operators take as arguments: `aclTensor`, `aclScalar`, `aclIntArray` and `aclTensorList`.
 
 use super::{Layout, Number, Type, View};
 use crate::error::{Result, Rule};
-use crate::state::{Handle, IntArray, Scalar};
+use crate::state::{Handle, IntArray, Scalar, TensorList};
 use std::ops::Deref;
 
 const NCHW: i32 = 0;
@@ -13,6 +13,7 @@ const FRACTAL_NZ: i32 = 29;
 pub struct Tensor {
     pub layout: Layout,
     pub format: i32,
+    pub storage_rank: usize,
     pub data: usize,
 }
 
@@ -24,17 +25,26 @@ impl Deref for Tensor {
     }
 }
 
-/// Reads a shape or a stride list, and refuses negative entries. `what` names the list in error messages.
+/// Copies a C array. `what` names it in error messages.
 ///
 /// # Safety
 /// `values` must be null, or point to `count` readable elements.
-unsafe fn sizes(what: &str, values: *const i64, count: u64) -> Result<Vec<usize>> {
+unsafe fn list<T: Copy>(what: &str, values: *const T, count: u64) -> Result<Vec<T>> {
     if count == 0 {
         return Ok(Vec::new());
     }
     require!(!values.is_null(), Argument, "the {what} is null");
     // SAFETY: `values` is not null here, so the caller guarantees `count` readable elements.
-    let values = unsafe { std::slice::from_raw_parts(values, count as usize) };
+    Ok(unsafe { std::slice::from_raw_parts(values, count as usize) }.to_vec())
+}
+
+/// Reads a shape or a stride list, and refuses negative entries.
+///
+/// # Safety
+/// As for [`list`].
+unsafe fn sizes(what: &str, values: *const i64, count: u64) -> Result<Vec<usize>> {
+    // SAFETY: the caller guarantees what `list` requires.
+    let values = unsafe { list(what, values, count) }?;
     let negative = |_| Rule::Argument.broken(format!("the {what} {values:?} has a negative entry"));
     values.iter().map(|&value| usize::try_from(value).map_err(negative)).collect()
 }
@@ -62,7 +72,7 @@ export! { "base":
         require!(
             layout.end() <= stored, Bounds, "the tensor reaches {} elements into a storage of {stored}", layout.end()
         );
-        Ok(state.tensors.add(Tensor { layout, format, data }))
+        Ok(state.tensors.add(Tensor { layout, format, storage_rank: storage.len(), data }))
     });
 
     fn aclCreateScalar(value: *const u8, kind: i32) -> Handle = construct(|state| {
@@ -79,8 +89,16 @@ export! { "base":
     });
 
     fn aclCreateIntArray(values: *const i64, count: u64) -> Handle = construct(|state| {
-        require!(!values.is_null() || count == 0, Argument, "the values are null");
-        Ok(state.int_arrays.add(IntArray))
+        // SAFETY: `aclCreateIntArray` requires `count` entries in `values`.
+        let values = unsafe { list("list of values", values, count) }?;
+        Ok(state.int_arrays.add(IntArray(values)))
+    });
+
+    fn aclCreateTensorList(tensors: *const Handle, count: u64) -> Handle = construct(|state| {
+        // SAFETY: `aclCreateTensorList` requires `count` entries in `tensors`.
+        let tensors = unsafe { list("list of tensors", tensors, count) }?;
+        tensors.iter().try_for_each(|&tensor| state.tensors.get(tensor).map(drop))?;
+        Ok(state.tensor_lists.add(TensorList(tensors)))
     });
 
     fn aclDestroyTensor(tensor: Handle) = always(|state| state.tensors.remove(tensor).map(drop));
@@ -88,4 +106,9 @@ export! { "base":
     fn aclDestroyScalar(scalar: Handle) = always(|state| state.scalars.remove(scalar).map(drop));
 
     fn aclDestroyIntArray(array: Handle) = always(|state| state.int_arrays.remove(array).map(drop));
+
+    fn aclDestroyTensorList(handle: Handle) = always(|state| {
+        let TensorList(tensors) = state.tensor_lists.remove(handle)?;
+        tensors.into_iter().try_for_each(|tensor| state.tensors.remove(tensor).map(drop))
+    });
 }

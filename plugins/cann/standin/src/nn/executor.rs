@@ -55,7 +55,7 @@ pub struct Executor {
     repeatable: bool,
 }
 
-/// Resolves the tensor and scalar handles passed to step 1. It keeps the handles, so that step 2 can check that none
+/// Resolves the handles passed to step 1. It keeps the handles, so that step 2 can check that none
 /// was destroyed in between.
 pub struct Arguments<'a> {
     state: &'a mut State,
@@ -76,9 +76,10 @@ impl Arguments<'_> {
     /// Resolves a tensor of any type, including INT4.
     pub fn maybe_packed(&mut self, handle: Handle) -> Result<Tensor> {
         self.note(handle)?;
-        let tensor = self.state.tensors.get(handle)?;
+        let tensor = self.state.tensors.get(handle)?.clone();
         require!(tensor.rank() <= 8, Operation, "a tensor has rank {}, above 8", tensor.rank());
-        Ok(tensor.clone())
+        require!(!self.is_310p() || tensor.kind != Type::Bf16, Operation, "a 310P has no bf16");
+        Ok(tensor)
     }
 
     pub fn tensor(&mut self, handle: Handle) -> Result<Tensor> {
@@ -96,6 +97,17 @@ impl Arguments<'_> {
     pub fn scalar(&mut self, handle: Handle) -> Result<f64> {
         self.note(handle)?;
         Ok(self.state.scalars.get(handle)?.0)
+    }
+
+    pub fn integers(&mut self, handle: Handle) -> Result<Vec<i64>> {
+        self.note(handle)?;
+        Ok(self.state.int_arrays.get(handle)?.0.clone())
+    }
+
+    /// Resolves a tensor list to the handles of its tensors.
+    pub fn list(&mut self, handle: Handle) -> Result<Vec<Handle>> {
+        self.note(handle)?;
+        Ok(self.state.tensor_lists.get(handle)?.0.clone())
     }
 }
 
@@ -132,7 +144,12 @@ impl State {
         let Executor { operation, device, plan, descriptors, .. } = executor;
         let stream = self.own_stream(stream)?;
         self.require_current(device, "the executor")?;
-        let live = |handle| self.tensors.0.contains_key(handle) || self.scalars.0.contains_key(handle);
+        let live = |handle| {
+            self.tensors.0.contains_key(handle)
+                || self.scalars.0.contains_key(handle)
+                || self.int_arrays.0.contains_key(handle)
+                || self.tensor_lists.0.contains_key(handle)
+        };
         require!(descriptors.iter().all(live), Handle, "a descriptor was destroyed before the second step");
 
         let mut accesses = Vec::new();

@@ -4,7 +4,7 @@ use super::{Layout, Type};
 use bytemuck::Pod;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use std::ops::{Add, Deref, Mul, Range};
+use std::ops::{Add, Deref, Div, Mul, Range};
 
 /// A tensor layout over host memory whose bounds have been checked. A view derived from another covers a subset of its
 /// elements, so it needs no new check.
@@ -34,6 +34,15 @@ impl View {
 
     pub fn swap(&self, a: usize, b: usize) -> Self {
         Self { layout: self.swapped(a, b), host_address: self.host_address }
+    }
+
+    /// Moves `dimensions`, in their order, behind all others.
+    pub fn move_last(&self, dimensions: &[usize]) -> Self {
+        let others = (0..self.rank()).filter(|dimension| !dimensions.contains(dimension));
+        let order = others.chain(dimensions.iter().copied());
+        let mut view = self.clone();
+        (view.layout.shape, view.layout.strides) = order.map(|from| (self.shape[from], self.strides[from])).unzip();
+        view
     }
 
     pub fn narrow(&self, dimension: usize, range: Range<usize>) -> Self {
@@ -136,7 +145,7 @@ impl View {
 }
 
 /// A type that kernels compute in: `f32` for F32, F16 and BF16 tensors, and `f64` for all others.
-pub trait Number: Copy + Add<Output = Self> + Mul<Output = Self> {
+pub trait Number: Copy + Add<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
     fn load(view: &View) -> Vec<Self>;
     fn store(view: &View, values: &[Self]);
 }

@@ -1,4 +1,4 @@
-//! The gather and scatter operators: `aclnnIndexSelect`, `aclnnGatherV2` and `aclnnInplaceIndexCopy`.
+//! The gather and scatter operators: `aclnnIndexSelect`, `aclnnGatherV2`, `aclnnGather` and `aclnnInplaceIndexCopy`.
 
 use super::{require_contiguous, require_like};
 use crate::error::{Result, code};
@@ -46,6 +46,33 @@ fn take(arguments: &mut Arguments, x: Handle, dimension: i64, index: Tensor, out
         for (slot, position) in positions(&inputs[1], inputs[0].shape[dimension])?.into_iter().enumerate() {
             let slice = inputs[0].select(dimension..dimension + 1, position);
             outputs[0].select(dimension..dimension + picked.len(), slot).copy_from(&slice);
+        }
+        Ok(())
+    }))
+}
+
+/// `aclnnGather`: each element of the output has an index of its own, which replaces its coordinate along `dimension`.
+pub fn gather_elements(
+    arguments: &mut Arguments,
+    x: Handle,
+    dimension: i64,
+    index: Handle,
+    out: Handle,
+) -> Result<Plan> {
+    let (x, out) = (arguments.tensor(x)?, arguments.tensor(out)?);
+    let (index, dimension) = (index_tensor(arguments, index, x.rank()..=x.rank())?, x.dimension(dimension)?);
+    require_like("the output", &out, x.kind, &index.shape)?;
+    let others: Vec<_> = (0..x.rank()).filter(|&other| other != dimension).collect();
+    let fits = others.iter().all(|&other| index.shape[other] <= x.shape[other]);
+    require!(fits, Operation, "an index of {:?} is larger than x of {:?}", index.shape, x.shape);
+    Ok(Plan::new(vec![x, index], vec![out], move |inputs, outputs| {
+        let x = others.iter().fold(inputs[0].clone(), |x, &other| x.narrow(other, 0..inputs[1].shape[other]));
+        let [x, index, out] = [&x, &inputs[1], &outputs[0]].map(|view| view.move_last(&[dimension]));
+        for row in 0..index.shape[..others.len()].iter().product() {
+            let [x, index, out] = [&x, &index, &out].map(|view| view.select(0..others.len(), row));
+            for (slot, position) in positions(&index, x.count())?.into_iter().enumerate() {
+                out.select(0..1, slot).copy_from(&x.select(0..1, position));
+            }
         }
         Ok(())
     }))

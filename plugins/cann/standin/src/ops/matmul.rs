@@ -23,7 +23,6 @@ enum Precision {
 impl Precision {
     fn of(math: i8, kind: Type, is_310p: bool) -> Result<Self> {
         let wide = kind == Type::F32;
-        require!(!is_310p || kind != Type::Bf16, Operation, "a 310P has no bf16");
         require!(
             !is_310p || !(math == 3 || (math == 0 && wide)),
             Operation,

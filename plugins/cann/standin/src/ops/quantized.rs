@@ -13,7 +13,7 @@ pub fn matmul(arguments: &mut Arguments, required: [Handle; 4], optional: [Handl
         (arguments.float(x)?, arguments.maybe_packed(w)?, arguments.float(scale)?, arguments.float(y)?);
     require!(out_scale == 0 && out_offset == 0, NotModelled, "a quantized output");
     require!(x.kind != Type::F32, Operation, "x must be f16 or bf16");
-    require!(!arguments.is_310p() || x.kind != Type::Bf16, Operation, "a 310P has no bf16");
+    require!(!arguments.is_310p() || group == 0, Operation, "a 310P has no scales for groups");
     require!(matches!(w.kind, Type::I8 | Type::I4), Operation, "the weight is {:?}", w.kind);
     for (name, tensor) in [("x", &x), ("the weight", &w), ("the scale", &scale)] {
         require!(tensor.rank() == 2 && tensor.count() > 0, Operation, "{name} has shape {:?}", tensor.shape);

@@ -1,9 +1,17 @@
-//! Row-wise operators: softmax, RMS norm and RoPE.
+//! Row-wise operators: softmax and RoPE.
 
 use super::{require_contiguous, require_like, require_shape, require_type};
 use crate::error::Result;
-use crate::nn::{Arguments, Number, Plan, Type, broadcast};
+use crate::nn::{Arguments, Number, Plan, broadcast};
 use crate::state::Handle;
+
+/// A row in which every value is minus infinity becomes NaN.
+pub fn apply_softmax(row: &mut [f32]) {
+    let largest = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    row.iter_mut().for_each(|value| *value = (*value - largest).exp());
+    let sum = row.iter().copied().map(f64::from).sum::<f64>() as f32;
+    row.iter_mut().for_each(|value| *value /= sum);
+}
 
 pub fn softmax(arguments: &mut Arguments, x: Handle, dimension: i64, out: Handle) -> Result<Plan> {
     let (x, out) = (arguments.float(x)?, arguments.float(out)?);
@@ -11,49 +19,8 @@ pub fn softmax(arguments: &mut Arguments, x: Handle, dimension: i64, out: Handle
     let (dimension, last) = (x.dimension(dimension)?, x.rank() - 1);
     Ok(Plan::new(vec![x], vec![out], move |inputs, outputs| {
         let mut values = f32::load(&inputs[0].swap(dimension, last));
-        for row in values.chunks_mut(inputs[0].shape[dimension]) {
-            let largest = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-            row.iter_mut().for_each(|value| *value = (*value - largest).exp());
-            let sum = row.iter().copied().map(f64::from).sum::<f64>() as f32;
-            row.iter_mut().for_each(|value| *value /= sum);
-        }
+        values.chunks_mut(inputs[0].shape[dimension]).for_each(apply_softmax);
         f32::store(&outputs[0].swap(dimension, last), &values);
-        Ok(())
-    }))
-}
-
-pub fn rms_norm(
-    arguments: &mut Arguments,
-    x: Handle,
-    gamma: Handle,
-    eps: f64,
-    y: Handle,
-    rstd: Handle,
-) -> Result<Plan> {
-    let (x, gamma, y, rstd) =
-        (arguments.float(x)?, arguments.float(gamma)?, arguments.float(y)?, arguments.float(rstd)?);
-    let trails = gamma.rank() > 0 && x.shape.ends_with(&gamma.shape);
-    require!(trails, Operation, "gamma's shape {:?} is not the end of {:?}", gamma.shape, x.shape);
-    if arguments.is_310p() || gamma.kind != Type::F32 {
-        require_type("gamma", &gamma, x.kind)?;
-    }
-    let row_bytes = gamma.count() * x.kind.bits() / 8;
-    require!(!arguments.is_310p() || row_bytes >= 32, Operation, "a row of {row_bytes} bytes, below a 310P's 32");
-    require_like("y", &y, x.kind, &x.shape)?;
-    let mut reduced = x.shape.clone();
-    reduced[x.rank() - gamma.rank()..].fill(1);
-    require_like("rstd", &rstd, Type::F32, &reduced)?;
-    Ok(Plan::new(vec![x, gamma], vec![y, rstd], move |inputs, outputs| {
-        let (mut values, gamma) = (f32::load(&inputs[0]), f32::load(&inputs[1]));
-        let normalize = |row: &mut [f32]| {
-            let mean = row.iter().map(|&value| f64::from(value * value)).sum::<f64>() / row.len() as f64;
-            let factor = (mean + eps).sqrt().recip() as f32;
-            row.iter_mut().zip(&gamma).for_each(|(value, gamma)| *value = *value * factor * gamma);
-            factor
-        };
-        let factors: Vec<f32> = values.chunks_mut(gamma.len()).map(normalize).collect();
-        f32::store(&outputs[0], &values);
-        f32::store(&outputs[1], &factors);
         Ok(())
     }))
 }

@@ -3,6 +3,7 @@
 use super::Task;
 use crate::error::{Error, Result, Rule, code};
 use crate::gate::{Out, give, output};
+use crate::settings::Chip;
 use crate::state::{Handle, State, fresh_handle, this_thread};
 use std::sync::Arc;
 
@@ -108,6 +109,7 @@ impl State {
 
 export! { "rt":
     fn aclmdlRICaptureBegin(stream: Handle, mode: i32) = attempt(|state| {
+        require!(state.settings.chip != Chip::Ascend310P, Capture(code::NOT_SUPPORTED), "a 310P cannot capture");
         let stream = state.own_stream(stream)?;
         let stream = state.streams.get(stream)?;
         require!(!stream.is_default, Capture(code::RT_PARAM_INVALID), "the default stream cannot be captured");

@@ -86,7 +86,8 @@ export! { "rt":
     fn aclrtStreamWaitEvent(stream: Handle, event: Handle) = attempt(|state| {
         let event = state.events.get(event)?;
         require!(event.kind != Kind::Extended || event.syncs, Argument, "the event lacks ACL_EVENT_SYNC");
-        let clock = event.clock.clone();
+        let (clock, device) = (event.clock.clone(), event.device);
+        state.require_current(device, "the event")?;
         merge(state.clock_for_events(stream)?, &clock);
         Ok(())
     });

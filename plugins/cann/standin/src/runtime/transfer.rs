@@ -3,6 +3,7 @@
 use super::memory::Place;
 use super::{Access, Task};
 use crate::error::{Error, Result, code};
+use crate::settings::Chip;
 use crate::state::{Handle, State};
 
 const DEFAULT_KIND: i32 = 4;
@@ -25,9 +26,11 @@ impl State {
         let (target, source) = (self.destination(to, capacity, count)?, self.memory.locate(from, count)?);
         match (source.device, target.device) {
             (Some(a), Some(b)) if a != b && (a == current || b == current) => {
-                let peer = if a == current { b } else { a };
-                let enabled = self.devices[current].peers.contains(&peer);
-                require!(enabled, PeerAccess, "device {current} has not enabled access to device {peer}");
+                require!(self.settings.chip != Chip::Ascend310P, PeerAccess, "a 310P cannot copy between devices");
+                for (device, peer) in [(a, b), (b, a)] {
+                    let enabled = self.devices[device].peers.contains(&peer);
+                    require!(enabled, PeerAccess, "device {device} has not enabled access to device {peer}");
+                }
             }
             (Some(owner), _) | (_, Some(owner)) => self.require_current(owner, "the memory")?,
             (None, None) => {}

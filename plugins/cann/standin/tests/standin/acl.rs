@@ -14,6 +14,7 @@ pub const F16: i32 = 1;
 pub const I8: i32 = 2;
 pub const I32: i32 = 3;
 pub const I64: i32 = 9;
+pub const BOOL: i32 = 12;
 pub const BF16: i32 = 27;
 pub const I4: i32 = 29;
 
@@ -127,6 +128,8 @@ functions! { "libnnopbase.so":
     ) -> P;
     aclCreateScalar(value: &f32, kind: i32) -> P;
     aclCreateIntArray(values: *const i64, count: u64) -> P;
+    aclCreateTensorList(tensors: *const P, count: u64) -> P;
+    aclDestroyTensorList(list: P) -> i32;
     aclDestroyTensor(tensor: P) -> i32;
     aclDestroyScalar(scalar: P) -> i32;
     aclDestroyIntArray(array: P) -> i32;
@@ -143,6 +146,14 @@ operations! { "libopapi_math.so":
     InplaceMuls(a: P, factor: P);
     Cast(source: P, to: i32, out: P);
     InplaceCopy(target: P, source: P);
+    Div(a: P, b: P, out: P);
+    LtScalar(x: P, limit: P, out: P);
+    InplaceMaskedFillScalar(target: P, mask: P, value: P);
+    Floor(x: P, out: P);
+    ReduceSum(x: P, dims: P, keep: bool, kind: i32, out: P);
+    Amax(x: P, dims: P, keep: bool, out: P);
+    Cumsum(x: P, dim: i64, kind: i32, out: P);
+    Argsort(x: P, dim: i64, descending: bool, out: P);
 }
 
 operations! { "libopapi_nn.so":
@@ -150,6 +161,10 @@ operations! { "libopapi_nn.so":
     Silu(x: P, out: P);
     SwiGlu(x: P, dim: i64, out: P);
     RmsNorm(x: P, gamma: P, eps: f64, y: P, rstd: P);
+    AddRmsNorm(x1: P, x2: P, gamma: P, eps: f64, y: P, rstd: P, sum: P);
+    LayerNorm(x: P, shape: P, weight: P, bias: P, eps: f64, out: P, mean: P, rstd: P);
+    GeluV2(x: P, approximate: i64, y: P);
+    Gather(x: P, dim: i64, index: P, out: P);
     IndexSelect(x: P, dim: i64, index: P, out: P);
     GatherV2(x: P, dim: i64, index: P, out: P);
     InplaceIndexCopy(target: P, dim: i64, index: P, source: P);
@@ -161,4 +176,10 @@ operations! { "libopapi_nn.so":
 
 operations! { "libopapi_transformer.so":
     RotaryPositionEmbedding(x: P, cos: P, sin: P, mode: i64, out: P);
+    FusedInferAttentionScoreV2(
+        query: P, key: P, value: P, pse_shift: P, o1: P, o2: P, o3: P, o4: P, o5: P, o6: P, o7: P, o8: P, o9: P, o10: P,
+        o11: P, o12: P, o13: P, o14: P, o15: P, o16: P, o17: P, o18: P, o19: P, o20: P, heads: i64, scale: f64,
+        pre_tokens: i64, next_tokens: i64, layout: *const c_char, kv_heads: i64, sparse_mode: i64, inner_precise: i64,
+        block_size: i64, antiquant_mode: i64, lse_flag: bool, key_mode: i64, value_mode: i64, out: P, lse: P
+    );
 }

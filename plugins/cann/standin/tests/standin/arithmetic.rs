@@ -60,8 +60,46 @@ fn swiglu_gates_the_second_half_with_the_silu_of_the_first() {
     let _session = Session::start(&[]);
     let (x, all, half) = (tensor(F32, &[2, 2], &[1., 2., -1., 0.]), blank(F32, &[2, 2]), blank(F32, &[2, 1]));
     assert_close(Silu(x.id, all.id).result(&all), &[0.7310586, 1.7615942, -0.2689414, 0.]);
-    assert_close(SwiGlu(x.id, -1, half.id).result(&half), &[1.4621172, 0.]);
-    assert_close(SwiGlu(x.id, 0, half.view(&[1, 2], &[2, 1], 0)).result(&half), &[-0.7310586, 0.]);
+    let x = x.view(&[1, 2, 2], &[4, 2, 1], 0);
+    assert_close(SwiGlu(x, -1, half.view(&[1, 2, 1], &[2, 1, 1], 0)).result(&half), &[1.4621172, 0.]);
+    assert_close(SwiGlu(x, 1, half.view(&[1, 1, 2], &[2, 2, 1], 0)).result(&half), &[-0.7310586, 0.]);
+}
+
+#[test]
+fn gelu_is_exact_in_mode_0_and_uses_tanh_in_mode_1() {
+    let _session = Session::start(&[]);
+    let (x, out) = (tensor(F32, &[1], &[1.]), blank(F32, &[1]));
+    assert_close(GeluV2(x.id, 0, out.id).result(&out), &[0.8413447]);
+    assert_close(GeluV2(x.id, 1, out.id).result(&out), &[0.841192]);
+}
+
+#[test]
+fn a_comparison_gives_a_mask_that_broadcasts_in_a_fill() {
+    let _session = Session::start(&[]);
+    let (x, mask) = (one_to_six(), blank(BOOL, &[2, 1]));
+    LtScalar(tensor(F32, &[2, 1], &[0., -1.]).id, scalar(0.), mask.id).run();
+    assert_eq!(InplaceMaskedFillScalar(x.id, mask.id, scalar(9.)).result(&x), [1., 2., 3., 9., 9., 9.]);
+}
+
+#[test]
+fn reductions_and_sorting_follow_their_dimensions() {
+    let _session = Session::start(&[]);
+    let (x, row, one, all) = (one_to_six().id, blank(F32, &[1, 3]), blank(F32, &[]), blank(F32, &[2, 3]));
+    assert_eq!(ReduceSum(x, int_array(&[0]), true, F32, row.id).result(&row), [5., 7., 9.]);
+    assert_eq!(Amax(x, int_array(&[-1, 0]), false, one.id).result(&one), [6.]);
+    assert_eq!(Cumsum(x, 0, F32, all.id).result(&all), [1., 2., 3., 5., 7., 9.]);
+    let (x, order) = (tensor(F32, &[3], &[2., 3., 1.]).id, blank(I64, &[3]));
+    assert_eq!([false, true].map(|down| Argsort(x, 0, down, order.id).result(&order)), [[2., 0., 1.], [1., 0., 2.]]);
+}
+
+#[test]
+fn layer_norm_centers_and_the_fused_norm_gives_its_sum() {
+    let _session = Session::start(&[]);
+    let (x, y, sum) = (tensor(F32, &[1, 2], &[1., 3.]).id, blank(F32, &[1, 2]), blank(F32, &[1, 2]));
+    assert_close(LayerNorm(x, int_array(&[2]), 0, 0, 3., y.id, 0, 0).result(&y), &[-0.5, 0.5]);
+    let (other, gamma) = (tensor(F32, &[1, 2], &[0., 2.]).id, tensor(F32, &[2], &[1., 2.]).id);
+    assert_close(AddRmsNorm(x, other, gamma, 3., y.id, blank(F32, &[1, 1]).id, sum.id).result(&y), &[0.25, 2.5]);
+    assert_eq!(sum.values(), [1., 5.]);
 }
 
 #[test]
@@ -91,6 +129,7 @@ fn index_operations_gather_and_scatter_slices() {
     assert_eq!(IndexSelect(x.id, 1, index, columns.id).result(&columns), [3., 1., 6., 4.]);
     let grid = tensor(I32, &[2, 2], &[1., 0., 0., 0.]).id;
     assert_eq!(GatherV2(x.id, 0, grid, rows.id).result(&rows), [4., 5., 6., 1., 2., 3., 1., 2., 3., 1., 2., 3.]);
+    assert_eq!(Gather(x.id, 1, grid, columns.id).result(&columns), [2., 1., 4., 4.]);
     let source = tensor(F32, &[2, 2], &[7., 8., 9., 10.]).id;
     assert_eq!(InplaceIndexCopy(x.id, 1, index, source).result(&x), [8., 2., 7., 10., 5., 9.]);
 }

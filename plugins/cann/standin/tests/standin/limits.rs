@@ -79,7 +79,14 @@ fn element_wise_and_index_operations_check_shapes_and_types() {
     session.declined(Silu(x, half(&[2, 4])), "not F32");
     session.declined(Softmax(x, 2, x), "dimension 2");
     session.declined(SwiGlu(float(&[3]), 0, float(&[1])), "odd");
-    session.declined(SwiGlu(strided, 1, float(&[2, 2])), "contiguous");
+    session.declined(SwiGlu(x, 1, float(&[2, 2])), "ranks");
+    session.declined(SwiGlu(blank(F32, &[8]).view(&[4], &[2], 0), 0, float(&[2])), "contiguous");
+    session.declined(Div(x, x, blank(I32, &[2, 4]).id), "I32");
+    session.declined(InplaceMaskedFillScalar(x, x, scalar(0.)), "not Bool");
+    session.declined(ReduceSum(x, int_array(&[1, -1]), true, F32, float(&[2, 1])), "twice");
+    session.declined(ReduceSum(x, int_array(&[1]), false, F32, float(&[2, 1])), "shape");
+    session.declined(Argsort(x, 1, false, blank(I32, &[2, 4]).id), "not I64");
+    session.declined(Gather(x, 1, blank(I32, &[3, 1]).id, float(&[3, 1])), "larger");
     let index = blank(I32, &[2]).id;
     session.declined(IndexSelect(x, 0, blank(I32, &[1, 2]).id, x), "rank 2");
     session.declined(IndexSelect(x, 0, float(&[2]), x), "the index is F32");
@@ -108,6 +115,39 @@ fn rms_norm_and_rope_have_their_limits() {
     ok(norm(16, half(&[16])).status);
     session.declined(norm(16, float(&[16])), "gamma is F32");
     session.declined(norm(15, half(&[15])), "30 bytes");
+}
+
+#[test]
+fn the_fused_norm_may_replace_an_input_but_not_part_of_one() {
+    let session = Session::start(&[]);
+    let memory = blank(F32, &[32]);
+    let fused = |offsets: [i64; 4]| {
+        let [x1, x2, y, sum] = offsets.map(|offset| memory.view(&[1, 8], &[8, 1], offset));
+        AddRmsNorm(x1, x2, float(&[8]), 0., y, float(&[1, 1]), sum)
+    };
+    ok(fused([0, 8, 8, 0]).status);
+    session.declined(fused([0, 8, 12, 0]), "part of an input");
+    session.declined(fused([0, 8, 16, 16]), "results overlap");
+}
+
+#[test]
+fn a_310p_refuses_what_upstream_avoids_on_it() {
+    let session = Session::start(&[("CHIP", "310P"), ("DEVICES", "2")]);
+    let (x, brain) = (float(&[1, 1, 1, 2]), blank(BF16, &[2]).id);
+    session.declined(RotaryPositionEmbedding(x, x, x, 0, x), "a 310P has no aclnnRotaryPositionEmbedding");
+    ok(SwiGlu(float(&[32]), 0, float(&[16])).status);
+    session.declined(SwiGlu(float(&[16]), 0, float(&[8])), "64 bytes");
+    session.declined(Floor(x, x), "a 310P has no aclnnFloor");
+    session.declined(InplaceCopy(brain, brain), "bf16");
+    let (w, scale) = (blank(I8, &[64, 2]).id, half(&[2, 2]));
+    session.declined(WeightQuantBatchMatmulV2(half(&[1, 64]), w, scale, 0, 0, 0, 0, 32, half(&[1, 2])), "groups");
+    session.refused(aclmdlRICaptureBegin(made(aclrtCreateStream), 0), 207000, "capture");
+
+    let source = malloc(4);
+    ok(aclrtDeviceEnablePeerAccess(1, 0));
+    ok(aclrtSetDevice(1));
+    ok(aclrtDeviceEnablePeerAccess(0, 0));
+    session.refused(aclrtMemcpy(malloc(4), 4, source, 4, 3), 107000, "peer-access");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod acl;
 mod arithmetic;
+mod attention;
 mod capture;
 mod controls;
 mod limits;

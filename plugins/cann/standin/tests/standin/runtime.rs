@@ -50,19 +50,29 @@ fn the_current_device_belongs_to_a_thread_and_must_own_what_is_used() {
 }
 
 #[test]
-fn a_copy_between_devices_needs_access_from_the_current_one() {
+fn a_copy_between_devices_needs_access_from_both() {
     let session = Session::start(&[("DEVICES", "2")]);
     let source = tensor(F32, &[1], &[7.]);
-    ok(aclrtDeviceEnablePeerAccess(1, 0));
     ok(aclrtSetDevice(1));
     let target = blank(F32, &[1]);
+    ok(aclrtDeviceEnablePeerAccess(0, 0));
     session.refused(aclrtMemcpy(target.data, 4, source.data, 4, 3), 107000, "peer-access");
     assert_eq!(made(|out| aclrtDeviceCanAccessPeer(out, 1, 0)), 1);
-    ok(aclrtDeviceEnablePeerAccess(0, 0));
+    ok(aclrtSetDevice(0));
+    ok(aclrtDeviceEnablePeerAccess(1, 0));
+    ok(aclrtSetDevice(1));
     ok(aclrtMemcpy(target.data, 4, source.data, 4, 3));
     assert_eq!(target.values(), [7.]);
     ok(set("PEER", "Off"));
     assert_eq!((made(|out| aclrtDeviceCanAccessPeer(out, 1, 0)), aclrtDeviceEnablePeerAccess(0, 0)), (0, 207000));
+}
+
+#[test]
+fn a_stream_cannot_wait_for_an_event_of_another_device() {
+    let session = Session::start(&[("DEVICES", "2")]);
+    let event = made(aclrtCreateEvent);
+    ok(aclrtSetDevice(1));
+    session.refused(aclrtStreamWaitEvent(0, event), 107003, "current-device");
 }
 
 #[test]

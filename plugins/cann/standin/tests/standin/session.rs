@@ -123,6 +123,10 @@ pub fn scalar(value: f32) -> P {
     aclCreateScalar(&value, F32)
 }
 
+pub fn int_array(values: &[i64]) -> P {
+    aclCreateIntArray(values.as_ptr(), values.len() as u64)
+}
+
 /// A contiguous device tensor in its own allocation. `id` is its `aclTensor` handle.
 pub struct Tensor {
     pub id: P,
@@ -160,11 +164,16 @@ impl Tensor {
 
     #[track_caller]
     pub fn values(&self) -> Vec<f32> {
-        let size = if matches!(self.kind, F16 | BF16) { 2 } else { 4 };
+        let size = match self.kind {
+            F16 | BF16 => 2,
+            I64 => 8,
+            _ => 4,
+        };
         let decode = |bytes: &[u8]| match self.kind {
             F16 => bytemuck::pod_read_unaligned::<f16>(bytes).to_f32(),
             BF16 => bytemuck::pod_read_unaligned::<bf16>(bytes).to_f32(),
             I32 => bytemuck::pod_read_unaligned::<i32>(bytes) as f32,
+            I64 => bytemuck::pod_read_unaligned::<i64>(bytes) as f32,
             _ => bytemuck::pod_read_unaligned(bytes),
         };
         download(self.data, size * self.count).chunks(size).map(decode).collect()
