@@ -19,7 +19,7 @@ pub struct Usage<'a> {
     pub devices: Vec<UsedDevice>,
     /// Our verdicts on its plugin files.
     pub plugins: &'a [PluginReport],
-    /// Its plugin files, where its core is one that our loader cannot use.
+    /// The application's plugin files, if our loader cannot use its ggml and so has no verdict on them.
     pub unjudged_plugins: Vec<UnjudgedPlugin>,
     /// The families of the backends that it links or has built in, such as `cuda`.
     pub linked_families: Vec<String>,

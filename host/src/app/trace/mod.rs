@@ -108,7 +108,7 @@ fn replay(process: &Process, image: &Image, core: &Path, command: &[OsString], t
 fn hidden(images: &[(&Process, Image)], command: &[OsString], timeout: Duration) -> Option<Application> {
     let programs = images.iter().filter_map(|(process, image)| process.program(image));
     let libraries = images.iter().flat_map(|(_, image)| image.libraries.iter().cloned());
-    // A static program has no dynamic linker to log it.
+    // Add the command's own program: if it is statically linked, the dynamic linker's log lacks it.
     let mut binaries = Vec::from_iter(programs.chain(program_of(command[0].as_ref())).chain(libraries));
     binaries.sort_by_key(|file| (!files::hints_at_ggml(&file.to_string_lossy()), file.clone()));
     binaries.dedup();

@@ -26,7 +26,8 @@ use std::collections::HashMap;
 /// The candidates that compete for one place: the variants of a family, or a named file by itself.
 type Family<'a> = &'a mut [Candidate];
 
-/// Runs one load and records it in the registry. A faulty plugin gets a verdict, and is not an error.
+/// Finds and loads plugins as `options` says, and records them in the registry. A faulty plugin is described in its
+/// report, and causes no error.
 pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginReport>> {
     let filters = Filters::new(options)?;
     let existing_core = choose_core::existing(options)?;

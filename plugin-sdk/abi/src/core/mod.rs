@@ -212,8 +212,8 @@ impl Core {
         module.address(BUFFER_INIT).map(|address| address.addr() == self.buffer_init)
     }
 
-    /// The address of `ggml_backend_buffer_init`. The function takes a vtable by value, so its signature depends on the
-    /// layout.
+    /// The address of `ggml_backend_buffer_init`. It takes a vtable by value, and that struct differs between ggml
+    /// releases, so the caller must cast it to the right signature.
     pub fn buffer_init(&self) -> *const c_void {
         std::ptr::with_exposed_provenance(self.buffer_init)
     }

@@ -45,7 +45,7 @@ impl Registry {
     /// `module` must be ggml's registry library, and the backends that it links and finds must be trusted.
     pub unsafe fn of(module: Module) -> Result<Self, String> {
         let module = Box::leak(Box::new(module));
-        // SAFETY: the caller guarantees ggml's library, which is never closed.
+        // SAFETY: the caller guarantees that `module` is ggml's registry library, and that it is never closed.
         let functions = unsafe { RegistryFunctions::load(module) }.map_err(|name| lacks(module, name))?;
         Ok(Self { module, functions })
     }
