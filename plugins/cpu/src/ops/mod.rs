@@ -35,8 +35,6 @@ static FUSES: LazyLock<bool> =
 
 /// The kernels of one instruction set, behind a trait object so that the rest of the backend need not be generic.
 pub trait Engine: Send + Sync {
-    fn score(&self) -> u32;
-    fn features(&self) -> &'static [&'static str];
     fn lanes(&self) -> usize;
 
     /// Repacks one group of weight rows into the interleaved layout.
@@ -56,28 +54,25 @@ pub trait Engine: Send + Sync {
     ) -> Result<()>;
 }
 
-impl<S: Isa> Engine for S {
-    fn score(&self) -> u32 {
-        S::SCORE
-    }
+pub struct EngineFor<S> {
+    pub isa: S,
+    pub matmuls: kernels::matmul::Kernels<S>,
+}
 
-    fn features(&self) -> &'static [&'static str] {
-        S::FEATURES
-    }
-
+impl<S: Isa> Engine for EngineFor<S> {
     fn lanes(&self) -> usize {
         S::LANES
     }
 
     fn pack(&self, layout: Interleaving, plain: &[u8], packed: &mut [u8]) {
-        layout.pack(*self, plain, packed);
+        layout.pack(self.isa, plain, packed);
     }
 
     fn accepts(&self, node: &Node<'_>, stock: &ForeignDevice) -> bool {
         let out = *node.output();
         let all_f32 = || node.tensors().all(is_f32);
         let computable = match *node.op() {
-            Op::MulMat(_) | Op::MulMatId(_) => matmul::accepts::<S>(node, stock),
+            Op::MulMat(_) | Op::MulMatId(_) => matmul::accepts(node, &self.matmuls, stock),
             Op::FlashAttention(op) => attention::accepts::<S>(&op, out),
             Op::Rope(op) => rope::accepts(&op, out),
             Op::Unary { op, .. } => kernels::elementwise::has_unary(op) && all_f32(),
@@ -105,7 +100,7 @@ impl<S: Isa> Engine for S {
         trials: &mut Trials,
     ) -> Result<()> {
         let Shared { fallback: stock, counters, .. } = shared;
-        let mut planner = Planner { isa: *self, graph, plan, stock, counters, trials };
+        let mut planner = Planner { isa: self.isa, matmuls: &self.matmuls, graph, plan, stock, counters, trials };
         while let [node, later @ ..] = nodes {
             let fused = planner.add(node, if *FUSES { later } else { &[] })?;
             if fused > 0 {
@@ -146,6 +141,7 @@ fn checked_index(index: i64, count: usize, what: &str) -> Result<usize> {
 /// Adds the steps of nodes to a plan. Each family of operations implements its methods in its own file.
 struct Planner<'a, 'g, S> {
     isa: S,
+    matmuls: &'a kernels::matmul::Kernels<S>,
     graph: &'a Graph<'g>,
     plan: &'a mut Plan,
     stock: &'a ForeignDevice,

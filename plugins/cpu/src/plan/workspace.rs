@@ -7,10 +7,11 @@ use ggml_plugin_sdk::Result;
 
 #[derive(Clone, Copy)]
 pub enum Slot {
-    /// This and the next two hold a matmul's quantized activations, one slot for each encoding.
-    ByteActivations,
-    GuardedActivations,
-    StockActivations,
+    /// This and the next two hold a matmul's encoded activations. Models often multiply the same activations by weights
+    /// of two types, and with separate slots both can be encoded in one phase.
+    Activations,
+    BiasedActivations,
+    OtherActivations,
     /// RoPE's cosines and sines.
     RopeTable,
     /// Flash attention's partial results, when the keys are split between tasks.

@@ -87,7 +87,7 @@ const THREAD_MODELS: [Release; 2] = [Release("0.29.0"), NEWEST];
 /// One of our nodes, large enough for several threads, and then a matmul for the stock plugin.
 fn mixed_graph(rig: &Rig) -> Tensor {
     let input = node!(rig.scale(rig.random(Type::F32, &[1024, 64]), 2f32));
-    node!(rig.mul_mat(rig.random(Type::Q3_K, &[1024, 32]), input))
+    node!(rig.mul_mat(rig.random(Type::TQ2_0, &[1024, 32]), input))
 }
 
 #[test]

@@ -11,15 +11,18 @@ fn its_own_kernels_pass_each_releases_matmuls() {
         let app = avx2_app(release, &["ops"]);
         let mut suite = app.suite_command(&plugin("cpu"), DEVICE);
         // Only some cases: the stock plugin spins on four threads, so all of them take minutes on a small machine.
-        let some = r"^type_a=(f32|f16|bf16|q[458]_0|q[3456]_K|iq4_nl),type_b=f32,m=16,n=[149],k=256,bs=.1,1.,nr=.1,1.,per=.0,1,2";
+        let some = r"^type_a=[^,]*,type_b=f32,m=16,n=[149],k=256,bs=.1,1.,nr=.1,1.,per=.0,1,2";
         suite.env("OMP_WAIT_POLICY", "passive").args(["-o", "MUL_MAT", "-p", some]);
         let SuiteRun { passed, finished, .. } = SuiteRun::passing(&mut suite);
-        let count = |part: &str| passed.iter().filter(|case| case.contains(part)).count() as u64;
-        let (foreign, one_token) = (count("type_a=q3_K"), count("type_a=q3_K,type_b=f32,m=16,n=1,"));
-        let own = passed.len() as u64 - foreign;
-        assert!(own >= 27 && one_token > 0 && foreign > one_token, "in {release}: {finished}");
-        let counted = ["mul_mat", "stock_kernel_products", "handed_over"].map(|name| finished.counter(name));
-        assert_eq!(counted, [own + one_token, one_token, foreign - one_token], "in {release}");
+        assert!(passed.len() >= 60 && finished.counter("mul_mat") >= 60, "in {release}: {finished}");
+        // Only the binary, ternary and 8-bit float types have no kernel here.
+        let is_foreign = |case: &&String| ["=tq", "=q1_0", "=q2_0", "=f8_"].iter().any(|name| case.contains(name));
+        let foreign = passed.iter().filter(is_foreign).count() as u64;
+        assert_eq!(
+            finished.counter("stock_kernel_products") + finished.counter("handed_over"),
+            foreign,
+            "in {release}"
+        );
     }
 }
 
