@@ -109,11 +109,11 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// `from` must be readable for `4 * LANES` bytes.
     unsafe fn load_words(self, from: *const u8) -> Self::Ints;
 
-    /// Replaces each lane with its entry in `table`.
+    /// Replaces each lane with its entry in `table`. The indices are read from memory, one by one.
     ///
     /// # Safety
     /// `table` must be aligned, and readable at each lane's index.
-    unsafe fn look_up_words(self, table: *const u32, indices: Self::Ints) -> Self::Ints;
+    unsafe fn look_up_words(self, table: *const u32, indices: &Self::Ints) -> Self::Ints;
     /// Loads four words from each of `LANES` rows and transposes them: vector `w` holds word `w` of every row.
     ///
     /// # Safety

@@ -3,6 +3,7 @@
 
 mod aarch64;
 mod c_library;
+mod instruction_sets;
 mod listing;
 mod older_x86;
 mod port;

@@ -81,8 +81,8 @@ impl Isa for Neon128 {
         }
         unsafe fn load_words(self, from: *const u8) -> I32x4 { from.cast::<I32x4>().read_unaligned() }
 
-        unsafe fn look_up_words(self, table: *const u32, indices: I32x4) -> I32x4 {
-            transmute::<[u32; 4], I32x4>(transmute::<I32x4, [u32; 4]>(indices).map(|index| *table.add(index as usize)))
+        unsafe fn look_up_words(self, table: *const u32, indices: &I32x4) -> I32x4 {
+            transmute::<[u32; 4], I32x4>(transmute::<I32x4, [u32; 4]>(*indices).map(|index| *table.add(index as usize)))
         }
 
         unsafe fn gather_words(self, first: *const u8, stride: usize) -> [I32x4; 4] {

@@ -79,8 +79,8 @@ impl<S: Isa> Isa for Pair<S> {
         unsafe fn load_words(self, from: *const u8) -> Self::Ints {
             Two(self.0.load_words(from), self.0.load_words(from.add(4 * S::LANES)))
         }
-        unsafe fn look_up_words(self, table: *const u32, indices: Self::Ints) -> Self::Ints {
-            Two(self.0.look_up_words(table, indices.0), self.0.look_up_words(table, indices.1))
+        unsafe fn look_up_words(self, table: *const u32, indices: &Self::Ints) -> Self::Ints {
+            Two(self.0.look_up_words(table, &indices.0), self.0.look_up_words(table, &indices.1))
         }
         unsafe fn gather_words(self, first: *const u8, stride: usize) -> [Self::Ints; 4] {
             let (low, high) = (self.0.gather_words(first, stride), self.0.gather_words(first.add(S::LANES * stride), stride));

@@ -53,6 +53,24 @@ fn opaque(mut vector: __m256i) -> __m256i {
     vector
 }
 
+/// Looks up two 32-bit indices, and returns the first entry in the even lanes and the second in the odd ones.
+///
+/// The volatile read and the opaque broadcasts are plain loads. Otherwise the compiler extracts and inserts lanes, which
+/// takes two shuffles for each.
+///
+/// # Safety
+/// The CPU must support AVX2. `indices` must be aligned and readable, and `table` at both indices.
+#[inline(always)]
+unsafe fn two_entries(table: *const u32, indices: *const u64) -> __m256i {
+    // SAFETY: the caller guarantees AVX2, the indices and their entries.
+    unsafe {
+        let two = indices.read_volatile();
+        let even = opaque(_mm256_set1_epi32(*table.add(two as u32 as usize) as i32));
+        let odd = opaque(_mm256_set1_epi32(*table.add((two >> 32) as usize) as i32));
+        opaque(_mm256_blend_epi32::<0xAA>(even, odd))
+    }
+}
+
 impl Isa for Avx2 {
     type Floats = F32x8;
     type Ints = I32x8;
@@ -98,19 +116,11 @@ impl Isa for Avx2 {
         unsafe fn load_words(self, from: *const u8) -> I32x8 { I32x8(_mm256_loadu_si256(from.cast())) }
 
         // The gather instruction is slower than this on AMD CPUs, and on Intel's with the Downfall mitigation.
-        unsafe fn look_up_words(self, table: *const u32, indices: I32x8) -> I32x8 {
-            let indices = std::mem::transmute::<I32x8, [u32; 8]>(indices);
-            let mut words = [_mm256_setzero_si256(); 8];
-            for lane in 0..8 {
-                // A volatile read and an opaque broadcast are plain loads. Otherwise the compiler extracts and inserts
-                // lanes, which takes two shuffles for each.
-                let index = (&raw const indices[lane]).read_volatile();
-                words[lane] = opaque(_mm256_set1_epi32(*table.add(index as usize) as i32));
-            }
-            let [a, b, c, d, e, f, g, h] = words;
-            let low = _mm256_blend_epi32::<0x0C>(_mm256_blend_epi32::<0x02>(a, b), _mm256_blend_epi32::<0x08>(c, d));
-            let high = _mm256_blend_epi32::<0xC0>(_mm256_blend_epi32::<0x20>(e, f), _mm256_blend_epi32::<0x80>(g, h));
-            I32x8(_mm256_blend_epi32::<0xF0>(low, high))
+        unsafe fn look_up_words(self, table: *const u32, indices: &I32x8) -> I32x8 {
+            let indices = std::ptr::from_ref(indices).cast::<u64>();
+            let low = opaque(_mm256_blend_epi32::<0x0C>(two_entries(table, indices), two_entries(table, indices.add(1))));
+            let high = _mm256_blend_epi32::<0xC0>(two_entries(table, indices.add(2)), two_entries(table, indices.add(3)));
+            I32x8(opaque(_mm256_blend_epi32::<0xF0>(low, high)))
         }
 
         unsafe fn gather_words(self, first: *const u8, stride: usize) -> [I32x8; 4] {

@@ -92,8 +92,8 @@ impl Isa for Avx512 {
         unsafe fn load_u8(self, from: *const u8) -> I32x16 { I32x16(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast()))) }
         unsafe fn load_words(self, from: *const u8) -> I32x16 { I32x16(_mm512_loadu_si512(from.cast())) }
 
-        unsafe fn look_up_words(self, table: *const u32, indices: I32x16) -> I32x16 {
-            let [low, high] = std::mem::transmute::<I32x16, [I32x8; 2]>(indices);
+        unsafe fn look_up_words(self, table: *const u32, indices: &I32x16) -> I32x16 {
+            let [low, high] = &*std::ptr::from_ref(indices).cast::<[I32x8; 2]>();
             let (low, high) = (self.0.look_up_words(table, low), self.0.look_up_words(table, high));
             I32x16(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(low.0), high.0))
         }

@@ -3,8 +3,9 @@
 
 use super::Strip;
 use super::activations::BLOCK_LEN;
-use super::dot::{DotProduct, Sums, add_mins, unpack};
+use super::dot::{DotProduct, Sums, add_block, add_mins, unpack};
 use super::formats::Format;
+use super::formats::codebook::{Entries, Indices};
 use super::prefetch::{Group, Lookahead, ReadPattern};
 use super::sources::{Source, Transposed};
 use super::tokens::Tokens;
@@ -123,15 +124,16 @@ unsafe fn stream_block<D: DotProduct, F: Format, const N: usize>(
     let (mut room, mut unscaled) = (Transposed::<D::Isa>::uninit(), [[isa.splat(0.0)]; N]);
     // SAFETY: the caller guarantees the block.
     let blocks = unsafe { source.read::<_, F>(isa, &mut room) };
-    let scales = F::scales(blocks);
+    let mut indices = Indices::<D::Isa>::uninit();
+    let (scales, entries) = (F::scales(blocks), Entries::of::<F>(blocks, codebook, &mut indices));
     for period in 0..F::LAYOUT.sub_blocks / F::PERIOD {
-        unrolled!(step in [0, 1, 2, 3] {
+        unrolled!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
             if step < F::PERIOD {
                 let sub = period * F::PERIOD + step;
                 if F::LAYOUT.sub_blocks > 1 {
                     ahead.prefetch(isa, first + sub);
                 }
-                let weights = [unpack::<_, D, F>(token, (blocks, &scales), sub, codebook)];
+                let weights = [unpack::<_, D, F>(token, (blocks, &scales), sub, entries)];
                 // SAFETY: the caller guarantees the activations for each of the block's sub-blocks.
                 let activations = unsafe { tokens.blocks((first + sub) * encoding.block_bytes(), encoding) };
                 let sums = if F::SHAPE.has_byte_factors() { &mut unscaled } else { &mut *totals };
@@ -140,7 +142,9 @@ unsafe fn stream_block<D: DotProduct, F: Format, const N: usize>(
             }
         });
     }
-    for token in 0..if F::SHAPE.has_byte_factors() { N } else { 0 } {
-        totals[token][0] = unscaled[token][0].mul_add(scales.scale, totals[token][0]);
+    if F::SHAPE.has_byte_factors() {
+        // SAFETY: the caller guarantees the activations for the block's first sub-block.
+        let activations = unsafe { tokens.blocks(first * encoding.block_bytes(), encoding) };
+        add_block::<_, D, 1, N>(isa, (&unscaled, &[scales.scale]), activations, totals);
     }
 }

@@ -1,14 +1,15 @@
 //! The tiled kernel for quantized weights. It unpacks them a panel at a time, and multiplies each panel by every token.
 
 use super::activations::BLOCK_LEN;
-use super::dot::{DotProduct, SubBlock, Sums, add_mins, unpack};
+use super::dot::{DotProduct, SubBlock, Sums, add_block, add_mins, unpack};
 use super::float::Matrix;
 use super::formats::Format;
+use super::formats::codebook::{Entries, Indices};
 use super::sources::{Source, Transposed};
 use super::tokens::Tokens;
 use super::{PANEL_BYTES, Strip};
+use crate::isa::Isa;
 use crate::isa::dot::Extension;
-use crate::isa::{Floats, Isa};
 use crate::kernels::{opaque, vectorized};
 
 /// Row groups in a register tile.
@@ -83,18 +84,19 @@ unsafe fn pack<D: DotProduct, F: Format, L: Source>(
         vectorized!(token, {
             let (isa, lanes, subs, mut room) =
                 (token.isa(), D::Isa::LANES, F::LAYOUT.sub_blocks, Transposed::<D::Isa>::uninit());
+            let mut indices = Indices::<D::Isa>::uninit();
             for group in 0..opaque(GROUPS).min(GROUPS) {
                 // If the strip ends after the panel's first group, unpack that group twice.
                 let row = (row + group * lanes).min(rows - lanes);
                 for block in 0..count.min(PANEL_SUB_BLOCKS) / subs {
                     source(next_row + group * lanes, next_first / subs + block).prefetch(isa, F::LAYOUT.bytes());
                     let blocks = source(row, first / subs + block).read::<_, F>(isa, &mut room);
-                    let scales = F::scales(blocks);
+                    let (scales, entries) = (F::scales(blocks), Entries::of::<F>(blocks, codebook, &mut indices));
                     if F::SHAPE.has_byte_factors() {
                         (*panel).scales[block][group] = scales.scale;
                     }
                     for sub in 0..subs {
-                        let unpacked = unpack::<_, D, F>(token, (blocks, &scales), sub, codebook);
+                        let unpacked = unpack::<_, D, F>(token, (blocks, &scales), sub, entries);
                         (*panel).sub_blocks[block * subs + sub][group] = unpacked;
                     }
                 }
@@ -175,12 +177,12 @@ unsafe fn multiply_block<D: DotProduct, F: Format, const N: usize>(
             offset = opaque(offset + encoding.block_bytes());
         }
         if F::SHAPE.has_byte_factors() {
-            for token in 0..N {
-                for group in 0..GROUPS {
-                    totals[token][group] =
-                        unscaled[token][group].mul_add((*panel).scales[block][group], totals[token][group]);
-                }
-            }
+            add_block::<_, D, GROUPS, N>(
+                isa,
+                (&unscaled, &(*panel).scales[block]),
+                tokens.blocks(start, encoding),
+                totals,
+            );
             for sub in 0..subs {
                 add_mins::<_, F, GROUPS, N>(
                     isa,

@@ -68,7 +68,7 @@ impl<E: DotMatrices> DotProduct for MatrixSums<E> {
                     [dots[2 * pair][group], dots[2 * pair + 1][group]] = instruction.swap_sums(pairs[pair][group]);
                 }
             }
-            add_scaled(isa, &dots, (weights, part), activations, sums);
+            add_scaled::<_, F, G, N>(isa, &dots, (weights, part), activations, sums);
         }
     }
 }

@@ -14,6 +14,7 @@ pub use matrices::MatrixSums;
 pub use words::WordSums;
 
 use super::activations::{Block, Encoding};
+use super::formats::codebook::Entries;
 use super::formats::{Factors, Format, Quants, Scales, bits};
 use super::sources::Blocks;
 use crate::isa::dot::Extension;
@@ -57,14 +58,38 @@ pub trait DotProduct: 'static {
         byte: usize,
     ) -> <Self::Isa as Isa>::Ints;
 
-    /// Adds to `sums` the dot products of `G` row groups with `N` tokens, times their factors and the activations'
-    /// steps. It leaves out the minimums, and the block's scale if the factors are bytes.
+    /// Adds to `sums` the dot products of `G` row groups with `N` tokens, times their factors. It leaves out the minimums.
+    ///
+    /// If the factors are bytes, it also leaves out the block's scale and the activations' step. The sums then start as
+    /// zero for each block, and only [`block_sum`](Self::block_sum) can read them.
     fn multiply<F: Format, const G: usize, const N: usize>(
         token: Self::Token,
         weights: &[SubBlock<Self::Isa>; G],
         activations: [Block<'_>; N],
         sums: &mut Sums<Self, G, N>,
     );
+
+    #[inline(always)]
+    fn block_sum(sum: <Self::Isa as Isa>::Floats) -> <Self::Isa as Isa>::Floats {
+        sum
+    }
+}
+
+/// For a block with byte factors, adds its `unscaled` sums to `totals`. `activations` are any of those that it met.
+#[inline(always)]
+pub fn add_block<S: Isa, D: DotProduct<Isa = S>, const G: usize, const N: usize>(
+    isa: S,
+    (unscaled, scales): (&Sums<D, G, N>, &[S::Floats; G]),
+    activations: [Block<'_>; N],
+    totals: &mut Sums<D, G, N>,
+) {
+    for token in 0..N {
+        let step = isa.splat(activations[token].step());
+        for group in 0..G {
+            totals[token][group] =
+                D::block_sum(unscaled[token][group]).mul_add(scales[group] * step, totals[token][group]);
+        }
+    }
 }
 
 /// Unpacks sub-block number `sub`.
@@ -73,9 +98,9 @@ pub fn unpack<S: Isa, D: DotProduct<Isa = S>, F: Format>(
     token: D::Token,
     (blocks, scales): (Blocks<'_, S>, &Scales<S>),
     sub: usize,
-    codebook: &[u32],
+    entries: Entries<'_, S>,
 ) -> SubBlock<S> {
-    let (isa, quants) = (blocks.isa, D::prepare::<F>(token, F::quants(blocks, sub, codebook)));
+    let (isa, quants) = (blocks.isa, D::prepare::<F>(token, F::quants(blocks, sub, entries)));
     let (mut factors, mut mins) = ([scales.scale.to_bits(); 2], [scales.min_scale; 2]);
     for part in 0..F::SHAPE.parts {
         let index = sub * F::SHAPE.parts + part;
@@ -112,9 +137,9 @@ pub fn add_mins<S: Isa, F: Format, const G: usize, const N: usize>(
     }
 }
 
-/// Adds `dots` times the F32 factors of a part and the activations' steps.
+/// Adds `dots` times the F32 factors of a part, and times the activations' steps unless the whole block shares one.
 #[inline(always)]
-fn add_scaled<S: Isa, const G: usize, const N: usize>(
+fn add_scaled<S: Isa, F: Format, const G: usize, const N: usize>(
     isa: S,
     dots: &Tile<S::Ints, G, N>,
     (weights, part): (&[SubBlock<S>; G], usize),
@@ -124,7 +149,8 @@ fn add_scaled<S: Isa, const G: usize, const N: usize>(
     for token in 0..N {
         let step = isa.splat(activations[token].step());
         for group in 0..G {
-            let scale = weights[group].factors[part].as_floats() * step;
+            let factor = weights[group].factors[part].as_floats();
+            let scale = if F::SHAPE.has_byte_factors() { factor } else { factor * step };
             sums[token][group] = dots[token][group].to_floats().mul_add(scale, sums[token][group]).pin();
         }
     }

@@ -48,7 +48,13 @@ impl<E: DotBytes> DotProduct for WordSums<E> {
             let is_biased = !F::SHAPE.has_mins() && !Self::removes_bias::<F>();
             let corrections =
                 if is_biased { Corrections::Words(-(F::SHAPE.bias as i16)) } else { Corrections::Floats(1) };
-            Encoding { parts: F::SHAPE.parts, chains: 1, corrections, is_guarded: false }
+            Encoding {
+                shares_step: F::SHAPE.has_byte_factors(),
+                parts: F::SHAPE.parts,
+                chains: 1,
+                corrections,
+                is_guarded: false,
+            }
         }
     }
 
@@ -82,7 +88,7 @@ impl<E: DotBytes> DotProduct for WordSums<E> {
         let mut dots = Self::start::<F, G, N>(isa, activations, 0);
         unrolled!(word in [0, 1, 2, 3, 4, 5, 6, 7] {
             if word == words {
-                add_scaled(isa, &dots, (weights, 0), activations, sums);
+                add_scaled::<_, F, G, N>(isa, &dots, (weights, 0), activations, sums);
                 dots = Self::start::<F, G, N>(isa, activations, 1);
             }
             for token in 0..N {
@@ -92,6 +98,6 @@ impl<E: DotBytes> DotProduct for WordSums<E> {
                 }
             }
         });
-        add_scaled(isa, &dots, (weights, F::SHAPE.parts - 1), activations, sums);
+        add_scaled::<_, F, G, N>(isa, &dots, (weights, F::SHAPE.parts - 1), activations, sums);
     }
 }

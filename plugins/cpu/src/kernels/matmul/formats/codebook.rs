@@ -4,10 +4,13 @@
 //! level number in each nibble: the low nibbles are the first four weights, and the high nibbles the rest. The entries
 //! are read from the core, by decoding a block for each.
 
-use super::bits::{look_up, nibbles, spread_nibble};
-use super::{Format, Quants, each_word};
+use super::bits::{look_up, nibbles, pick, splat_byte, spread_nibble};
+use super::{Blocks, Format, Quants, each_word, vectors};
 use crate::isa::{Ints, Isa};
+use crate::kernels::matmul::activations::BLOCK_LEN;
+use crate::kernels::unrolled;
 use ggml_plugin_sdk::{Type, TypeInfo};
+use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 
 /// 1 as an F16.
@@ -56,30 +59,74 @@ impl Recipe {
     }
 }
 
-/// The entries that the low bits of `indices` name.
-#[inline(always)]
-pub fn entries<S: Isa, F: Format>(isa: S, codebook: &[u32], indices: S::Ints) -> S::Ints {
-    let entries = const { F::CODEBOOK.unwrap().entries };
-    // SAFETY: the mask keeps each index below the length of the slice.
-    unsafe { isa.look_up_words(codebook[..entries].as_ptr(), indices & isa.splat_word(entries as u32 - 1)) }
+/// Room for the codebook indices of a block.
+pub type Indices<S> = MaybeUninit<[<S as Isa>::Ints; 64]>;
+
+/// The codebook entries of one block of each row of a row group.
+#[derive(Clone, Copy)]
+pub struct Entries<'a, S: Isa> {
+    isa: S,
+    codebook: &'a [u32],
+    /// Each is below the length of the codebook.
+    indices: &'a [S::Ints],
 }
 
-/// The level numbers of a sub-block, from four entries of eight weights.
-#[inline(always)]
-pub fn levels_of_eights<S: Isa>(isa: S, entries: [S::Ints; 4]) -> Quants<S> {
-    each_word!(word => nibbles(isa, entries[word / 2], word % 2))
+impl<'a, S: Isa> Entries<'a, S> {
+    /// Stores all the indices before any is used. Lookups read them one by one, and would wait for a recent store.
+    #[inline(always)]
+    pub fn of<F: Format>(blocks: Blocks<'_, S>, codebook: &'a [u32], room: &'a mut Indices<S>) -> Self {
+        let (isa, room) = (blocks.isa, room.as_mut_ptr().cast::<S::Ints>());
+        let Some(Recipe { entries, width, .. }) = F::CODEBOOK else { return Self { isa, codebook, indices: &[] } };
+        let (codebook, count) = (&codebook[..entries], BLOCK_LEN / width.max(4));
+        // SAFETY: `room` has space for 8 indices of each of 8 sub-blocks, and the loops write all that the slice covers.
+        unsafe {
+            for sub in 0..8 {
+                unrolled!(at in [0, 1, 2, 3, 4, 5, 6, 7] {
+                    if at < count {
+                        room.add(sub * count + at).write(F::index(blocks, sub, at) & isa.splat_word(entries as u32 - 1));
+                    }
+                });
+            }
+            Self { isa, codebook, indices: std::slice::from_raw_parts(room, 8 * count) }
+        }
+    }
+
+    #[inline(always)]
+    fn entry(self, at: usize) -> S::Ints {
+        // SAFETY: `of` masked each index to the length of the codebook.
+        unsafe { self.isa.look_up_words(self.codebook.as_ptr(), &self.indices[at]) }
+    }
+
+    /// The quants of a sub-block whose entries have four weights. `signs` has a bit for each weight.
+    #[inline(always)]
+    pub fn signed_fours<F: Format>(self, sub: usize, signs: S::Ints) -> Quants<S> {
+        each_word!(word => values::<S, F>(self.isa, self.entry(8 * sub + word) | spread_nibble(self.isa, signs, word, 8)))
+    }
+
+    /// The quants of a sub-block whose entries have eight weights. `signs` has a bit for each weight.
+    #[inline(always)]
+    pub fn signed_eights<F: Format>(self, sub: usize, signs: S::Ints) -> Quants<S> {
+        let isa = self.isa;
+        let signs = vectors!(at in [0, 1, 2, 3] => {
+            // Each nibble keeps its weight's bit, and adding 7 carries that into the nibble's top bit.
+            (pick(isa, signs, [at as u8; 4]) & isa.splat_word(0x8844_2211)).add_words(splat_byte(isa, 0x77))
+        });
+        self.eights::<F>(sub, signs)
+    }
+
+    /// The same, with each weight's sign in the top bit of its nibble in `signs`.
+    #[inline(always)]
+    pub fn eights<F: Format>(self, sub: usize, signs: [S::Ints; 4]) -> Quants<S> {
+        let isa = self.isa;
+        let levels = vectors!(at in [0, 1, 2, 3] => self.entry(4 * sub + at) | signs[at] & splat_byte(isa, 0x88));
+        each_word!(word => values::<S, F>(isa, nibbles(isa, levels[word / 2], word % 2)))
+    }
 }
 
 /// The quants for level numbers that include their sign bit.
 #[inline(always)]
-pub fn values<S: Isa, F: Format>(isa: S, levels: S::Ints) -> S::Ints {
+fn values<S: Isa, F: Format>(isa: S, levels: S::Ints) -> S::Ints {
     look_up(isa, levels, const { F::CODEBOOK.unwrap().levels }, F::SHAPE.bias)
-}
-
-/// The quants of a sub-block, from its level numbers and a word with a sign bit for each weight.
-#[inline(always)]
-pub fn with_signs<S: Isa, F: Format>(isa: S, levels: Quants<S>, signs: S::Ints) -> Quants<S> {
-    each_word!(word => values::<S, F>(isa, levels[word] | spread_nibble(isa, signs, word, 8)))
 }
 
 /// Completes bytes of seven sign bits. The eighth makes the number of set bits even.

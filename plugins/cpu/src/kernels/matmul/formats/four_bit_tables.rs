@@ -2,7 +2,7 @@
 
 use super::bits::{byte, fields_in_bytes, look_up, minus_32, nibbles, nibbles_in_order, splat_byte};
 use super::short_blocks::{four_bits, loose_scale, short_format};
-use super::{Blocks, Factors, Format, Layout, LooseScale, Quants, Scales, Shape, each_word, vectors};
+use super::{Blocks, Entries, Factors, Format, Layout, LooseScale, Quants, Scales, Shape, each_word, vectors};
 use crate::isa::{Floats, Ints, Isa};
 
 const IQ4_VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
@@ -43,7 +43,7 @@ impl Format for Iq4Xs {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: &[u32]) -> Quants<S> {
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: Entries<'_, S>) -> Quants<S> {
         values::<S, Self>(blocks, 2 + 4 * sub, IQ4_VALUES)
     }
 }
@@ -72,7 +72,7 @@ impl Format for NvFp4 {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: &[u32]) -> Quants<S> {
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: Entries<'_, S>) -> Quants<S> {
         each_word!(word => {
             let indices = nibbles(blocks.isa, blocks.word(1 + 4 * sub + word / 4 * 2 + word % 2), word / 2 % 2);
             look_up(blocks.isa, indices, FP4_VALUES, Self::SHAPE.bias)

@@ -1,9 +1,9 @@
 //! The IQ1 types: a codebook index for every eight weights. Each weight is -1, 0 or 1, plus or minus an eighth.
 
-use super::bits::{byte, fields_in_bytes, odd, pick, shift, splat_byte};
-use super::codebook::{ONE, Recipe, entries, levels_of_eights, values};
+use super::bits::{byte, fields_in_bytes, odd, shift};
+use super::codebook::{ONE, Recipe};
 use super::iq2::scale_then_index;
-use super::{Blocks, Factors, Format, Layout, LooseScale, Quants, Scales, Shape, each_word, vectors};
+use super::{Blocks, Entries, Factors, Format, Layout, LooseScale, Quants, Scales, Shape, vectors};
 use crate::isa::{Ints, Isa};
 
 const SHAPE: Shape = Shape::centred(-9, 9, Factors::Unsigned);
@@ -21,21 +21,17 @@ fn high_bits<S: Isa>(blocks: Blocks<'_, S>, sub: usize) -> S::Ints {
     shift(blocks.word(8 + sub / 2), 16 * (sub % 2), 0)
 }
 
-/// A sub-block's level numbers. The high three bits of its indices are `spacing` bits apart.
+/// Index number `at` of a sub-block, whose indices have their high three bits `spacing` bits apart.
 #[inline(always)]
-fn levels<S: Isa, F: Format>(blocks: Blocks<'_, S>, sub: usize, codebook: &[u32], spacing: usize) -> Quants<S> {
-    let isa = blocks.isa;
-    let eights = vectors!(at in [0, 1, 2, 3] => {
-        let high = shift(high_bits(blocks, sub), spacing * at, 8) & isa.splat_word(0x700);
-        entries::<S, F>(isa, codebook, byte(isa, blocks.word(sub), at) | high)
-    });
-    levels_of_eights(isa, eights)
+fn index<S: Isa>(blocks: Blocks<'_, S>, sub: usize, at: usize, spacing: usize) -> S::Ints {
+    let high = shift(high_bits(blocks, sub), spacing * at, 8) & blocks.isa.splat_word(0x700);
+    byte(blocks.isa, blocks.word(sub), at) | high
 }
 
-/// Bit 3 of every byte is set if bit number `bit` of the word is.
+/// All ones if bit number `bit` of the word is set.
 #[inline(always)]
-fn sign<S: Isa>(isa: S, words: S::Ints, bit: usize) -> S::Ints {
-    pick(isa, shift(words, bit, 3), [0; 4]) & splat_byte(isa, 8)
+fn sign<V: Ints>(words: V, bit: usize) -> V {
+    shift(words, bit, 31).shift_right_signed(31)
 }
 
 /// The indices' low bytes. Then, for each sub-block, their high bits, a 3-bit factor and one sign bit.
@@ -60,10 +56,13 @@ impl Format for Iq1S {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, codebook: &[u32]) -> Quants<S> {
-        let (isa, levels) = (blocks.isa, levels::<S, Self>(blocks, sub, codebook, 3));
-        let sign = sign(isa, high_bits(blocks, sub), 15);
-        each_word!(word => values::<S, Self>(isa, levels[word] | sign))
+    fn index<S: Isa>(blocks: Blocks<'_, S>, sub: usize, at: usize) -> S::Ints {
+        index(blocks, sub, at, 3)
+    }
+
+    #[inline(always)]
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, entries: Entries<'_, S>) -> Quants<S> {
+        entries.eights::<Self>(sub, [sign(high_bits(blocks, sub), 15); 4])
     }
 }
 
@@ -91,8 +90,12 @@ impl Format for Iq1M {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, codebook: &[u32]) -> Quants<S> {
-        let (isa, levels) = (blocks.isa, levels::<S, Self>(blocks, sub, codebook, 4));
-        each_word!(word => values::<S, Self>(isa, levels[word] | sign(isa, high_bits(blocks, sub), word / 2 * 4 + 3)))
+    fn index<S: Isa>(blocks: Blocks<'_, S>, sub: usize, at: usize) -> S::Ints {
+        index(blocks, sub, at, 4)
+    }
+
+    #[inline(always)]
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, entries: Entries<'_, S>) -> Quants<S> {
+        entries.eights::<Self>(sub, vectors!(at in [0, 1, 2, 3] => sign(high_bits(blocks, sub), 4 * at + 3)))
     }
 }

@@ -1,8 +1,8 @@
 //! The IQ2 types: a codebook index for every eight weights, and sign bits.
 
 use super::bits::{ZERO, bits, byte, fields_in_bytes, nibbles_in_order, odd, pick, shift};
-use super::codebook::{ONE, Recipe, entries, levels_of_eights, signed, with_parity, with_signs};
-use super::{Blocks, Factors, Format, Layout, LooseScale, Quants, Scales, Shape, vectors};
+use super::codebook::{ONE, Recipe, signed, with_parity};
+use super::{Blocks, Entries, Factors, Format, Layout, LooseScale, Quants, Scales, Shape};
 use crate::isa::{Ints, Isa};
 
 const SHAPE: Shape = Shape::centred(-43, 43, Factors::Unsigned);
@@ -50,11 +50,14 @@ impl Format for Iq2Xxs {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, codebook: &[u32]) -> Quants<S> {
-        let (isa, indices) = (blocks.isa, blocks.word(2 * sub));
-        let eights = vectors!(at in [0, 1, 2, 3] => entries::<S, Self>(isa, codebook, byte(isa, indices, at)));
-        let signs = with_parity(isa, fields_in_bytes(isa, blocks.word(2 * sub + 1), 0, 7));
-        with_signs::<S, Self>(isa, levels_of_eights(isa, eights), signs)
+    fn index<S: Isa>(blocks: Blocks<'_, S>, sub: usize, at: usize) -> S::Ints {
+        shift(blocks.word(2 * sub), 8 * at, 0)
+    }
+
+    #[inline(always)]
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, entries: Entries<'_, S>) -> Quants<S> {
+        let signs = with_parity(blocks.isa, fields_in_bytes(blocks.isa, blocks.word(2 * sub + 1), 0, 7));
+        entries.signed_eights::<Self>(sub, signs)
     }
 }
 
@@ -72,13 +75,15 @@ impl Format for Iq2Xs {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, codebook: &[u32]) -> Quants<S> {
+    fn index<S: Isa>(blocks: Blocks<'_, S>, sub: usize, at: usize) -> S::Ints {
+        shift(blocks.word(2 * sub + at / 2), 16 * (at % 2), 0)
+    }
+
+    #[inline(always)]
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, entries: Entries<'_, S>) -> Quants<S> {
         let (isa, words) = (blocks.isa, [blocks.word(2 * sub), blocks.word(2 * sub + 1)]);
-        let eights = vectors!(at in [0, 1, 2, 3] => {
-            entries::<S, Self>(isa, codebook, shift(words[at / 2], 16 * (at % 2), 0))
-        });
         let high_bytes = pick(isa, words[0], [1, 3, ZERO, ZERO]) | pick(isa, words[1], [ZERO, ZERO, 1, 3]);
-        with_signs::<S, Self>(isa, levels_of_eights(isa, eights), with_parity(isa, bits(isa, high_bytes, 1, 127)))
+        entries.signed_eights::<Self>(sub, with_parity(isa, bits(isa, high_bytes, 1, 127)))
     }
 }
 
@@ -99,12 +104,13 @@ impl Format for Iq2S {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, codebook: &[u32]) -> Quants<S> {
+    fn index<S: Isa>(blocks: Blocks<'_, S>, sub: usize, at: usize) -> S::Ints {
         let (isa, high) = (blocks.isa, byte(blocks.isa, blocks.word(16 + sub / 4), sub % 4));
-        let eights = vectors!(at in [0, 1, 2, 3] => {
-            let high = shift(high, 2 * at, 8) & isa.splat_word(0x300);
-            entries::<S, Self>(isa, codebook, byte(isa, blocks.word(sub), at) | high)
-        });
-        with_signs::<S, Self>(isa, levels_of_eights(isa, eights), blocks.word(8 + sub))
+        byte(isa, blocks.word(sub), at) | shift(high, 2 * at, 8) & isa.splat_word(0x300)
+    }
+
+    #[inline(always)]
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, entries: Entries<'_, S>) -> Quants<S> {
+        entries.signed_eights::<Self>(sub, blocks.word(8 + sub))
     }
 }

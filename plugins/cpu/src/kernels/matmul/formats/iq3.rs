@@ -1,9 +1,9 @@
 //! The IQ3 types: a codebook index for every four weights, and sign bits.
 
 use super::bits::{byte, fields_in_bytes, nibbles_in_order, odd, shift};
-use super::codebook::{Recipe, entries, signed, with_parity, with_signs};
+use super::codebook::{Recipe, signed, with_parity};
 use super::iq2::{scale_then_index, top_nibble_scales};
-use super::{Blocks, Factors, Format, Layout, LooseScale, Quants, Scales, Shape, each_word};
+use super::{Blocks, Entries, Factors, Format, Layout, LooseScale, Quants, Scales, Shape};
 use crate::isa::Isa;
 
 /// The indices, and then a word for each sub-block with four times seven sign bits and the factor.
@@ -30,11 +30,14 @@ impl Format for Iq3Xxs {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, codebook: &[u32]) -> Quants<S> {
-        let isa = blocks.isa;
-        let levels =
-            each_word!(word => entries::<S, Self>(isa, codebook, byte(isa, blocks.word(2 * sub + word / 4), word % 4)));
-        with_signs::<S, Self>(isa, levels, with_parity(isa, fields_in_bytes(isa, blocks.word(16 + sub), 0, 7)))
+    fn index<S: Isa>(blocks: Blocks<'_, S>, sub: usize, at: usize) -> S::Ints {
+        shift(blocks.word(2 * sub + at / 4), 8 * (at % 4), 0)
+    }
+
+    #[inline(always)]
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, entries: Entries<'_, S>) -> Quants<S> {
+        let signs = with_parity(blocks.isa, fields_in_bytes(blocks.isa, blocks.word(16 + sub), 0, 7));
+        entries.signed_fours::<Self>(sub, signs)
     }
 }
 
@@ -62,12 +65,13 @@ impl Format for Iq3S {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, codebook: &[u32]) -> Quants<S> {
+    fn index<S: Isa>(blocks: Blocks<'_, S>, sub: usize, at: usize) -> S::Ints {
         let (isa, ninth) = (blocks.isa, byte(blocks.isa, blocks.word(16 + sub / 4), sub % 4));
-        let levels = each_word!(word => {
-            let low = byte(isa, blocks.word(2 * sub + word / 4), word % 4);
-            entries::<S, Self>(isa, codebook, low | shift(ninth, word, 8) & isa.splat_word(256))
-        });
-        with_signs::<S, Self>(isa, levels, blocks.word(18 + sub))
+        byte(isa, blocks.word(2 * sub + at / 4), at % 4) | shift(ninth, at, 8) & isa.splat_word(256)
+    }
+
+    #[inline(always)]
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, entries: Entries<'_, S>) -> Quants<S> {
+        entries.signed_fours::<Self>(sub, blocks.word(18 + sub))
     }
 }

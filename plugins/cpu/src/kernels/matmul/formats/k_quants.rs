@@ -1,7 +1,7 @@
 //! The K-quants, whose blocks hold 256 evenly spaced weights.
 
 use super::bits::{bits, minus_32, nibbles, shift, splat_byte, two_f16};
-use super::{Blocks, Factors, Format, Layout, LooseScale, Quants, Scales, Shape, each_word, vectors};
+use super::{Blocks, Entries, Factors, Format, Layout, LooseScale, Quants, Scales, Shape, each_word, vectors};
 use crate::isa::{Ints, Isa};
 
 /// The 2-bit quants of a sub-block, from the 16 words at `first`. Each half of them holds four sub-blocks, with one in
@@ -40,7 +40,7 @@ impl Format for Q2K {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: &[u32]) -> Quants<S> {
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: Entries<'_, S>) -> Quants<S> {
         two_bits(blocks, 4, sub)
     }
 }
@@ -51,7 +51,7 @@ pub struct Q3K;
 impl Format for Q3K {
     const LAYOUT: Layout = Layout::long(LooseScale::F16Last, 27);
     const SHAPE: Shape = Shape::centred(-4, 3, Factors::Signed).in_two_parts();
-    const PERIOD: usize = 4;
+    const PERIOD: usize = 8;
 
     #[inline(always)]
     fn scales<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
@@ -64,7 +64,7 @@ impl Format for Q3K {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: &[u32]) -> Quants<S> {
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: Entries<'_, S>) -> Quants<S> {
         with_top_bit(blocks, two_bits(blocks, 8, sub), 0, sub, 2)
     }
 }
@@ -96,7 +96,7 @@ impl Format for Q4K {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: &[u32]) -> Quants<S> {
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: Entries<'_, S>) -> Quants<S> {
         four_bits(blocks, 4, sub)
     }
 }
@@ -107,7 +107,7 @@ pub struct Q5K;
 impl Format for Q5K {
     const LAYOUT: Layout = Layout::long(LooseScale::None, 44);
     const SHAPE: Shape = Shape::with_mins(31, Factors::Unsigned);
-    const PERIOD: usize = 4;
+    const PERIOD: usize = 8;
 
     #[inline(always)]
     fn scales<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
@@ -115,7 +115,7 @@ impl Format for Q5K {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: &[u32]) -> Quants<S> {
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: Entries<'_, S>) -> Quants<S> {
         with_top_bit(blocks, four_bits(blocks, 12, sub), 4, sub, 4)
     }
 }
@@ -137,7 +137,7 @@ impl Format for Q6K {
     }
 
     #[inline(always)]
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: &[u32]) -> Quants<S> {
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: Entries<'_, S>) -> Quants<S> {
         let (isa, half, sub) = (blocks.isa, sub / 4, sub % 4);
         each_word!(word => {
             let high = shift(blocks.word(32 + 8 * half + word), 2 * sub, 4) & splat_byte(isa, 48);

@@ -23,7 +23,7 @@ pub use short_blocks::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, SmallIntegers};
 use super::activations::BLOCK_WORDS;
 use super::sources::Blocks;
 use crate::isa::Isa;
-use codebook::Recipe;
+use codebook::{Entries, Recipe};
 
 /// The quants of a sub-block, as unsigned bytes: vector `w` holds weights `4 * w` to `4 * w + 3` of every row.
 pub type Quants<S> = [<S as Isa>::Ints; BLOCK_WORDS];
@@ -32,7 +32,7 @@ pub type Quants<S> = [<S as Isa>::Ints; BLOCK_WORDS];
 pub trait Format: 'static {
     const LAYOUT: Layout;
     const SHAPE: Shape;
-    /// After this many sub-blocks, [`quants`](Self::quants) shifts by the same amounts again: 1, 2 or 4. Kernels unroll
+    /// After this many sub-blocks, [`quants`](Self::quants) shifts by the same amounts again: 1, 2, 4 or 8. Kernels unroll
     /// their loops that far.
     const PERIOD: usize = 1;
     /// How to get the codebook, if the quants index one.
@@ -40,8 +40,14 @@ pub trait Format: 'static {
 
     fn scales<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S>;
 
+    /// Codebook index number `at` of sub-block number `sub`, in the low bits of each word.
+    #[inline(always)]
+    fn index<S: Isa>(blocks: Blocks<'_, S>, _sub: usize, _at: usize) -> S::Ints {
+        blocks.isa.splat_word(0)
+    }
+
     /// The quants of sub-block number `sub`.
-    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, codebook: &[u32]) -> Quants<S>;
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, entries: Entries<'_, S>) -> Quants<S>;
 }
 
 /// How a block is stored: whole words, and perhaps a shorter scale beside them.

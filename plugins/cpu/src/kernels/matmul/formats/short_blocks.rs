@@ -1,7 +1,7 @@
 //! The formats whose blocks hold 32 evenly spaced weights.
 
 use super::bits::{nibbles, splat_byte, spread_nibble, two_f16};
-use super::{Blocks, Factors, Format, Layout, LooseScale, Quants, Scales, Shape, each_word};
+use super::{Blocks, Entries, Factors, Format, Layout, LooseScale, Quants, Scales, Shape, each_word};
 use crate::isa::{Floats, Ints, Isa};
 
 /// 32 nibbles in the four words from `first` on. The low nibbles are the first 16 weights, and the high ones the rest.
@@ -46,7 +46,7 @@ macro_rules! short_format {
             }
 
             #[inline(always)]
-            fn quants<S: Isa>($blocks: Blocks<'_, S>, _: usize, _: &[u32]) -> Quants<S> {
+            fn quants<S: Isa>($blocks: Blocks<'_, S>, _: usize, _: Entries<'_, S>) -> Quants<S> {
                 $quants
             }
         }
