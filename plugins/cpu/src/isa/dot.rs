@@ -19,6 +19,7 @@ pub trait Halves: super::Ints {
 /// The vector of words of an [`Extension`].
 pub type IntsOf<E> = <<E as Extension>::Isa as Isa>::Ints;
 /// The vector of floats of an [`Extension`].
+#[cfg(target_arch = "x86_64")]
 pub type FloatsOf<E> = <<E as Extension>::Isa as Isa>::Floats;
 
 /// The token of instructions that work on the vectors of an [`Isa`], and that not every CPU with those vectors has.

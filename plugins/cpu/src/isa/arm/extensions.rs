@@ -11,7 +11,7 @@ type I32x8 = Two<I32x4>;
 
 /// Defines the token of an extension, which `detect` creates if the CPU has each `$feature`. Each includes `sdot`.
 macro_rules! extension {
-    ($(#[$doc:meta])* $name:ident needs $($feature:tt)+; $features:literal) => {
+    ($(#[$doc:meta])* $name:ident needs [$($feature:tt),+], $features:literal) => {
         $(#[$doc])*
         #[derive(Clone, Copy)]
         pub struct $name(());
@@ -53,12 +53,12 @@ macro_rules! extension {
 
 extension! {
     /// `sdot`: Cortex-A55 and A75, Neoverse N1, Apple M1 and later.
-    DotProd needs "dotprod"; "dotprod"
+    DotProd needs ["dotprod"], "dotprod"
 }
 
 extension! {
     /// `smmla`: Cortex-A510 and A710, Neoverse V1 and N2, Apple M2 and later.
-    I8mm needs "dotprod" "i8mm"; "dotprod,i8mm"
+    I8mm needs ["dotprod", "i8mm"], "dotprod,i8mm"
 }
 
 #[inline]

@@ -88,7 +88,8 @@ pub struct Q4K;
 impl Format for Q4K {
     const LAYOUT: Layout = Layout::long(LooseScale::None, 36);
     const SHAPE: Shape = Shape::with_mins(15, Factors::Unsigned);
-    const PERIOD: usize = 2;
+    /// Two would do, but unrolling the whole block is 5% faster.
+    const PERIOD: usize = 8;
 
     #[inline(always)]
     fn scales<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
