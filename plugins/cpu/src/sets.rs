@@ -44,7 +44,8 @@ mod architecture {
         Arc::new(EngineFor { matmuls: engine.matmuls.with_bf16(extension), ..engine })
     }
 
-    pub const SETS: &[InstructionSet] = &[
+    /// A `const` would make each crate that uses it compile all the kernels again.
+    pub static SETS: &[InstructionSet] = &[
         InstructionSet {
             name: "avx512-bf16",
             features: &["AVX2", "FMA", "F16C", "AVX512", "AVX512_VNNI", "AVX512_BF16"],
@@ -96,7 +97,7 @@ mod architecture {
     /// Below the 3 of the first stock variant with `sdot`. The plugin has not been timed on Arm.
     pub const SCORE: u32 = 1;
 
-    pub const SETS: &[InstructionSet] = &[
+    pub static SETS: &[InstructionSet] = &[
         InstructionSet {
             name: "i8mm",
             features: &["NEON", "DOTPROD", "MATMUL_INT8"],
@@ -116,7 +117,7 @@ mod architecture {
 mod architecture {
     pub const LEAST: &str = "an x86-64 or 64-bit Arm CPU";
     pub const SCORE: u32 = 0;
-    pub const SETS: &[super::InstructionSet] = &[];
+    pub static SETS: &[super::InstructionSet] = &[];
 }
 
 /// The plugin's `ggml_backend_score`, which ranks it among ggml's CPU variants.
