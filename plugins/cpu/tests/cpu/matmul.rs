@@ -178,7 +178,7 @@ fn the_largest_weights_times_the_largest_activations_do_not_overflow() {
                 _ => (0, &[0x00, 0x3C]),
             };
             let pairs = [0x0000u16, 0xFFFF, 0x7F7F, 0x8080, 0x8181, 0x7F80, 0x807F, 0x00FF];
-            let pairs = pairs.into_iter().chain([0x7777, 0x8888, 0xF7F7, 0xFF00, 0x5555, 0xAAAA, 0x0F0F, 0xF0F0]);
+            let pairs = pairs.into_iter().chain([0x7777, 0x9999, 0xF7F7, 0xFF00, 0x5555, 0xAAAA, 0x0F0F, 0xF0F0]);
             let byte = |pair: u16, at: usize| {
                 *scales.get((at % block_bytes).wrapping_sub(scales_at)).unwrap_or(&pair.to_le_bytes()[at % 2])
             };
@@ -225,14 +225,10 @@ fn quantizing_activations_costs_about_what_8_bits_must() {
                 let step = run.iter().fold(0f32, |largest, value| largest.max(value.abs())) / 127.0;
                 run.iter_mut().for_each(|value| *value = (*value / step).round() * step);
             }
-            let bytes = if rig.info(ty).can_encode() {
-                rig.encode(ty, &rig.values(1024 * 64))
-            } else {
-                rig.weights(ty, 1024 * 64)
-            };
-            let exact = rig.tensor(Type::F32, &[1024, 64], &rig.decode(ty, &bytes));
+            let bytes = rig.weights(ty, 1024 * 512);
+            let exact = rig.tensor(Type::F32, &[1024, 512], &rig.decode(ty, &bytes));
             let results =
-                [rig.tensor(ty, &[1024, 64], &bytes), exact].map(|weights| node!(rig.mul_mat(weights, input)));
+                [rig.tensor(ty, &[1024, 512], &bytes), exact].map(|weights| node!(rig.mul_mat(weights, input)));
             let error = relative_error(&rig.compute(results[0]), &rig.compute(results[1]));
             let ratio = error / relative_error(&rounded, &inputs);
             // In 16-bit sums, the guard against overflow with 8-bit weights costs half a bit on these activations.

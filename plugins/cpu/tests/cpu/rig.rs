@@ -163,7 +163,7 @@ impl Rig {
             values.iter().all(|value| value.abs() < 100.0) && values.iter().any(|value| value.abs() > 0.1)
         };
         // Finding a block takes several tries, so only a prime number of them differ.
-        let mut blocks = vec![0; info.block_bytes() * 211];
+        let mut blocks = vec![0; info.block_bytes() * 1009];
         blocks.chunks_mut(info.block_bytes()).for_each(|block| while !is_moderate(block) {});
         blocks.into_iter().cycle().take(info.row_bytes(count)).collect()
     }
