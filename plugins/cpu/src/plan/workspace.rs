@@ -12,13 +12,15 @@ pub enum Slot {
     Activations,
     BiasedActivations,
     OtherActivations,
+    /// A matmul's F16 activations, converted to F32.
+    WidenedActivations,
     /// RoPE's cosines and sines.
     RopeTable,
     /// Flash attention's partial results, when the keys are split between tasks.
     Partials,
 }
 
-const SLOTS: usize = 5;
+const SLOTS: usize = 6;
 
 impl Slot {
     /// A fake address range that stands for the slot in dependency checks, since slots are allocated only after
@@ -29,7 +31,7 @@ impl Slot {
 }
 
 /// Identifies a slot's contents, by packing every parameter that they depend on.
-pub type Key = [usize; 12];
+pub type Key = [usize; 16];
 
 /// The size that a plan needs for each slot, and what each holds after the latest step.
 #[derive(Default)]

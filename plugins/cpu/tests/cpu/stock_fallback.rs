@@ -57,7 +57,7 @@ fn check_handed_over_nodes(rig: &Rig) {
     }
     let matmul = node!(rig.mul_mat(rig.random(Type::TQ2_0, &[256, 8]), x));
     let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
-    for result in [matmul, node!(rig.tanh(x)), node!(rig.cast(rotated, Type::F32.0))] {
+    for result in [matmul, node!(rig.elu(x)), node!(rig.cast(rotated, Type::F32.0))] {
         let error = relative_error(&rig.compute(result), &rig.compute_on(&reference, result));
         assert!(error < 5e-4, "{error}");
     }

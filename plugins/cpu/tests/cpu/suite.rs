@@ -1,7 +1,9 @@
 //! Runs part of each release's `test-backend-ops` against the same plugin file. `ci/suite` runs all of it.
 
 use crate::llama::avx2_app;
-use ggml_testkit::{RELEASES, SuiteRun, plugin};
+use crate::rig::NEWEST;
+use ggml_testkit::{RELEASES, SuiteCase, SuiteRun, plugin};
+use std::collections::BTreeSet;
 
 const DEVICE: &str = "CPU-rs";
 
@@ -40,4 +42,32 @@ fn it_supports_what_the_stock_cpu_does_and_passes_a_slice_with_every_operation_i
             assert!(runs.iter().any(|run| run.finished.counter(counter) > 0), "{counter} in {release}");
         }
     }
+}
+
+/// The operations of hybrid models, MoE routing and convolutions, all of which ggml 1.0.0 has.
+const MODEL_OPERATIONS: &str = "ABS ARANGE ARGSORT CONCAT CONT CUMSUM EXP FILL GATED_DELTA_NET GEGLU_ERF GEGLU_QUICK \
+    GELU_ERF GELU_QUICK IM2COL LOG MEAN NEG PAD PAD_REFLECT_1D POOL_1D POOL_2D REPEAT ROPE SGN SOFTPLUS SQRT SSM_CONV \
+    SSM_SCAN STEP TANH TOP_K";
+
+#[test]
+fn its_own_kernels_pass_the_operations_of_whole_models_in_each_release() {
+    let (plugin, operations) = (plugin("cpu"), BTreeSet::from_iter(MODEL_OPERATIONS.split_whitespace()));
+    for release in RELEASES {
+        let app = avx2_app(release, &["ops"]);
+        let mut cases = app.slice(&plugin, DEVICE, 24);
+        cases.retain(|case| operations.contains(case.operation.as_str()) && is_ours(case));
+        if release == NEWEST {
+            assert_eq!(BTreeSet::from_iter(cases.iter().map(|case| case.operation.as_str())), operations);
+        }
+        for SuiteRun { finished, .. } in app.run_slice(&plugin, DEVICE, &cases) {
+            assert_eq!(finished.counter("handed_over"), 0, "in {release}: {finished}");
+        }
+    }
+}
+
+/// Whether a case of one of those operations has the types and options that this backend computes itself.
+fn is_ours(case: &SuiteCase) -> bool {
+    let mut parameters = case.parameters.split(',');
+    parameters
+        .all(|parameter| parameter != "circular=1" && parameter.strip_prefix("type=").is_none_or(|ty| ty == "f32"))
 }

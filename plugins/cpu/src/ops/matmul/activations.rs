@@ -3,12 +3,13 @@
 use crate::counters::Counter;
 use crate::isa::Isa;
 use crate::kernels::CACHE_LINE;
+use crate::kernels::convert::{F16, widen};
 use crate::kernels::matmul::activations::{Corrections, Encoding};
 use crate::kernels::matmul::{Input, Kernel};
 use crate::ops::Planner;
 use crate::plan::{Key, Plan, Slot, Span, Worker};
 use crate::strided::Strided;
-use ggml_plugin_sdk::RowDot;
+use ggml_plugin_sdk::{RowDot, Type};
 use std::slice::from_raw_parts;
 
 /// Quantizing an element costs about as much as this many elements of a simple elementwise operation.
@@ -40,6 +41,7 @@ impl Activations {
 impl<S: Isa> Planner<'_, '_, S> {
     pub(super) fn activations(&mut self, floats: Strided, kernel: &Kernel<S>) -> Activations {
         match *kernel {
+            _ if floats.ty() == Type::F16 => self.widened_activations(floats),
             Kernel::Own(kernel) => match kernel.input {
                 Input::Floats => Activations { floats, encoded: None },
                 Input::Quantized(encoding) => self.own_activations(floats, encoding),
@@ -48,6 +50,18 @@ impl<S: Isa> Planner<'_, '_, S> {
             },
             Kernel::Stock(kernel) => self.stock_activations(floats, kernel),
         }
+    }
+
+    /// For F16 activations, which are accepted only with weights whose kernel reads F32.
+    fn widened_activations(&mut self, halves: Strided) -> Activations {
+        let (isa, slot, width) = (self.isa, Slot::WidenedActivations, halves.shape()[0]);
+        self.encode_once(halves, (slot, width * size_of::<f32>()), 0, |plan, activations| {
+            plan.add_rows(([halves.span()], slot.span()), halves.shape(), move |row, worker| {
+                // SAFETY: the rows are contiguous F16, and `encode_once` reserves `width` floats for each.
+                unsafe { widen::<S, F16>(isa, halves.row(row), activations.row(worker, row).cast(), width) };
+                Ok(())
+            });
+        })
     }
 
     fn own_activations(&mut self, floats: Strided, encoding: Encoding) -> Activations {

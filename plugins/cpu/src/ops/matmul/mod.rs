@@ -13,7 +13,7 @@ use crate::kernels::matmul::{Kernel, Kernels, Prefetch};
 use crate::strided::{Strided, overlap};
 use crate::trials::Kind;
 use ggml_plugin_sdk::op::{BinaryOp, Glu, GluOp, MulMat, MulMatId};
-use ggml_plugin_sdk::{Error, ForeignDevice, Node, Op, Result, Tensor};
+use ggml_plugin_sdk::{Error, ForeignDevice, Node, Op, Result, Tensor, Type};
 use task::{Epilogue, Matmul};
 
 /// A matmul with a larger Hadamard matrix goes to the stock plugin, which has a fast transform for it. For small ones,
@@ -76,7 +76,10 @@ impl<'g> Operands<'g> {
 
 pub fn accepts<S: Isa>(node: &Node<'_>, own: &Kernels<S>, stock: &ForeignDevice) -> bool {
     Operands::of(node).is_some_and(|operands @ Operands { weights, input, out, .. }| {
-        operands.kernel(own, stock).is_some() && weights.has_contiguous_rows() && is_f32(input) && is_f32(out)
+        // ggml's convolutions multiply F16 patches, as the weights, by an F16 kernel, as the activations.
+        let is_convolution = [weights, input].iter().all(|x| x.ty() == Type::F16) && input.has_contiguous_rows();
+        let is_readable = weights.has_contiguous_rows() && (is_f32(input) || is_convolution);
+        operands.kernel(own, stock).is_some() && is_readable && is_f32(out)
     })
 }
 
