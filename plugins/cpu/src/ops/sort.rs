@@ -37,6 +37,8 @@ pub fn argsort(plan: &mut Plan, x: Tensor<'_>, order: SortOrder, out: Tensor<'_>
 /// An integer that sorts as `value` should. Integers that also hold the index sort several times as fast as indices
 /// that are compared through their floats.
 fn rank(value: f32, order: SortOrder) -> u32 {
+    // Adding zero turns -0 into 0, which it equals.
+    let value = value + 0.0;
     let bits = value.to_bits();
     let ascending = if value.is_sign_negative() { !bits } else { bits | 1 << 31 };
     if order == SortOrder::Ascending { ascending } else { !ascending }

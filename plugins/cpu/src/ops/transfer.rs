@@ -139,6 +139,14 @@ impl Tile {
     }
 }
 
+/// Whether every element that `axes`, as lengths and strides, reach from the one at `first` starts within `tensor`.
+fn stays_within(tensor: &Strided, first: [usize; 4], axes: impl Iterator<Item = (usize, isize)>) -> bool {
+    let reach = axes.map(|(len, stride)| len.saturating_sub(1) as isize * stride);
+    let (back, forth) = reach.fold((0, 0), |(back, forth), reach| (back + reach.min(0), forth + reach.max(0)));
+    let start = tensor.element::<u8>(first).addr();
+    [back, forth].into_iter().all(|offset| tensor.span().contains(&start.wrapping_add_signed(offset)))
+}
+
 /// Elements to take from one tensor to another.
 pub struct Transfer {
     source: Strided,
@@ -150,13 +158,15 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// The axes must stay within both tensors, and reach no element of the target twice.
+    /// Panics if the axes leave either tensor. They must reach no element of the target twice.
     pub fn new(
         (source, from): (Strided, [usize; 4]),
         (target, to): (Strided, [usize; 4]),
         axes: impl IntoIterator<Item = Axis>,
     ) -> Self {
         let mut axes = Vec::from_iter(axes);
+        assert!(stays_within(&source, from, axes.iter().map(|axis| (axis.len, axis.from))));
+        assert!(stays_within(&target, to, axes.iter().map(|axis| (axis.len, axis.to))));
         axes.sort_by_key(|axis| axis.to);
         let mut axes = merged(axes);
         // Lines follow the target's memory. The second axis follows the source's, in case the two differ.

@@ -1,7 +1,7 @@
 //! What upstream's suite does not reach in the small operations: extreme arguments, sizes that leave partial vectors,
 //! blocks and tiles, and many threads.
 
-use crate::rig::{Backend, Rig, Tensor, relative_error, with_rig};
+use crate::rig::{Backend, Rig, Tensor, in_each_set, relative_error};
 use ggml_backend_cpu_ref::ReferenceBackend;
 use ggml_plugin_sdk::abi::sys::GGML_STATUS_FAILED;
 use ggml_plugin_sdk::{Type, entry_points};
@@ -33,7 +33,7 @@ fn permuted(rig: &Rig, shape: [usize; 4]) -> Tensor {
 
 #[test]
 fn functions_keep_their_relative_accuracy_from_tiny_to_huge_arguments() {
-    with_rig(|rig| {
+    in_each_set(|rig| {
         let sizes = (-800..320).map(|step| (step as f32 / 40.0).exp2()).chain([0.0, 88.7, 1e30, f32::INFINITY]);
         let arguments: Vec<_> = sizes.flat_map(|size| [size, -size]).collect();
         let x = rig.tensor(Type::F32, &[arguments.len()], &arguments);
@@ -58,7 +58,7 @@ fn functions_keep_their_relative_accuracy_from_tiny_to_huge_arguments() {
 
 #[test]
 fn elements_are_rearranged_exactly_from_any_layout() {
-    with_rig(|rig| {
+    in_each_set(|rig| {
         for _ in 0..60 {
             let mut shape = [1, 1, 1, 1].map(|_| rig.rng.borrow_mut().usize(1..4));
             let [long, longer, dim] = [(); 3].map(|()| rig.rng.borrow_mut().usize(..4));
@@ -78,7 +78,7 @@ fn elements_are_rearranged_exactly_from_any_layout() {
 
 #[test]
 fn long_rows_are_divided_between_threads() {
-    with_rig(|rig| {
+    in_each_set(|rig| {
         let width = 3 * 7168;
         let (x, indices) = (rig.random(Type::F32, &[width, 2]), rig.tensor(Type::I32, &[2], &[2, 0]));
         for ty in [Type::F32, Type::F16, Type::Q8_0, Type::Q6_K] {
@@ -95,7 +95,7 @@ fn long_rows_are_divided_between_threads() {
 
 #[test]
 fn the_convolution_handles_partial_tiles() {
-    with_rig(|rig| {
+    in_each_set(|rig| {
         for [taps, channels, tokens] in [[4, 200, 1], [3, 77, 1], [4, 131, 70], [9, 19, 130], [2, 3, 5]] {
             let x = rig.random(Type::F32, &[tokens + taps - 1, channels, 2]);
             check(rig, node!(rig.ssm_conv(x, rig.random(Type::F32, &[taps, channels]))), 1e-13);
@@ -105,7 +105,7 @@ fn the_convolution_handles_partial_tiles() {
 
 #[test]
 fn the_delta_rule_handles_partial_blocks_shared_heads_and_snapshots() {
-    with_rig(|rig| {
+    in_each_set(|rig| {
         for [width, gates, tokens, snapshots] in [[128, 1, 1, 1], [128, 128, 9, 1], [75, 1, 3, 3], [5, 5, 20, 4]] {
             let per_token = |width, heads| rig.random(Type::F32, &[width, heads, tokens, 2]);
             let [q, k] = [(); 2].map(|()| node!(rig.l2_norm(per_token(width, 2), 1e-6f32)));
@@ -127,7 +127,7 @@ fn scan(rig: &Rig, [len, rates, width, heads, snapshots]: [usize; 5], ids: [i32;
 
 #[test]
 fn the_scan_handles_both_kinds_of_mamba_and_refuses_a_state_that_does_not_exist() {
-    with_rig(|rig| {
+    in_each_set(|rig| {
         for sizes in [[16, 16, 1, 150, 1], [19, 1, 1, 6, 1], [128, 1, 70, 4, 3], [21, 21, 3, 2, 1]] {
             check(rig, scan(rig, sizes, [2, 0]), 1e-12);
         }

@@ -17,8 +17,10 @@ const MATMULS: [&str; 4] = [
 ];
 
 /// The other operations that have vector kernels. Each has cases with rows of an odd length.
-const OTHERS: [&str; 2] =
-    ["-o", "FLASH_ATTN_EXT,SOFT_MAX,RMS_NORM,NORM,ROPE,SWIGLU,GEGLU,SILU,ADD,CPY,GET_ROWS,SET_ROWS"];
+const OTHERS: [&str; 2] = [
+    "-o",
+    "FLASH_ATTN_EXT,SOFT_MAX,RMS_NORM,NORM,ROPE,SWIGLU,GEGLU,SILU,ADD,CPY,GET_ROWS,SET_ROWS,SSM_CONV,IM2COL,TANH,GELU",
+];
 
 const CHECK: [&str; 4] = ["check", "--json", "--device", "CPU-rs"];
 
