@@ -18,8 +18,8 @@ pub fn scratch_len(taps: usize, tokens: usize) -> usize {
 /// `out[token][channel] = Σ x[channel][token + tap] kernel[channel][tap]`
 ///
 /// # Safety
-/// `x` must have `channels` rows of `tokens + taps - 1` floats, `kernel` as many of `taps`, and `out` must have `tokens`
-/// rows of `channels`, at most [`CHANNELS`]. `scratch` must be valid for [`scratch_len`] initialized floats.
+/// `x` must have `channels` rows of `tokens + taps - 1` floats, `kernel` as many of `taps`, and `out`
+/// `tokens` rows of `channels`, at most [`CHANNELS`]. `scratch` must be valid for [`scratch_len`] initialized floats.
 pub unsafe fn convolve<S: Isa>(
     isa: S,
     [x, kernel, out]: [Rows; 3],

@@ -22,8 +22,8 @@ pub struct State {
 pub struct Token {
     /// A factor for each element of a row.
     pub decay: *const f32,
-    /// The floats from one row's factors to the next row's: 0 if all rows share them.
-    pub decay_stride: usize,
+    /// Whether all rows share those factors. Otherwise the next row's follow.
+    pub is_decay_shared: bool,
     pub key: *const f32,
     /// How much of the key is added to each row.
     pub amounts: *const f32,
@@ -99,8 +99,22 @@ pub unsafe fn recall<S: Isa>(isa: S, State { values, rows, len }: State, key: *c
 /// # Safety
 /// The state and the token's vectors must be readable, and `out` writable for a float for each row. `next` must be
 /// writable for as many floats as the state has, and either equal to its values or disjoint from them.
-pub unsafe fn advance<S: Isa>(isa: S, State { values, rows, len }: State, token: Token, next: *mut f32, out: *mut f32) {
-    let Token { decay, decay_stride, key, amounts, query } = token;
+pub unsafe fn advance<S: Isa>(isa: S, state: State, token: Token, next: *mut f32, out: *mut f32) {
+    let kernel = if token.is_decay_shared { advance_with::<S, true> } else { advance_with::<S, false> };
+    // SAFETY: both kernels have this function's preconditions.
+    unsafe { kernel(isa, state, token, next, out) }
+}
+
+/// # Safety
+/// As for [`advance`]. `IS_DECAY_SHARED` must be the token's flag.
+unsafe fn advance_with<S: Isa, const IS_DECAY_SHARED: bool>(
+    isa: S,
+    State { values, rows, len }: State,
+    token: Token,
+    next: *mut f32,
+    out: *mut f32,
+) {
+    let Token { decay, key, amounts, query, .. } = token;
     // SAFETY: every row is below `rows`, and every load and store ends within its row.
     unsafe {
         vectorized!(isa, {
@@ -114,7 +128,8 @@ pub unsafe fn advance<S: Isa>(isa: S, State { values, rows, len }: State, token:
                     let (key, query) = (load_some(isa, key.add(at), count), load_some(isa, query.add(at), count));
                     for m in 0..GROUP {
                         let old = load_some(isa, values.add(members[m] * len + at), count);
-                        let kept = old * load_some(isa, decay.add(members[m] * decay_stride + at), count);
+                        let factors = if IS_DECAY_SHARED { decay } else { decay.add(members[m] * len) };
+                        let kept = old * load_some(isa, factors.add(at), count);
                         updated[m] = added[m].mul_add(key, kept);
                     }
                     // Only after all loads, so that a repeated row is not updated twice.

@@ -35,8 +35,10 @@ fn insert(plan: &mut Plan, x: Strided, out: Strided, at: [usize; 4]) {
 pub fn concat(plan: &mut Plan, [a, b]: [Tensor<'_>; 2], dim: usize, out: Tensor<'_>) -> Result<()> {
     let (out, mut after_a) = (Strided::of(out)?, ORIGIN);
     after_a[dim] = a.shape()[dim];
-    insert(plan, Strided::of(a)?, out, ORIGIN);
-    insert(plan, Strided::of(b)?, out, after_a);
+    // An empty tensor may have no memory.
+    for (part, at) in [(a, ORIGIN), (b, after_a)].into_iter().filter(|(part, _)| !part.is_empty()) {
+        insert(plan, Strided::of(part)?, out, at);
+    }
     Ok(())
 }
 

@@ -102,7 +102,8 @@ impl<S: Isa> Engine for EngineFor<S> {
             Op::Pool(op) => convolution::accepts_pool(&op, out),
             _ => false,
         };
-        computable && !node.tensors().any(|tensor| tensor.is_empty()) && is_reachable(node)
+        let allows_empty = |tensor| tensor != out && matches!(node.op(), Op::Concat { .. });
+        computable && node.tensors().all(|tensor| !tensor.is_empty() || allows_empty(tensor)) && is_reachable(node)
     }
 
     fn plan<'g>(

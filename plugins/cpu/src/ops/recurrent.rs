@@ -5,6 +5,7 @@
 
 use super::{Planner, checked_index, is_f32};
 use crate::isa::Isa;
+use crate::kernels::CACHE_LINE;
 use crate::kernels::elementwise::{binary, binary_scalar, unary};
 use crate::kernels::recurrent::{State, Token, advance, exponentials, recall};
 use crate::strided::Strided;
@@ -50,8 +51,8 @@ impl Results {
         (sequence * self.rows + row) * self.row_len
     }
 
-    /// Takes the block `state`, which starts at row `first` of a sequence, through all tokens. For each token, `prepare`
-    /// gets the block as it is before that token.
+    /// Takes the block `state`, which starts at row `first` of a sequence, through all tokens. For each token,
+    /// `prepare` gets the block as it is before that token.
     ///
     /// # Safety
     /// The block must be readable, its rows must exist, and no other task may have any of them. The vectors that
@@ -69,6 +70,11 @@ impl Results {
             let outputs = self.out.start().cast::<f32>();
             let states = outputs.add(self.sequences * self.tokens * self.rows);
             let snapshot = |number: usize| states.add(self.state_offset(number * self.sequences + sequence, first));
+            // The kernels read several short rows in turn, which the hardware prefetcher does not follow.
+            for at in (0..state.rows * state.len * size_of::<f32>()).step_by(CACHE_LINE) {
+                isa.prefetch(state.values.cast::<u8>().add(at));
+                isa.prefetch(snapshot(0).cast::<u8>().add(at));
+            }
             for token in 0..self.tokens {
                 // Snapshot `n` is the state `n` tokens before the end. Until the first is due, its memory is used.
                 let next = snapshot((self.tokens - 1 - token).min(self.snapshots - 1));
@@ -105,7 +111,7 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
                     binary(isa, BinaryOp::Sub, [v.at_column(row, column), amounts], amounts, rows);
                     binary_scalar(isa, BinaryOp::Mul, amounts, *beta.row(row), amounts, rows);
                     binary_scalar(isa, BinaryOp::Mul, q.row([q_at[0], token, q_at[1]]), scale, query, width);
-                    Token { decay, decay_stride: 0, key, amounts, query }
+                    Token { decay, is_decay_shared: true, key, amounts, query }
                 });
             }
             Ok(())
@@ -144,7 +150,7 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
                         }
                     }
                     let [key, query] = [&b, &c].map(|shared| shared.row::<f32>([head / group_heads, token, sequence]));
-                    Token { decay, decay_stride: if width == 1 { len } else { 0 }, key, amounts, query }
+                    Token { decay, is_decay_shared: width > 1, key, amounts, query }
                 });
             }
             Ok(())

@@ -5,7 +5,8 @@
 //! finish the plan.
 //!
 //! The thread that finishes a phase's last task has the *turn*. It runs any following phases of a single task by
-//! itself, with no synchronization, and then opens the next phase to all threads.
+//! itself, with no synchronization, and then opens the next phase to all threads. The first thread to arrive starts
+//! with the turn, because the calling thread may take no part in a run on borrowed threads.
 
 use super::workspace::Addresses;
 use super::{Slot, Step};
@@ -16,7 +17,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 thread_local! {
     static SCRATCH: RefCell<Scratch> = RefCell::default();
@@ -58,6 +59,7 @@ pub struct Execution {
     /// The number of phases that threads may start, and one more once all have finished. Only the thread with the turn
     /// writes it, so waiting threads poll it without disturbing those that work.
     opened: Padded<AtomicUsize>,
+    has_started: AtomicBool,
     threads: usize,
     slots: Addresses,
     /// The first error. Once it is set, the remaining tasks are marked finished without being run.
@@ -74,7 +76,8 @@ impl Execution {
         };
         let phases: Vec<_> = firsts.iter().zip(ends).map(phase).collect();
         let threads = phases.iter().map(|phase| phase.tasks).fold(1, usize::max).min(threads);
-        Self { steps, phases, opened: Padded::default(), threads, slots, failure: OnceLock::new() }
+        let (opened, has_started) = Default::default();
+        Self { steps, phases, opened, has_started, threads, slots, failure: OnceLock::new() }
     }
 
     /// How many threads the plan can keep busy.
@@ -85,7 +88,7 @@ impl Execution {
     /// Runs tasks on the calling thread until all have finished, after which no thread accesses a tensor. Calls
     /// `proceed` before each phase: an error from it cancels the remaining tasks.
     pub fn lead(&self, mut proceed: impl FnMut() -> Result<()>) -> Result<()> {
-        self.work(true, || {
+        self.work(|| {
             if self.failure.get().is_none() {
                 self.record(proceed());
             }
@@ -96,10 +99,11 @@ impl Execution {
 
     /// Runs tasks on a helper thread until none is left for it. It does nothing on an execution that has finished.
     pub fn help(&self) {
-        self.work(false, || {});
+        self.work(|| {});
     }
 
-    fn work(&self, mut has_turn: bool, mut before_phase: impl FnMut()) {
+    fn work(&self, mut before_phase: impl FnMut()) {
+        let mut has_turn = !self.has_started.load(Ordering::Relaxed) && !self.has_started.swap(true, Ordering::Relaxed);
         for (index, phase) in self.phases.iter().enumerate() {
             before_phase();
             if phase.tasks <= 1 || self.threads == 1 {

@@ -95,6 +95,23 @@ fn phases_of_one_task_keep_their_place_among_shared_ones() {
 }
 
 #[test]
+fn a_helper_alone_finishes_an_execution_before_the_caller_joins() {
+    let (mut plan, mut workspace, done) = (Plan::new(2), Workspace::default(), Arc::new(AtomicUsize::new(0)));
+    for tasks in [1, 5, 1] {
+        let done = done.clone();
+        plan.add(([], 100..200), tasks, move |_, _| {
+            done.fetch_add(1, SeqCst);
+            Ok(())
+        });
+    }
+    let execution = plan.prepare(&mut workspace).unwrap();
+    execution.help();
+    assert_eq!(done.load(SeqCst), 7);
+    execution.lead(|| Ok(())).unwrap();
+    assert_eq!(done.load(SeqCst), 7);
+}
+
+#[test]
 fn the_other_threads_take_over_the_share_of_a_slow_one() {
     let started = AtomicUsize::new(0);
     // The thread that starts first stays in its task until every other task has started.

@@ -6,8 +6,8 @@ use crate::rig::{NEWEST, relative_error};
 use ggml_testkit::{Finished, plugin, run, script};
 use std::path::Path;
 
-/// The stock plugin rounds activations to F16, and takes GELU from a table of F16 values.
-const MAX_ERROR: f64 = 2e-5;
+/// The stock plugin takes GELU from a table of F16 values, which accounts for about a tenth of this.
+const MAX_ERROR: f64 = 2e-6;
 
 fn values(printed: &Finished) -> Vec<f32> {
     printed.stdout.lines().map(|line| line.parse().unwrap()).collect()

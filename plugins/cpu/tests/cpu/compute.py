@@ -1,4 +1,4 @@
-"""Apply ELU to a matmul with Q8_0 weights on the best CPU plugin beside a ggml library, which ctypes opens RTLD_LOCAL."""
+"""Apply ELU to a Q8_0 matmul on the best CPU plugin beside a ggml library, which ctypes opens RTLD_LOCAL."""
 
 import ctypes
 import os

@@ -1,9 +1,11 @@
 // Prints a model's logits, or its embeddings if it is BERT, one value on each line: for two prompts in one batch, then
 // for a token of each sequence at a time, and then for one sequence alone.
 //
-//   outputs MODEL on|off      with or without flash attention, and with or without a recurrent state's snapshots
+//   outputs MODEL on      with flash attention, an F16 KV cache, and snapshots of a recurrent state
+//   outputs MODEL off     with none of these
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "llama.h"
@@ -36,23 +38,40 @@ static bool decode(int sequences, int first, int tokens) {
     return succeeded;
 }
 
+// Reloads an MoE model so that each token uses every expert. Rounding to an F16 cache magnifies a last-bit difference
+// enough to decide a near tie between two experts, and then two correct backends disagree about that token.
+static struct llama_model *with_all_experts(struct llama_model *model, const char *path, const char *architecture) {
+    char key[64], count[16];
+    snprintf(key, sizeof key, "%s.expert_count", architecture);
+    if (llama_model_meta_val_str(model, key, count, sizeof count) < 0) return model;
+    llama_model_free(model);
+
+    struct llama_model_kv_override overrides[2] = {{.tag = LLAMA_KV_OVERRIDE_TYPE_INT, .val_i64 = atoi(count)}};
+    snprintf(overrides[0].key, sizeof overrides[0].key, "%s.expert_used_count", architecture);
+    struct llama_model_params settings = llama_model_default_params();
+    settings.kv_overrides = overrides;
+    return llama_model_load_from_file(path, settings);
+}
+
 int main(int argc, char **argv) {
     if (argc != 3) return 2;
+    bool is_on = strcmp(argv[2], "on") == 0;
     ggml_backend_load_all();
     struct llama_model *model = llama_model_load_from_file(argv[1], llama_model_default_params());
     if (!model) return 1;
     char architecture[32] = "";
     llama_model_meta_val_str(model, "general.architecture", architecture, sizeof architecture);
+    if (is_on && !(model = with_all_experts(model, argv[1], architecture))) return 1;
     embeds = strcmp(architecture, "bert") == 0;
     width = embeds ? llama_model_n_embd(model) : llama_vocab_n_tokens(llama_model_get_vocab(model));
 
-    bool is_on = strcmp(argv[2], "on") == 0;
     struct llama_context_params settings = llama_context_default_params();
     settings.embeddings = embeds;
     settings.n_ctx = settings.n_batch = settings.n_ubatch = 512;
     settings.n_seq_max = SEQUENCES;
     settings.n_threads = settings.n_threads_batch = 2;
     settings.flash_attn_type = is_on ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
+    settings.type_k = settings.type_v = is_on ? GGML_TYPE_F16 : GGML_TYPE_F32;
     settings.n_rs_seq = is_on ? 2 : 0;
     context = llama_init_from_model(model, settings);
 

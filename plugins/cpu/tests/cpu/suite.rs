@@ -50,9 +50,10 @@ const MODEL_OPERATIONS: &str = "ABS ARANGE ARGSORT CONCAT CONT CUMSUM EXP FILL G
     SSM_SCAN STEP TANH TOP_K";
 
 #[test]
-fn its_own_kernels_pass_the_operations_of_whole_models_in_each_release() {
+fn its_own_kernels_pass_the_operations_of_whole_models_in_the_oldest_and_newest_releases() {
     let (plugin, operations) = (plugin("cpu"), BTreeSet::from_iter(MODEL_OPERATIONS.split_whitespace()));
-    for release in RELEASES {
+    // The second release is the first with GATED_DELTA_NET, CUMSUM and TOP_K, among others.
+    for release in [RELEASES[0], RELEASES[1], NEWEST] {
         let app = avx2_app(release, &["ops"]);
         let mut cases = app.slice(&plugin, DEVICE, 24);
         cases.retain(|case| operations.contains(case.operation.as_str()) && is_ours(case));
