@@ -3,7 +3,6 @@
 
 mod aarch64;
 mod c_library;
-mod instruction_sets;
 mod listing;
 mod older_x86;
 mod port;
