@@ -2,6 +2,8 @@
 
 mod bench;
 mod faults;
+#[path = "../json.rs"]
+mod json;
 mod known;
 mod library;
 mod named;
@@ -11,7 +13,8 @@ mod remote;
 mod support;
 mod variants;
 
-use ggml_testkit::{Finished, Release, run};
+use ggml_testkit::Release;
+use json::{items, json};
 use serde_json::Value;
 use std::process::Command;
 
@@ -22,16 +25,6 @@ fn command(subcommand: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ggml-host"));
     command.arg(subcommand).arg("--path").arg(RELEASE.bin()).env_remove("GGML_BACKEND_PATH");
     command
-}
-
-#[track_caller]
-fn json(command: &mut Command) -> (Value, Finished) {
-    let finished = run(command.arg("--json"));
-    (serde_json::from_str(&finished.stdout).unwrap_or_else(|error| panic!("{error}: {finished}")), finished)
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().expect("a list").iter()
 }
 
 fn text(value: &Value) -> &str {

@@ -2,6 +2,8 @@
 
 mod estimates;
 mod into;
+#[path = "../json.rs"]
+mod json;
 mod names;
 mod rig;
 mod suitability;
@@ -10,7 +12,7 @@ mod suitability;
 mod support;
 mod tune;
 
-use ggml_testkit::{Finished, run};
+use json::{items, json};
 use serde_json::Value;
 use std::process::Command;
 use support::RELEASE;
@@ -20,16 +22,6 @@ fn command(subcommand: &str) -> Command {
     let mut command = support::command();
     command.arg(subcommand).arg("--path").arg(RELEASE.avx2_plugin());
     command
-}
-
-#[track_caller]
-fn json(command: &mut Command) -> (Value, Finished) {
-    let finished = run(command.arg("--json"));
-    (serde_json::from_str(&finished.stdout).unwrap_or_else(|error| panic!("{error}: {finished}")), finished)
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().expect("a list").iter()
 }
 
 #[track_caller]
