@@ -278,7 +278,7 @@ const char *ggml_host_error_message(const struct ggml_host_error *error);
 // `error` must be NULL or an error from this library, and must not be used afterwards.
 void ggml_host_error_free(struct ggml_host_error *error);
 
-// Returns this library's version, such as "0.1.0".
+// Returns this library's version, as "MAJOR.MINOR.PATCH".
 const char *ggml_host_version(void);
 
 // Creates an empty host, independent of the process-wide one. Never returns NULL. Free it with ggml_host_free.

@@ -54,7 +54,7 @@ impl HostHandle {
     }
 }
 
-/// Returns this library's version, such as "0.1.0".
+/// Returns this library's version, as "MAJOR.MINOR.PATCH".
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_host_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
