@@ -3,6 +3,7 @@
 import gguf
 
 CONTEXT_LENGTH = 8192
+F16_FILE = gguf.LlamaFileType.MOSTLY_F16
 
 
 def open_writer(
@@ -17,6 +18,7 @@ def open_writer(
     theta: float = 5e5,
     architecture: str = "llama",
     rotated: int | None = None,
+    file_type: int = F16_FILE,
 ) -> gguf.GGUFWriter:
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_block_count(layers)
@@ -29,7 +31,7 @@ def open_writer(
     writer.add_layer_norm_rms_eps(eps)
     writer.add_rope_freq_base(theta)
     writer.add_rope_dimension_count(rotated or width // heads)
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(file_type)
     return writer
 
 
