@@ -31,18 +31,29 @@ npm_unpack() { # package@version, folder inside it, destination
   rm -rf unpacked "$archive"
 }
 
-# Puts the pinned Python tools of requirements.txt first on PATH.
-use_python_tools() {
-  local tools=$cache/python
+# Puts pinned Python tools first on PATH: those of ci/requirements.txt, or of the file of that name in a subfolder.
+# shellcheck disable=SC2120
+use_python_tools() { # optional subfolder of ci
+  local tools=$cache/python${1:+-$1} wanted=$ci/${1:+$1/}requirements.txt
   (
     lock_folder "$tools"
-    if ! cmp -s "$ci/requirements.txt" "$tools/installed.txt"; then
+    if ! cmp -s "$wanted" "$tools/installed.txt"; then
       python3 -m venv "$tools"
-      "$tools/bin/python" -m pip install --quiet --disable-pip-version-check -r "$ci/requirements.txt" >&2
-      cp "$ci/requirements.txt" "$tools/installed.txt"
+      "$tools/bin/python" -m pip install --quiet --disable-pip-version-check -r "$wanted" >&2
+      cp "$wanted" "$tools/installed.txt"
     fi
   )
   PATH=$tools/bin:$PATH
+}
+
+# Puts the npm package's pinned compiler and linter first on PATH.
+use_node_tools() {
+  local modules=$project/host/node/node_modules
+  if ! cmp -s "$modules/../package-lock.json" "$modules/installed.json"; then
+    npm ci --silent --ignore-scripts --no-audit --no-fund --prefix "$project/host/node" >&2
+    cp "$modules/../package-lock.json" "$modules/installed.json"
+  fi
+  PATH=$modules/.bin:$PATH
 }
 
 # Installs a pinned conda-forge package into the cache once, and prints its prefix.

@@ -15,7 +15,6 @@ from typing import Any
 
 PROJECT = Path(__file__).resolve().parents[2]
 LICENCE_FILE = re.compile(r"(?i)(un)?licen[cs]e|copying|copyright|notice")
-SHIPPED = ["host", "host-c", "backend-cpu", "backend-cpu-ref", "webgpu", "cann-rs"]
 # The Debian packages of the libraries that Windows builds link statically: MinGW's runtime, winpthreads, libgcc and
 # libstdc++.
 STATIC_ON_WINDOWS = ["mingw-w64-common", "gcc-mingw-w64-base"]
@@ -33,8 +32,13 @@ def packages(folder: Path, *arguments: str) -> list[Package]:
     return listed
 
 
+def is_shipped(crate: Package) -> bool:
+    """The command, the C library and the plugins."""
+    return crate["name"] == "ggml-host" or any("cdylib" in target["kind"] for target in crate["targets"])
+
+
 def linked_crates(platform: str) -> list[Package]:
-    selection = [f"--package=ggml-{name}" for name in SHIPPED]
+    selection = [f"--package={crate['name']}" for crate in packages(PROJECT, "--no-deps") if is_shipped(crate)]
     tree = cargo(PROJECT, "tree", "--edges=normal,no-proc-macro", "--prefix=none", f"--target={platform}", *selection)
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
     known = packages(PROJECT, f"--filter-platform={platform}")

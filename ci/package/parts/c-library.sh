@@ -21,8 +21,7 @@ place "$archive" "$dist/lib/libggml-host.a"
 
 for header in include/ggml-host.{h,hpp} include/ggml-plugin{,-abi}.h; do place "$header" "$dist/$header"; done
 
-version=$(cargo pkgid --quiet --locked --package ggml-host-c)
 for file in pkgconfig/ggml-host.pc cmake/ggml-host/ggml-host-config{,-version}.cmake; do
-  sed "s/@VERSION@/${version##*[@#]}/" "host/c-library/package/${file##*/}" >"$built/${file##*/}"
+  sed "s/@VERSION@/$version/" "host/c-library/package/${file##*/}" >"$built/${file##*/}"
   place "$built/${file##*/}" "$dist/lib/$file"
 done

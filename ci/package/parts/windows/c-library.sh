@@ -13,8 +13,7 @@ for file in ggml-host.def libggml-host.dll.a; do place "$built/$file" "$dist/lib
 
 for header in include/ggml-host.{h,hpp} include/ggml-plugin-abi.h; do place "$header" "$dist/$header"; done
 
-version=$(cargo pkgid --quiet --locked --package ggml-host-c)
 for file in ggml-host-config{,-version}.cmake; do
-  sed "s/@VERSION@/${version##*[@#]}/" "host/c-library/package/$file" >"$built/$file"
+  sed "s/@VERSION@/$version/" "host/c-library/package/$file" >"$built/$file"
   place "$built/$file" "$dist/lib/cmake/ggml-host/$file"
 done
