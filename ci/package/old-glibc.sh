@@ -22,6 +22,8 @@ old_compiler() { # x86_64 or aarch64, compiler, gcc or g++
   system=$prefix/$1-conda-linux-gnu root=$system/sysroot
   if [[ $3 == g++ ]]; then
     flags+=(-isystem "$system/include/c++/$oldest_gcc" -isystem "$system/include/c++/$oldest_gcc/${system##*/}")
+    # These headers have an alias whose name is a keyword in GCC 13.
+    flags+=(-D__remove_cv=__remove_cv_alias)
   fi
   # A Debian cross compiler searches its own glibc whatever --sysroot says, so every folder is named.
   flags+=(-isystem "$("$2" -print-file-name=include)" -isystem "$root/usr/include" "--sysroot=$root" "-B$root/usr/lib64"
