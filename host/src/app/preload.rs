@@ -1,6 +1,7 @@
 //! Preparing an application to start with our C library preloaded, so that the library replaces ggml's registry.
 
 use super::Obstacle;
+use crate::app::install::missing::Missing;
 use crate::app::install::shipped;
 use crate::loader::rank::Globs;
 use crate::loader::rpc;
@@ -70,9 +71,8 @@ fn validated(mut options: LoadOptions) -> Result<LoadOptions, Box<dyn Error>> {
 
 /// The value for `LD_PRELOAD`: the user's own entries, our library, and the core if one is named.
 fn preload_list(options: &LoadOptions) -> Result<OsString, Box<dyn Error>> {
-    let library = shipped::find(LIBRARY, &["lib", "lib64"]).ok_or_else(|| {
-        format!("`run` needs {LIBRARY} in ../lib or beside this command; ci/dist builds it, `cargo install` does not")
-    })?;
+    let library = shipped::find(LIBRARY, &["lib", "lib64"])
+        .ok_or_else(|| Missing::library().explain(&format!("{LIBRARY}, which `run` needs,")))?;
     let mut preload = preloadable(&library)?;
     // The preloaded core replaces the application's own, since both have the same SONAME.
     if let Some(core) = &options.core {

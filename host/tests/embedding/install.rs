@@ -187,8 +187,13 @@ fn backends_that_a_distribution_links_are_no_faults_and_install_says_that_its_cp
 fn a_word_for_a_plugin_that_was_not_shipped_is_a_wrong_call_with_advice() {
     let prefix = scratch();
     let command = copy_product(prefix.path()).join("bin/ggml-host");
-    for arguments in [&["install", "cpu", "--into", "."][..], &["inspect", "WebGPU"], &["doctor", "--plugin", "cann"]] {
+    for (arguments, parts) in [
+        (&["install", "cpu", "--into", "."][..], " c-library cpu\n"),
+        (&["inspect", "WebGPU"], " c-library cpu webgpu\n"),
+        (&["doctor", "--plugin", "cann"], " c-library cpu cann\n"),
+    ] {
         let refused = run(command_at(&command).args(arguments).current_dir(prefix.path()));
-        assert!(refused.status.code() == Some(2) && refused.stderr.contains("`ci/dist` builds"), "{refused}");
+        assert_eq!(refused.status.code(), Some(2), "{refused}");
+        assert!(refused.stderr.contains(" --prefix ") && refused.stderr.ends_with(parts), "{refused}");
     }
 }

@@ -64,7 +64,10 @@ impl Application {
 /// `PATH` leads to it.
 pub fn own_command(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> String {
     let on_path = files::on_path("ggml-host".as_ref());
-    let elsewhere = std::env::current_exe().ok().filter(|own| !on_path.is_some_and(|found| is_same(&found, own)));
+    // The scripts of the wheel and the npm package pass the bare name if they are what `PATH` leads to.
+    let is_called_by_name = std::env::args_os().next().is_some_and(|name| name == "ggml-host");
+    let is_on_path = |own: &Path| on_path.is_some_and(|found| is_called_by_name || is_same(&found, own));
+    let elsewhere = std::env::current_exe().ok().filter(|own| !is_on_path(own));
     // PowerShell runs a quoted path only after `&`.
     let call = if cfg!(windows) { "& " } else { "" };
     let command = elsewhere.map_or("ggml-host".into(), |own| format!("{call}{}", quote(own)));

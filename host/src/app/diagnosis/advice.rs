@@ -3,6 +3,7 @@
 use super::Diagnosis;
 use crate::app::application::{Application, Kind, own_command};
 use crate::app::gpus::Finding;
+use crate::app::install::missing::Missing;
 use crate::app::install::shipped;
 use crate::os::file_name;
 use crate::os::library::Library;
@@ -89,10 +90,8 @@ fn for_speed(application: &Application, report: &Report) -> Vec<Step> {
     }
     let mut steps = Vec::new();
     if shipped::plugin("cpu".as_ref()).is_err() {
-        steps.push(Step::new(
-            "Our CPU plugin is not installed with this command. The archive that ci/dist builds has it.",
-            None,
-        ));
+        let Missing { remedy, command } = Missing::plugin("cpu");
+        steps.push(Step::new(format!("Our CPU plugin is not installed with this command. {remedy}."), command));
     }
     let stock_score = report.plugins.iter().find(|plugin| plugin.path == *file).and_then(|plugin| plugin.score);
     // A command may have made the application choose another folder than `install` would.

@@ -3,6 +3,7 @@
 mod folder;
 mod history;
 pub mod interrupt;
+pub mod missing;
 pub mod naming;
 mod outrank;
 mod record;

@@ -1,5 +1,6 @@
 //! Finding the plugins and the library that are shipped with the command.
 
+use super::missing::Missing;
 use super::naming::file_of;
 use crate::loader::file_name::PluginName;
 use crate::{Error, Result};
@@ -40,9 +41,7 @@ pub fn plugin(given: &Path) -> Result<PathBuf> {
     match given.to_str().and_then(short_name) {
         Some(name) => {
             let file = file_of(&name);
-            let advice = "use the command of the archive that `ci/dist` builds, or name the file";
-            find(&file, &["lib/ggml-host"])
-                .ok_or_else(|| wrong(format!("{file} is not installed with this command; {advice}")))
+            find(&file, &["lib/ggml-host"]).ok_or_else(|| wrong(Missing::plugin(&name.to_string()).explain(&file)))
         }
         None if given.symlink_metadata().is_ok() => Ok(given.to_owned()),
         None => Err(wrong("there is no such file, and it is not cpu, webgpu or cann".into())),
