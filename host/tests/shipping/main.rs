@@ -11,11 +11,8 @@ fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 #[test]
 fn the_archive_works_wherever_it_is_unpacked() {
-    let packed = files_in(script("dist", &[]).parent().unwrap()).filter(|file| {
-        let name = file.to_string_lossy();
-        name.contains(concat!(env!("CARGO_PKG_VERSION"), "-x86_64-linux-glibc2.")) && name.ends_with(".tar.gz")
-    });
-    let archive = packed.max_by_key(|file| file.metadata().unwrap().modified().unwrap()).unwrap();
+    let name = concat!("ggml-host-", env!("CARGO_PKG_VERSION"), "-x86_64-linux-glibc2.28.tar.gz");
+    let archive = script("dist", &[]).with_file_name(name);
     let folder = tempfile::Builder::new().prefix("é 显卡 ").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     run(Command::new("tar").arg("xf").arg(archive).arg("--strip-components=1").current_dir(&folder)).success();
     let at = |path: &str| folder.path().join(path);

@@ -2,6 +2,7 @@
 //! releases for each platform.
 
 mod aarch64;
+mod archives;
 mod c_library;
 mod listing;
 mod older_x86;
