@@ -31,24 +31,25 @@ jobs:
         run: ci/test --full
 
   dist:
-    # The archives need at most the glibc of the system that builds them.
     runs-on: ubuntu-24.04
-    container: rust:1.95.0-bookworm
     timeout-minutes: 60
     strategy:
       matrix:
         platform: ["", --windows, --aarch64]
     steps:
       - uses: actions/checkout@v4
-      - run: rustup target add x86_64-pc-windows-gnu aarch64-unknown-linux-gnu
-      - run: apt-get update && apt-get install --yes python3 g++-aarch64-linux-gnu g++-mingw-w64-x86-64-posix
-      - run: ci/dist ${{ matrix.platform }}
+      - run: >-
+          rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile default
+          --target x86_64-pc-windows-gnu,aarch64-unknown-linux-gnu
+      - run: ci/setup
+      - run: ci/dist --packages ${{ matrix.platform }}
       - uses: actions/upload-artifact@v4
         with:
           name: ggml-host${{ matrix.platform }}
           path: |
             target/ggml-host-*.tar.gz
             target/ggml-host-*.zip
+            target/packages
           if-no-files-found: error
 
   advisories:
