@@ -1,5 +1,7 @@
 """Architectures that mix recurrent layers with attention."""
 
+from collections.abc import Iterator
+
 from .random_model import RandomModel, Size
 
 # Every fourth layer uses attention, which is also llama.cpp's default for Qwen.
@@ -56,18 +58,24 @@ def qwen3_next(path: str, size: Size) -> RandomModel:
     return model
 
 
+def mamba_layers(model: RandomModel) -> Iterator[str]:
+    """Adds all but the recurrent part of each layer, and yields the layers that need one."""
+    for layer, kv_heads in zip(model.layers, kv_heads_by_layer(model.size), strict=True):
+        model.norms(layer, "attn_norm", "ffn_norm")
+        model.feed_forward(layer)
+        if kv_heads:
+            model.attention(layer)
+        else:
+            yield layer
+
+
 def granite_hybrid(path: str, size: Size) -> RandomModel:
     """Mamba-2 layers."""
     model = RandomModel(path, "granitehybrid", size, kv_heads_by_layer(size))
     inner, groups = 2 * size.width, 2
     heads, channels = inner // 64, inner + 2 * groups * size.state
     model.use_recurrence(inner=inner, state=size.state, rank=heads, groups=groups)
-    for layer, kv_heads in zip(model.layers, kv_heads_by_layer(size), strict=True):
-        model.norms(layer, "attn_norm", "ffn_norm")
-        model.feed_forward(layer)
-        if kv_heads:
-            model.attention(layer)
-            continue
+    for layer in mamba_layers(model):
         model.matrix(f"{layer}.ssm_in", inner + channels + heads, size.width)
         model.convolution(layer, channels, bias=True)
         model.floats(f"{layer}.ssm_dt.bias", heads)
@@ -84,12 +92,7 @@ def jamba(path: str, size: Size) -> RandomModel:
     model = RandomModel(path, "jamba", size, kv_heads_by_layer(size))
     inner, state, rank = 2 * size.width, 16, 256
     model.use_recurrence(inner=inner, state=state, rank=rank, groups=0)
-    for layer, kv_heads in zip(model.layers, kv_heads_by_layer(size), strict=True):
-        model.norms(layer, "attn_norm", "ffn_norm")
-        model.feed_forward(layer)
-        if kv_heads:
-            model.attention(layer)
-            continue
+    for layer in mamba_layers(model):
         model.matrix(f"{layer}.ssm_in", 2 * inner, size.width)
         model.convolution(layer, inner, bias=True)
         model.matrix(f"{layer}.ssm_x", rank + 2 * state, inner)

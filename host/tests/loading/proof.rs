@@ -86,7 +86,7 @@ fn a_cpu_variant_that_fails_only_quantized_matmuls_gives_way_to_the_next() {
 }
 
 #[test]
-fn our_cpu_plugin_is_not_blamed_for_the_variant_that_it_hands_matmuls_to() {
+fn a_faulty_variant_beside_our_cpu_plugin_is_named_and_ours_is_loaded() {
     let app = app();
     let (ours, faulty) = (app.add(&plugin("cpu")), app.path().join("libggml-cpu-faulty.so"));
     build_faulty_variant(&faulty, &app.path().join(GOOD), "w->type == GGML_TYPE_Q3_K", "abort()");

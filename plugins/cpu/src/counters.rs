@@ -24,6 +24,8 @@ counters! {
     Repacked = "repacked_products",
     /// MUL_MAT and MUL_MAT_ID nodes that ran the stock plugin's dot-product kernel on this backend's threads.
     StockKernel = "stock_kernel_products",
+    /// MUL_MAT and MUL_MAT_ID nodes whose weights the core first decoded to F32.
+    Decoded = "decoded_products",
     /// Matmuls that reused the quantized activations of an earlier matmul.
     SharedInputs = "shared_inputs",
     /// Matmuls that were timed to compare prefetch strategies.

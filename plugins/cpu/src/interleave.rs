@@ -1,8 +1,8 @@
 //! The interleaved layout of repacked weights, in which one vector load reads the same 32-bit word of several rows.
 //!
 //! Rows are grouped, one row for each SIMD lane. A row group has the same offset and size as in ggml's layout, and is
-//! stored block by block. Within a block, each F16 scale and then each word is stored for all rows of the group in
-//! turn.
+//! stored block by block. Within a block, a leading scale that is shorter than a word, and then each word, is stored
+//! for all rows of the group in turn.
 
 use crate::isa::{Floats, Ints, Isa};
 use crate::kernels::{CACHE_LINE, vectorized};
@@ -10,7 +10,7 @@ use ggml_plugin_sdk::{Geometry, Type};
 
 /// The types that are repacked, all of which the stock AVX2 plugin repacks too. Repacking any other type would double
 /// the memory use of a memory-mapped model, since llama.cpp keeps the file's pages, and would slow loading.
-pub const TYPES: &[Type] = &[Type::Q4_0, Type::Q4_K, Type::IQ4_NL];
+pub const TYPES: &[Type] = &[Type::Q4_0, Type::Q4_K, Type::IQ4_NL, Type::MXFP4];
 
 /// The sizes that define the interleaved layout of one tensor.
 #[derive(Clone, Copy)]
@@ -18,21 +18,19 @@ pub struct Interleaving {
     lanes: usize,
     row_bytes: usize,
     block_bytes: usize,
-    /// Bytes of F16 scales at the start of a block.
+    /// The bytes before the first word of a block: 0, 1 or 2.
     scale_bytes: usize,
 }
 
 impl Interleaving {
     /// The layout for a tensor, or `None` if its type or shape means that it stays in ggml's layout.
     pub fn of(tensor: &Geometry, lanes: usize) -> Option<Self> {
-        let scale_bytes = match tensor.ty() {
-            Type::Q4_0 | Type::IQ4_NL => 2,
-            Type::Q4_K => 4,
-            _ => return None,
-        };
         let (row_bytes, block_bytes) = (tensor.row_bytes(), tensor.type_info().block_bytes());
-        let fits = !tensor.is_empty() && tensor.is_contiguous() && tensor.shape()[1].is_multiple_of(lanes);
-        fits.then_some(Self { lanes, row_bytes, block_bytes, scale_bytes })
+        let fits = TYPES.contains(&tensor.ty())
+            && !tensor.is_empty()
+            && tensor.is_contiguous()
+            && tensor.shape()[1].is_multiple_of(lanes);
+        fits.then_some(Self { lanes, row_bytes, block_bytes, scale_bytes: block_bytes % 4 })
     }
 
     pub fn group_bytes(&self) -> usize {
@@ -62,11 +60,11 @@ impl Interleaving {
                     for line in (0..S::LANES * block_bytes).step_by(CACHE_LINE) {
                         isa.prefetch(plain.wrapping_add(S::LANES * (row_bytes + block) + line));
                     }
-                    for offset in (block..block + scale_bytes).step_by(2) {
-                        for row in 0..S::LANES {
-                            let scale = plain.add(row * row_bytes + offset);
-                            packed.add(offset * S::LANES + 2 * row).copy_from_nonoverlapping(scale, 2);
-                        }
+                    let (scales, packed_scales) = (plain.add(block), packed.add(block * S::LANES));
+                    match scale_bytes {
+                        1 => gather::<u8>(scales, row_bytes, S::LANES, packed_scales),
+                        2 => gather::<u16>(scales, row_bytes, S::LANES, packed_scales),
+                        _ => {}
                     }
                     for offset in (scale_bytes..block_bytes).step_by(16) {
                         // If the quants are not a multiple of 16 bytes, the last load overlaps the previous one.
@@ -89,12 +87,22 @@ impl Interleaving {
             }
         };
         for block in (0..self.row_bytes).step_by(self.block_bytes) {
-            for offset in (0..self.scale_bytes).step_by(2) {
-                field(block + offset, 2);
-            }
+            field(block, self.scale_bytes);
             for offset in (self.scale_bytes..self.block_bytes).step_by(4) {
                 field(block + offset, 4);
             }
         }
+    }
+}
+
+/// Copies `count` values that lie `stride` bytes apart, and stores them next to each other.
+///
+/// # Safety
+/// The values must be readable, and `to` must be writable for all of them. Neither needs alignment.
+#[inline(always)]
+unsafe fn gather<T>(first: *const u8, stride: usize, count: usize, to: *mut u8) {
+    for index in 0..count {
+        // SAFETY: the caller guarantees value number `index` at both places.
+        unsafe { to.cast::<T>().add(index).write_unaligned(first.add(index * stride).cast::<T>().read_unaligned()) };
     }
 }

@@ -7,10 +7,7 @@
 //!
 //! To compute a graph, `stream` picks out the nodes that have kernels here, `ops` turns them into the tasks of a
 //! `plan`, and the threads of `pool` run the tasks. Tasks call `kernels`, which are generic over the instruction sets
-//! in `isa`.
-
-// Only x86-64 has an `Isa` implementation. Elsewhere the kernels are unused and the backend scores 0.
-#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+//! in `isa`. `sets` chooses one of those.
 
 mod buffer;
 mod counters;
@@ -22,6 +19,7 @@ mod ops;
 mod pages;
 mod plan;
 mod pool;
+mod sets;
 mod stream;
 mod strided;
 mod system;
@@ -30,12 +28,13 @@ mod trials;
 pub mod tuning;
 
 pub use device::CpuDevice;
+pub use sets::{InstructionSet, instruction_sets};
 pub use stream::CpuStream;
 
 use counters::Counters;
 use ggml_backend_cpu_ref::ReferenceBackend;
 use ggml_plugin_sdk::abi::Module;
-use ggml_plugin_sdk::{Backend, Core, Diagnostics, Error, ForeignDevice, ProcAddress, Result, entry_points, log};
+use ggml_plugin_sdk::{Backend, Core, Diagnostics, ForeignDevice, ProcAddress, Result, entry_points, log};
 use ops::Engine;
 use std::ffi::CStr;
 use std::path::Path;
@@ -50,6 +49,7 @@ pub struct CpuBackend(Arc<Shared>);
 
 /// State shared by the backend, its device and its streams.
 struct Shared {
+    set: &'static InstructionSet,
     engine: Arc<dyn Engine>,
     fallback: ForeignDevice,
     counters: Counters,
@@ -60,11 +60,11 @@ impl Backend for CpuBackend {
     const NAME: &'static str = "CPU";
 
     fn score(_: &'static Core) -> Result<u32> {
-        Ok(tuning::score(engine()?.score()))
+        sets::choose().map(|_| tuning::score(sets::SCORE))
     }
 
     fn new(core: &'static Core) -> Result<Self> {
-        let engine = engine()?;
+        let (set, engine) = sets::choose()?;
         let fallback = match stock_plugin(core) {
             Some(stock) => stock,
             None => {
@@ -72,7 +72,7 @@ impl Backend for CpuBackend {
                 ForeignDevice::linked(core, entry_points::<ReferenceBackend>())?
             }
         };
-        Ok(Self(Arc::new(Shared { engine, fallback, counters: Counters::default() })))
+        Ok(Self(Arc::new(Shared { set, engine, fallback, counters: Counters::default() })))
     }
 
     fn devices(&self) -> Result<Vec<CpuDevice>> {
@@ -80,7 +80,7 @@ impl Backend for CpuBackend {
     }
 
     fn features(&self) -> Vec<(String, String)> {
-        let flags = self.0.engine.features().iter().chain(&["REPACK", "RUST"]);
+        let flags = self.0.set.features.iter().chain(&["REPACK", "RUST"]);
         let flags = flags.map(|&flag| (flag.to_owned(), "1".to_owned()));
         flags.chain([("FALLBACK".to_owned(), self.0.fallback.to_string())]).collect()
     }
@@ -102,7 +102,7 @@ impl Backend for CpuBackend {
     }
 
     fn diagnose(&self, diagnostics: &mut Diagnostics) {
-        diagnostics.kernels.push(("own operations".into(), self.0.engine.features()[0].into()));
+        diagnostics.kernels.push(("own operations".into(), self.0.set.name.to_uppercase()));
         diagnostics.kernels.push(("other operations".into(), self.0.fallback.to_string()));
         diagnostics.counters.extend(self.0.counters.read());
     }
@@ -118,10 +118,6 @@ impl Shared {
             })
         }
     }
-}
-
-fn engine() -> Result<Arc<dyn Engine>> {
-    isa::detect().ok_or_else(|| Error::failed("it needs AVX2, FMA and F16C, enabled by the operating system"))
 }
 
 /// Finds the best stock CPU variant: beside this plugin, else beside ggml's core library, else already loaded.

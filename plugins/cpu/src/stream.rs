@@ -5,7 +5,7 @@ use crate::counters::Counter;
 use crate::plan::{Plan, Workspace};
 use crate::pool::Pool;
 use crate::trials::Trials;
-use ggml_plugin_sdk::{Fallback, Graph, Node, Result, Stream, ThreadPoolSettings, Threaded, default_thread_count};
+use ggml_plugin_sdk::{Fallback, Graph, Node, Result, Stream, ThreadPoolSettings, Threaded, default_thread_count, log};
 use std::sync::Arc;
 
 /// A stream of [`CpuDevice`](crate::CpuDevice), with its threads and scratch memory.
@@ -90,6 +90,7 @@ impl Stream for CpuStream {
                 self.compute_on_borrowed_threads(graph, nodes)?;
             } else {
                 self.shared.counters.add(Counter::HandedOver, nodes.len());
+                nodes.iter().for_each(|node| log::debug!("CPU: handing over {node}"));
                 self.fallback()?.compute(graph, nodes)?;
             }
         }

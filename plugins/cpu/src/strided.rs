@@ -23,6 +23,15 @@ impl Strided {
         Ok(Self::at(tensor.host_ptr()?.as_ptr(), tensor))
     }
 
+    /// [`of`](Self::of) for each of several tensors.
+    pub fn all<const N: usize>(tensors: [Tensor<'_>; N]) -> Result<[Self; N]> {
+        let mut all = tensors.map(|tensor| Self::at(std::ptr::null_mut(), tensor));
+        for (strided, tensor) in all.iter_mut().zip(tensors) {
+            strided.start = tensor.host_ptr()?.as_ptr();
+        }
+        Ok(all)
+    }
+
     pub fn at(start: *mut u8, tensor: Tensor<'_>) -> Self {
         Self { start, geometry: tensor.geometry() }
     }
@@ -62,6 +71,12 @@ impl Strided {
     #[inline]
     pub fn element<T>(&self, [column, row @ ..]: [usize; 4]) -> *mut T {
         self.row::<u8>(row).wrapping_add(column * self.strides()[0]).cast()
+    }
+
+    /// The address of one element of a row, for any strides.
+    #[inline]
+    pub fn at_column<T>(&self, [i, j, k]: [usize; 3], column: usize) -> *mut T {
+        self.element([column, i, j, k])
     }
 
     /// Whether an elementwise kernel can write this tensor while it reads `source`: the two must be disjoint or

@@ -1,6 +1,7 @@
-//! The CPU's name and the amount of physical memory.
+//! The CPU's name, its kinds of cores, and the amount of physical memory.
 
 use ggml_plugin_sdk::Memory;
+use std::sync::LazyLock;
 
 pub fn processor_name() -> String {
     #[cfg(target_arch = "x86_64")]
@@ -8,6 +9,26 @@ pub fn processor_name() -> String {
         return brand.as_str().trim().to_owned();
     }
     "CPU".to_owned()
+}
+
+/// Whether the CPU has both fast and slow cores, such as Intel's P and E cores or Arm's big.LITTLE.
+pub fn has_mixed_cores() -> bool {
+    static IS_MIXED: LazyLock<bool> = LazyLock::new(detect_mixed_cores);
+    *IS_MIXED
+}
+
+#[cfg(target_arch = "x86_64")]
+fn detect_mixed_cores() -> bool {
+    const HYBRID: u32 = 1 << 15;
+    // Every CPU with AVX2 has leaf 7.
+    raw_cpuid::cpuid!(7, 0).edx & HYBRID != 0
+}
+
+/// Linux gives each core's capacity, on a scale where the fastest has 1024.
+#[cfg(not(target_arch = "x86_64"))]
+fn detect_mixed_cores() -> bool {
+    let capacity = |cpu| std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/cpu_capacity")).ok();
+    (0..).map_while(capacity).any(|capacity| capacity.trim() != "1024")
 }
 
 /// Reports all physical memory as free, as the stock plugin does, since the OS drops its caches on demand.

@@ -23,7 +23,8 @@ pub fn describe(folder: &Path, score: u32) -> io::Result<String> {
     for entry in folder.read_dir()? {
         let (file, name) = entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
         let short = FileName::parse(&name).map_or("", |name| name.short);
-        if (short.starts_with("cpu") || short.starts_with("base")) && file.is_file() {
+        // This plugin's own file is left out, so that updating it keeps the score.
+        if (short.starts_with("cpu") && !short.starts_with("cpu-rs") || short.starts_with("base")) && file.is_file() {
             let (size, hash) = (file.metadata()?.len(), fnv(&start_of(&file, HASHED_BYTES)?));
             libraries.push(format!("library {name:?} {size} {hash:016x}\n"));
         }

@@ -71,6 +71,18 @@ impl App {
         }
     }
 
+    /// Compiles a C program against the llama.cpp of `release`, which the application must be a copy of. The program
+    /// becomes one of the application's tools, named like its source without the extension.
+    pub fn compile(&self, release: Release, program: &Path) {
+        let (source, mut compiler) = (release.source(), Command::new("cc"));
+        compiler.current_dir(self.path()).arg(program).arg("-o").arg(program.file_stem().expect("a file name"));
+        compiler.arg("-I").arg(source.join("include")).arg("-I").arg(source.join("ggml/include"));
+        let files = self.path().read_dir().expect("the folder").map(|entry| entry.expect("an entry").file_name());
+        let is_needed =
+            |name: &OsString| ["libllama.", "libggml."].iter().any(|stem| name.to_string_lossy().starts_with(stem));
+        run(compiler.args(files.filter(is_needed)).arg("-Wl,-rpath,$ORIGIN")).success();
+    }
+
     /// A command that runs one of the application's tools in its folder, with logging of the SDK's counters enabled.
     pub fn command(&self, tool: &str) -> Command {
         let mut command = Command::new(self.path().join(tool));

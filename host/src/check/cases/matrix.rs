@@ -195,18 +195,20 @@ fn tiles(cases: &mut Cases, ty: Type) {
     }
 }
 
-/// Adds small matmuls that are run with more threads than there are chunks of work.
+/// Adds small matmuls that are run with more threads than there are chunks of work. Their rows are an odd number of
+/// groups of 8 or of 16, the sizes in which weights are repacked.
 fn threads(cases: &mut Cases, ty: Type) {
     let swept = matches!(ty, Type::Q4_0 | Type::Q4_K);
     let threads = if swept { cases.thread_sweep() } else { cases.some_threads() };
-    for (m, n) in [(200, 1), (104, 6)] {
+    for (m, n) in [(200, 1), (104, 6), (208, 1), (112, 6)] {
         Product::new(ty, 256, m, n).add_to(cases).threads(&threads);
     }
     let threads = cases.some_threads();
-    Product::new(ty, 256, 392, 37).add_to(cases).threads(&threads);
-    Experts { product: Product::new(ty, 256, 72, 7), experts: 4, used: 2, shared: true }
-        .add_to(cases)
-        .threads(&threads);
+    for (rows, expert_rows) in [(392, 72), (400, 80)] {
+        Product::new(ty, 256, rows, 37).add_to(cases).threads(&threads);
+        let product = Product::new(ty, 256, expert_rows, 7);
+        Experts { product, experts: 4, used: 2, shared: true }.add_to(cases).threads(&threads);
+    }
 }
 
 /// Adds the matmuls of attention without flash attention, whose first operand is a view of the KV cache.

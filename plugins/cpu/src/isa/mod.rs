@@ -1,38 +1,78 @@
 //! The SIMD abstraction. Every kernel is generic over an [`Isa`] token: a zero-sized value that exists only if the CPU
 //! supports that instruction set. A "word" is 32 bits, the size of one lane.
 //!
-//! To add an instruction set, implement the three traits in a file beside this one and add it to [`detect`].
+//! An [`Isa`] has the vectors and their ordinary arithmetic. The dot-product instructions, which only matmuls use and
+//! which differ between CPUs with the same vectors, have traits and tokens of their own in [`dot`].
 
+/// Defines always-inlined methods whose bodies call intrinsics. The `unsafe fn` form is for loads and stores, whose
+/// preconditions are stated on the traits.
+macro_rules! intrinsics {
+    ($(fn $name:ident($self:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        fn $name($self $(, $argument: $type)*) $(-> $result)? {
+            // SAFETY: `self` is a token or a vector, which exists only if the CPU supports the instructions. These
+            // bodies access no memory but their own arguments.
+            #[allow(unused_unsafe)]
+            unsafe { $body }
+        }
+    )*};
+    ($(unsafe fn $name:ident($self:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        unsafe fn $name($self $(, $argument: $type)*) $(-> $result)? {
+            // SAFETY: `self` is a token or a vector, which exists only if the CPU supports the instructions. The caller
+            // guarantees that the memory named in the trait method's documentation is valid.
+            unsafe { $body }
+        }
+    )*};
+}
+
+macro_rules! operators {
+    ($($vector:ident: $operator:ident, $name:ident, $intrinsic:ident;)*) => {$(
+        impl std::ops::$operator for $vector {
+            type Output = Self;
+            intrinsics! { fn $name(self, other: Self) -> Self { Self($intrinsic(self.0, other.0)) } }
+        }
+    )*};
+}
+
+/// Defines a token's `run` method, which calls a kernel in a function compiled with `$features`. The token must prove
+/// them all. On x86, `$vector` is the widest vector type.
+macro_rules! run_with {
+    ($features:literal $(, $vector:ty)?) => {
+        #[inline(always)]
+        fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
+            #[target_feature(enable = $features)]
+            fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+                $(crate::isa::x86::align_stack::<$vector>();)?
+                kernel()
+            }
+            // SAFETY: this token exists only if the CPU has the features that `enabled` is compiled for.
+            unsafe { enabled(kernel) }
+        }
+    };
+}
+
+pub mod dot;
+
+#[cfg(target_arch = "aarch64")]
+pub mod arm;
 #[cfg(target_arch = "x86_64")]
-mod avx2;
+pub mod x86;
 
-use crate::ops::Engine;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
-use std::sync::Arc;
 
 /// The most lanes that any instruction set has, for sizing arrays on the stack.
 pub const MAX_LANES: usize = 16;
-
-/// The kernels for the best instruction set that the CPU supports and the OS has enabled.
-pub fn detect() -> Option<Arc<dyn Engine>> {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(isa) = avx2::Avx2::detect() {
-        return Some(Arc::new(isa));
-    }
-    None
-}
 
 /// The token of an instruction set, with the methods that create vectors. No load or store needs alignment.
 pub trait Isa: Copy + Send + Sync + 'static {
     type Floats: Floats<Ints = Self::Ints>;
     type Ints: Ints<Floats = Self::Floats>;
 
-    /// The CPU features that it uses, as ggml names them. The first also serves as the instruction set's name.
-    const FEATURES: &[&str];
-    /// The plugin's `ggml_backend_score`, which ranks it among ggml's CPU variants.
-    const SCORE: u32;
-    /// 32-bit lanes in a vector: 8 or 16.
+    /// 32-bit lanes in a vector. Kernels need 8 or 16.
     const LANES: usize;
+    /// How many vectors fit in registers, which decides the size of register tiles.
+    const REGISTERS: usize;
 
     /// Calls `kernel` in a function compiled with this instruction set enabled. `kernel` and the vector code that it
     /// calls must be `#[inline(always)]`, or they are compiled without the instructions.
@@ -40,6 +80,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
 
     fn splat(self, value: f32) -> Self::Floats;
     fn splat_word(self, value: u32) -> Self::Ints;
+    /// A vector with a copy of `bytes` in every four lanes.
+    fn repeat(self, bytes: &[u8; 16]) -> Self::Ints;
 
     /// # Safety
     /// `from` must be readable for `LANES` floats.
@@ -58,15 +100,20 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// # Safety
     /// `from` must be readable for `LANES` bytes.
     unsafe fn load_i8(self, from: *const i8) -> Self::Floats;
+    /// Loads one unsigned byte into each lane.
+    ///
+    /// # Safety
+    /// `from` must be readable for `LANES` bytes.
+    unsafe fn load_u8(self, from: *const u8) -> Self::Ints;
     /// # Safety
     /// `from` must be readable for `4 * LANES` bytes.
     unsafe fn load_words(self, from: *const u8) -> Self::Ints;
 
-    /// Loads one word from each of `LANES` rows, and converts its low (`half` = 0) or high (1) F16.
+    /// Replaces each lane with its entry in `table`. The indices are read from memory, one by one.
     ///
     /// # Safety
-    /// 4 bytes must be readable at `first + row * stride` for each `row` in `0..LANES`.
-    unsafe fn gather_f16(self, first: *const u8, stride: usize, half: usize) -> Self::Floats;
+    /// `table` must be aligned, and readable at each lane's index.
+    unsafe fn look_up_words(self, table: *const u32, indices: &Self::Ints) -> Self::Ints;
     /// Loads four words from each of `LANES` rows and transposes them: vector `w` holds word `w` of every row.
     ///
     /// # Safety
@@ -106,6 +153,8 @@ pub trait Floats: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     fn largest(self) -> f32;
     /// Rounds each lane to the nearest integer.
     fn round(self) -> Self::Ints;
+    /// Reinterprets the bits as words.
+    fn to_bits(self) -> Self::Ints;
     /// An optimization barrier, like [`Ints::pin`].
     fn pin(self) -> Self;
 
@@ -122,32 +171,28 @@ pub trait Floats: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     unsafe fn store_f16(self, to: *mut u16);
 }
 
-/// A vector of 32-bit words. Some methods treat each word as two `i16` halves, or as four bytes.
+/// A vector of 32-bit words. Some methods treat each word as four bytes.
 pub trait Ints: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> {
     type Floats;
 
     fn shift_left(self, bits: u32) -> Self;
     /// A logical shift, which fills with zeros.
     fn shift_right(self, bits: u32) -> Self;
+    /// An arithmetic shift, which fills with the sign bit.
+    fn shift_right_signed(self, bits: u32) -> Self;
     fn add_words(self, other: Self) -> Self;
     /// Converts each `i32` to the nearest `f32`.
     fn to_floats(self) -> Self::Floats;
     /// Reinterprets the bits as `f32`.
     fn as_floats(self) -> Self::Floats;
+    /// Converts the F16 in the low half of each word.
+    fn f16_to_floats(self) -> Self::Floats;
 
-    /// Adds the `i16` halves, wrapping on overflow.
-    fn add_halves(self, other: Self) -> Self;
-    /// Sign-extends byte number `byte` of each word into both of the word's `i16` halves.
-    fn spread_byte(self, byte: u32) -> Self;
-    /// Spreads the four bits of nibble number `nibble` of each word over the word's four bytes, as bit 4 of each.
-    fn spread_nibble(self, nibble: u32) -> Self;
-    /// Replaces each byte, which must be below 16, with its entry in `table`.
-    fn look_up(self, table: [u8; 16]) -> Self;
-    /// Multiplies the unsigned bytes of `self` by signed bytes, and adds adjacent products into an `i16`. The sums must
-    /// not overflow.
-    fn dot_bytes(self, signed: Self) -> Self;
-    /// Multiplies the `i16` halves, and adds each word's two products into an `i32`.
-    fn dot_halves(self, other: Self) -> Self;
+    /// Replaces each byte of `indices` with that byte of the same four lanes of `self`. An index must be below 16, or
+    /// at least 128, which gives zero.
+    fn shuffle(self, indices: Self) -> Self;
+    /// The minimum of each pair of unsigned bytes.
+    fn min_bytes(self, other: Self) -> Self;
 
     /// An optimization barrier: returns `self`, and forces the compiler to compute it at this point. Without it the
     /// compiler reorders long chains of integer additions, and spills the pending terms to the stack.

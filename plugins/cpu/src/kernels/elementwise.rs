@@ -1,6 +1,6 @@
 //! Elementwise kernels on F32 rows: unary and binary operations, GLU, and RoPE's rotations.
 
-use super::math::{clamp, gated, gelu};
+use super::math::{clamp, gated, gelu, gelu_erf, gelu_quick, softplus, tanh, wide_exp};
 use crate::isa::{Floats, Isa};
 use ggml_plugin_sdk::op::{BinaryOp, GluOp, UnaryOp};
 
@@ -15,8 +15,30 @@ macro_rules! map_rows {
 pub(super) use map_rows;
 
 pub fn has_unary(op: UnaryOp) -> bool {
-    use UnaryOp::{Clamp, Gelu, Relu, Scale, Sigmoid, Silu, Square};
-    matches!(op, Scale { .. } | Clamp { .. } | Square | Relu | Sigmoid | Silu | Gelu)
+    use UnaryOp::{Clamp, Exp, Gelu, GeluErf, GeluQuick, Relu, Scale, Sigmoid, Silu, Softplus, Square, Tanh};
+    matches!(op, Scale { .. } | Clamp { .. } | Square | Exp | Softplus | Tanh)
+        || matches!(op, Relu | Sigmoid | Silu | Gelu | GeluErf | GeluQuick)
+        || plain_unary(op).is_some()
+}
+
+/// The functions that take too little of any model's time to be worth compiling for each instruction set. Each has the
+/// arguments and preconditions of [`unary`].
+fn plain_unary(op: UnaryOp) -> Option<unsafe fn(*const f32, *mut f32, usize)> {
+    macro_rules! each {
+        ($function:expr) => {
+            // SAFETY: the caller of the function pointer guarantees `len` floats at both pointers.
+            |x, out, len| (0..len).for_each(|at| unsafe { *out.add(at) = $function(*x.add(at)) })
+        };
+    }
+    Some(match op {
+        UnaryOp::Abs => each!(f32::abs),
+        UnaryOp::Neg => each!(|x: f32| -x),
+        UnaryOp::Sign => each!(|x: f32| f32::from(x > 0.0) - f32::from(x < 0.0)),
+        UnaryOp::Step => each!(|x: f32| f32::from(x > 0.0)),
+        UnaryOp::Sqrt => each!(f32::sqrt),
+        UnaryOp::Log => each!(f32::ln),
+        _ => return None,
+    })
 }
 
 /// # Safety
@@ -34,7 +56,12 @@ pub unsafe fn unary<S: Isa>(isa: S, op: UnaryOp, x: *const f32, out: *mut f32, l
             UnaryOp::Sigmoid => map_rows!(isa, [x], out, len, |x| gated(isa, isa.splat(1.0), x)),
             UnaryOp::Silu => map_rows!(isa, [x], out, len, |x| gated(isa, x, x)),
             UnaryOp::Gelu => map_rows!(isa, [x], out, len, |x| gelu(isa, x)),
-            _ => unreachable!("{op:?} was declined"),
+            UnaryOp::GeluErf => map_rows!(isa, [x], out, len, |x| gelu_erf(isa, x)),
+            UnaryOp::GeluQuick => map_rows!(isa, [x], out, len, |x| gelu_quick(isa, x)),
+            UnaryOp::Exp => map_rows!(isa, [x], out, len, |x| wide_exp(isa, x)),
+            UnaryOp::Softplus => map_rows!(isa, [x], out, len, |x| softplus(isa, x)),
+            UnaryOp::Tanh => map_rows!(isa, [x], out, len, |x| tanh(isa, x)),
+            _ => plain_unary(op).expect("other operations were declined")(x, out, len),
         }
     }
 }
@@ -76,8 +103,8 @@ pub unsafe fn binary_scalar<S: Isa>(isa: S, op: BinaryOp, a: *const f32, b: f32,
 }
 
 pub fn has_glu(op: GluOp) -> bool {
-    use GluOp::{Geglu, Reglu, Swiglu, SwigluClamp, SwigluOai};
-    matches!(op, Reglu | Geglu | Swiglu | SwigluOai { .. } | SwigluClamp { .. })
+    use GluOp::{Geglu, GegluErf, GegluQuick, Reglu, Swiglu, SwigluClamp, SwigluOai};
+    matches!(op, Reglu | Geglu | GegluErf | GegluQuick | Swiglu | SwigluOai { .. } | SwigluClamp { .. })
 }
 
 /// A gated linear unit. `inputs` is `[gate, up]`.
@@ -90,6 +117,8 @@ pub unsafe fn glu<S: Isa>(isa: S, op: GluOp, inputs: [*const f32; 2], out: *mut 
         match op {
             GluOp::Reglu => map_rows!(isa, inputs, out, len, |gate, up| gate.max(isa.splat(0.0)) * up),
             GluOp::Geglu => map_rows!(isa, inputs, out, len, |gate, up| gelu(isa, gate) * up),
+            GluOp::GegluErf => map_rows!(isa, inputs, out, len, |gate, up| gelu_erf(isa, gate) * up),
+            GluOp::GegluQuick => map_rows!(isa, inputs, out, len, |gate, up| gelu_quick(isa, gate) * up),
             GluOp::Swiglu => map_rows!(isa, inputs, out, len, |gate, up| gated(isa, gate, gate) * up),
             GluOp::SwigluOai { alpha, limit } => map_rows!(isa, inputs, out, len, |gate, up| {
                 let gate = isa.splat(limit).min(gate);

@@ -7,9 +7,11 @@
 
 pub mod attention;
 pub mod convert;
+pub mod convolution;
 pub mod elementwise;
 pub mod math;
 pub mod matmul;
+pub mod recurrent;
 pub mod reduce;
 
 /// Bytes in a cache line.

@@ -10,12 +10,17 @@
 //! - In a ggml graph, a result either is disjoint from a source or, when computed in place, coincides with it.
 
 mod attention;
+mod convolution;
 mod copy;
 mod elementwise;
+mod layout;
 mod matmul;
+mod recurrent;
 mod reduce;
 mod rope;
 mod rows;
+mod sort;
+mod transfer;
 
 use crate::Shared;
 use crate::buffer;
@@ -25,7 +30,7 @@ use crate::isa::Isa;
 use crate::kernels;
 use crate::plan::Plan;
 use crate::trials::Trials;
-use ggml_plugin_sdk::op::{BinaryOp, MulMat, MulMatId, ReduceOp};
+use ggml_plugin_sdk::op::{BinaryOp, MulMat, MulMatId, ReduceOp, SortOrder};
 use ggml_plugin_sdk::{Error, ForeignDevice, Graph, Node, Op, Result, Tensor, Type};
 use std::sync::LazyLock;
 
@@ -35,8 +40,6 @@ static FUSES: LazyLock<bool> =
 
 /// The kernels of one instruction set, behind a trait object so that the rest of the backend need not be generic.
 pub trait Engine: Send + Sync {
-    fn score(&self) -> u32;
-    fn features(&self) -> &'static [&'static str];
     fn lanes(&self) -> usize;
 
     /// Repacks one group of weight rows into the interleaved layout.
@@ -56,28 +59,25 @@ pub trait Engine: Send + Sync {
     ) -> Result<()>;
 }
 
-impl<S: Isa> Engine for S {
-    fn score(&self) -> u32 {
-        S::SCORE
-    }
+pub struct EngineFor<S> {
+    pub isa: S,
+    pub matmuls: kernels::matmul::Kernels<S>,
+}
 
-    fn features(&self) -> &'static [&'static str] {
-        S::FEATURES
-    }
-
+impl<S: Isa> Engine for EngineFor<S> {
     fn lanes(&self) -> usize {
         S::LANES
     }
 
     fn pack(&self, layout: Interleaving, plain: &[u8], packed: &mut [u8]) {
-        layout.pack(*self, plain, packed);
+        layout.pack(self.isa, plain, packed);
     }
 
     fn accepts(&self, node: &Node<'_>, stock: &ForeignDevice) -> bool {
         let out = *node.output();
         let all_f32 = || node.tensors().all(is_f32);
         let computable = match *node.op() {
-            Op::MulMat(_) | Op::MulMatId(_) => matmul::accepts::<S>(node, stock),
+            Op::MulMat(_) | Op::MulMatId(_) => matmul::accepts(node, &self.matmuls, stock),
             Op::FlashAttention(op) => attention::accepts::<S>(&op, out),
             Op::Rope(op) => rope::accepts(&op, out),
             Op::Unary { op, .. } => kernels::elementwise::has_unary(op) && all_f32(),
@@ -86,14 +86,24 @@ impl<S: Isa> Engine for S {
             Op::AddId { a, rows, .. } => [a, rows, out].into_iter().all(is_f32),
             Op::Norm { op, .. } => kernels::reduce::has_norm(op) && all_f32(),
             Op::SoftMax(op) => reduce::accepts_soft_max(&op, out),
-            Op::ReduceRows { op: ReduceOp::Sum, .. } => all_f32(),
-            Op::Argsort { x, .. } => is_f32(x) && out.has_contiguous_rows(),
+            Op::ReduceRows { op: ReduceOp::Sum | ReduceOp::Mean, .. } | Op::CumulativeSum { .. } => all_f32(),
+            Op::Argsort { x, .. } | Op::TopK { x } => is_f32(x) && out.has_contiguous_rows(),
             Op::GetRows { table, .. } => rows::accepts_get(table, out),
             Op::SetRows { rows, .. } => rows::accepts_set(rows, out),
             Op::Copy { x } => copy::accepts(x, out),
+            Op::Concat { .. } | Op::Repeat { .. } | Op::PadReflect { .. } => layout::accepts(node),
+            Op::Pad(op) => layout::accepts_pad(&op, node),
+            Op::Fill { .. } => layout::accepts_fill(out),
+            Op::Arange { .. } => is_f32(out),
+            Op::SsmConv { .. } => all_f32(),
+            Op::SsmScan(op) => recurrent::accepts_scan(&op, out),
+            Op::GatedDeltaNet(op) => op.state.is_contiguous() && all_f32(),
+            Op::Im2Col(op) => convolution::accepts_im2col(&op, out),
+            Op::Pool(op) => convolution::accepts_pool(&op, out),
             _ => false,
         };
-        computable && !node.tensors().any(|tensor| tensor.is_empty()) && is_reachable(node)
+        let allows_empty = |tensor| tensor != out && matches!(node.op(), Op::Concat { .. });
+        computable && node.tensors().all(|tensor| !tensor.is_empty() || allows_empty(tensor)) && is_reachable(node)
     }
 
     fn plan<'g>(
@@ -105,7 +115,7 @@ impl<S: Isa> Engine for S {
         trials: &mut Trials,
     ) -> Result<()> {
         let Shared { fallback: stock, counters, .. } = shared;
-        let mut planner = Planner { isa: *self, graph, plan, stock, counters, trials };
+        let mut planner = Planner { isa: self.isa, matmuls: &self.matmuls, graph, plan, stock, counters, trials };
         while let [node, later @ ..] = nodes {
             let fused = planner.add(node, if *FUSES { later } else { &[] })?;
             if fused > 0 {
@@ -146,6 +156,7 @@ fn checked_index(index: i64, count: usize, what: &str) -> Result<usize> {
 /// Adds the steps of nodes to a plan. Each family of operations implements its methods in its own file.
 struct Planner<'a, 'g, S> {
     isa: S,
+    matmuls: &'a kernels::matmul::Kernels<S>,
     graph: &'a Graph<'g>,
     plan: &'a mut Plan,
     stock: &'a ForeignDevice,
@@ -167,11 +178,24 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
             Op::Glu(op) => self.glu(&op, out),
             Op::AddId { a, rows, ids } => self.add_id(a, rows, ids, out),
             Op::SoftMax(op) => self.soft_max(&op, out),
-            Op::ReduceRows { x, .. } => self.sum_rows(x, out),
-            Op::Argsort { x, order } => self.argsort(x, order, out),
+            Op::ReduceRows { op, x } => self.reduce_rows(op, x, out),
+            Op::CumulativeSum { x } => reduce::cumulative_sum(self.plan, x, out),
+            Op::Argsort { x, order } => sort::argsort(self.plan, x, order, out),
+            Op::TopK { x } => sort::argsort(self.plan, x, SortOrder::Descending, out),
             Op::GetRows { table, indices } => self.get_rows(table, indices, out),
             Op::SetRows { rows, indices } => self.set_rows(rows, indices, out),
             Op::Copy { x } => self.copy(x, out),
+            Op::Concat { a, b, dim } => layout::concat(self.plan, [a, b], dim, out),
+            Op::Repeat { x } => layout::repeat(self.plan, x, out),
+            Op::Pad(op) => layout::pad(self.plan, &op, out),
+            Op::PadReflect { x, before } => layout::pad_reflect(self.plan, x, before, out),
+            Op::Fill { value } => layout::fill(self.plan, value, out),
+            Op::Arange { start, step } => layout::arange(self.plan, start, step, out),
+            Op::SsmConv { x, kernel } => self.ssm_conv(x, kernel, out),
+            Op::SsmScan(op) => self.ssm_scan(&op, out),
+            Op::GatedDeltaNet(op) => self.gated_delta_net(&op, out),
+            Op::Im2Col(op) => self.im2col(&op, out),
+            Op::Pool(op) => convolution::pool(self.plan, &op, out),
             _ => Err(Error::unsupported(node)),
         }?;
         Ok(0)

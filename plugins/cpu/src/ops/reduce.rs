@@ -1,11 +1,12 @@
-//! Operations that reduce over each row: norms, SOFT_MAX, SUM_ROWS and ARGSORT.
+//! Operations that reduce over each row: norms, SOFT_MAX, SUM_ROWS, MEAN and CUMSUM.
 
 use super::{Planner, is_f32};
 use crate::isa::Isa;
 use crate::kernels::convert::{F16, widen};
 use crate::kernels::reduce::{normalize, soft_max, sum};
+use crate::plan::Plan;
 use crate::strided::Strided;
-use ggml_plugin_sdk::op::{BinaryOp, NormOp, SoftMax, SortOrder};
+use ggml_plugin_sdk::op::{BinaryOp, NormOp, ReduceOp, SoftMax};
 use ggml_plugin_sdk::{Node, Result, Tensor, Type};
 
 pub fn accepts_soft_max(op: &SoftMax<'_>, out: Tensor<'_>) -> bool {
@@ -78,34 +79,31 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         Ok(())
     }
 
-    pub(super) fn sum_rows(&mut self, x: Tensor<'g>, out: Tensor<'g>) -> Result<()> {
-        let (isa, x, out) = (self.isa, Strided::of(x)?, Strided::of(out)?);
+    /// Plans SUM_ROWS or MEAN.
+    pub(super) fn reduce_rows(&mut self, op: ReduceOp, x: Tensor<'g>, out: Tensor<'g>) -> Result<()> {
+        let (isa, x, out, width) = (self.isa, Strided::of(x)?, Strided::of(out)?, x.shape()[0]);
+        let divisor = if op == ReduceOp::Mean { width as f32 } else { 1.0 };
         self.plan.add_rows(([x.span()], out.span()), x.shape(), move |row, _| {
             // SAFETY: `x` has contiguous F32 rows, and `out` has one F32 for each of them.
-            unsafe { *out.row(row) = sum(isa, x.row(row), x.shape()[0]) };
+            unsafe { *out.row(row) = sum(isa, x.row(row), width) / divisor };
             Ok(())
         });
         Ok(())
     }
+}
 
-    pub(super) fn argsort(&mut self, x: Tensor<'g>, order: SortOrder, out: Tensor<'g>) -> Result<()> {
-        let (x, out) = (Strided::of(x)?, Strided::of(out)?);
-        let [width, rows, planes, volumes] = x.shape();
-        let work = width * (width.ilog2() as usize + 1);
-        self.plan.add_rows(([x.span()], out.span()), [work, rows, planes, volumes], move |row, _| {
-            // SAFETY: both rows have `width` contiguous elements. ggml never sorts in place, so the slices do not
-            // alias.
-            let (values, indices) = unsafe {
-                let values = std::slice::from_raw_parts(x.row::<f32>(row), width);
-                (values, std::slice::from_raw_parts_mut(out.row::<i32>(row), width))
-            };
-            indices.iter_mut().zip(0..).for_each(|(index, number)| *index = number);
-            indices.sort_by(|&a, &b| {
-                let ascending = values[a as usize].total_cmp(&values[b as usize]);
-                if order == SortOrder::Ascending { ascending } else { ascending.reverse() }
-            });
-            Ok(())
-        });
+pub fn cumulative_sum(plan: &mut Plan, x: Tensor<'_>, out: Tensor<'_>) -> Result<()> {
+    let (x, out) = (Strided::of(x)?, Strided::of(out)?);
+    plan.add_rows(([x.span()], out.span()), x.shape(), move |row, _| {
+        let (width, x, out, mut total) = (x.shape()[0], x.row::<f32>(row), out.row::<f32>(row), 0f64);
+        for column in 0..width {
+            // SAFETY: both rows have `width` contiguous floats, and only this task writes this row.
+            unsafe {
+                total += f64::from(*x.add(column));
+                *out.add(column) = total as f32;
+            }
+        }
         Ok(())
-    }
+    });
+    Ok(())
 }

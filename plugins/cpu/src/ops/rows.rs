@@ -9,6 +9,9 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 /// Accepts any type that ggml can dequantize, so that a model's token embeddings never send a graph to the fallback.
 pub fn accepts_get(table: Tensor<'_>, out: Tensor<'_>) -> bool {
+    if table.ty() == Type::I32 {
+        return out.ty() == Type::I32 && table.has_contiguous_rows() && out.has_contiguous_rows();
+    }
     let decodable = table.ty() == Type::F32 || table.geometry().type_info().can_decode();
     decodable && table.has_contiguous_rows() && is_f32(out)
 }
@@ -21,18 +24,20 @@ pub fn accepts_set(rows: Tensor<'_>, out: Tensor<'_>) -> bool {
 impl<'g, S: Isa> Planner<'_, 'g, S> {
     pub(super) fn get_rows(&mut self, table: Tensor<'g>, indices: Tensor<'g>, out: Tensor<'g>) -> Result<()> {
         let (isa, table, indices, out) = (self.isa, Strided::of(table)?, Strided::of(indices)?, Strided::of(out)?);
-        let ([width, count, ..], decode) = (table.shape(), decoder::<S>(table.ty()));
-        self.plan.add_rows(([table.span(), indices.span()], out.span()), out.shape(), move |row @ [i, j, k], _| {
+        // I32 rows are moved as if they were F32, which keeps their bits.
+        let decode = decoder::<S>(if table.ty() == Type::I32 { Type::F32 } else { table.ty() });
+        let (count, info, access) = (table.shape()[1], table.type_info(), ([table.span(), indices.span()], out.span()));
+        // A row may be a recurrent layer's whole state, of several megabytes.
+        self.plan.add_pieces(access, out.shape(), move |row @ [i, j, k], columns, _| {
             // SAFETY: the SDK validated that there is an index for each output row, and the index is checked against
-            // the table. ggml never computes GET_ROWS in place, so the rows do not overlap.
+            // the table. A piece is whole blocks. ggml never computes GET_ROWS in place, so the rows do not overlap.
             unsafe {
                 let index = checked_index((*indices.element::<i32>([i, j, k, 0])).into(), count, "row")?;
-                let (from, to) = (table.row::<u8>([index, j, k]), out.row(row));
+                let from = table.row::<u8>([index, j, k]).add(info.row_bytes(columns.start));
+                let (to, len) = (out.at_column(row, columns.start), columns.len());
                 match decode {
-                    Some(decode) => decode(isa, from, to, width),
-                    None => {
-                        table.type_info().decode(from_raw_parts(from, table.row_bytes()), from_raw_parts_mut(to, width))
-                    }
+                    Some(decode) => decode(isa, from, to, len),
+                    None => info.decode(from_raw_parts(from, info.row_bytes(len)), from_raw_parts_mut(to, len)),
                 }
             }
             Ok(())

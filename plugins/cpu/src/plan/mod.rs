@@ -11,6 +11,7 @@ pub use execution::{Execution, Worker};
 pub use workspace::{Key, Slot, Workspace};
 
 use crate::strided::overlap;
+use crate::system::has_mixed_cores;
 use ggml_plugin_sdk::Result;
 use std::ops::Range;
 use workspace::Slots;
@@ -23,6 +24,9 @@ const MAX_PHASE_STEPS: usize = 16;
 
 /// The least work worth a task, in elements of a simple elementwise operation. It takes a few microseconds.
 const TASK_ELEMENTS: usize = 8192;
+
+/// Finding a row and calling its kernel costs as much as this many elements.
+const ROW_OVERHEAD: usize = 64;
 
 type Task = dyn Fn(usize, &mut Worker<'_>) -> Result<()> + Send + Sync;
 
@@ -50,6 +54,12 @@ impl Plan {
 
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    /// The number of threads to size tasks for. A slow core must finish its task before the fast ones run out of work,
+    /// so a CPU with both kinds gets smaller tasks.
+    pub fn shares(&self) -> usize {
+        if self.threads > 1 && has_mixed_cores() { 2 * self.threads } else { self.threads }
     }
 
     /// Adds a step that calls `run` with each task number in `0..tasks`. While its tasks run, no other step writes the
@@ -84,7 +94,7 @@ impl Plan {
         run: impl Fn([usize; 3], &mut Worker<'_>) -> Result<()> + Send + Sync + 'static,
     ) {
         let count = rows * planes * volumes;
-        let per_task = TASK_ELEMENTS.div_ceil(work.max(1)).max(count.div_ceil(8 * self.threads));
+        let per_task = TASK_ELEMENTS.div_ceil(work.max(ROW_OVERHEAD)).max(count.div_ceil(8 * self.shares()));
         self.add(access, count.div_ceil(per_task), move |task, worker| {
             let first = task * per_task;
             let mut row = [first % rows, first / rows % planes, first / rows / planes];
@@ -97,6 +107,22 @@ impl Plan {
                 };
             }
             Ok(())
+        });
+    }
+
+    /// Like [`add_rows`](Self::add_rows), but divides long rows between tasks: `run` also gets a range of columns. The
+    /// ranges start at multiples of every type's block length.
+    pub fn add_pieces(
+        &mut self,
+        access: (impl IntoIterator<Item = Span>, Span),
+        [width, rows, planes, volumes]: [usize; 4],
+        run: impl Fn([usize; 3], Range<usize>, &mut Worker<'_>) -> Result<()> + Send + Sync + 'static,
+    ) {
+        let pieces = width.div_ceil(TASK_ELEMENTS);
+        let shape = [width.min(TASK_ELEMENTS), rows * pieces, planes, volumes];
+        self.add_rows(access, shape, move |[piece, j, k], worker| {
+            let (i, first) = if pieces == 1 { (piece, 0) } else { (piece / pieces, piece % pieces * TASK_ELEMENTS) };
+            run([i, j, k], first..width.min(first + TASK_ELEMENTS), worker)
         });
     }
 

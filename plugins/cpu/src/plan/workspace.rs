@@ -7,17 +7,20 @@ use ggml_plugin_sdk::Result;
 
 #[derive(Clone, Copy)]
 pub enum Slot {
-    /// This and the next two hold a matmul's quantized activations, one slot for each encoding.
-    ByteActivations,
-    GuardedActivations,
-    StockActivations,
+    /// This and the next two hold a matmul's encoded activations. Models often multiply the same activations by weights
+    /// of two types, and with separate slots both can be encoded in one phase.
+    Activations,
+    BiasedActivations,
+    OtherActivations,
+    /// A matmul's F16 activations, converted to F32.
+    WidenedActivations,
     /// RoPE's cosines and sines.
     RopeTable,
     /// Flash attention's partial results, when the keys are split between tasks.
     Partials,
 }
 
-const SLOTS: usize = 5;
+const SLOTS: usize = 6;
 
 impl Slot {
     /// A fake address range that stands for the slot in dependency checks, since slots are allocated only after
@@ -28,7 +31,7 @@ impl Slot {
 }
 
 /// Identifies a slot's contents, by packing every parameter that they depend on.
-pub type Key = [usize; 12];
+pub type Key = [usize; 16];
 
 /// The size that a plan needs for each slot, and what each holds after the latest step.
 #[derive(Default)]

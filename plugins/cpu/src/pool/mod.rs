@@ -3,13 +3,17 @@
 mod placement;
 #[cfg(test)]
 mod tests;
+mod waiting;
+
+pub use waiting::{Backoff, Padded};
 
 use crate::plan::Execution;
 use ggml_plugin_sdk::{ThreadPoolSettings, log};
 use placement::Placement;
+use std::mem::take;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 /// ggml's default polling level, on its scale of 0 to 100.
@@ -17,47 +21,49 @@ const DEFAULT_POLL: u32 = 50;
 /// The spin time for each polling level. The default gives 2 ms, enough to sample a token and build the next graph.
 const SPIN_PER_POLL: Duration = Duration::from_micros(40);
 
-/// A busy-wait that spins at first and then yields, since the awaited thread may need this core.
-#[derive(Default)]
-pub struct Backoff(u32);
+/// How many helpers each thread wakes. Waking a sleeper takes a system call, so the calling thread does not wake all.
+const WAKE_FAN_OUT: usize = 4;
 
-impl Backoff {
-    /// This many spins take a few microseconds.
-    const SPINS: u32 = 256;
+/// An execution, and the threads that should work on it.
+struct Job {
+    execution: Arc<Execution>,
+    settings: Option<Arc<ThreadPoolSettings>>,
+    /// All the pool's helpers, from number 1 on. The calling thread is number 0.
+    helpers: Arc<[Thread]>,
+}
 
-    pub fn wait(&mut self) {
-        if self.0 < Self::SPINS {
-            self.0 += 1;
-            std::hint::spin_loop();
-        } else {
-            thread::yield_now();
-        }
+impl Job {
+    /// Wakes the children of thread `number`, in a tree of the threads that take part.
+    fn wake_children(&self, number: usize) {
+        let wanted = self.helpers.iter().take(self.execution.threads() - 1);
+        wanted.skip(number * WAKE_FAN_OUT).take(WAKE_FAN_OUT).for_each(Thread::unpark);
     }
 }
 
-/// The execution that the helper threads should work on.
-#[derive(Clone, Default)]
-struct Job {
-    execution: Weak<Execution>,
-    /// Threads with a number below this take part. The calling thread is number 0.
-    threads: usize,
-    settings: Option<Arc<ThreadPoolSettings>>,
+/// What idle helpers poll.
+#[derive(Default)]
+struct Signals {
+    /// Incremented for each new job.
+    generation: AtomicU64,
+    skip_spin: AtomicBool,
+    closed: AtomicBool,
 }
 
 /// What the pool shares with its helper threads.
 #[derive(Default)]
 struct PoolState {
-    job: Mutex<Job>,
-    /// Incremented for each new job, so that helpers can poll without taking the lock.
-    generation: AtomicU64,
-    skip_spin: AtomicBool,
-    closed: AtomicBool,
+    /// The latest job, which may have finished. All helpers read it at once, and would put each other to sleep on a
+    /// mutex.
+    job: RwLock<Option<Arc<Job>>>,
+    signals: Padded<Signals>,
 }
 
 #[derive(Default)]
 pub struct Pool {
     state: Arc<PoolState>,
     helpers: Vec<JoinHandle<()>>,
+    /// The threads of `helpers`, in the form that jobs share.
+    threads: Arc<[Thread]>,
     /// The id of the process that spawned the helpers, for detecting a fork.
     process: u32,
     caller: Placement,
@@ -66,21 +72,18 @@ pub struct Pool {
 impl Pool {
     /// Wakes the helper threads to work on an execution. The calling thread must then call [`Execution::lead`].
     pub fn start(&mut self, execution: &Arc<Execution>, settings: Option<&Arc<ThreadPoolSettings>>) {
-        let threads = execution.threads();
-        self.forget_inherited_helpers();
-        self.spawn_helpers(threads - 1);
-        self.caller.apply(settings, 0);
-        if threads > 1 {
-            *self.state.job() = Job { execution: Arc::downgrade(execution), threads, settings: settings.cloned() };
-            self.state.skip_spin.store(false, Ordering::Relaxed);
-            self.state.generation.fetch_add(1, Ordering::Release);
-            self.helpers.iter().take(threads - 1).for_each(|helper| helper.thread().unpark());
+        if execution.threads() > 1 {
+            self.forget_inherited_helpers();
+            self.spawn_helpers(execution.threads() - 1);
+            let (execution, settings, helpers) = (execution.clone(), settings.cloned(), self.threads.clone());
+            self.state.publish(&Arc::new(Job { execution, settings, helpers }));
         }
+        self.caller.apply(settings, 0);
     }
 
     /// Makes idle helpers sleep without spinning first, because another thread pool needs the cores.
     pub fn stop_spinning(&self) {
-        self.state.skip_spin.store(true, Ordering::Relaxed);
+        self.state.signals.skip_spin.store(true, Ordering::Relaxed);
     }
 
     /// In a forked child, leaks the parent's helpers and their shared state. The threads do not exist in the child, so
@@ -88,7 +91,7 @@ impl Pool {
     fn forget_inherited_helpers(&mut self) {
         let process = std::process::id();
         if std::mem::replace(&mut self.process, process) != process && !self.helpers.is_empty() {
-            std::mem::forget((std::mem::take(&mut self.helpers), std::mem::take(&mut self.state)));
+            std::mem::forget((take(&mut self.helpers), take(&mut self.threads), take(&mut self.state)));
         }
     }
 
@@ -99,6 +102,7 @@ impl Pool {
                 Ok(helper) => self.helpers.push(helper),
                 Err(why) => return log::warn!("CPU: computing on {number} threads, since no more start: {why}"),
             }
+            self.threads = self.helpers.iter().map(|helper| helper.thread().clone()).collect();
         }
     }
 }
@@ -107,7 +111,7 @@ impl Drop for Pool {
     fn drop(&mut self) {
         self.forget_inherited_helpers();
         self.stop_spinning();
-        self.state.closed.store(true, Ordering::Release);
+        self.state.signals.closed.store(true, Ordering::Release);
         self.helpers.iter().for_each(|helper| helper.thread().unpark());
         for helper in self.helpers.drain(..) {
             // Panics in tasks are caught, so there is none to propagate.
@@ -117,32 +121,42 @@ impl Drop for Pool {
 }
 
 impl PoolState {
-    fn job(&self) -> MutexGuard<'_, Job> {
-        self.job.lock().unwrap_or_else(PoisonError::into_inner)
+    fn publish(&self, job: &Arc<Job>) {
+        let mut latest = self.job.write().unwrap_or_else(PoisonError::into_inner);
+        let finished = latest.replace(job.clone());
+        self.signals.skip_spin.store(false, Ordering::Relaxed);
+        // Under the lock, or a helper could read the job and wake its children while they still see no new generation.
+        self.signals.generation.fetch_add(1, Ordering::Release);
+        drop(latest);
+        job.wake_children(0);
+        // Last, so that the helpers do not wait while its steps are freed.
+        drop(finished);
     }
 
     /// The main loop of helper thread `number`.
     fn serve(&self, number: usize) {
-        let (mut seen, mut spin, mut placement) = (0, Duration::ZERO, Placement::default());
-        while let Some(generation) = self.next_job(seen, std::mem::take(&mut spin)) {
+        let (mut seen, mut spin_until, mut placement) = (0, Instant::now(), Placement::default());
+        while let Some(generation) = self.next_generation(seen, spin_until) {
             seen = generation;
-            let job = self.job().clone();
-            if number < job.threads {
+            let job = self.job.read().unwrap_or_else(PoisonError::into_inner).clone();
+            // A job that is too small for this thread does not end its spin: the next graph may be large again.
+            if let Some(job) = job.filter(|job| number < job.execution.threads()) {
+                job.wake_children(number);
                 placement.apply(job.settings.as_ref(), number);
-                job.execution.upgrade().inspect(|execution| execution.help());
-                spin = SPIN_PER_POLL * job.settings.map_or(DEFAULT_POLL, |settings| settings.poll.min(100));
+                job.execution.help();
+                let poll = job.settings.as_ref().map_or(DEFAULT_POLL, |settings| settings.poll.min(100));
+                spin_until = Instant::now() + SPIN_PER_POLL * poll;
             }
         }
     }
 
-    /// Waits for a generation other than `seen`, spinning for up to `spin` before sleeping. `None` once the pool
-    /// closes.
-    fn next_job(&self, seen: u64, spin: Duration) -> Option<u64> {
-        let (since, mut backoff) = (Instant::now(), Backoff::default());
-        while !self.closed.load(Ordering::Acquire) {
-            match self.generation.load(Ordering::Acquire) {
+    /// Waits for a generation other than `seen`, and sleeps from `spin_until` on. `None` once the pool closes.
+    fn next_generation(&self, seen: u64, spin_until: Instant) -> Option<u64> {
+        let (signals, mut backoff) = (&self.signals, Backoff::default());
+        while !signals.closed.load(Ordering::Acquire) {
+            match signals.generation.load(Ordering::Acquire) {
                 generation if generation != seen => return Some(generation),
-                _ if since.elapsed() < spin && !self.skip_spin.load(Ordering::Relaxed) => backoff.wait(),
+                _ if Instant::now() < spin_until && !signals.skip_spin.load(Ordering::Relaxed) => backoff.wait(),
                 _ => thread::park(),
             }
         }

@@ -14,11 +14,11 @@ impl Placement {
     /// unchanged if there are no settings.
     pub fn apply(&mut self, settings: Option<&Arc<ThreadPoolSettings>>, number: usize) {
         let Some(settings) = settings else { return };
-        let wanted = Some((thread::current().id(), settings.clone()));
-        if self.0 == wanted {
+        let thread = thread::current().id();
+        if self.0.as_ref().is_some_and(|(placed, applied)| (*placed, applied) == (thread, settings)) {
             return;
         }
-        self.0 = wanted;
+        self.0 = Some((thread, settings.clone()));
         let cpus = match settings.cpus.as_slice() {
             all @ [_, ..] if settings.strict => &all[number % all.len()..][..1],
             all => all,

@@ -4,9 +4,9 @@ use super::*;
 use crate::plan::{Plan, Workspace};
 use ggml_plugin_sdk::{Error, Result};
 use std::collections::HashSet;
-use std::sync::Barrier;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Barrier, Mutex};
 
 /// Runs `phases` steps of `tasks` tasks, each step depending on the one before. `task` receives the phase number.
 fn run(
@@ -23,6 +23,14 @@ fn run(
     let execution = Arc::new(plan.prepare(&mut workspace)?);
     pool.start(&execution, settings.map(Arc::new).as_ref());
     execution.lead(proceed)
+}
+
+fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60), "never {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
 }
 
 /// Collects the results of `look` from every thread, three times each. A barrier forces all threads to take part.
@@ -65,6 +73,58 @@ fn every_task_runs_once_and_after_all_of_the_phase_before() {
 }
 
 #[test]
+fn phases_of_one_task_keep_their_place_among_shared_ones() {
+    let (mut pool, mut workspace, mut rng) = (Pool::default(), Workspace::default(), fastrand::Rng::with_seed(1));
+    for _ in 0..300 {
+        let (mut plan, done, mut planned) = (Plan::new(rng.usize(1..24)), Arc::new(AtomicUsize::new(0)), 0);
+        for _ in 0..rng.usize(1..12) {
+            let (tasks, done) = (if rng.bool() { 1 } else { rng.usize(2..30) }, done.clone());
+            let due = planned..planned + tasks;
+            // Relaxed, so that only the execution orders the tasks.
+            plan.add(([], 100..200), tasks, move |_, _| match done.fetch_add(1, Ordering::Relaxed) {
+                number if due.contains(&number) => Ok(()),
+                number => Err(Error::Failed(format!("a task of {due:?} ran as number {number}"))),
+            });
+            planned += tasks;
+        }
+        let execution = Arc::new(plan.prepare(&mut workspace).unwrap());
+        pool.start(&execution, None);
+        execution.lead(|| Ok(())).unwrap();
+        assert_eq!(done.load(Ordering::Relaxed), planned);
+    }
+}
+
+#[test]
+fn a_helper_alone_finishes_an_execution_before_the_caller_joins() {
+    let (mut plan, mut workspace, done) = (Plan::new(2), Workspace::default(), Arc::new(AtomicUsize::new(0)));
+    for tasks in [1, 5, 1] {
+        let done = done.clone();
+        plan.add(([], 100..200), tasks, move |_, _| {
+            done.fetch_add(1, SeqCst);
+            Ok(())
+        });
+    }
+    let execution = plan.prepare(&mut workspace).unwrap();
+    execution.help();
+    assert_eq!(done.load(SeqCst), 7);
+    execution.lead(|| Ok(())).unwrap();
+    assert_eq!(done.load(SeqCst), 7);
+}
+
+#[test]
+fn the_other_threads_take_over_the_share_of_a_slow_one() {
+    let started = AtomicUsize::new(0);
+    // The thread that starts first stays in its task until every other task has started.
+    let task = move |_| {
+        if started.fetch_add(1, SeqCst) == 0 {
+            eventually("taken over", || started.load(SeqCst) == 40);
+        }
+        Ok(())
+    };
+    run((&mut Pool::default(), 3, None), (1, 40), task, || Ok(())).unwrap();
+}
+
+#[test]
 fn an_error_or_a_panic_in_a_task_ends_the_execution_and_spares_the_pool() {
     let mut pool = Pool::default();
     let fails = |phase| if phase < 2 { Ok(()) } else { Err(Error::Failed(format!("in phase {phase}"))) };
@@ -103,14 +163,6 @@ mod as_the_system_sees_it {
     fn status(thread: &Path, field: &str) -> String {
         let status = std::fs::read_to_string(thread.join("status")).unwrap();
         status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap().trim().to_owned()
-    }
-
-    fn eventually(what: &str, holds: impl Fn() -> bool) {
-        let start = Instant::now();
-        while !holds() {
-            assert!(start.elapsed() < Duration::from_secs(60), "never {what}");
-            thread::sleep(Duration::from_millis(5));
-        }
     }
 
     #[test]

@@ -73,7 +73,9 @@ fn plain_and_repacked_weights_diverge_from_f16_no_more_than_with_the_stock_plugi
 #[ignore = "takes minutes"]
 fn every_type_diverges_from_f16_no_more_than_with_the_stock_plugin() {
     let comparison = Comparison::new(32);
-    for weights in ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K", "IQ4_XS", "BF16"] {
+    for weights in [
+        "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "IQ3_S", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K", "IQ4_XS", "BF16",
+    ] {
         comparison.check(weights);
     }
 }

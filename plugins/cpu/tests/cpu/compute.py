@@ -1,4 +1,4 @@
-"""Negate a matmul with Q8_0 weights on the best CPU plugin beside a ggml library, which ctypes opens RTLD_LOCAL."""
+"""Apply ELU to a Q8_0 matmul on the best CPU plugin beside a ggml library, which ctypes opens RTLD_LOCAL."""
 
 import ctypes
 import os
@@ -25,12 +25,12 @@ call("backend_load_all_from_path", os.fsencode(os.path.dirname(sys.argv[1])))
 stream = call("backend_init_by_type", CPU, None)
 context = call("init", InitParams(1 << 20, None, True))
 weights, values = call("new_tensor_2d", context, Q8_0, 32, 3), call("new_tensor_1d", context, F32, 32)
-result = call("neg", context, call("mul_mat", context, weights, values))
+result = call("elu", context, call("mul_mat", context, weights, values))
 graph = call("new_graph", context)
 call("build_forward_expand", graph, result)
 call("backend_alloc_ctx_tensors", context, stream)
 
-call("backend_tensor_set", weights, b"".join(struct.pack("e32b", row, *[32] * 32) for row in (1, 2, 3)), 0, 3 * 34)
+call("backend_tensor_set", weights, b"".join(struct.pack("e32b", row, *[32] * 32) for row in (1, -2, 3)), 0, 3 * 34)
 call("backend_tensor_set", values, struct.pack("32f", 127, *[0] * 31), 0, 4 * 32)
 assert ggml.ggml_backend_graph_compute(stream, graph) == 0
 results = (ctypes.c_float * 3)()

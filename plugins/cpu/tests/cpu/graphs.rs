@@ -1,6 +1,6 @@
 //! Whole graphs: fusion, thread counts, and nodes that go to the fallback backend.
 
-use crate::rig::{Backend, NEWEST, Rig, Tensor, relative_error, with_rig};
+use crate::rig::{Backend, NEWEST, Rig, Tensor, in_each_set, relative_error, with_rig};
 use ggml_backend_cpu::CpuBackend;
 use ggml_backend_cpu_ref::ReferenceBackend;
 use ggml_plugin_sdk::{Type, entry_points};
@@ -43,7 +43,7 @@ fn check_against_reference(rig: &Rig, layer: Tensor, actual: &[f32]) {
 
 #[test]
 fn a_fused_layer_agrees_with_the_reference_and_gives_the_same_bits_on_any_number_of_threads() {
-    with_rig(|rig| {
+    in_each_set(|rig| {
         for tokens in [1, 5, 37] {
             let (layer, fused) = (layer(rig, tokens, Type::Q4_K), rig.cpu.counter("fused_nodes"));
             rig.cpu.set_threads(1);
@@ -76,7 +76,7 @@ fn activations_are_quantized_once_unless_they_change() {
 #[test]
 fn a_graph_with_a_foreign_node_runs_on_the_stock_plugins_threads_alone() {
     with_rig(|rig| {
-        let layer = layer(rig, 20, Type::Q3_K);
+        let layer = layer(rig, 20, Type::TQ2_0);
         rig.cpu.set_threads(3);
         check_against_reference(rig, layer, &rig.compute(layer));
         assert_eq!([rig.cpu.counter("handed_over"), rig.cpu.counter("borrowed_runs")], [2, 2]);
@@ -90,7 +90,7 @@ fn a_graph_with_a_foreign_node_runs_on_the_stock_plugins_threads_alone() {
 #[test]
 fn one_token_of_a_foreign_type_is_fused_and_stays_on_our_threads() {
     with_rig(|rig| {
-        let layer = layer(rig, 1, Type::Q3_K);
+        let layer = layer(rig, 1, Type::TQ2_0);
         let alone = rig.compute(layer);
         check_against_reference(rig, layer, &alone);
         let counters = ["stock_kernel_products", "fused_nodes", "handed_over", "borrowed_runs"];
@@ -107,11 +107,11 @@ fn linked_in_and_with_no_stock_plugin_it_hands_over_to_the_reference() {
         app.keep_cpu_plugins(&[]);
         let rig = &Rig::with_core(&app.path().join("libggml-base.so"));
         let linked = Backend::start(rig.core, entry_points::<CpuBackend>().init());
-        let layer = layer(rig, 1, Type::Q3_K);
+        let layer = node!(rig.mean(layer(rig, 40, Type::TQ2_0)));
         for backend in [&linked, &rig.cpu] {
             backend.set_threads(2);
             check_against_reference(rig, layer, &rig.compute_on(backend, layer));
-            assert_eq!([backend.counter("handed_over"), backend.counter("mul_mat")], [2, 3]);
+            assert_eq!([backend.counter("handed_over"), backend.counter("decoded_products")], [1, 2]);
             assert!(backend.diagnostics().kernels.contains(&("other operations".into(), "CPU-ref".into())));
         }
     });
@@ -119,7 +119,7 @@ fn linked_in_and_with_no_stock_plugin_it_hands_over_to_the_reference() {
 
 #[test]
 fn an_infinite_value_spoils_only_the_queries_that_see_it() {
-    with_rig(|rig| {
+    in_each_set(|rig| {
         // 700 keys are split between tasks, and 40 are not.
         for keys in [40, 700] {
             let mask: Vec<_> =
@@ -140,7 +140,7 @@ fn an_infinite_value_spoils_only_the_queries_that_see_it() {
 
 #[test]
 fn attention_with_large_queries_is_right_with_every_kv_cache_type() {
-    with_rig(|rig| {
+    in_each_set(|rig| {
         let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
         for ty in [Type::F16, Type::BF16, Type::Q8_0, Type::Q4_0, Type::Q4_1, Type::Q5_0, Type::Q5_1, Type::IQ4_NL] {
             // The sum of 32 of them is past F16's 65504.

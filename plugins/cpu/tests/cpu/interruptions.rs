@@ -34,9 +34,9 @@ fn the_abort_callback_stops_a_graph_and_the_next_one_runs() {
 #[test]
 fn the_abort_callback_is_asked_at_each_node_on_borrowed_threads_too() {
     with_rig(|rig| {
-        // The tensor is large enough for several threads, and the final TANH goes to the stock plugin.
+        // The tensor is large enough for several threads, and the final ELU goes to the stock plugin.
         let (x, mut calls_left) = (rig.random(Type::F32, &[1024, 64]), 90);
-        let result = node!(rig.tanh((0..100).fold(x, |x, _| node!(rig.scale_inplace(x, 2f32)))));
+        let result = node!(rig.elu((0..100).fold(x, |x, _| node!(rig.scale_inplace(x, 2f32)))));
         let set_callback = unsafe { procs::SET_ABORT_CALLBACK.lookup(rig.cpu.reg) }.unwrap();
         rig.cpu.set_threads(2);
         unsafe { set_callback(rig.cpu.stream, Some(stops_at_zero), (&raw mut calls_left).cast()) };
@@ -87,7 +87,7 @@ const THREAD_MODELS: [Release; 2] = [Release("0.29.0"), NEWEST];
 /// One of our nodes, large enough for several threads, and then a matmul for the stock plugin.
 fn mixed_graph(rig: &Rig) -> Tensor {
     let input = node!(rig.scale(rig.random(Type::F32, &[1024, 64]), 2f32));
-    node!(rig.mul_mat(rig.random(Type::Q3_K, &[1024, 32]), input))
+    node!(rig.mul_mat(rig.random(Type::TQ2_0, &[1024, 32]), input))
 }
 
 #[test]

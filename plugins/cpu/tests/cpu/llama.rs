@@ -43,11 +43,12 @@ fn repacked_weights_read_a_prompt_in_several_batches() {
 }
 
 #[test]
-fn it_writes_text_with_the_stock_plugins_kernels_for_a_type_that_it_lacks() {
+fn it_writes_text_in_a_three_bit_type() {
     let app = avx2_app(NEWEST, &["llama"]);
     app.add(&plugin("cpu"));
     let text = on_two_threads(app.completion_command(&smollm2("Q3_K_S"), "One, two, three, four,", 6));
-    assert!(text.stdout.contains("five, six, seven") && text.counter("stock_kernel_products") > 100, "{text}");
+    assert!(text.stdout.contains("five, six, seven"), "{text}");
+    assert_eq!([text.counter("stock_kernel_products"), text.counter("handed_over")], [0, 0]);
 }
 
 #[test]

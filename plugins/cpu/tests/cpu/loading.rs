@@ -50,6 +50,24 @@ fn on_an_emulated_processor_that_lacks_an_extension_it_scores_zero_and_stock_is_
 }
 
 #[test]
+fn the_switch_takes_a_name_as_people_type_it_and_an_unusable_one_leaves_stock_in_place() {
+    let app = avx2_app(NEWEST, &["ops"]);
+    app.add(&plugin("cpu"));
+    let load =
+        |name: &str| run(app.command("test-backend-ops").args(["support", "-b", "none"]).env("GGML_CPU_RS_ISA", name));
+    for name in ["", " ", "avx2", " AVX_2\r"] {
+        let loaded = load(name);
+        assert!(loaded.stderr.contains("libggml-cpu-rs.so"), "{name:?}: {loaded}");
+    }
+    for name in ["i8mm", "fastest"] {
+        let loaded = load(name);
+        let reason = format!("GGML_CPU_RS_ISA is \"{name}\", and this CPU has only: ");
+        assert!(loaded.stderr.contains(&reason) && loaded.stderr.contains("libggml-cpu.so"), "{loaded}");
+        assert!(!loaded.stderr.contains("libggml-cpu-rs.so"), "{loaded}");
+    }
+}
+
+#[test]
 fn it_needs_no_cxx_runtime_no_openmp_and_no_ggml_library() {
     let dynamic = run(Command::new("readelf").args(["--dynamic", "--wide"]).arg(plugin("cpu"))).success();
     let needed: Vec<_> = dynamic.stdout.lines().filter(|line| line.contains("(NEEDED)")).collect();
@@ -68,7 +86,7 @@ fn it_loads_and_computes_inside_python() {
         let mut python = Command::new("python3");
         python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cpu/compute.py")).env("GGML_PLUGIN_LOG", "info");
         let computed = run(python.arg(app.path().join(release.registry().file_name().unwrap()))).success();
-        assert_eq!(computed.stdout, "[-4064, -8128, -12192]\n", "{computed}");
+        assert_eq!(computed.stdout, "[4064, -1, 12192]\n", "{computed}");
         assert_eq!([computed.counter("mul_mat"), computed.counter("handed_over")], [1, 1], "{computed}");
     }
 }

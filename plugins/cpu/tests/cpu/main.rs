@@ -8,12 +8,14 @@
 extern crate ggml_testkit;
 
 mod accuracy;
+mod architectures;
 mod fusion;
 mod graphs;
 mod interruptions;
 mod llama;
 mod loading;
 mod matmul;
+mod operations;
 mod repacking;
 mod rig;
 mod stock_fallback;

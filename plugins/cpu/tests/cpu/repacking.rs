@@ -1,9 +1,8 @@
 //! The repack buffer type, whose interleaved layout must stay invisible to applications.
 
 use crate::matmul::REPACKED;
-use crate::rig::{Rig, Tensor, relative_error, with_rig};
+use crate::rig::{GROUP, Rig, Tensor, with_rig};
 use ggml_plugin_sdk::Type;
-use ggml_plugin_sdk::abi::sys::ggml_backend_buffer_type_c;
 use ggml_testkit::in_each_layout;
 
 fn get(rig: &Rig, tensor: Tensor, offset: usize, len: usize) -> Vec<u8> {
@@ -18,7 +17,8 @@ fn any_part_reads_back_as_it_was_written_in_each_layout() {
         let (rig, mut rng) = (Rig::new(release), fastrand::Rng::with_seed(2));
         let api = rig.core.api();
         // The last two cases are not interleaved: one has a partial row group, and the other an unsupported type.
-        for (ty, rows) in [(Type::Q4_0, 16), (Type::Q4_K, 24), (Type::IQ4_NL, 8), (Type::Q4_0, 9), (Type::Q8_0, 8)] {
+        let interleaved = REPACKED.into_iter().zip([2 * GROUP, 3 * GROUP, GROUP, GROUP]);
+        for (ty, rows) in interleaved.chain([(Type::Q4_0, 9), (Type::Q8_0, GROUP)]) {
             let mut expected = vec![0; rig.info(ty).row_bytes(512 * rows * 2)];
             rng.fill(&mut expected);
             let tensor = rig.repacked(ty, &[512, rows, 2], &expected);
@@ -57,34 +57,5 @@ fn only_matmuls_that_read_whole_groups_of_rows_are_supported_there() {
             assert!(!rig.cpu.supports(node!(rig.get_rows(repacked(ty, 16), index))));
         }
         assert!(!rig.cpu.supports(node!(rig.mul_mat(repacked(Type::Q2_K, 16), input))));
-    });
-}
-
-#[test]
-fn the_stock_plugin_repacks_other_types_and_gets_only_the_matmuls_that_it_computes_correctly() {
-    with_rig(|rig| {
-        let bytes = rig.encode(Type::MXFP4, &rig.values(64 * 8));
-        let repacked = rig.in_extra_buffer(1, Type::MXFP4, &[64, 8], &bytes);
-        let exact = rig.tensor(Type::F32, &[64, 8], &rig.decode(Type::MXFP4, &bytes));
-        let with_gaps = |rows: i64| node!(rig.view_2d(rig.random(Type::F32, &[96, 9]), 64i64, rows, 384i64, 0i64));
-        for input in [rig.random(Type::F32, &[64, 9, 2]), with_gaps(3)] {
-            let [matmul, expected] = [repacked, exact].map(|weights| node!(rig.mul_mat(weights, input)));
-            assert!(rig.cpu.supports(matmul) && relative_error(&rig.compute(matmul), &rig.compute(expected)) < 1e-4);
-        }
-        for input in [rig.random(Type::F32, &[64, 1, 1, 2]), with_gaps(4)] {
-            assert!(!rig.cpu.supports(node!(rig.mul_mat(repacked, input))));
-        }
-    });
-}
-
-#[test]
-fn matmuls_that_stock_repacking_breaks_are_supported_for_weights_on_an_accelerator_as_they_get_copied() {
-    with_rig(|rig| {
-        // Imitate an accelerator with a copy of ggml's CPU buffer type that does not report being host memory.
-        let system = unsafe { (rig.core.api().ggml_backend_cpu_buffer_type)() };
-        let remote = Box::leak(Box::new(unsafe { system.cast::<ggml_backend_buffer_type_c>().read() }));
-        remote.iface.is_host = None;
-        let weights = rig.in_buffer(std::ptr::from_mut(remote).cast(), Type::F16, &[64, 8], &[0; 1024]);
-        assert!(rig.cpu.supports(node!(rig.mul_mat(weights, rig.random(Type::F32, &[64, 1, 1, 2])))));
     });
 }

@@ -1,9 +1,10 @@
 //! A minimal ggml application that builds graphs and computes them on the plugin file.
 
+use ggml_backend_cpu::{CpuBackend, instruction_sets};
 use ggml_plugin_sdk::abi::sys::*;
 use ggml_plugin_sdk::abi::{Module, procs};
-use ggml_plugin_sdk::{Core, Diagnostics, Type, TypeInfo};
-use ggml_testkit::{Release, in_releases, plugin};
+use ggml_plugin_sdk::{Core, Diagnostics, Type, TypeInfo, entry_points};
+use ggml_testkit::{Release, in_child, in_releases, plugin};
 use std::cell::RefCell;
 use std::path::Path;
 use std::ptr::{null, null_mut};
@@ -67,6 +68,26 @@ pub fn with_rig(test: impl FnOnce(&Rig)) {
     in_releases(&[NEWEST], |release| test(&Rig::new(release)));
 }
 
+/// Like [`with_rig`], once for each instruction set that this CPU has, and for the stand-in of those that it may lack.
+pub fn in_each_set(test: impl FnOnce(&Rig)) {
+    let names: Vec<_> = instruction_sets().map(|set| set.name).collect();
+    in_child(&names, |index| {
+        unsafe { std::env::set_var("GGML_CPU_RS_ISA", names[index]) };
+        let rig = if names[index] == "stand-in" {
+            // The plugin file does not have it.
+            let core = unsafe { Core::open(&NEWEST.core()) }.unwrap();
+            Rig::with_backend(Backend::start(core, entry_points::<CpuBackend>().init()))
+        } else {
+            Rig::new(NEWEST)
+        };
+        assert_eq!(rig.instruction_set(), names[index]);
+        test(&rig);
+    });
+}
+
+/// A multiple of every instruction set's lanes, so that matrices with a multiple of this many rows are repacked.
+pub const GROUP: usize = 16;
+
 impl Rig {
     pub fn new(release: Release) -> Self {
         Self::with_core(&release.core())
@@ -79,10 +100,22 @@ impl Rig {
     pub fn with_files(core: &Path, plugin: &Path) -> Self {
         let core = unsafe { Core::open(core) }.unwrap();
         let module = unsafe { Module::open(plugin) }.unwrap();
-        let cpu = Backend::start(core, unsafe { module.function(c"ggml_backend_init") }.unwrap());
+        Self::with_backend(Backend::start(core, unsafe { module.function(c"ggml_backend_init") }.unwrap()))
+    }
+
+    fn with_backend(cpu: Backend) -> Self {
+        let core = cpu.core;
         let params = ggml_init_params { mem_size: 1 << 30, mem_buffer: null_mut(), no_alloc: false };
         let context = unsafe { (core.api().ggml_init)(params) };
         Self { core, context, cpu, rng: RefCell::new(fastrand::Rng::with_seed(1)) }
+    }
+
+    pub fn instruction_set(&self) -> String {
+        self.cpu.diagnostics().kernels[0].1.to_lowercase()
+    }
+
+    pub fn lanes(&self) -> usize {
+        instruction_sets().find(|set| set.name == self.instruction_set()).unwrap().lanes
     }
 
     pub fn function<F: Copy>(&self, name: &std::ffi::CStr) -> F {
@@ -118,6 +151,23 @@ impl Rig {
         bytes
     }
 
+    /// `count` weights. Quantized blocks are random bytes with a moderate scale, so that every bit pattern occurs.
+    pub fn weights(&self, ty: Type, count: usize) -> Vec<u8> {
+        if !self.info(ty).is_quantized() || self.info(ty).block_len() == 1 {
+            return self.encode(ty, &self.values(count));
+        }
+        let (info, mut rng) = (self.info(ty), self.rng.borrow_mut());
+        let mut is_moderate = |block: &mut [u8]| {
+            rng.fill(block);
+            let values = self.decode(ty, block);
+            values.iter().all(|value| value.abs() < 100.0) && values.iter().any(|value| value.abs() > 0.1)
+        };
+        // Finding a block takes several tries, so only a prime number of them differ.
+        let mut blocks = vec![0; info.block_bytes() * 1009];
+        blocks.chunks_mut(info.block_bytes()).for_each(|block| while !is_moderate(block) {});
+        blocks.into_iter().cycle().take(info.row_bytes(count)).collect()
+    }
+
     pub fn decode(&self, ty: Type, bytes: &[u8]) -> Vec<f32> {
         if ty == Type::F32 {
             return bytemuck::pod_collect_to_vec(bytes);
@@ -132,13 +182,8 @@ impl Rig {
     }
 
     pub fn repacked(&self, ty: Type, shape: &[usize], bytes: &[u8]) -> Tensor {
-        self.in_extra_buffer(0, ty, shape, bytes)
-    }
-
-    /// A tensor in extra buffer type number `index`. The plugin's own type is 0, and the stock plugin's follow.
-    pub fn in_extra_buffer(&self, index: usize, ty: Type, shape: &[usize], bytes: &[u8]) -> Tensor {
-        let extra = unsafe { *procs::EXTRA_BUFFER_TYPES.lookup(self.cpu.reg).unwrap()(self.cpu.device).add(index) };
-        self.in_buffer(extra, ty, shape, bytes)
+        let repack = unsafe { *procs::EXTRA_BUFFER_TYPES.lookup(self.cpu.reg).unwrap()(self.cpu.device) };
+        self.in_buffer(repack, ty, shape, bytes)
     }
 
     pub fn in_buffer(

@@ -55,9 +55,9 @@ fn check_handed_over_nodes(rig: &Rig) {
     if rig.core.has(c"ggml_rope_set_offset") {
         unsafe { rig.function::<unsafe extern "C" fn(_, i32) -> usize>(c"ggml_rope_set_offset")(rotated, 32) };
     }
-    let matmul = node!(rig.mul_mat(rig.random(Type::Q3_K, &[256, 8]), x));
+    let matmul = node!(rig.mul_mat(rig.random(Type::TQ2_0, &[256, 8]), x));
     let reference = Backend::start(rig.core, entry_points::<ReferenceBackend>().init());
-    for result in [matmul, node!(rig.tanh(x)), node!(rig.cast(rotated, Type::F32.0))] {
+    for result in [matmul, node!(rig.elu(x)), node!(rig.cast(rotated, Type::F32.0))] {
         let error = relative_error(&rig.compute(result), &rig.compute_on(&reference, result));
         assert!(error < 5e-4, "{error}");
     }

@@ -4,12 +4,11 @@ use crate::rig::{Backend, NEWEST, Rig, Tensor, relative_error};
 use ggml_plugin_sdk::Type;
 use ggml_testkit::{RELEASES, in_releases};
 
-/// A few weight types for each type of quantized activations. The rest are slow to quantize, and are left to upstream's
-/// `test-backend-ops`.
-const TYPES: [Type; 5] = [Type::MXFP4, Type::Q2_K, Type::Q3_K, Type::IQ4_XS, Type::TQ2_0];
+/// The weight types that have no kernel in this plugin.
+const TYPES: [Type; 2] = [Type::TQ1_0, Type::TQ2_0];
 
-/// A block of NVFP4 or Q1_0 spans several activation blocks, and F8_E4M3 takes floating-point activations.
-const NEWER_TYPES: [Type; 3] = [Type::NVFP4, Type::Q1_0, Type::F8_E4M3];
+/// A block of Q1_0 or Q2_0 spans several activation blocks, and F8_E4M3 takes floating-point activations.
+const NEWER_TYPES: [Type; 3] = [Type::Q1_0, Type::Q2_0, Type::F8_E4M3];
 
 #[test]
 fn stock_kernels_on_our_threads_match_the_stock_plugin_in_each_release() {
@@ -40,9 +39,12 @@ fn stock_kernels_on_our_threads_match_the_stock_plugin_in_each_release() {
         }
 
         // The same activations in two quantized types, which share one workspace slot.
-        let (input, shared) = (rig.random(Type::F32, &[512]), rig.cpu.counter("shared_inputs"));
-        let each = TYPES.map(|ty| node!(rig.mul_mat(rig.random(ty, &[512, 16]), input)));
-        check(each.into_iter().reduce(|sum, matmul| node!(rig.add(sum, matmul))).unwrap(), 5, &"one input");
-        assert_eq!(rig.cpu.counter("shared_inputs") - shared, 3);
+        if release == NEWEST {
+            let (input, shared) = (rig.random(Type::F32, &[512]), rig.cpu.counter("shared_inputs"));
+            let types = [Type::TQ1_0, Type::TQ2_0, Type::Q1_0, Type::Q2_0];
+            let each = types.map(|ty| node!(rig.mul_mat(rig.random(ty, &[512, 16]), input)));
+            check(each.into_iter().reduce(|sum, matmul| node!(rig.add(sum, matmul))).unwrap(), 4, &"one input");
+            assert_eq!(rig.cpu.counter("shared_inputs") - shared, 2);
+        }
     });
 }

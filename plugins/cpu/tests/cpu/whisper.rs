@@ -7,7 +7,7 @@ const SPOKEN: &str =
 
 #[test]
 #[ignore = "builds whisper.cpp"]
-fn it_transcribes_speech_with_plain_and_repacked_weights() {
+fn it_transcribes_speech_with_plain_and_repacked_weights_and_hands_no_node_over() {
     let staged = script("stage-whisper", &[]);
     let app = App::copy_of(&staged).with_env("OMP_WAIT_POLICY", "passive");
     app.add(&plugin("cpu"));
@@ -23,6 +23,6 @@ fn it_transcribes_speech_with_plain_and_repacked_weights() {
         let heard = run(command.arg(staged.join("speech.wav"))).success();
         let text = heard.stdout.to_lowercase().replace([',', '.', '!'], "");
         assert_eq!(text.split_whitespace().collect::<Vec<_>>().join(" "), SPOKEN, "{heard}");
-        assert!(heard.counter(counter) > 500, "{heard}");
+        assert!(heard.counter(counter) > 500 && heard.counter("handed_over") == 0, "{heard}");
     }
 }

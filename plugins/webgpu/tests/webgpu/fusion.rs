@@ -4,7 +4,6 @@ use crate::rig::{Rig, SOFTWARE, TIERS, with_plugin};
 use ggml_device_testkit::{Job, assert_close, assert_fusion_is_invisible, stream_on};
 use ggml_host::{Context, Glu, Result, Rope, RopeMode, Tensor, Type};
 use ggml_testkit::{App, RELEASES, plugin, run, smollm2};
-use std::process::Command;
 
 const WIDTH: usize = 256;
 /// The NMSE bound of `test-backend-ops` for matmuls, where the CPU backend quantizes the activations to 8 bits.
@@ -141,13 +140,8 @@ fn a_result_that_is_not_flagged_as_an_output_is_written_all_the_same() {
 #[test]
 fn the_oldest_llama_cpp_gets_the_cpus_embedding() {
     let (release, model) = (RELEASES[0], smollm2("Q8_0"));
-    let (app, source) = (App::new(release, &[]).with_env(SOFTWARE, "1"), release.source());
-    let mut compiler = Command::new("cc");
-    compiler.current_dir(app.path()).arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/webgpu/embedding.c"));
-    compiler.arg("-I").arg(source.join("include")).arg("-I").arg(source.join("ggml/include"));
-    let files = app.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    compiler.args(files.filter(|name| name.starts_with("libllama.") || name.starts_with("libggml.")));
-    run(compiler.args(["-o", "embedding", "-Wl,-rpath,$ORIGIN"])).success();
+    let app = App::new(release, &[]).with_env(SOFTWARE, "1");
+    app.compile(release, concat!(env!("CARGO_MANIFEST_DIR"), "/tests/webgpu/embedding.c").as_ref());
 
     let on_cpu = run(app.command("embedding").arg(&model)).success();
     let on_gpu = run(app.command("embedding").arg(&model).env("GGML_BACKEND_PATH", plugin("webgpu"))).success();

@@ -4,6 +4,7 @@
 mod aarch64;
 mod archives;
 mod c_library;
+mod instruction_sets;
 mod listing;
 mod older_x86;
 mod port;

@@ -1,7 +1,7 @@
 //! Matmul kernels for F32, F16 and BF16 weights, which compute in F32. Flash attention shares the GEMM kernel.
 
 use super::prefetch::{Group, ReadPattern};
-use super::{Kernel, PANEL_BYTES, Strip};
+use super::{Input, OwnKernel, PANEL_BYTES, Strip};
 use crate::isa::{Floats, Ints, Isa};
 use crate::kernels::convert::{Float, widen};
 use crate::kernels::{CACHE_LINE, vectorized};
@@ -9,8 +9,11 @@ use crate::kernels::{CACHE_LINE, vectorized};
 /// The elements of each weight row in a panel. With 8 lanes a panel then takes 16 KiB.
 const PANEL_DEPTH: usize = 256;
 
-pub fn kernel<S: Isa, T: Float>() -> Kernel<S> {
-    Kernel::Own { encoding: None, max_streamed: 48, stream: stream::<S, T>, tile: tile::<S, T> }
+/// Up to this many tokens, streaming is faster than tiling.
+pub const MAX_STREAMED: usize = 48;
+
+pub fn kernel<S: Isa, T: Float>() -> OwnKernel<S> {
+    OwnKernel { max_streamed: MAX_STREAMED, stream: stream::<S, T>, ..OwnKernel::tiled(Input::Floats, tile::<S, T>) }
 }
 
 /// `sums[i][j] += left(i) * right(j)`. The operand with fewer vectors stays in registers, and the other is loaded one
@@ -161,6 +164,29 @@ impl Matrix {
     pub fn row(self, row: usize) -> *mut f32 {
         self.first.wrapping_add(row * self.stride)
     }
+
+    /// Adds a register tile to the `R` rows from `first` on, or overwrites them with it if `accumulate` is false.
+    ///
+    /// # Safety
+    /// Each of those rows must be readable and writable for `V` vectors.
+    #[inline(always)]
+    pub unsafe fn add_tile<S: Isa, const R: usize, const V: usize>(
+        self,
+        isa: S,
+        first: usize,
+        tile: &[[S::Floats; V]; R],
+        accumulate: bool,
+    ) {
+        for row in 0..R {
+            for vector in 0..V {
+                // SAFETY: the caller guarantees this vector of this row.
+                unsafe {
+                    let (total, place) = (tile[row][vector], self.row(first + row).add(vector * S::LANES));
+                    (if accumulate { total + isa.load(place) } else { total }).store(place);
+                }
+            }
+        }
+    }
 }
 
 /// Transposes `rows` by `columns` floats.
@@ -205,7 +231,7 @@ impl Gemm {
     /// `0..rows`.
     #[inline(always)]
     pub unsafe fn compute<S: Isa>(&self, isa: S, rows: usize, left: impl Fn(usize) -> *const f32) {
-        // A tile of 6 rows by 2 vectors fills the 16 registers. Fewer rows take 4 vectors, to hide the FMA latency.
+        // 6 rows by 2 vectors fill 16 registers, and by 4 vectors 32. Fewer rows take 4, to hide the FMA latency.
         let wide = self.width.is_multiple_of(4 * S::LANES);
         let mut row = 0;
         while row < rows {
@@ -217,6 +243,7 @@ impl Gemm {
                     1 => self.rows::<S, 1, 2>(isa, row, &left),
                     2 | 3 if !wide => self.rows::<S, 2, 2>(isa, row, &left),
                     3 => self.rows::<S, 3, 4>(isa, row, &left),
+                    6 | 7 | 9.. if S::REGISTERS >= 32 && wide => self.rows::<S, 6, 4>(isa, row, &left),
                     4 | 5 | 8 => self.rows::<S, 4, 2>(isa, row, &left),
                     _ => self.rows::<S, 6, 2>(isa, row, &left),
                 }
@@ -263,13 +290,7 @@ impl Gemm {
                             |vector| isa.load(right.row(step).add(column + vector * S::LANES)),
                         );
                     }
-                    for row in 0..R {
-                        for vector in 0..V {
-                            let (total, place) =
-                                (totals[row][vector], sums.row(first + row).add(column + vector * S::LANES));
-                            (if accumulate { total + isa.load(place) } else { total }).store(place);
-                        }
-                    }
+                    Matrix { first: sums.first.add(column), ..sums }.add_tile(isa, first, &totals, accumulate);
                 }
             });
         }

@@ -85,8 +85,9 @@ impl ReadPattern {
     pub fn lookahead(self, strip: &Strip<'_>, group: Group, together: usize) -> Lookahead {
         let Self { rows, step, is_interleaved } = self;
         let (start, stride) = (group.first * strip.row_stride, group.pitch * strip.row_stride);
-        let prefetches =
-            if step > MIN_PREFETCHES * CACHE_LINE || together > 1 { step.div_ceil(CACHE_LINE) } else { MIN_PREFETCHES };
+        // Two steps must reach every lane.
+        let fewest = if together > 1 { 1 } else { MIN_PREFETCHES.max(rows / 2) };
+        let prefetches = step.div_ceil(CACHE_LINE).max(fewest);
         let share = step.div_ceil(prefetches);
         let (offset, spacing, advance, swing) = match strip.prefetch {
             Prefetch::Chunks if together == 1 => {

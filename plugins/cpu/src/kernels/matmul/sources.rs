@@ -1,9 +1,34 @@
-//! Loads the same field of a block from every row of a row group, in either ggml's layout or the interleaved one.
+//! Reads one block of every row of a row group, from either ggml's layout or the interleaved one.
 
-use crate::isa::Isa;
+use super::formats::{Format, Layout, LooseScale};
+use crate::isa::{Floats, Ints, Isa};
 use crate::kernels::CACHE_LINE;
+use std::mem::MaybeUninit;
 
-/// The location of one block in each row of a row group. Offsets are in bytes from the start of the block.
+/// Room for the words of the largest block, Q6_K's.
+pub type Transposed<S> = MaybeUninit<[<S as Isa>::Ints; 52]>;
+
+/// One block of each row of a row group, with a lane for each row.
+#[derive(Clone, Copy)]
+pub struct Blocks<'a, S: Isa> {
+    pub isa: S,
+    /// One vector for each word of the block.
+    words: &'a [u8],
+    /// The block's [`LooseScale`], or zero if it has none.
+    pub scale: S::Floats,
+}
+
+impl<S: Isa> Blocks<'_, S> {
+    /// Word number `index` of each row's block. A loose scale does not count.
+    #[inline(always)]
+    pub fn word(self, index: usize) -> S::Ints {
+        let vector = &self.words[index * size_of::<S::Ints>()..][..size_of::<S::Ints>()];
+        // SAFETY: the slice has the size of a vector.
+        unsafe { self.isa.load_words(vector.as_ptr()) }
+    }
+}
+
+/// The location of one block in each row of a row group.
 pub trait Source: Copy {
     /// Whether a group is stored contiguously. If not, any equally spaced rows can form a group.
     const IS_INTERLEAVED: bool;
@@ -11,35 +36,21 @@ pub trait Source: Copy {
     /// The blocks at `offset` bytes into each row of the group that starts at `group`.
     fn new<S: Isa>(group: *const u8, row_stride: usize, offset: usize) -> Self;
 
-    /// Loads the F16 at `offset` from every row.
-    ///
     /// # Safety
-    /// The block must be readable in every row, and at least 4 bytes long. `offset` must be that of one of its F16
-    /// scales.
-    unsafe fn f16<S: Isa>(self, isa: S, offset: usize) -> S::Floats;
-
-    /// Loads 16 bytes from every row: vector `w` holds word `w` of each.
-    ///
-    /// # Safety
-    /// The block must be readable in every row, and contain the bytes `offset..offset + 16`.
-    unsafe fn words<S: Isa>(self, isa: S, offset: usize) -> [S::Ints; 4];
+    /// A block of format `F` must be readable in every row, and stay unchanged while the result is in use.
+    unsafe fn read<S: Isa, F: Format>(self, isa: S, room: &mut Transposed<S>) -> Blocks<'_, S>;
 
     /// Prefetches `bytes` bytes of each row into L2.
     fn prefetch<S: Isa>(self, isa: S, bytes: usize);
-
-    /// Like [`words`](Self::words), for 32 bytes.
-    ///
-    /// # Safety
-    /// The block must be readable in every row, and contain the bytes `offset..offset + 32`.
-    #[inline(always)]
-    unsafe fn eight_words<S: Isa>(self, isa: S, offset: usize) -> [S::Ints; 8] {
-        // SAFETY: the two loads are the halves of the 32 bytes that the caller guarantees.
-        let ([a, b, c, d], [e, f, g, h]) = unsafe { (self.words(isa, offset), self.words(isa, offset + 16)) };
-        [a, b, c, d, e, f, g, h]
-    }
 }
 
-/// Rows in ggml's layout, which are transposed in registers as they are loaded.
+/// MXFP4's scale, `2^(exponent - 128)`. The two smallest, which F32 can only hold as subnormal numbers, become zero.
+#[inline(always)]
+fn power_of_two<S: Isa>(isa: S, exponent: S::Ints) -> S::Floats {
+    exponent.add_words(isa.splat_word(u32::MAX)).shift_left(23).as_floats().max(isa.splat(0.0))
+}
+
+/// Rows in ggml's layout, which are transposed as they are read.
 #[derive(Clone, Copy)]
 pub struct Plain {
     first: *const u8,
@@ -55,17 +66,31 @@ impl Source for Plain {
     }
 
     #[inline(always)]
-    unsafe fn f16<S: Isa>(self, isa: S, offset: usize) -> S::Floats {
-        let half = usize::from(offset > 0);
-        // SAFETY: the caller guarantees the block in every row. The word loaded is the block's first, or ends with the
-        // F16, so it lies within the block even if the F16 is the last field.
-        unsafe { isa.gather_f16(self.first.add(offset - 2 * half), self.stride, half) }
-    }
-
-    #[inline(always)]
-    unsafe fn words<S: Isa>(self, isa: S, offset: usize) -> [S::Ints; 4] {
-        // SAFETY: the caller guarantees 16 readable bytes at `offset` in every row, and the rows are `stride` apart.
-        unsafe { isa.gather_words(self.first.add(offset), self.stride) }
+    unsafe fn read<S: Isa, F: Format>(self, isa: S, room: &mut Transposed<S>) -> Blocks<'_, S> {
+        const { assert!(4 <= F::LAYOUT.words && F::LAYOUT.words * size_of::<S::Ints>() <= size_of::<Transposed<S>>()) };
+        let (Self { first, stride }, Layout { words, loose_scale, .. }) = (self, F::LAYOUT);
+        let room = room.as_mut_ptr().cast::<S::Ints>();
+        // SAFETY: the caller guarantees the block in every row. Each load takes 16 bytes within it, since it has at
+        // least four words. The assertion shows that they fit in `room`, and the loop writes all of them.
+        unsafe {
+            for quad in 0..words.div_ceil(4) {
+                // If the words are not a multiple of four, the last load overlaps the previous one.
+                let word = (4 * quad).min(words - 4);
+                let vectors = isa.gather_words(first.add(F::LAYOUT.words_at() + 4 * word), stride);
+                room.add(word).cast::<[S::Ints; 4]>().write(vectors);
+            }
+            let scale = match loose_scale {
+                LooseScale::None => isa.splat(0.0),
+                LooseScale::F16First => isa.gather_words(first, stride)[0].f16_to_floats(),
+                LooseScale::F16Last => {
+                    isa.gather_words(first.add(F::LAYOUT.bytes() - 16), stride)[3].shift_right(16).f16_to_floats()
+                }
+                LooseScale::ExponentFirst => {
+                    power_of_two(isa, isa.gather_words(first, stride)[0] & isa.splat_word(255))
+                }
+            };
+            Blocks { isa, words: std::slice::from_raw_parts(room.cast(), words * size_of::<S::Ints>()), scale }
+        }
     }
 
     #[inline(always)]
@@ -91,21 +116,19 @@ impl Source for Interleaved {
     }
 
     #[inline(always)]
-    unsafe fn f16<S: Isa>(self, isa: S, offset: usize) -> S::Floats {
-        // SAFETY: the caller guarantees the block in every row. Interleaving stores the F16 at `offset` for all rows
-        // contiguously, at `offset * S::LANES`.
-        unsafe { isa.load_f16(self.0.add(offset * S::LANES).cast()) }
-    }
-
-    #[inline(always)]
-    unsafe fn words<S: Isa>(self, isa: S, offset: usize) -> [S::Ints; 4] {
-        let mut words = [isa.splat_word(0); 4];
-        for word in 0..4 {
-            // SAFETY: the caller guarantees 16 bytes at `offset` in every row. Interleaving stores each word for all
-            // rows contiguously, at `S::LANES` times its offset.
-            words[word] = unsafe { isa.load_words(self.0.add((offset + 4 * word) * S::LANES)) };
+    unsafe fn read<S: Isa, F: Format>(self, isa: S, _: &mut Transposed<S>) -> Blocks<'_, S> {
+        // SAFETY: the caller guarantees the block in every row. Interleaving stores each field for all rows
+        // contiguously, at `S::LANES` times its offset.
+        unsafe {
+            let words = self.0.add(F::LAYOUT.words_at() * S::LANES);
+            let scale = match F::LAYOUT.loose_scale {
+                LooseScale::None => isa.splat(0.0),
+                LooseScale::F16First => isa.load_f16(self.0.cast()),
+                LooseScale::F16Last => unreachable!("no such type is repacked"),
+                LooseScale::ExponentFirst => power_of_two(isa, isa.load_u8(self.0)),
+            };
+            Blocks { isa, words: std::slice::from_raw_parts(words, F::LAYOUT.words * size_of::<S::Ints>()), scale }
         }
-        words
     }
 
     #[inline(always)]

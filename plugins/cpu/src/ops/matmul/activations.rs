@@ -3,12 +3,13 @@
 use crate::counters::Counter;
 use crate::isa::Isa;
 use crate::kernels::CACHE_LINE;
-use crate::kernels::matmul::Kernel;
-use crate::kernels::matmul::activations::Encoding;
+use crate::kernels::convert::{F16, widen};
+use crate::kernels::matmul::activations::{Corrections, Encoding};
+use crate::kernels::matmul::{Input, Kernel};
 use crate::ops::Planner;
 use crate::plan::{Key, Plan, Slot, Span, Worker};
 use crate::strided::Strided;
-use ggml_plugin_sdk::RowDot;
+use ggml_plugin_sdk::{RowDot, Type};
 use std::slice::from_raw_parts;
 
 /// Quantizing an element costs about as much as this many elements of a simple elementwise operation.
@@ -40,19 +41,34 @@ impl Activations {
 impl<S: Isa> Planner<'_, '_, S> {
     pub(super) fn activations(&mut self, floats: Strided, kernel: &Kernel<S>) -> Activations {
         match *kernel {
-            Kernel::Own { encoding: None, .. } => Activations { floats, encoded: None },
-            Kernel::Own { encoding: Some(encoding), .. } => self.own_activations(floats, encoding),
+            _ if floats.ty() == Type::F16 => self.widened_activations(floats),
+            Kernel::Own(kernel) => match kernel.input {
+                Input::Floats => Activations { floats, encoded: None },
+                Input::Quantized(encoding) => self.own_activations(floats, encoding),
+                #[cfg(target_arch = "x86_64")]
+                Input::Bf16 => self.bf16_activations(floats),
+            },
             Kernel::Stock(kernel) => self.stock_activations(floats, kernel),
         }
     }
 
+    /// For F16 activations, which are accepted only with weights whose kernel reads F32.
+    fn widened_activations(&mut self, halves: Strided) -> Activations {
+        let (isa, slot, width) = (self.isa, Slot::WidenedActivations, halves.shape()[0]);
+        self.encode_once(halves, (slot, width * size_of::<f32>()), 0, |plan, activations| {
+            plan.add_rows(([halves.span()], slot.span()), halves.shape(), move |row, worker| {
+                // SAFETY: the rows are contiguous F16, and `encode_once` reserves `width` floats for each.
+                unsafe { widen::<S, F16>(isa, halves.row(row), activations.row(worker, row).cast(), width) };
+                Ok(())
+            });
+        })
+    }
+
     fn own_activations(&mut self, floats: Strided, encoding: Encoding) -> Activations {
-        let slot = match encoding {
-            Encoding::Bytes => Slot::ByteActivations,
-            Encoding::Guarded => Slot::GuardedActivations,
-        };
+        let is_unbiased = matches!(encoding.corrections, Corrections::Floats(_));
+        let slot = if is_unbiased { Slot::Activations } else { Slot::BiasedActivations };
         let (isa, [width, rows, planes, volumes]) = (self.isa, floats.shape());
-        self.encode_once(floats, (slot, encoding.row_stride(width)), 0, |plan, activations| {
+        self.encode_once(floats, (slot, encoding.row_stride(width)), encoding.id(), |plan, activations| {
             let shape = [width * ENCODING_WORK, rows, planes, volumes];
             plan.add_rows(([floats.span()], slot.span()), shape, move |row, worker| {
                 // SAFETY: the activations have contiguous F32 rows of `width`. `encode_once` reserves `row_stride`
@@ -63,8 +79,29 @@ impl<S: Isa> Planner<'_, '_, S> {
         })
     }
 
+    #[cfg(target_arch = "x86_64")]
+    fn bf16_activations(&mut self, floats: Strided) -> Activations {
+        use ggml_plugin_sdk::Type;
+        let (isa, slot, width) = (self.isa, Slot::OtherActivations, floats.shape()[0]);
+        // An odd number of cache lines, so that rows do not map to the same cache sets.
+        let stride = ((width + 1).div_ceil(CACHE_LINE / size_of::<u16>()) | 1) * CACHE_LINE;
+        // The stock kernels' activations share the slot, and have no zero after their end.
+        self.encode_once(floats, (slot, stride), usize::MAX, |plan, activations| {
+            plan.add_rows(([floats.span()], slot.span()), floats.shape(), move |row, worker| {
+                // SAFETY: the activations have contiguous F32 rows of `width`. `encode_once` reserves `stride` bytes for
+                // each row, which hold one more BF16 than that.
+                unsafe {
+                    let to = activations.row(worker, row);
+                    crate::kernels::convert::narrow(isa, floats.row(row), Type::BF16, to, width);
+                    to.cast::<u16>().add(width).write(0);
+                }
+                Ok(())
+            });
+        })
+    }
+
     fn stock_activations(&mut self, floats: Strided, kernel: RowDot) -> Activations {
-        let (slot, width, blocks) = (Slot::StockActivations, floats.shape()[0], kernel.input());
+        let (slot, width, blocks) = (Slot::OtherActivations, floats.shape()[0], kernel.input());
         let (stride, len) =
             (blocks.row_bytes(width).next_multiple_of(CACHE_LINE), STOCK_TASK_LEN.next_multiple_of(blocks.block_len()));
         self.encode_once(floats, (slot, stride), blocks.ty().0 as usize, |plan, activations| {

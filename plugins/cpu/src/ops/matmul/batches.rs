@@ -15,7 +15,7 @@ pub fn plan<S: Isa>(plan: &mut Plan, matmul: Matmul<S>) {
     let activation_rows = tokens * plane_share * volume_share;
     let batches = activation_rows.div_ceil(if rows < TALL { MAX_TOKENS / 4 } else { MAX_TOKENS });
     let batch_len = activation_rows.div_ceil(batches);
-    let bounds = matmul.split_rows(batches * planes * volumes, batch_len, plan.threads());
+    let bounds = matmul.split_rows(batches * planes * volumes, batch_len, plan.shares());
 
     let all_batches = batches * planes * volumes;
     plan.add((matmul.reads(), matmul.out.span()), all_batches * (bounds.len() - 1), move |task, worker| {

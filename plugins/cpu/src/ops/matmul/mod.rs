@@ -9,11 +9,11 @@ use super::{Planner, is_f32};
 use crate::buffer::{self, RepackBuffer};
 use crate::counters::Counter;
 use crate::isa::Isa;
-use crate::kernels::matmul::{Kernel, Prefetch};
+use crate::kernels::matmul::{Kernel, Kernels, Prefetch};
 use crate::strided::{Strided, overlap};
 use crate::trials::Kind;
 use ggml_plugin_sdk::op::{BinaryOp, Glu, GluOp, MulMat, MulMatId};
-use ggml_plugin_sdk::{Error, ForeignDevice, Node, Op, Result, Tensor};
+use ggml_plugin_sdk::{Error, ForeignDevice, Node, Op, Result, Tensor, Type};
 use task::{Epilogue, Matmul};
 
 /// A matmul with a larger Hadamard matrix goes to the stock plugin, which has a fast transform for it. For small ones,
@@ -22,6 +22,9 @@ const MAX_HADAMARD: usize = 256;
 
 /// Matmuls with fewer bytes of weights are too short to be worth timing for a prefetch strategy.
 const MIN_TRIAL_BYTES: usize = 64 << 10;
+
+/// With fewer tokens for each matrix, the stock plugin is faster than decoding the weights to F32 first.
+const MIN_DECODED_TOKENS: usize = 128;
 
 /// The tensors of a MUL_MAT, or of a MUL_MAT_ID, which also has `ids`.
 #[derive(Clone, Copy)]
@@ -50,21 +53,33 @@ impl<'g> Operands<'g> {
         buffer::repacked(self.weights).is_some()
     }
 
-    fn kernel<S: Isa>(&self, stock: &ForeignDevice) -> Option<Kernel<S>> {
-        if self.is_repacked() {
-            return Kernel::interleaved(self.weights.ty());
+    /// The average number of tokens for each weight matrix.
+    fn tokens(&self) -> usize {
+        let [_, _, planes, volumes] = self.weights.shape();
+        self.out.geometry().row_count().div_ceil((planes * volumes).max(1))
+    }
+
+    fn kernel<S: Isa>(&self, own: &Kernels<S>, stock: &ForeignDevice) -> Option<Kernel<S>> {
+        let (weights, is_repacked) = (self.weights.geometry().type_info(), self.is_repacked());
+        let direct = own.direct(weights, is_repacked, self.tokens());
+        if direct.is_some() || is_repacked {
+            return direct;
         }
-        Kernel::plain(self.weights.ty()).or_else(|| {
+        match stock.row_dot(weights) {
+            Some(row_dot) if self.ids.unwrap_or(self.input).shape()[1] == 1 => Some(Kernel::Stock(row_dot)),
             // For several tokens the stock plugin may beat a row-by-row dot product, so it gets the whole node.
-            let tokens = self.ids.unwrap_or(self.input).shape()[1];
-            stock.row_dot(self.weights.geometry().type_info()).filter(|_| tokens == 1).map(Kernel::Stock)
-        })
+            Some(_) if self.tokens() < MIN_DECODED_TOKENS => None,
+            _ => own.decoding(weights),
+        }
     }
 }
 
-pub fn accepts<S: Isa>(node: &Node<'_>, stock: &ForeignDevice) -> bool {
+pub fn accepts<S: Isa>(node: &Node<'_>, own: &Kernels<S>, stock: &ForeignDevice) -> bool {
     Operands::of(node).is_some_and(|operands @ Operands { weights, input, out, .. }| {
-        operands.kernel::<S>(stock).is_some() && weights.has_contiguous_rows() && is_f32(input) && is_f32(out)
+        // ggml's convolutions multiply F16 patches, as the weights, by an F16 kernel, as the activations.
+        let is_convolution = [weights, input].iter().all(|x| x.ty() == Type::F16) && input.has_contiguous_rows();
+        let is_readable = weights.has_contiguous_rows() && (is_f32(input) || is_convolution);
+        operands.kernel(own, stock).is_some() && is_readable && is_f32(out)
     })
 }
 
@@ -72,7 +87,7 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
     /// Plans a matmul, fusing either gate/up + GLU or MUL_MAT + ADD. Returns the number of later nodes fused.
     pub(super) fn matmul(&mut self, node: &Node<'g>, later: &[Node<'g>]) -> Result<usize> {
         let operands = Operands::of(node).ok_or_else(|| Error::unsupported(node))?;
-        let kernel = operands.kernel(self.stock).ok_or_else(|| Error::unsupported(node))?;
+        let kernel = operands.kernel(self.matmuls, self.stock).ok_or_else(|| Error::unsupported(node))?;
         let ids = operands.ids.map(Strided::of).transpose()?;
         let mut matmul = Matmul {
             isa: self.isa,
@@ -123,9 +138,7 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
     /// Chooses the prefetch strategy of a streamed matmul, and counts it.
     fn choose_prefetch(&mut self, matmul: &mut Matmul<S>, operands: &Operands<'g>) {
         let weights = operands.weights.geometry();
-        let ([_, rows, planes, volumes], row_bytes) = (weights.shape(), weights.row_bytes());
-        // The average number of tokens for each weight matrix.
-        let inputs = operands.out.geometry().row_count().div_ceil(planes * volumes);
+        let (rows, row_bytes, inputs) = (weights.shape()[1], weights.row_bytes(), operands.tokens());
         if !matmul.kernel.streams(inputs) {
             return;
         }
@@ -154,6 +167,8 @@ impl<'g, S: Isa> Planner<'_, 'g, S> {
         self.counters.add(if operands.ids.is_some() { Counter::MulMatId } else { Counter::MulMat }, 1);
         if let Kernel::Stock(_) = kernel {
             self.counters.add(Counter::StockKernel, 1);
+        } else if kernel.decoder().is_some() {
+            self.counters.add(Counter::Decoded, 1);
         }
         if operands.is_repacked() {
             self.counters.add(Counter::Repacked, 1);

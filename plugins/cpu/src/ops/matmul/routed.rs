@@ -13,7 +13,7 @@ pub fn plan<S: Isa>(plan: &mut Plan, matmul: Matmul<S>, ids: Strided) {
     // With few tokens most experts are unused, so there is a batch for each id rather than for each expert. If several
     // ids name one expert, the batch of the first does all the work.
     let batches = experts.min(choices);
-    let bounds = matmul.split_rows(batches, choices / batches, plan.threads());
+    let bounds = matmul.split_rows(batches, choices / batches, plan.shares());
     let tasks = batches * (bounds.len() - 1);
     plan.add((matmul.reads().chain([ids.span()]), matmul.out.span()), tasks + 1, move |task, worker| {
         if task == tasks {

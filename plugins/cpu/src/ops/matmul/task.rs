@@ -4,13 +4,14 @@ use super::activations::Activations;
 use crate::isa::Isa;
 use crate::kernels::CACHE_LINE;
 use crate::kernels::elementwise::{binary, glu};
-use crate::kernels::matmul::{Kernel, PANEL_BYTES, Prefetch, Strip, TILE_TOKENS};
+use crate::kernels::matmul::{Kernel, MAX_TILE_TOKENS, PANEL_BYTES, Prefetch, Strip};
 use crate::plan::{Span, Worker};
 use crate::strided::Strided;
 use crate::trials::Timing;
 use ggml_plugin_sdk::Result;
 use ggml_plugin_sdk::op::{BinaryOp, GluOp};
 use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -103,26 +104,24 @@ impl<S: Isa> Matmul<S> {
         let is_streamed = self.kernel.streams(token_rows.len());
         let strip_rows = if is_streamed { STREAMED_ROWS } else { TILED_ROWS };
         let sums_stride = strip_rows + 2 * S::LANES;
-        let (sums_len, row_bytes) =
-            (token_rows.len().next_multiple_of(TILE_TOKENS) * sums_stride, self.weights.row_bytes());
-        let panel = worker.scratch::<u8>(PANEL_BYTES + 2 * sums_len * size_of::<f32>() + S::LANES * row_bytes)?;
+        let sums_len = (token_rows.len() + MAX_TILE_TOKENS) * sums_stride;
+        let panel = worker.scratch::<u8>(PANEL_BYTES + 2 * sums_len * size_of::<f32>() + self.spare_bytes())?;
         let trial = self.timing.as_ref().filter(|_| is_streamed).map(|timing| (timing, Instant::now()));
 
         // SAFETY: the caller guarantees the weight and output rows, and exclusive access to the latter. The scratch
-        // memory holds the panel, two sets of sums with the padding that `Strip` requires, and one row group.
+        // memory holds the panel, two sets of sums with the padding that `Strip` requires, and the spare bytes.
         unsafe {
             let sums = panel.add(PANEL_BYTES).cast::<f32>();
-            let (up_sums, last_group) = (sums.add(sums_len), sums.add(2 * sums_len).cast::<u8>());
+            let (up_sums, spare) = (sums.add(sums_len), sums.add(2 * sums_len).cast::<u8>());
             let (row_stride, depth) = (self.weights.strides()[1], self.weights.shape()[0]);
             for first in rows.clone().step_by(strip_rows) {
                 let rows_ahead = rows.end - first;
                 let count = strip_rows.min(rows_ahead);
                 let multiply = |weights: &Strided, sums: *mut f32| {
-                    let (weights, rows) = (weights.row::<u8>([first, plane[0], plane[1]]), count - count % S::LANES);
                     let strip = Strip {
-                        weights,
+                        weights: weights.row([first, plane[0], plane[1]]),
                         row_stride,
-                        rows,
+                        rows: count,
                         rows_ahead,
                         prefetch: self.prefetch,
                         depth,
@@ -130,22 +129,9 @@ impl<S: Isa> Matmul<S> {
                         sums,
                         sums_stride,
                         panel,
+                        codebook: &[],
                     };
-                    if rows > 0 {
-                        self.kernel.multiply(self.isa, &strip);
-                    }
-                    if rows < count {
-                        // Kernels read whole row groups, so copy the partial group and pad it with its last row.
-                        for lane in 0..S::LANES {
-                            let row = weights.add((rows + lane).min(count - 1) * row_stride);
-                            last_group.add(lane * row_bytes).copy_from_nonoverlapping(row, row_bytes);
-                        }
-                        let (weights, row_stride, sums) = (last_group, row_bytes, sums.add(rows));
-                        self.kernel.multiply(
-                            self.isa,
-                            &Strip { weights, row_stride, rows: S::LANES, rows_ahead: 0, sums, ..strip },
-                        );
-                    }
+                    self.multiply(strip, spare);
                 };
                 multiply(&self.weights, sums);
                 if let Epilogue::Gate { up, .. } = &self.epilogue {
@@ -163,9 +149,60 @@ impl<S: Isa> Matmul<S> {
         }
         if let Some((timing, start)) = trial {
             let matrices = if matches!(self.epilogue, Epilogue::Gate { .. }) { 2 } else { 1 };
-            timing.add(start, matrices * rows.len() * row_bytes);
+            timing.add(start, matrices * rows.len() * self.weights.row_bytes());
         }
         Ok(())
+    }
+
+    /// The scratch memory that [`multiply`](Self::multiply) needs for copies of weights.
+    fn spare_bytes(&self) -> usize {
+        match self.kernel.decoder() {
+            Some(_) => 2 * S::LANES * self.weights.shape()[0] * size_of::<f32>(),
+            None => S::LANES * self.weights.row_bytes(),
+        }
+    }
+
+    /// Runs the kernel on a strip with any number of rows, in the weights' own type.
+    ///
+    /// # Safety
+    /// Apart from that, `strip` must be valid for the kernel. `spare` must be aligned, and writable for
+    /// [`spare_bytes`](Self::spare_bytes).
+    unsafe fn multiply(&self, strip: Strip<'_>, spare: *mut u8) {
+        let (row_bytes, depth) = (self.weights.row_bytes(), strip.depth);
+        // SAFETY: the caller guarantees the strip. Rows are clamped to it, and its sums are padded to two row groups.
+        // `spare` holds two decoded row groups, or else one plain group.
+        unsafe {
+            // Kernels read whole row groups, so a partial group is copied and padded with its last row.
+            let row =
+                |row: usize| from_raw_parts(strip.weights.add(row.min(strip.rows - 1) * strip.row_stride), row_bytes);
+            let multiply_copy = |first: usize, rows: usize, row_stride: usize| {
+                let sums = strip.sums.add(first);
+                self.kernel
+                    .multiply(self.isa, &Strip { weights: spare, row_stride, rows, rows_ahead: 0, sums, ..strip });
+            };
+            if let Some(decoder) = self.kernel.decoder() {
+                for first in (0..strip.rows).step_by(2 * S::LANES) {
+                    for lane in 0..2 * S::LANES {
+                        decoder.decode(
+                            row(first + lane),
+                            from_raw_parts_mut(spare.cast::<f32>().add(lane * depth), depth),
+                        );
+                    }
+                    multiply_copy(first, 2 * S::LANES, depth * size_of::<f32>());
+                }
+                return;
+            }
+            let rows = strip.rows - strip.rows % S::LANES;
+            if rows > 0 {
+                self.kernel.multiply(self.isa, &Strip { rows, ..strip });
+            }
+            if rows < strip.rows {
+                for lane in 0..S::LANES {
+                    from_raw_parts_mut(spare.add(lane * row_bytes), row_bytes).copy_from_slice(row(rows + lane));
+                }
+                multiply_copy(rows, S::LANES, row_bytes);
+            }
+        }
     }
 
     /// Prefetches part of an output row and of its addend. Each row's part lies in a different page, which the hardware

@@ -1,159 +1,148 @@
-//! The K-quants, whose blocks hold 256 weights in eight sub-blocks.
+//! The K-quants, whose blocks hold 256 evenly spaced weights.
 
-use super::{Emit, Format, bits, nibbles};
+use super::bits::{bits, minus_32, nibbles, shift, splat_byte, two_f16};
+use super::{Blocks, Entries, Factors, Format, Layout, LooseScale, Quants, Scales, Shape, each_word, vectors};
 use crate::isa::{Ints, Isa};
-use crate::kernels::matmul::activations::{ByteBlock, Encoding};
-use crate::kernels::matmul::scales::{Affine, Linear};
-use crate::kernels::matmul::sources::Source;
-use crate::kernels::matmul::units::{Halved, Narrow, PerRow};
-use crate::kernels::unrolled;
 
-/// Completes 5- or 6-bit quants: takes the bits `mask << from` of each byte of `high`, and puts them above the nibbles
-/// in `low`.
+/// The 2-bit quants of a sub-block, from the 16 words at `first`. Each half of them holds four sub-blocks, with one in
+/// each pair of bits.
 #[inline(always)]
-fn with_high_bits<S: Isa>(isa: S, mut low: [S::Ints; 4], high: &[S::Ints; 4], from: u32, mask: u8) -> [S::Ints; 4] {
-    for word in 0..4 {
-        let moved = if from < 4 { high[word].shift_left(4 - from) } else { high[word].shift_right(from - 4) };
-        low[word] = low[word] | bits(isa, moved, 0, mask << 4);
-    }
-    low
+fn two_bits<S: Isa>(blocks: Blocks<'_, S>, first: usize, sub: usize) -> Quants<S> {
+    each_word!(word => bits(blocks.isa, blocks.word(first + sub / 4 * 8 + word), sub % 4 * 2, 3))
 }
 
-/// The first 16 bytes of a Q4_K or Q5_K block: two F16 super-block scales, then a 6-bit scale and a 6-bit minimum for
-/// each of the eight sub-blocks.
-struct Header<S: Isa> {
-    /// The sub-block scales, one in each byte.
-    factors: [S::Ints; 2],
-    mins: [S::Ints; 2],
+/// The 4-bit quants of a sub-block, from the 32 words at `first`. Each eight of them hold two sub-blocks.
+#[inline(always)]
+fn four_bits<S: Isa>(blocks: Blocks<'_, S>, first: usize, sub: usize) -> Quants<S> {
+    each_word!(word => nibbles(blocks.isa, blocks.word(first + sub / 2 * 8 + word), sub % 2))
 }
 
-impl<S: Isa> Header<S> {
-    /// # Safety
-    /// `block` must be readable for 20 bytes in every row: the load reaches one word past the header.
+/// Adds bit `sub` of each byte of the eight words at `first` to `low`, as bit number `bit`.
+#[inline(always)]
+fn with_top_bit<S: Isa>(blocks: Blocks<'_, S>, low: Quants<S>, first: usize, sub: usize, bit: usize) -> Quants<S> {
+    each_word!(word => low[word] | shift(blocks.word(first + word), sub, bit) & splat_byte(blocks.isa, 1 << bit))
+}
+
+/// A byte for each part, with its factor and its minimum as nibbles. Then the quants, and the two F16 scales.
+pub struct Q2K;
+
+impl Format for Q2K {
+    const LAYOUT: Layout = Layout::long(LooseScale::None, 21);
+    const SHAPE: Shape = Shape::with_mins(3, Factors::Unsigned).in_two_parts();
+    const PERIOD: usize = 4;
+
     #[inline(always)]
-    unsafe fn read(isa: S, block: impl Source) -> Self {
-        // SAFETY: this reads bytes 4..20, within the 20 that the caller guarantees.
-        let [factors, mins, rest, _] = unsafe { block.words(isa, 4) };
-        // Sub-blocks 4 to 7 have their low nibbles in `rest`, and their top two bits above the values of 0 to 3.
-        Self {
-            factors: [bits(isa, factors, 0, 63), bits(isa, rest, 0, 15) | bits(isa, factors, 2, 48)],
-            mins: [bits(isa, mins, 0, 63), bits(isa, rest, 4, 15) | bits(isa, mins, 2, 48)],
-        }
+    fn scales<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
+        let (isa, [scale, min_scale]) = (blocks.isa, two_f16(blocks.word(20)));
+        let factors = vectors!(word in [0, 1, 2, 3] => nibbles(isa, blocks.word(word), 0));
+        let mins = vectors!(word in [0, 1, 2, 3] => nibbles(isa, blocks.word(word), 1));
+        Scales::new(isa, scale, factors).with_mins(isa.splat(0.0) - min_scale, mins)
     }
 
     #[inline(always)]
-    fn factor(&self, sub: usize) -> PerRow<S> {
-        PerRow(self.factors[sub / 4].spread_byte(sub as u32 % 4))
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: Entries<'_, S>) -> Quants<S> {
+        two_bits(blocks, 4, sub)
     }
+}
 
-    /// # Safety
-    /// `block` must be readable for 4 bytes in every row.
+/// The quants' third bits, their low two bits, a 6-bit factor for each part, and an F16 scale.
+pub struct Q3K;
+
+impl Format for Q3K {
+    const LAYOUT: Layout = Layout::long(LooseScale::F16Last, 27);
+    const SHAPE: Shape = Shape::centred(-4, 3, Factors::Signed).in_two_parts();
+    const PERIOD: usize = 8;
+
     #[inline(always)]
-    unsafe fn scales(&self, isa: S, block: impl Source) -> Affine<S> {
-        // SAFETY: the two F16 scales are the 4 bytes that the caller guarantees.
-        let (scale, eighth) = unsafe { (block.f16(isa, 0), block.f16(isa, 2) * isa.splat(0.125)) };
-        let mut eighths_of_mins = [eighth; 8];
-        unrolled!(sub in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let min = self.mins[sub / 4].shift_right(8 * (sub as u32 % 4)) & isa.splat_word(255);
-            eighths_of_mins[sub] = min.to_floats() * eighth;
+    fn scales<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
+        let isa = blocks.isa;
+        let factors = vectors!(word in [0, 1, 2, 3] => {
+            let high = bits(isa, blocks.word(26), 2 * word, 3).shift_left(4);
+            minus_32(isa, nibbles(isa, blocks.word(24 + word % 2), word / 2) | high)
         });
-        Affine { linear: Linear(scale), eighths_of_mins }
+        Scales::new(isa, blocks.scale, factors)
+    }
+
+    #[inline(always)]
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: Entries<'_, S>) -> Quants<S> {
+        with_top_bit(blocks, two_bits(blocks, 8, sub), 0, sub, 2)
     }
 }
 
-/// A [`Header`], then 32 bytes of nibbles for each pair of sub-blocks.
+/// Reads the first four words of a Q4_K or Q5_K block: two F16 scales, then a 6-bit factor and a 6-bit minimum for each
+/// sub-block.
+#[inline(always)]
+fn six_bit_scales<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
+    let (isa, [scale, min_scale]) = (blocks.isa, two_f16(blocks.word(0)));
+    // Sub-blocks 4 to 7 have their low nibbles in the last word, and their top two bits above the values of 0 to 3.
+    let [factors, mins] = vectors!(kind in [0, 1] => {
+        let first = blocks.word(1 + kind);
+        [bits(isa, first, 0, 63), nibbles(isa, blocks.word(3), kind) | bits(isa, first, 2, 48)]
+    });
+    Scales::new(isa, scale, factors).with_mins(isa.splat(0.0) - min_scale, mins)
+}
+
+/// The scales, and then the quants.
 pub struct Q4K;
 
 impl Format for Q4K {
-    type ActivationBlock = ByteBlock;
-    type Unit<S: Isa> = Narrow<S, 8, PerRow<S>>;
-    type Scales<S: Isa> = Affine<S>;
-    const ENCODING: Encoding = Encoding::Bytes;
-    const BYTES: usize = 144;
-    const SUB_BLOCKS: usize = 8;
+    const LAYOUT: Layout = Layout::long(LooseScale::None, 36);
+    const SHAPE: Shape = Shape::with_mins(15, Factors::Unsigned);
+    /// Two would do, but unrolling the whole block is 5% faster.
+    const PERIOD: usize = 8;
 
     #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Affine<S> {
-        // SAFETY: the caller guarantees the block's 144 bytes. The last read covers bytes 112..144.
-        unsafe {
-            let header = Header::read(isa, block);
-            unrolled!(pair in [0, 1, 2, 3] {
-                let packed = block.eight_words(isa, 16 + 32 * pair);
-                unrolled!(nibble in [0, 1] {
-                    let sub = 2 * pair + nibble;
-                    emit([sub, 0], Narrow { quants: nibbles(isa, packed, nibble), factor: header.factor(sub) });
-                });
-            });
-            header.scales(isa, block)
-        }
+    fn scales<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
+        six_bit_scales(blocks)
+    }
+
+    #[inline(always)]
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: Entries<'_, S>) -> Quants<S> {
+        four_bits(blocks, 4, sub)
     }
 }
 
-/// Like [`Q4K`], with 32 more bytes before the nibbles. Their bit `s` is the fifth bit of the quants of sub-block `s`.
+/// The scales, the quants' fifth bits, and their nibbles.
 pub struct Q5K;
 
 impl Format for Q5K {
-    type ActivationBlock = ByteBlock;
-    type Unit<S: Isa> = Narrow<S, 4, PerRow<S>>;
-    type Scales<S: Isa> = Affine<S>;
-    const ENCODING: Encoding = Encoding::Bytes;
-    const BYTES: usize = 176;
-    const SUB_BLOCKS: usize = 8;
+    const LAYOUT: Layout = Layout::long(LooseScale::None, 44);
+    const SHAPE: Shape = Shape::with_mins(31, Factors::Unsigned);
+    const PERIOD: usize = 8;
 
     #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Affine<S> {
-        // SAFETY: the caller guarantees the block's 176 bytes. The last read covers bytes 160..176.
-        unsafe {
-            let header = Header::read(isa, block);
-            unrolled!(part in [0, 1] {
-                let fifth = block.words(isa, 16 + 16 * part);
-                unrolled!(pair in [0, 1, 2, 3] {
-                    let packed = block.words(isa, 48 + 32 * pair + 16 * part);
-                    unrolled!(nibble in [0, 1] {
-                        let sub = 2 * pair + nibble;
-                        let quants = with_high_bits(isa, nibbles(isa, packed, nibble), &fifth, sub as u32, 1);
-                        emit([sub, part], Narrow { quants, factor: header.factor(sub) });
-                    });
-                });
-            });
-            header.scales(isa, block)
-        }
+    fn scales<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
+        six_bit_scales(blocks)
+    }
+
+    #[inline(always)]
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: Entries<'_, S>) -> Quants<S> {
+        with_top_bit(blocks, four_bits(blocks, 12, sub), 4, sub, 4)
     }
 }
 
-/// 128 bytes of nibbles, 64 bytes of high bits, 16 signed 8-bit scales and an F16 super-block scale.
+/// The quants' nibbles, their high two bits, a signed factor for each part, and an F16 scale.
 ///
-/// Each half of the block has four sub-blocks. 32 bytes hold the nibbles of the first and third, and the next 32 bytes
+/// Each half of the block has four sub-blocks. Eight words hold the nibbles of the first and third, and the next eight
 /// those of the second and fourth.
 pub struct Q6K;
 
 impl Format for Q6K {
-    type ActivationBlock = ByteBlock;
-    type Unit<S: Isa> = Halved<S>;
-    type Scales<S: Isa> = Linear<S>;
-    const ENCODING: Encoding = Encoding::Bytes;
-    const BYTES: usize = 210;
-    const SUB_BLOCKS: usize = 8;
+    const LAYOUT: Layout = Layout::long(LooseScale::F16Last, 52);
+    const SHAPE: Shape = Shape::centred(-32, 31, Factors::Signed).in_two_parts();
+    const PERIOD: usize = 4;
 
     #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Linear<S> {
-        // SAFETY: the caller guarantees the block's 210 bytes. The furthest read is the F16 at bytes 208..210.
-        unsafe {
-            let factors = block.words(isa, 192);
-            unrolled!(quarter in [0, 1, 2, 3] {
-                let (half, part) = (quarter / 2, quarter % 2);
-                let high = block.words(isa, 128 + 16 * quarter);
-                unrolled!(side in [0, 1] {
-                    let packed = block.words(isa, 64 * half + 32 * side + 16 * part);
-                    unrolled!(nibble in [0, 1] {
-                        let sub = side + 2 * nibble;
-                        let quants = with_high_bits(isa, nibbles(isa, packed, nibble), &high, 2 * sub as u32, 3);
-                        let factor = PerRow(factors[2 * half + nibble].spread_byte((2 * side + part) as u32));
-                        emit([4 * half + sub, part], Halved { quants, factor });
-                    });
-                });
-            });
-            Linear(block.f16(isa, 208))
-        }
+    fn scales<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
+        Scales::new(blocks.isa, blocks.scale, vectors!(word in [0, 1, 2, 3] => blocks.word(48 + word)))
+    }
+
+    #[inline(always)]
+    fn quants<S: Isa>(blocks: Blocks<'_, S>, sub: usize, _: Entries<'_, S>) -> Quants<S> {
+        let (isa, half, sub) = (blocks.isa, sub / 4, sub % 4);
+        each_word!(word => {
+            let high = shift(blocks.word(32 + 8 * half + word), 2 * sub, 4) & splat_byte(isa, 48);
+            nibbles(isa, blocks.word(16 * half + sub % 2 * 8 + word), sub / 2) | high
+        })
     }
 }

@@ -1,162 +1,103 @@
-//! The formats whose blocks hold 32 weights.
+//! The formats whose blocks hold 32 evenly spaced weights.
 
-use super::{Emit, Format, nibbles};
-use crate::isa::{Ints, Isa};
-use crate::kernels::matmul::activations::{ByteBlock, Encoding, GuardedBlock};
-use crate::kernels::matmul::scales::{Centred, Shifted, Signed};
-use crate::kernels::matmul::sources::Source;
-use crate::kernels::matmul::units::{Full, Narrow, One};
-use crate::kernels::unrolled;
+use super::bits::{nibbles, splat_byte, spread_nibble, two_f16};
+use super::{Blocks, Entries, Factors, Format, Layout, LooseScale, Quants, Scales, Shape, each_word};
+use crate::isa::{Floats, Ints, Isa};
 
-/// Unpacks 32 4-bit weights: the low nibbles are the first 16, and the high nibbles the rest.
+/// 32 nibbles in the four words from `first` on. The low nibbles are the first 16 weights, and the high ones the rest.
 #[inline(always)]
-fn four_bit_unit<S: Isa>(isa: S, packed: [S::Ints; 4]) -> Narrow<S, 8, One> {
-    let ([a, b, c, d], [e, f, g, h]) = (nibbles(isa, packed, 0), nibbles(isa, packed, 1));
-    Narrow { quants: [a, b, c, d, e, f, g, h], factor: One }
+pub fn four_bits<S: Isa>(blocks: Blocks<'_, S>, first: usize) -> Quants<S> {
+    each_word!(word => nibbles(blocks.isa, blocks.word(first + word % 4), word / 4))
 }
 
-/// Unpacks 32 5-bit weights as two units of 16. `packed` has their nibbles, and `fifth` the fifth bit of each.
+/// A word with the fifth bit of each weight at `first`, and then their nibbles.
 #[inline(always)]
-fn emit_five_bit_units<S: Isa>(isa: S, packed: [S::Ints; 4], fifth: S::Ints, mut emit: impl Emit<Narrow<S, 4, One>>) {
-    unrolled!(part in [0, 1] {
-        let mut quants = nibbles(isa, packed, part);
-        for word in 0..4 {
-            quants[word] = quants[word] | fifth.spread_nibble((4 * part + word) as u32);
+fn five_bits<S: Isa>(blocks: Blocks<'_, S>, first: usize) -> Quants<S> {
+    let low = four_bits(blocks, first + 1);
+    each_word!(word => low[word] | spread_nibble(blocks.isa, blocks.word(first), word, 16))
+}
+
+/// The scales of a block that has only a loose one.
+#[inline(always)]
+pub fn loose_scale<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
+    Scales::new(blocks.isa, blocks.scale, [])
+}
+
+/// The scales of a block whose first word is an F16 scale and an F16 minimum.
+#[inline(always)]
+fn scale_and_min<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
+    let [scale, min] = two_f16(blocks.word(0));
+    Scales::new(blocks.isa, scale, []).with_mins(min, [])
+}
+
+/// Defines a format whose blocks are one sub-block.
+macro_rules! short_format {
+    ($(#[$doc:meta])* $name:ident: $loose:ident, $words:literal words, $shape:expr, $scales:ident, $blocks:ident => $quants:expr) => {
+        $(#[$doc])*
+        pub struct $name;
+
+        impl Format for $name {
+            const LAYOUT: Layout = Layout::short(LooseScale::$loose, $words);
+            const SHAPE: Shape = $shape;
+
+            #[inline(always)]
+            fn scales<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
+                $scales(blocks)
+            }
+
+            #[inline(always)]
+            fn quants<S: Isa>($blocks: Blocks<'_, S>, _: usize, _: Entries<'_, S>) -> Quants<S> {
+                $quants
+            }
         }
-        emit([0, part], Narrow { quants, factor: One });
-    });
+    };
+}
+pub(super) use short_format;
+
+short_format! {
+    Q4_0: F16First, 4 words, Shape::centred(-8, 7, Factors::None), loose_scale, blocks => four_bits(blocks, 0)
 }
 
-/// An F16 scale and 16 bytes of nibbles.
-pub struct Q4_0;
+short_format! {
+    Q5_0: F16First, 5 words, Shape::centred(-16, 15, Factors::None), loose_scale, blocks => five_bits(blocks, 0)
+}
 
-impl Format for Q4_0 {
-    type ActivationBlock = ByteBlock;
-    type Unit<S: Isa> = Narrow<S, 8, One>;
-    type Scales<S: Isa> = Centred<S, 1>;
-    const ENCODING: Encoding = Encoding::Bytes;
-    const BYTES: usize = 18;
-    const SUB_BLOCKS: usize = 1;
+short_format! {
+    Q4_1: None, 5 words, Shape::with_mins(15, Factors::None), scale_and_min, blocks => four_bits(blocks, 1)
+}
 
-    #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Centred<S, 1> {
-        // SAFETY: the caller guarantees the block's 18 bytes, and these reads cover bytes 0..2 and 2..18.
-        let (scale, packed) = unsafe { (block.f16(isa, 0), block.words(isa, 2)) };
-        emit([0, 0], four_bit_unit(isa, packed));
-        Centred(scale)
+short_format! {
+    Q5_1: None, 6 words, Shape::with_mins(31, Factors::None), scale_and_min, blocks => five_bits(blocks, 1)
+}
+
+short_format! {
+    Q8_0: F16First, 8 words, Shape::centred(-128, 127, Factors::None), loose_scale,
+    blocks => each_word!(word => blocks.word(word) ^ splat_byte(blocks.isa, 0x80))
+}
+
+short_format! {
+    /// F32 weights that were decoded from a binary, ternary or 2-bit type. In each 32 of them, all are -1, 0, 1 or 2
+    /// times one scale, so they are whole multiples of half the largest, and quantize without error.
+    SmallIntegers: None, 32 words, Shape::centred(-8, 7, Factors::None), half_of_largest, blocks => multiples(blocks)
+}
+
+#[inline(always)]
+fn half_of_largest<S: Isa>(blocks: Blocks<'_, S>) -> Scales<S> {
+    let mut largest = blocks.isa.splat(0.0);
+    for weight in 0..32 {
+        largest = largest.larger_magnitude(blocks.word(weight).as_floats().abs());
     }
+    Scales::new(blocks.isa, largest * blocks.isa.splat(0.5), [])
 }
 
-/// An F16 scale, a word with the fifth bits, and 16 bytes of nibbles. Quants are stored with a bias of 16.
-pub struct Q5_0;
-
-impl Format for Q5_0 {
-    type ActivationBlock = ByteBlock;
-    type Unit<S: Isa> = Narrow<S, 4, One>;
-    type Scales<S: Isa> = Centred<S, 2>;
-    const ENCODING: Encoding = Encoding::Bytes;
-    const BYTES: usize = 22;
-    const SUB_BLOCKS: usize = 1;
-
-    #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, emit: impl Emit<Self::Unit<S>>) -> Centred<S, 2> {
-        // SAFETY: the caller guarantees the block's 22 bytes, and these reads cover bytes 0..2, 2..18 and 6..22.
-        let (scale, [fifth, ..], packed) = unsafe { (block.f16(isa, 0), block.words(isa, 2), block.words(isa, 6)) };
-        emit_five_bit_units(isa, packed, fifth, emit);
-        Centred(scale)
+#[inline(always)]
+fn multiples<S: Isa>(blocks: Blocks<'_, S>) -> Quants<S> {
+    let isa = blocks.isa;
+    let factor = isa.splat(1.0) / half_of_largest(blocks).scale.max(isa.splat(f32::MIN_POSITIVE));
+    let mut quants = [isa.splat_word(0); 8];
+    for weight in 0..32 {
+        let quant = blocks.word(weight).as_floats().mul_add(factor, isa.splat(8.0)).round() & isa.splat_word(15);
+        quants[weight / 4] = quants[weight / 4] | quant.shift_left(8 * (weight % 4) as u32);
     }
-}
-
-/// As [`Q4_0`], with an F16 minimum after the scale.
-pub struct Q4_1;
-
-impl Format for Q4_1 {
-    type ActivationBlock = ByteBlock;
-    type Unit<S: Isa> = Narrow<S, 8, One>;
-    type Scales<S: Isa> = Shifted<S>;
-    const ENCODING: Encoding = Encoding::Bytes;
-    const BYTES: usize = 20;
-    const SUB_BLOCKS: usize = 1;
-
-    #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Shifted<S> {
-        // SAFETY: the caller makes the block readable, and these offsets lie within its 20 bytes.
-        let (scale, min, packed) = unsafe { (block.f16(isa, 0), block.f16(isa, 2), block.words(isa, 4)) };
-        emit([0, 0], four_bit_unit(isa, packed));
-        Shifted::new(isa, scale, min)
-    }
-}
-
-/// As [`Q5_0`], with an F16 minimum after the scale.
-pub struct Q5_1;
-
-impl Format for Q5_1 {
-    type ActivationBlock = ByteBlock;
-    type Unit<S: Isa> = Narrow<S, 4, One>;
-    type Scales<S: Isa> = Shifted<S>;
-    const ENCODING: Encoding = Encoding::Bytes;
-    const BYTES: usize = 24;
-    const SUB_BLOCKS: usize = 1;
-
-    #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, emit: impl Emit<Self::Unit<S>>) -> Shifted<S> {
-        // SAFETY: the caller makes the block readable, and these offsets lie within its 24 bytes.
-        let (scale, min, [fifth, ..], packed) =
-            unsafe { (block.f16(isa, 0), block.f16(isa, 2), block.words(isa, 4), block.words(isa, 8)) };
-        emit_five_bit_units(isa, packed, fifth, emit);
-        Shifted::new(isa, scale, min)
-    }
-}
-
-/// An F16 scale and 32 signed bytes.
-pub struct Q8_0;
-
-impl Format for Q8_0 {
-    type ActivationBlock = GuardedBlock;
-    type Unit<S: Isa> = Full<S>;
-    type Scales<S: Isa> = Signed<S>;
-    const ENCODING: Encoding = Encoding::Guarded;
-    const BYTES: usize = 34;
-    const SUB_BLOCKS: usize = 1;
-
-    #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Signed<S> {
-        // SAFETY: the caller guarantees the block's 34 bytes, and these reads cover bytes 0..2 and 2..34.
-        let (scale, mut quants) = unsafe { (block.f16(isa, 0), block.eight_words(isa, 2)) };
-        for word in 0..8 {
-            quants[word] = quants[word] ^ isa.splat_word(0x8080_8080);
-        }
-        emit([0, 0], Full { quants });
-        Signed(scale)
-    }
-}
-
-/// Laid out like [`Q4_0`], but each nibble indexes a table of 16 non-uniform values.
-pub struct Iq4Nl;
-
-impl Iq4Nl {
-    const STEPS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
-}
-
-impl Format for Iq4Nl {
-    type ActivationBlock = GuardedBlock;
-    type Unit<S: Isa> = Full<S>;
-    type Scales<S: Isa> = Signed<S>;
-    const ENCODING: Encoding = Encoding::Guarded;
-    const BYTES: usize = 18;
-    const SUB_BLOCKS: usize = 1;
-
-    #[inline(always)]
-    unsafe fn unpack<S: Isa>(isa: S, block: impl Source, mut emit: impl Emit<Self::Unit<S>>) -> Signed<S> {
-        // SAFETY: the caller guarantees the block's 18 bytes, and these reads cover bytes 0..2 and 2..18.
-        let (scale, packed) = unsafe { (block.f16(isa, 0), block.words(isa, 2)) };
-        let ([a, b, c, d], [e, f, g, h]) = (nibbles(isa, packed, 0), nibbles(isa, packed, 1));
-        let raised = u128::from_ne_bytes(bytemuck::cast(Self::STEPS)) ^ u128::from_ne_bytes([0x80; 16]);
-        let mut quants = [a, b, c, d, e, f, g, h];
-        for word in 0..8 {
-            quants[word] = quants[word].look_up(raised.to_ne_bytes());
-        }
-        emit([0, 0], Full { quants });
-        Signed(scale)
-    }
+    quants
 }

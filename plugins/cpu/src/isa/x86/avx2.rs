@@ -1,8 +1,8 @@
 //! AVX2 with FMA and F16C: Haswell, Zen and later.
 
-use super::{Floats, Ints, Isa};
+use crate::isa::dot::Halves;
+use crate::isa::{Floats, Ints, Isa};
 use std::arch::x86_64::*;
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
 /// A token that proves the CPU supports AVX2, FMA and F16C: only `detect` creates one. The vector types prove the same,
 /// since every vector originates from a token.
@@ -11,11 +11,11 @@ pub struct Avx2(());
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct F32x8(__m256);
+pub struct F32x8(pub(super) __m256);
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct I32x8(__m256i);
+pub struct I32x8(pub(super) __m256i);
 
 impl Avx2 {
     /// Returns a token if the instructions are usable. The standard library's check includes whether the OS saves the
@@ -25,36 +25,6 @@ impl Avx2 {
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
         usable.then_some(Self(()))
     }
-}
-
-/// Defines always-inlined methods whose bodies call intrinsics. The `unsafe fn` form is for loads and stores, whose
-/// preconditions are stated on the traits.
-macro_rules! intrinsics {
-    ($(fn $name:ident($self:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)? $body:block)*) => {$(
-        #[inline(always)]
-        fn $name($self $(, $argument: $type)*) $(-> $result)? {
-            // SAFETY: `self` is a token or a vector, which exists only if the CPU supports the instructions. These
-            // bodies access no memory but their own arguments.
-            unsafe { $body }
-        }
-    )*};
-    ($(unsafe fn $name:ident($self:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)? $body:block)*) => {$(
-        #[inline(always)]
-        unsafe fn $name($self $(, $argument: $type)*) $(-> $result)? {
-            // SAFETY: `self` is a token or a vector, which exists only if the CPU supports the instructions. The caller
-            // guarantees that the memory named in the trait method's documentation is valid.
-            unsafe { $body }
-        }
-    )*};
-}
-
-macro_rules! operators {
-    ($($vector:ident: $operator:ident, $name:ident, $intrinsic:ident;)*) => {$(
-        impl $operator for $vector {
-            type Output = Self;
-            intrinsics! { fn $name(self, other: Self) -> Self { Self($intrinsic(self.0, other.0)) } }
-        }
-    )*};
 }
 
 operators! {
@@ -83,34 +53,21 @@ fn opaque(mut vector: __m256i) -> __m256i {
     vector
 }
 
-/// Makes the compiler align the enclosing function's stack frame to 32 bytes. Otherwise register spills go to a stack
-/// with 16-byte alignment and may straddle cache lines, which slows a kernel by a third on AMD CPUs.
-#[inline(always)]
-fn align_stack() {
-    let vector = std::mem::MaybeUninit::<__m256>::uninit();
-    // SAFETY: the assembly is only a comment, so it never reads the uninitialized vector.
-    unsafe { std::arch::asm!("/* {0} */", in(reg) &vector, options(readonly, nostack, preserves_flags)) };
-}
-
-/// Loads four 32-bit words that lie `stride` bytes apart.
+/// Looks up two 32-bit indices, and returns the first entry in the even lanes and the second in the odd ones.
 ///
-/// It uses broadcasts and blends, which leave the shuffle unit free. Without `opaque`, the compiler would turn them
-/// into inserts.
+/// The volatile read and the opaque broadcasts are plain loads. Otherwise the compiler extracts and inserts lanes, which
+/// takes two shuffles for each.
 ///
 /// # Safety
-/// The CPU must support AVX2, and 4 bytes must be readable at `first + row * stride` for each `row` in `0..4`.
+/// The CPU must support AVX2. `indices` must be aligned and readable, and `table` at both indices.
 #[inline(always)]
-unsafe fn four_words(first: *const u8, stride: usize) -> __m128i {
-    // SAFETY: the caller guarantees AVX2 and that these four words are readable. The reads need no alignment.
+unsafe fn two_entries(table: *const u32, indices: *const u64) -> __m256i {
+    // SAFETY: the caller guarantees AVX2, the indices and their entries.
     unsafe {
-        let mut words = [_mm_setzero_si128(); 4];
-        for (row, word) in words.iter_mut().enumerate() {
-            *word = _mm256_castsi256_si128(opaque(_mm256_set1_epi32(
-                first.add(row * stride).cast::<i32>().read_unaligned(),
-            )));
-        }
-        let [a, b, c, d] = words;
-        _mm_blend_epi32::<0b1100>(_mm_blend_epi32::<0b0010>(a, b), _mm_blend_epi32::<0b1000>(c, d))
+        let two = indices.read_volatile();
+        let even = opaque(_mm256_set1_epi32(*table.add(two as u32 as usize) as i32));
+        let odd = opaque(_mm256_set1_epi32(*table.add((two >> 32) as usize) as i32));
+        opaque(_mm256_blend_epi32::<0xAA>(even, odd))
     }
 }
 
@@ -118,25 +75,17 @@ impl Isa for Avx2 {
     type Floats = F32x8;
     type Ints = I32x8;
 
-    const FEATURES: &[&str] = &["AVX2", "FMA", "F16C"];
-    /// Just above the stock `haswell` variant's 64, and below the 128 of the next variant, which has AVX-VNNI.
-    const SCORE: u32 = 65;
     const LANES: usize = 8;
+    const REGISTERS: usize = 16;
 
-    #[inline(always)]
-    fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
-            align_stack();
-            kernel()
-        }
-        // SAFETY: an `Avx2` exists only if `detect` found all three features that `enabled` is compiled for.
-        unsafe { enabled(kernel) }
-    }
+    run_with!("avx2,fma,f16c", __m256);
 
     intrinsics! {
         fn splat(self, value: f32) -> F32x8 { F32x8(_mm256_set1_ps(value)) }
         fn splat_word(self, value: u32) -> I32x8 { I32x8(_mm256_set1_epi32(value as i32)) }
+        fn repeat(self, bytes: &[u8; 16]) -> I32x8 {
+            I32x8(_mm256_broadcastsi128_si256(_mm_loadu_si128(bytes.as_ptr().cast())))
+        }
         fn prefetch(self, address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         fn prefetch_far(self, address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
 
@@ -163,13 +112,15 @@ impl Isa for Avx2 {
         unsafe fn load_i8(self, from: *const i8) -> F32x8 {
             I32x8(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast()))).to_floats()
         }
+        unsafe fn load_u8(self, from: *const u8) -> I32x8 { I32x8(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast()))) }
         unsafe fn load_words(self, from: *const u8) -> I32x8 { I32x8(_mm256_loadu_si256(from.cast())) }
 
-        unsafe fn gather_f16(self, first: *const u8, stride: usize, half: usize) -> F32x8 {
-            let (even, odd) = (four_words(first, 2 * stride), four_words(first.add(stride), 2 * stride));
-            let (even, odd) =
-                if half == 0 { (even, _mm_slli_epi32::<16>(odd)) } else { (_mm_srli_epi32::<16>(even), odd) };
-            F32x8(_mm256_cvtph_ps(_mm_blend_epi16::<0b1010_1010>(even, odd)))
+        // The gather instruction is slower than this on AMD CPUs, and on Intel's with the Downfall mitigation.
+        unsafe fn look_up_words(self, table: *const u32, indices: &I32x8) -> I32x8 {
+            let indices = std::ptr::from_ref(indices).cast::<u64>();
+            let low = opaque(_mm256_blend_epi32::<0x0C>(two_entries(table, indices), two_entries(table, indices.add(1))));
+            let high = _mm256_blend_epi32::<0xC0>(two_entries(table, indices.add(2)), two_entries(table, indices.add(3)));
+            I32x8(opaque(_mm256_blend_epi32::<0xF0>(low, high)))
         }
 
         unsafe fn gather_words(self, first: *const u8, stride: usize) -> [I32x8; 4] {
@@ -207,6 +158,7 @@ impl Floats for F32x8 {
         }
         fn swap_pairs(self) -> Self { Self(_mm256_permute_ps::<0b10_11_00_01>(self.0)) }
         fn round(self) -> I32x8 { I32x8(_mm256_cvtps_epi32(self.0)) }
+        fn to_bits(self) -> I32x8 { I32x8(_mm256_castps_si256(self.0)) }
         fn pin(self) -> Self { Self(_mm256_castsi256_ps(opaque(_mm256_castps_si256(self.0)))) }
 
         fn sum(self) -> f32 {
@@ -243,31 +195,27 @@ impl Ints for I32x8 {
     intrinsics! {
         fn shift_left(self, bits: u32) -> Self { Self(_mm256_sllv_epi32(self.0, _mm256_set1_epi32(bits as i32))) }
         fn shift_right(self, bits: u32) -> Self { Self(_mm256_srlv_epi32(self.0, _mm256_set1_epi32(bits as i32))) }
+        fn shift_right_signed(self, bits: u32) -> Self {
+            Self(_mm256_srav_epi32(self.0, _mm256_set1_epi32(bits as i32)))
+        }
         fn add_words(self, other: Self) -> Self { Self(_mm256_add_epi32(self.0, other.0)) }
         fn to_floats(self) -> F32x8 { F32x8(_mm256_cvtepi32_ps(self.0)) }
         fn as_floats(self) -> F32x8 { F32x8(_mm256_castsi256_ps(self.0)) }
-        fn add_halves(self, other: Self) -> Self { Self(_mm256_add_epi16(self.0, other.0)) }
-        fn dot_bytes(self, signed: Self) -> Self { Self(_mm256_maddubs_epi16(self.0, signed.0)) }
-        fn dot_halves(self, other: Self) -> Self { Self(_mm256_madd_epi16(self.0, other.0)) }
+        fn f16_to_floats(self) -> F32x8 {
+            let halves = _mm256_shuffle_epi8(self.0, _mm256_set1_epi64x(0x0D0C_0908_0504_0100));
+            F32x8(_mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_permute4x64_epi64::<0b1000>(halves))))
+        }
+        fn shuffle(self, indices: Self) -> Self { Self(_mm256_shuffle_epi8(self.0, indices.0)) }
+        fn min_bytes(self, other: Self) -> Self { Self(_mm256_min_epu8(self.0, other.0)) }
         fn pin(self) -> Self { Self(opaque(self.0)) }
-
-        fn look_up(self, table: [u8; 16]) -> Self {
-            Self(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), self.0))
-        }
-        fn spread_byte(self, byte: u32) -> Self { Self(_mm256_srai_epi16::<8>(self.repeat_byte(byte))) }
-        fn spread_nibble(self, nibble: u32) -> Self {
-            let in_high_nibbles = self.shift_left(4 - nibble % 2 * 4).repeat_byte(nibble / 2);
-            let one_each = _mm256_and_si256(in_high_nibbles, _mm256_set1_epi32(0x8040_2010_u32 as i32));
-            Self(_mm256_min_epu8(one_each, _mm256_set1_epi8(16)))
-        }
     }
 }
 
-impl I32x8 {
+impl Halves for I32x8 {
     intrinsics! {
-        fn repeat_byte(self, byte: u32) -> __m256i {
-            let words = _mm256_broadcastsi128_si256(_mm_setr_epi32(0, 0x0404_0404, 0x0808_0808, 0x0C0C_0C0C));
-            _mm256_shuffle_epi8(self.0, _mm256_add_epi8(words, _mm256_set1_epi8(byte as i8)))
-        }
+        fn add_halves(self, other: Self) -> Self { Self(_mm256_add_epi16(self.0, other.0)) }
+        fn dot_bytes(self, signed: Self) -> Self { Self(_mm256_maddubs_epi16(self.0, signed.0)) }
+        fn dot_halves(self, other: Self) -> Self { Self(_mm256_madd_epi16(self.0, other.0)) }
+        fn high_bytes(self) -> Self { Self(_mm256_srai_epi16::<8>(self.0)) }
     }
 }
