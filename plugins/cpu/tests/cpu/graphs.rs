@@ -107,7 +107,7 @@ fn linked_in_and_with_no_stock_plugin_it_hands_over_to_the_reference() {
         app.keep_cpu_plugins(&[]);
         let rig = &Rig::with_core(&app.path().join("libggml-base.so"));
         let linked = Backend::start(rig.core, entry_points::<CpuBackend>().init());
-        let layer = node!(rig.mean(layer(rig, 40, Type::TQ2_0)));
+        let layer = node!(rig.elu(layer(rig, 40, Type::TQ2_0)));
         for backend in [&linked, &rig.cpu] {
             backend.set_threads(2);
             check_against_reference(rig, layer, &rig.compute_on(backend, layer));

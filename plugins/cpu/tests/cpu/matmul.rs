@@ -25,18 +25,13 @@ fn place(rig: &Rig, (ty, repacked): (Type, bool), shape: &[usize], bytes: &[u8])
     if repacked { rig.repacked(ty, shape, bytes) } else { rig.tensor(ty, shape, bytes) }
 }
 
-/// How many activations share a quantization step, for weights of this type.
-fn step_len(rig: &Rig, ty: Type) -> usize {
-    if QUANTIZED.contains(&ty) && rig.info(ty).block_len() == 256 { 256 } else { 32 }
-}
-
 /// Activations that quantize to 8 bits without error, so that a quantized matmul can be checked as tightly as F32.
 ///
 /// Each block has its own step, and one value of ±127 steps whose three neighbours in the same word are zero.
 /// For BF16 weights they are also rounded to BF16, which some CPUs multiply in.
 fn exact_activations(rig: &Rig, ty: Type, depth: usize, count: usize) -> Vec<f32> {
     let (mut values, mut rng) = (vec![0.0; depth * count], rig.rng.borrow_mut());
-    for run in values.chunks_mut(depth).flat_map(|row| row.chunks_mut(step_len(rig, ty))) {
+    for run in values.chunks_mut(depth).flat_map(|row| row.chunks_mut(32)) {
         let (step, largest) = (rng.f32() / 100.0 + 0.001, rng.usize(..run.len()));
         for (_, value) in run.iter_mut().enumerate().filter(|(index, _)| index / 4 != largest / 4) {
             *value = step * f32::from(rng.i8(-60..=60));
@@ -221,7 +216,7 @@ fn quantizing_activations_costs_about_what_8_bits_must() {
         let input = rig.tensor(Type::F32, &[1024, 16], &inputs);
         for ty in QUANTIZED {
             let mut rounded = inputs.clone();
-            for run in rounded.chunks_mut(step_len(rig, ty)) {
+            for run in rounded.chunks_mut(32) {
                 let step = run.iter().fold(0f32, |largest, value| largest.max(value.abs())) / 127.0;
                 run.iter_mut().for_each(|value| *value = (*value / step).round() * step);
             }

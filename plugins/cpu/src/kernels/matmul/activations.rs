@@ -1,5 +1,7 @@
-//! Quantizes activations to 8 bits, in blocks of 32. As in the stock plugin, eight blocks share their quantization step
-//! if the weights' blocks are that long. A whole block of weights then accumulates in integers, which is a tenth faster.
+//! Quantizes activations to 8 bits, in blocks of 32.
+//!
+//! K-quant weights, whose blocks hold 256, use these blocks too. One scale for 256 activations would save 3% of the
+//! arithmetic, but an outlier would then cost precision in eight times as many values.
 
 use crate::isa::{Floats, Isa};
 use crate::kernels::{CACHE_LINE, vectorized};
@@ -12,8 +14,6 @@ pub const BLOCK_WORDS: usize = BLOCK_LEN / 4;
 /// [`Corrections`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Encoding {
-    /// Whether each 256 activations have one step.
-    pub shares_step: bool,
     /// The parts of a block that the weights scale separately: 1 or 2.
     pub parts: usize,
     /// Among how many accumulators each part's words are dealt out in turn. Each has its own correction.
@@ -82,8 +82,8 @@ impl Encoding {
             #[cfg(target_arch = "x86_64")]
             Corrections::Halves(times) => (2, times),
         };
-        let small = [self.shares_step.into(), self.parts, self.chains, self.is_guarded.into(), kind];
-        small.into_iter().fold(times.cast_unsigned().into(), |id, field| id << 3 | field)
+        let small = [self.parts, self.chains, self.is_guarded.into(), kind];
+        small.into_iter().fold(times.cast_unsigned().into(), |id, field| id << 4 | field)
     }
 
     /// The bytes between quantized rows of `len` activations. It is an odd number of cache lines, so that rows do not
@@ -106,7 +106,7 @@ impl Encoding {
             _ => unreachable!("no weight type needs {self:?}"),
         };
         // SAFETY: the caller guarantees `row_stride` aligned bytes, which hold the row's blocks in this encoding.
-        unsafe { encode(isa, self, row, to.cast()) }
+        unsafe { encode(isa, self.corrections, row, to.cast()) }
     }
 }
 
@@ -140,17 +140,17 @@ impl Corrections {
 /// `to` must be aligned, and writable for `row.len() / BLOCK_LEN` blocks with `PARTS * CHAINS` corrections.
 unsafe fn encode<S: Isa, const PARTS: usize, const CHAINS: usize, const IS_GUARDED: bool>(
     isa: S,
-    Encoding { shares_step, corrections, .. }: Encoding,
+    corrections: Corrections,
     row: &[f32],
     mut to: *mut u32,
 ) {
-    /// The blocks that may share a step. Separate steps are computed together too, so that their divisions overlap.
+    /// Steps are computed for this many blocks at once, so that their divisions overlap in the pipeline.
     const BATCH: usize = 8;
     vectorized!(isa, {
         for blocks in row.as_chunks::<BLOCK_LEN>().0.chunks(BATCH) {
-            let (mut largest, mut factors, mut magnitude) = ([0.0; BATCH], [0.0; BATCH], isa.splat(0.0));
+            let (mut largest, mut factors) = ([0.0; BATCH], [0.0; BATCH]);
             for block in 0..blocks.len() {
-                let values = blocks[block].as_ptr();
+                let (values, mut magnitude) = (blocks[block].as_ptr(), isa.splat(0.0));
                 isa.prefetch(values.wrapping_add(2 * BATCH * BLOCK_LEN).cast());
                 isa.prefetch(values.wrapping_add(2 * BATCH * BLOCK_LEN + 16).cast());
                 for vector in 0..16 / S::LANES {
@@ -159,12 +159,7 @@ unsafe fn encode<S: Isa, const PARTS: usize, const CHAINS: usize, const IS_GUARD
                     let (near, far) = unsafe { (isa.load(values.add(at)), isa.load(values.add(at + 16))) };
                     magnitude = magnitude.larger_magnitude(magnitudes(isa, near, far, IS_GUARDED));
                 }
-                if !shares_step {
-                    (largest[block], magnitude) = (magnitude.largest_magnitude(), isa.splat(0.0));
-                }
-            }
-            if shares_step {
-                largest = [magnitude.largest_magnitude(); BATCH];
+                largest[block] = magnitude.largest_magnitude();
             }
             for block in 0..BATCH {
                 // For a smaller magnitude the factor would overflow. A NaN still propagates through the block's step.

@@ -3,7 +3,7 @@
 
 use super::Strip;
 use super::activations::BLOCK_LEN;
-use super::dot::{DotProduct, Sums, add_block, add_mins, unpack};
+use super::dot::{DotProduct, Sums, add_block, add_mins, defers_scale, unpack};
 use super::formats::Format;
 use super::formats::codebook::{Entries, Indices};
 use super::prefetch::{Group, Lookahead, ReadPattern};
@@ -136,15 +136,13 @@ unsafe fn stream_block<D: DotProduct, F: Format, const N: usize>(
                 let weights = [unpack::<_, D, F>(token, (blocks, &scales), sub, entries)];
                 // SAFETY: the caller guarantees the activations for each of the block's sub-blocks.
                 let activations = unsafe { tokens.blocks((first + sub) * encoding.block_bytes(), encoding) };
-                let sums = if F::SHAPE.has_byte_factors() { &mut unscaled } else { &mut *totals };
+                let sums = if defers_scale::<D, F>() { &mut unscaled } else { &mut *totals };
                 D::multiply::<F, 1, N>(token, &weights, activations, sums);
                 add_mins::<_, F, 1, N>(isa, &weights, activations, totals);
             }
         });
     }
-    if F::SHAPE.has_byte_factors() {
-        // SAFETY: the caller guarantees the activations for the block's first sub-block.
-        let activations = unsafe { tokens.blocks(first * encoding.block_bytes(), encoding) };
-        add_block::<_, D, 1, N>(isa, (&unscaled, &[scales.scale]), activations, totals);
+    if defers_scale::<D, F>() {
+        add_block(&unscaled, &[scales.scale], totals);
     }
 }

@@ -1,7 +1,7 @@
 //! The tiled kernel for quantized weights. It unpacks them a panel at a time, and multiplies each panel by every token.
 
 use super::activations::BLOCK_LEN;
-use super::dot::{DotProduct, SubBlock, Sums, add_block, add_mins, unpack};
+use super::dot::{DotProduct, SubBlock, Sums, add_block, add_mins, defers_scale, unpack};
 use super::float::Matrix;
 use super::formats::Format;
 use super::formats::codebook::{Entries, Indices};
@@ -92,7 +92,7 @@ unsafe fn pack<D: DotProduct, F: Format, L: Source>(
                     source(next_row + group * lanes, next_first / subs + block).prefetch(isa, F::LAYOUT.bytes());
                     let blocks = source(row, first / subs + block).read::<_, F>(isa, &mut room);
                     let (scales, entries) = (F::scales(blocks), Entries::of::<F>(blocks, codebook, &mut indices));
-                    if F::SHAPE.has_byte_factors() {
+                    if defers_scale::<D, F>() {
                         (*panel).scales[block][group] = scales.scale;
                     }
                     for sub in 0..subs {
@@ -154,7 +154,7 @@ unsafe fn multiply_block<D: DotProduct, F: Format, const N: usize>(
 ) -> usize {
     let (isa, encoding, subs) = (token.isa(), D::encoding::<F>(), F::LAYOUT.sub_blocks);
     let (mut offset, mut unscaled) = (start, [[isa.splat(0.0); GROUPS]; N]);
-    // SAFETY: the caller guarantees the block's sub-blocks, its scales if it has byte factors, and its activations.
+    // SAFETY: the caller guarantees the block's sub-blocks, its scales if they are deferred, and its activations.
     unsafe {
         let weights = &(&(*panel).sub_blocks)[block * subs..][..subs];
         for sub in 0..subs {
@@ -162,7 +162,7 @@ unsafe fn multiply_block<D: DotProduct, F: Format, const N: usize>(
                 isa.prefetch(next.0[token].wrapping_add(offset));
             }
             let activations = tokens.blocks(offset, encoding);
-            if F::SHAPE.has_byte_factors() {
+            if defers_scale::<D, F>() {
                 D::multiply::<F, GROUPS, N>(token, &weights[sub], activations, &mut unscaled);
             } else {
                 D::multiply::<F, GROUPS, N>(token, &weights[sub], activations, totals);
@@ -176,13 +176,8 @@ unsafe fn multiply_block<D: DotProduct, F: Format, const N: usize>(
             // Keep one offset for all the activation rows. The compiler would advance a pointer for each.
             offset = opaque(offset + encoding.block_bytes());
         }
-        if F::SHAPE.has_byte_factors() {
-            add_block::<_, D, GROUPS, N>(
-                isa,
-                (&unscaled, &(*panel).scales[block]),
-                tokens.blocks(start, encoding),
-                totals,
-            );
+        if defers_scale::<D, F>() {
+            add_block(&unscaled, &(*panel).scales[block], totals);
             for sub in 0..subs {
                 add_mins::<_, F, GROUPS, N>(
                     isa,

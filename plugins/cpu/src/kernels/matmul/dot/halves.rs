@@ -27,15 +27,14 @@ const fn encoding(shape: Shape) -> Encoding {
     let (words, is_guarded) = (BLOCK_WORDS / parts, longest < 2);
     let length = if is_guarded { 2 } else { 1 << longest.ilog2() };
     let chains = if length < words { words / length } else { 1 };
-    let (chains, corrections) = if shape.has_mins() {
-        (1, Corrections::Floats(1))
+    if shape.has_mins() {
+        Encoding { parts, chains: 1, corrections: Corrections::Floats(1), is_guarded }
     } else if matches!(factors, Factors::None) && longest_chain(max) >= BLOCK_WORDS {
         // The biased sum fits too, and the bias then costs nothing: it turns a multiplication into a multiply-add.
-        (1, Corrections::Floats(-(bias as i16)))
+        Encoding { parts, chains, corrections: Corrections::Floats(-(bias as i16)), is_guarded }
     } else {
-        (chains, Corrections::Halves(-(bias as i16)))
-    };
-    Encoding { shares_step: shape.has_byte_factors(), parts, chains, corrections, is_guarded }
+        Encoding { parts, chains, corrections: Corrections::Halves(-(bias as i16)), is_guarded }
+    }
 }
 
 /// The chains in each part of a sub-block.
@@ -96,15 +95,22 @@ impl<S: Isa<Ints: Halves>> HalfSums<S> {
         activations: [Block<'_>; N],
         sums: &mut Sums<Self, G, N>,
     ) {
-        if !matches!(Self::encoding::<F>().corrections, Corrections::Floats(..0)) {
-            return add_scaled::<_, F, G, N>(isa, dots, (weights, F::SHAPE.parts - 1), activations, sums);
+        let corrects_bias = matches!(Self::encoding::<F>().corrections, Corrections::Floats(..0));
+        if !F::SHAPE.has_byte_factors() && !corrects_bias {
+            return add_scaled(isa, dots, (weights, F::SHAPE.parts - 1), activations, sums);
         }
         for token in 0..N {
             let step = isa.splat(activations[token].step());
             let correction = isa.splat_word(activations[token].correction(0)).as_floats();
             for group in 0..G {
-                let dot = dots[token][group].to_floats().mul_add(step, correction);
-                sums[token][group] = dot.mul_add(weights[group].factors[0].as_floats(), sums[token][group]).pin();
+                let (dot, sum) = (dots[token][group].to_floats(), sums[token][group]);
+                let scale = weights[group].factors[0].as_floats();
+                let sum = if corrects_bias {
+                    dot.mul_add(step, correction).mul_add(scale, sum)
+                } else {
+                    dot.mul_add(step, sum)
+                };
+                sums[token][group] = sum.pin();
             }
         }
     }
@@ -117,6 +123,7 @@ impl<S: Isa<Ints: Halves>> DotProduct for HalfSums<S> {
 
     /// With 16 registers: 8 accumulators, 2 vectors of weights, a broadcast and a product.
     const TILE_TOKENS: usize = if S::REGISTERS < 32 { 4 } else { 6 };
+    const HAS_INTEGER_FACTORS: bool = true;
 
     #[inline(always)]
     fn encoding<F: Format>() -> Encoding {
@@ -130,7 +137,7 @@ impl<S: Isa<Ints: Halves>> DotProduct for HalfSums<S> {
 
     /// The factor is in both halves of each word, so that widening a chain applies it for free.
     #[inline(always)]
-    fn byte_factor<F: Format>(isa: S, factors: S::Ints, byte: usize) -> S::Ints {
+    fn byte_factor<F: Format>(isa: S, (factors, byte): (S::Ints, usize), _: S::Floats) -> S::Ints {
         const TO_LOW_BYTES: [[u8; 16]; 4] = bits::for_each_byte([true, false, true, false]);
         const TO_HIGH_BYTES: [[u8; 16]; 4] = bits::for_each_byte([false, true, false, true]);
         match F::SHAPE.factors {
@@ -148,14 +155,11 @@ impl<S: Isa<Ints: Halves>> DotProduct for HalfSums<S> {
     ) {
         let (chains, zeros) = (const { chains(F::SHAPE) }, [[isa.splat_word(0); G]; N]);
         let mut dots = zeros;
-        for index in 0..if F::SHAPE.has_byte_factors() { N * G } else { 0 } {
-            dots[index / G][index % G] = sums[index / G][index % G].to_bits();
-        }
         unrolled!(index in [0, 1, 2, 3] {
             if index < F::SHAPE.parts * chains {
                 let chain = (weights, index / chains, index % chains);
                 if index == chains && matches!(F::SHAPE.factors, Factors::Floats) {
-                    add_scaled::<_, F, G, N>(isa, &dots, (weights, 0), activations, sums);
+                    add_scaled(isa, &dots, (weights, 0), activations, sums);
                     dots = zeros;
                 }
                 if F::SHAPE.parts * chains < 4 {
@@ -169,17 +173,6 @@ impl<S: Isa<Ints: Halves>> DotProduct for HalfSums<S> {
                 }
             }
         });
-        if !F::SHAPE.has_byte_factors() {
-            return Self::finish::<F, G, N>(isa, (&dots, weights), activations, sums);
-        }
-        for index in 0..N * G {
-            sums[index / G][index % G] = dots[index / G][index % G].as_floats();
-        }
-    }
-
-    /// A block's sums are kept as the bits of `i32`s. They stay below 2^27: 32 `i16` sums times 128, or 64 times 32.
-    #[inline(always)]
-    fn block_sum(sum: S::Floats) -> S::Floats {
-        sum.to_bits().to_floats()
+        Self::finish::<F, G, N>(isa, (&dots, weights), activations, sums);
     }
 }

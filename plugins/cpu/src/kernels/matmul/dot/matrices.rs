@@ -1,7 +1,7 @@
 //! Dot products with Arm's `smmla`, which does the work of two `sdot`s on two tokens at once.
 
 use super::{DotProduct, SubBlock, Sums, WordSums, add_scaled};
-use crate::isa::dot::{DotMatrices, IntsOf};
+use crate::isa::dot::DotMatrices;
 use crate::kernels::matmul::activations::{BLOCK_WORDS, Block, Encoding};
 use crate::kernels::matmul::formats::{Format, Quants};
 use crate::kernels::unrolled;
@@ -28,11 +28,6 @@ impl<E: DotMatrices> DotProduct for MatrixSums<E> {
             *pair = token.arrange(*pair);
         }
         quants
-    }
-
-    #[inline(always)]
-    fn byte_factor<F: Format>(isa: E::Isa, factors: IntsOf<E>, byte: usize) -> IntsOf<E> {
-        WordSums::<E>::byte_factor::<F>(isa, factors, byte)
     }
 
     #[inline(always)]
@@ -68,7 +63,7 @@ impl<E: DotMatrices> DotProduct for MatrixSums<E> {
                     [dots[2 * pair][group], dots[2 * pair + 1][group]] = instruction.swap_sums(pairs[pair][group]);
                 }
             }
-            add_scaled::<_, F, G, N>(isa, &dots, (weights, part), activations, sums);
+            add_scaled(isa, &dots, (weights, part), activations, sums);
         }
     }
 }

@@ -44,6 +44,8 @@ pub trait DotProduct: 'static {
 
     /// Tokens in a register tile of two row groups: 4 or 6.
     const TILE_TOKENS: usize;
+    /// Whether `multiply` applies byte factors as integers. If not, it takes them as F32, times the block's scale.
+    const HAS_INTEGER_FACTORS: bool = false;
 
     /// The encoding that the activations need for weights of format `F`. It is known at compile time.
     fn encoding<F: Format>() -> Encoding;
@@ -52,42 +54,45 @@ pub trait DotProduct: 'static {
     fn prepare<F: Format>(token: Self::Token, quants: Quants<Self::Isa>) -> Quants<Self::Isa>;
 
     /// Brings byte number `byte` of each word of `factors` into the form that `multiply` takes.
+    #[inline(always)]
     fn byte_factor<F: Format>(
         isa: Self::Isa,
-        factors: <Self::Isa as Isa>::Ints,
-        byte: usize,
-    ) -> <Self::Isa as Isa>::Ints;
+        (factors, byte): (<Self::Isa as Isa>::Ints, usize),
+        scale: <Self::Isa as Isa>::Floats,
+    ) -> <Self::Isa as Isa>::Ints {
+        let factors = match F::SHAPE.factors {
+            Factors::Signed => factors.shift_left(24 - 8 * byte as u32).shift_right_signed(24),
+            _ => bits::byte(isa, factors, byte),
+        };
+        (factors.to_floats() * scale).to_bits()
+    }
 
-    /// Adds to `sums` the dot products of `G` row groups with `N` tokens, times their factors. It leaves out the minimums.
-    ///
-    /// If the factors are bytes, it also leaves out the block's scale and the activations' step. The sums then start as
-    /// zero for each block, and only [`block_sum`](Self::block_sum) can read them.
+    /// Adds to `sums` the dot products of `G` row groups with `N` tokens, times their factors and the activations'
+    /// steps. It leaves out the minimums, and the block's scale if it [is deferred](defers_scale).
     fn multiply<F: Format, const G: usize, const N: usize>(
         token: Self::Token,
         weights: &[SubBlock<Self::Isa>; G],
         activations: [Block<'_>; N],
         sums: &mut Sums<Self, G, N>,
     );
-
-    #[inline(always)]
-    fn block_sum(sum: <Self::Isa as Isa>::Floats) -> <Self::Isa as Isa>::Floats {
-        sum
-    }
 }
 
-/// For a block with byte factors, adds its `unscaled` sums to `totals`. `activations` are any of those that it met.
+/// Whether a block's dot products are summed first, and [`add_block`] then applies the block's scale.
 #[inline(always)]
-pub fn add_block<S: Isa, D: DotProduct<Isa = S>, const G: usize, const N: usize>(
-    isa: S,
-    (unscaled, scales): (&Sums<D, G, N>, &[S::Floats; G]),
-    activations: [Block<'_>; N],
-    totals: &mut Sums<D, G, N>,
+pub const fn defers_scale<D: DotProduct, F: Format>() -> bool {
+    D::HAS_INTEGER_FACTORS && F::SHAPE.has_byte_factors()
+}
+
+/// Adds a block's `unscaled` sums, times its scales, to `totals`.
+#[inline(always)]
+pub fn add_block<V: Floats, const G: usize, const N: usize>(
+    unscaled: &Tile<V, G, N>,
+    scales: &[V; G],
+    totals: &mut Tile<V, G, N>,
 ) {
     for token in 0..N {
-        let step = isa.splat(activations[token].step());
         for group in 0..G {
-            totals[token][group] =
-                D::block_sum(unscaled[token][group]).mul_add(scales[group] * step, totals[token][group]);
+            totals[token][group] = unscaled[token][group].mul_add(scales[group], totals[token][group]);
         }
     }
 }
@@ -108,7 +113,7 @@ pub fn unpack<S: Isa, D: DotProduct<Isa = S>, F: Format>(
             Factors::None => {}
             Factors::Floats => factors[part] = scales.factors[index],
             Factors::Unsigned | Factors::Signed => {
-                factors[part] = D::byte_factor::<F>(isa, scales.factors[index / 4], index % 4);
+                factors[part] = D::byte_factor::<F>(isa, (scales.factors[index / 4], index % 4), scales.scale);
                 if F::SHAPE.has_mins() {
                     mins[part] = bits::byte(isa, scales.mins[index / 4], index % 4).to_floats() * scales.min_scale;
                 }
@@ -137,9 +142,9 @@ pub fn add_mins<S: Isa, F: Format, const G: usize, const N: usize>(
     }
 }
 
-/// Adds `dots` times the F32 factors of a part, and times the activations' steps unless the whole block shares one.
+/// Adds `dots` times the F32 factors of a part and the activations' steps.
 #[inline(always)]
-fn add_scaled<S: Isa, F: Format, const G: usize, const N: usize>(
+fn add_scaled<S: Isa, const G: usize, const N: usize>(
     isa: S,
     dots: &Tile<S::Ints, G, N>,
     (weights, part): (&[SubBlock<S>; G], usize),
@@ -149,8 +154,7 @@ fn add_scaled<S: Isa, F: Format, const G: usize, const N: usize>(
     for token in 0..N {
         let step = isa.splat(activations[token].step());
         for group in 0..G {
-            let factor = weights[group].factors[part].as_floats();
-            let scale = if F::SHAPE.has_byte_factors() { factor } else { factor * step };
+            let scale = weights[group].factors[part].as_floats() * step;
             sums[token][group] = dots[token][group].to_floats().mul_add(scale, sums[token][group]).pin();
         }
     }

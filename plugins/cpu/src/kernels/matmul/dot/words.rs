@@ -3,9 +3,9 @@
 
 use super::{DotProduct, SubBlock, Sums, Tile, add_scaled};
 use crate::isa::dot::{DotBytes, IntsOf};
-use crate::isa::{Floats, Ints, Isa};
+use crate::isa::{Ints, Isa};
 use crate::kernels::matmul::activations::{BLOCK_WORDS, Block, Corrections, Encoding};
-use crate::kernels::matmul::formats::{Factors, Format, Quants, bits};
+use crate::kernels::matmul::formats::{Format, Quants, bits};
 use crate::kernels::unrolled;
 use std::marker::PhantomData;
 
@@ -48,13 +48,7 @@ impl<E: DotBytes> DotProduct for WordSums<E> {
             let is_biased = !F::SHAPE.has_mins() && !Self::removes_bias::<F>();
             let corrections =
                 if is_biased { Corrections::Words(-(F::SHAPE.bias as i16)) } else { Corrections::Floats(1) };
-            Encoding {
-                shares_step: F::SHAPE.has_byte_factors(),
-                parts: F::SHAPE.parts,
-                chains: 1,
-                corrections,
-                is_guarded: false,
-            }
+            Encoding { parts: F::SHAPE.parts, chains: 1, corrections, is_guarded: false }
         }
     }
 
@@ -69,15 +63,6 @@ impl<E: DotBytes> DotProduct for WordSums<E> {
     }
 
     #[inline(always)]
-    fn byte_factor<F: Format>(isa: E::Isa, factors: IntsOf<E>, byte: usize) -> IntsOf<E> {
-        let factors = match F::SHAPE.factors {
-            Factors::Signed => factors.shift_left(24 - 8 * byte as u32).shift_right_signed(24),
-            _ => bits::byte(isa, factors, byte),
-        };
-        factors.to_floats().to_bits()
-    }
-
-    #[inline(always)]
     fn multiply<F: Format, const G: usize, const N: usize>(
         instruction: E,
         weights: &[SubBlock<E::Isa>; G],
@@ -88,7 +73,7 @@ impl<E: DotBytes> DotProduct for WordSums<E> {
         let mut dots = Self::start::<F, G, N>(isa, activations, 0);
         unrolled!(word in [0, 1, 2, 3, 4, 5, 6, 7] {
             if word == words {
-                add_scaled::<_, F, G, N>(isa, &dots, (weights, 0), activations, sums);
+                add_scaled(isa, &dots, (weights, 0), activations, sums);
                 dots = Self::start::<F, G, N>(isa, activations, 1);
             }
             for token in 0..N {
@@ -98,6 +83,6 @@ impl<E: DotBytes> DotProduct for WordSums<E> {
                 }
             }
         });
-        add_scaled::<_, F, G, N>(isa, &dots, (weights, F::SHAPE.parts - 1), activations, sums);
+        add_scaled(isa, &dots, (weights, F::SHAPE.parts - 1), activations, sums);
     }
 }
