@@ -53,13 +53,14 @@ macro_rules! run_with {
 }
 
 pub mod dot;
+mod transpose;
 
 #[cfg(target_arch = "aarch64")]
 pub mod arm;
 #[cfg(target_arch = "x86_64")]
 pub mod x86;
 
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Range, Sub};
 
 /// The most lanes that any instruction set has, for sizing arrays on the stack.
 pub const MAX_LANES: usize = 16;
@@ -119,6 +120,17 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// # Safety
     /// 16 bytes must be readable at `first + row * stride` for each `row` in `0..LANES`.
     unsafe fn gather_words(self, first: *const u8, stride: usize) -> [Self::Ints; 4];
+    /// Transposes the `bytes` of `LANES` rows, which start in word 0 and span four whole words or more. `to[w]` gets word
+    /// `w` of every row, with any value in the bytes outside that range.
+    ///
+    /// # Safety
+    /// Those bytes must be readable in each row, which starts at `first + row * stride`. `to` must be writable for one
+    /// vector for each word that they touch.
+    #[inline(always)]
+    unsafe fn transpose(self, first: *const u8, stride: usize, bytes: Range<usize>, to: *mut Self::Ints) {
+        // SAFETY: the caller guarantees the same.
+        unsafe { transpose::in_fours(self, (first, stride), bytes, 0, to) }
+    }
 
     /// Quantizes a block: multiplies by `factor` and rounds to nearest, ties to even. Also returns the sum of each
     /// adjacent pair of quants.

@@ -44,4 +44,4 @@ macro_rules! unrolled {
         $body
     })*};
 }
-use unrolled;
+pub(crate) use unrolled;

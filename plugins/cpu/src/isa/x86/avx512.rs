@@ -3,8 +3,10 @@
 use super::Avx2;
 use super::avx2::{F32x8, I32x8};
 use crate::isa::dot::Halves;
-use crate::isa::{Floats, Ints, Isa};
+use crate::isa::{Floats, Ints, Isa, transpose};
+use crate::kernels::unrolled;
 use std::arch::x86_64::*;
+use std::ops::Range;
 
 /// A token that proves the CPU supports these parts of AVX-512, and AVX2. The vector types prove the same.
 #[derive(Clone, Copy)]
@@ -108,6 +110,28 @@ impl Isa for Avx512 {
                 *four = _mm512_inserti32x4::<2>(*four, _mm_loadu_si128(at.add(8 * stride).cast()));
                 *four = _mm512_inserti32x4::<3>(*four, _mm_loadu_si128(at.add(12 * stride).cast()));
             }
+            self.interleave(rows)
+        }
+
+        unsafe fn transpose(self, first: *const u8, stride: usize, bytes: Range<usize>, to: *mut I32x16) {
+            // Wide loads halve the number of loads, which limit a streaming kernel. They do not pay for a short rest.
+            let (eights, words) = ((bytes.end + 15) / 32, bytes.end.div_ceil(4));
+            unrolled!(eight in [0, 1, 2, 3, 4, 5, 6] {
+                if eight < eights {
+                    let (start, end) = (bytes.start.saturating_sub(32 * eight), (bytes.end - 32 * eight).min(32));
+                    let mask = u32::MAX << start & u32::MAX >> (32 - end);
+                    let vectors = self.gather_eight_words(first.wrapping_add(32 * eight), stride, mask);
+                    to.add(8 * eight).copy_from_nonoverlapping(vectors.as_ptr(), (words - 8 * eight).min(8));
+                }
+            });
+            transpose::in_fours(self, (first, stride), bytes, 8 * eights.min(7), to);
+        }
+    }
+}
+
+impl Avx512 {
+    intrinsics! {
+        fn interleave(self, rows: [__m512i; 4]) -> [I32x16; 4] {
             let [a, b, c, d] = rows;
             let (low_ab, low_cd) = (_mm512_unpacklo_epi32(a, b), _mm512_unpacklo_epi32(c, d));
             let (high_ab, high_cd) = (_mm512_unpackhi_epi32(a, b), _mm512_unpackhi_epi32(c, d));
@@ -117,6 +141,30 @@ impl Isa for Avx512 {
                 I32x16(_mm512_unpacklo_epi64(high_ab, high_cd)),
                 I32x16(_mm512_unpackhi_epi64(high_ab, high_cd)),
             ]
+        }
+    }
+
+    /// Like [`Isa::gather_words`] for 32 bytes, of which it reads only those with a bit in `mask`.
+    ///
+    /// # Safety
+    /// Those bytes must be readable in each row.
+    #[inline(always)]
+    unsafe fn gather_eight_words(self, first: *const u8, stride: usize, mask: u32) -> [I32x16; 8] {
+        // SAFETY: `self` proves the instructions, and a masked load does not touch the bytes that it leaves out.
+        unsafe {
+            let (mut low, mut high) = ([_mm512_setzero_si512(); 4], [_mm512_setzero_si512(); 4]);
+            for row in 0..4 {
+                let mut pairs = [_mm512_setzero_si512(); 2];
+                for (half, pair) in pairs.iter_mut().enumerate() {
+                    let at = first.wrapping_add((8 * half + row) * stride);
+                    *pair = _mm512_castsi256_si512(_mm256_maskz_loadu_epi8(mask, at.cast()));
+                    let other = _mm256_maskz_loadu_epi8(mask, at.wrapping_add(4 * stride).cast());
+                    *pair = _mm512_inserti64x4::<1>(*pair, other);
+                }
+                low[row] = _mm512_shuffle_i32x4::<0b10_00_10_00>(pairs[0], pairs[1]);
+                high[row] = _mm512_shuffle_i32x4::<0b11_01_11_01>(pairs[0], pairs[1]);
+            }
+            std::mem::transmute([self.interleave(low), self.interleave(high)])
         }
     }
 }

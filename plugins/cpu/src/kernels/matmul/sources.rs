@@ -2,11 +2,11 @@
 
 use super::formats::{Format, Layout, LooseScale};
 use crate::isa::{Floats, Ints, Isa};
-use crate::kernels::CACHE_LINE;
+use crate::kernels::{CACHE_LINE, opaque};
 use std::mem::MaybeUninit;
 
-/// Room for the words of the largest block, Q6_K's.
-pub type Transposed<S> = MaybeUninit<[<S as Isa>::Ints; 52]>;
+/// Room for the words of the largest block, Q6_K's, and for its scale.
+pub type Transposed<S> = MaybeUninit<[<S as Isa>::Ints; 53]>;
 
 /// One block of each row of a row group, with a lane for each row.
 #[derive(Clone, Copy)]
@@ -67,29 +67,24 @@ impl Source for Plain {
 
     #[inline(always)]
     unsafe fn read<S: Isa, F: Format>(self, isa: S, room: &mut Transposed<S>) -> Blocks<'_, S> {
-        const { assert!(4 <= F::LAYOUT.words && F::LAYOUT.words * size_of::<S::Ints>() <= size_of::<Transposed<S>>()) };
-        let (Self { first, stride }, Layout { words, loose_scale, .. }) = (self, F::LAYOUT);
-        let room = room.as_mut_ptr().cast::<S::Ints>();
-        // SAFETY: the caller guarantees the block in every row. Each load takes 16 bytes within it, since it has at
-        // least four words. The assertion shows that they fit in `room`, and the loop writes all of them.
+        const { assert!(4 <= F::LAYOUT.words && (F::LAYOUT.words + 1) * size_of::<S::Ints>() <= size_of::<Transposed<S>>()) };
+        let (Layout { words, loose_scale, .. }, room) = (F::LAYOUT, room.as_mut_ptr().cast::<S::Ints>());
+        // A scale in front becomes the end of a word of its own, so that the block's words stay whole.
+        let (first_word, lead) = (F::LAYOUT.words_at().div_ceil(4), F::LAYOUT.words_at().wrapping_neg() % 4);
+        // Otherwise the compiler keeps a pointer for each row, and spills them.
+        let (first, stride) = (self.first.map_addr(opaque), opaque(self.stride));
+        // SAFETY: the caller guarantees the block in every row. The assertion shows that it has four words, and that
+        // they and the scale's fit in `room`. `transpose` writes all of them.
         unsafe {
-            for quad in 0..words.div_ceil(4) {
-                // If the words are not a multiple of four, the last load overlaps the previous one.
-                let word = (4 * quad).min(words - 4);
-                let vectors = isa.gather_words(first.add(F::LAYOUT.words_at() + 4 * word), stride);
-                room.add(word).cast::<[S::Ints; 4]>().write(vectors);
-            }
+            isa.transpose(first.wrapping_sub(lead), stride, lead..lead + F::LAYOUT.bytes(), room);
             let scale = match loose_scale {
                 LooseScale::None => isa.splat(0.0),
-                LooseScale::F16First => isa.gather_words(first, stride)[0].f16_to_floats(),
-                LooseScale::F16Last => {
-                    isa.gather_words(first.add(F::LAYOUT.bytes() - 16), stride)[3].shift_right(16).f16_to_floats()
-                }
-                LooseScale::ExponentFirst => {
-                    power_of_two(isa, isa.gather_words(first, stride)[0] & isa.splat_word(255))
-                }
+                LooseScale::F16First => room.read().shift_right(16).f16_to_floats(),
+                LooseScale::F16Last => room.add(words).read().f16_to_floats(),
+                LooseScale::ExponentFirst => power_of_two(isa, room.read().shift_right(24)),
             };
-            Blocks { isa, words: std::slice::from_raw_parts(room.cast(), words * size_of::<S::Ints>()), scale }
+            let words = std::slice::from_raw_parts(room.add(first_word).cast(), words * size_of::<S::Ints>());
+            Blocks { isa, words, scale }
         }
     }
 
