@@ -60,7 +60,7 @@ impl Backend for CpuBackend {
     const NAME: &'static str = "CPU";
 
     fn score(_: &'static Core) -> Result<u32> {
-        sets::choose().map(|_| tuning::score(sets::SCORE))
+        sets::choose().map(|_| tuning::score(sets::score()))
     }
 
     fn new(core: &'static Core) -> Result<Self> {

@@ -36,9 +36,17 @@ mod architecture {
 
     pub const LEAST: &str = "AVX2, FMA and F16C, enabled by the operating system";
 
-    /// Just above the stock `haswell` variant's 64, and below the 128 of the next, which has AVX-VNNI. The plugin has not
-    /// been timed against the variants for wider instruction sets.
-    pub const SCORE: u32 = 65;
+    /// The scores of the stock variants that the plugin was measured to beat. Each is the sum of one bit for each of its
+    /// extensions, so every variant with a further extension scores higher by 64 or more.
+    const HASWELL: u32 = 64;
+    const ZEN4: u32 = 1984;
+
+    /// The measurement against `zen4` says nothing about Intel's AVX-512 CPUs, whose variants score as high or lower.
+    pub fn score() -> u32 {
+        let is_amd = raw_cpuid::CpuId::new().get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD");
+        let is_zen4_or_later = is_amd && Avx512Vnni::detect().is_some() && Avx512Bf16::detect().is_some();
+        1 + if is_zen4_or_later { ZEN4 } else { HASWELL }
+    }
 
     fn with_bf16<E: DotBf16>(engine: EngineFor<E::Isa>, extension: E) -> Arc<dyn Engine> {
         Arc::new(EngineFor { matmuls: engine.matmuls.with_bf16(extension), ..engine })
@@ -95,7 +103,9 @@ mod architecture {
     pub const LEAST: &str = "the dot-product extension";
 
     /// Below the 3 of the first stock variant with `sdot`. The plugin has not been timed on Arm.
-    pub const SCORE: u32 = 1;
+    pub fn score() -> u32 {
+        1
+    }
 
     pub static SETS: &[InstructionSet] = &[
         InstructionSet {
@@ -116,12 +126,15 @@ mod architecture {
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod architecture {
     pub const LEAST: &str = "an x86-64 or 64-bit Arm CPU";
-    pub const SCORE: u32 = 0;
     pub static SETS: &[super::InstructionSet] = &[];
+
+    pub fn score() -> u32 {
+        0
+    }
 }
 
 /// The plugin's `ggml_backend_score`, which ranks it among ggml's CPU variants.
-pub use architecture::SCORE;
+pub use architecture::score;
 
 /// The instruction sets that this CPU has, the fastest first.
 pub fn instruction_sets() -> impl Iterator<Item = &'static InstructionSet> {

@@ -4,6 +4,7 @@
 
 use crate::llama::{avx2_app, on_two_threads};
 use crate::rig::NEWEST;
+use ggml_backend_cpu::instruction_sets;
 use ggml_testkit::{App, Finished, plugin, smollm2};
 use std::path::PathBuf;
 use std::process::Command;
@@ -39,19 +40,30 @@ impl Comparison {
         command
     }
 
-    fn check(&self, weights: &str) {
-        let [stock, ours] = [&self.stock, &self.ours].map(|app| {
-            let mut command = self.command(app, weights);
-            command.arg("--kl-divergence");
-            on_two_threads(command)
-        });
-        assert!(ours.counter("mul_mat") > 200 && ours.counter("flash_attention") >= 30, "{ours}");
-        let ([stock, stock_error], [ours, our_error]) = (divergence(&stock), divergence(&ours));
-        let summary = format!("{weights}: {ours} ± {our_error} against {stock} ± {stock_error}, {:.3}", ours / stock);
-        println!("{summary}");
-        assert!((stock_error / stock).max(our_error / ours) < MAX_RELATIVE_ERROR, "too little text for {summary}");
-        assert!(ours <= MAX_RATIO * stock, "{summary}");
+    fn measure(&self, app: &App, weights: &str, set: &str) -> Finished {
+        let mut command = self.command(app, weights);
+        command.arg("--kl-divergence").env("GGML_CPU_RS_ISA", set);
+        on_two_threads(command)
     }
+
+    fn check(&self, weights: &str, sets: &[&str]) {
+        let [stock, stock_error] = divergence(&self.measure(&self.stock, weights, ""));
+        for set in sets {
+            let run = self.measure(&self.ours, weights, set);
+            assert!(run.counter("mul_mat") > 200 && run.counter("flash_attention") >= 30, "{run}");
+            let [ours, our_error] = divergence(&run);
+            let summary =
+                format!("{weights}, {set}: {ours} ± {our_error} against {stock} ± {stock_error}, {:.3}", ours / stock);
+            println!("{summary}");
+            assert!((stock_error / stock).max(our_error / ours) < MAX_RELATIVE_ERROR, "too little text for {summary}");
+            assert!(ours <= MAX_RATIO * stock, "{summary}");
+        }
+    }
+}
+
+/// The sets of the plugin file that this CPU has, the fastest first.
+fn sets() -> Vec<&'static str> {
+    instruction_sets().map(|set| set.name).filter(|&name| name != "stand-in").collect()
 }
 
 /// Parses the mean KL divergence and its standard error from the output of `llama-perplexity`.
@@ -61,21 +73,21 @@ fn divergence(run: &Finished) -> [f64; 2] {
     [mean, error].map(|number| number.trim().parse().unwrap())
 }
 
-/// Q8_0 is the hardest case: its weights have the least error, and its activations are quantized most coarsely.
+/// Q8_0 is the hardest case: its weights have the least error, and `avx2` quantizes its activations most coarsely.
 #[test]
 fn plain_and_repacked_weights_diverge_from_f16_no_more_than_with_the_stock_plugin() {
     let comparison = Comparison::new(16);
-    comparison.check("Q8_0");
-    comparison.check("Q4_0");
+    comparison.check("Q8_0", &["avx2"]);
+    comparison.check("Q4_0", &sets()[..1]);
 }
 
 #[test]
 #[ignore = "takes minutes"]
-fn every_type_diverges_from_f16_no_more_than_with_the_stock_plugin() {
+fn every_type_in_every_set_diverges_from_f16_no_more_than_with_the_stock_plugin() {
     let comparison = Comparison::new(32);
     for weights in [
         "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "IQ3_S", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K", "IQ4_XS", "BF16",
     ] {
-        comparison.check(weights);
+        comparison.check(weights, &sets());
     }
 }

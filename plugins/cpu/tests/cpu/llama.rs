@@ -4,7 +4,7 @@ use crate::rig::NEWEST;
 use ggml_testkit::{App, Finished, Release, plugin, run, smollm2};
 use std::process::Command;
 
-/// An application with no stock CPU variant above AVX2, since those would outscore this plugin on a newer CPU.
+/// An application with no stock CPU variant above AVX2, since those may outscore this plugin on a newer CPU.
 pub fn avx2_app(release: Release, extras: &[&str]) -> App {
     let app = App::new(release, extras);
     let usable = ["", "-x64", "-sse42", "-sandybridge", "-haswell"].map(|variant| format!("libggml-cpu{variant}.so"));
