@@ -17,8 +17,9 @@ pub enum Prefetch {
     Chunks,
 }
 
-/// The prefetch distance of [`Prefetch::Near`], summed over all lanes.
-const NEAR_BYTES: usize = 4 << 10;
+/// The prefetch distance of [`Prefetch::Near`] for each lane. A kernel reads up to 210 bytes of a lane at once, so with
+/// half this distance it would wait for its latest prefetch.
+const NEAR_BYTES: usize = 512;
 /// The size of a chunk for [`Prefetch::Chunks`]. Its row count is a power of two, so it takes up to twice this size, or
 /// more if a single row group does.
 const CHUNK_BYTES: usize = 16 << 10;
@@ -98,10 +99,10 @@ impl ReadPattern {
                 let [chunk, before, next] = [chunk_rows, within, next].map(|rows| rows * strip.row_stride);
                 (next + before / prefetches, chunk / prefetches, share, 0)
             }
-            _ if is_interleaved => (start + NEAR_BYTES / together, share, step, 0),
+            _ if is_interleaved => (start + rows * NEAR_BYTES / together, share, step, 0),
             // With more lanes than prefetches, steps alternate between the first lanes and the last. Each lane then
             // advances about one cache line between its prefetches.
-            _ => (start + NEAR_BYTES / rows, stride, step / rows, rows.saturating_sub(prefetches) * stride),
+            _ => (start + NEAR_BYTES, stride, step / rows, rows.saturating_sub(prefetches) * stride),
         };
         let is_idle = strip.prefetch == Prefetch::Unaided;
         Lookahead { is_idle, first: strip.weights.wrapping_add(offset), prefetches, spacing, advance, swing }
