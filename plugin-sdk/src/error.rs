@@ -19,6 +19,10 @@ pub enum Error {
     /// The device is permanently lost, so every later graph on it fails.
     #[error("device lost: {0}")]
     DeviceLost(String),
+    /// Some buffers are lost, but the device can go on with new ones. This never fails later graphs, so the backend
+    /// itself must fail every graph that uses a lost buffer.
+    #[error("buffers lost: {0}")]
+    BuffersLost(String),
     /// Any other failure.
     #[error("{0}")]
     Failed(String),
@@ -39,7 +43,7 @@ impl Error {
         match self {
             Self::OutOfMemory(_) => sys::GGML_STATUS_ALLOC_FAILED,
             Self::Aborted => sys::GGML_STATUS_ABORTED,
-            Self::DeviceLost(_) | Self::Failed(_) => sys::GGML_STATUS_FAILED,
+            Self::DeviceLost(_) | Self::BuffersLost(_) | Self::Failed(_) => sys::GGML_STATUS_FAILED,
         }
     }
 }

@@ -149,7 +149,8 @@
 //!
 //! - If it can, as with `graph_compute` and `alloc_buffer`, only that call fails.
 //! - If it cannot, as with `set_tensor` and `synchronize`, the device's memory can no longer be trusted, so every later
-//!   graph on that device fails. [`Error::DeviceLost`] has this effect from any method.
+//!   graph on that device fails. [`Error::DeviceLost`] has this effect from any method, and
+//!   [`Error::BuffersLost`] never has it.
 //!
 //! Keep Rust's default of `panic = "unwind"`: with `"abort"`, a panic ends the application. Log with the re-exported
 //! [`log`] crate, whose level users set with `GGML_PLUGIN_LOG`.

@@ -59,9 +59,14 @@ impl Guard {
     }
 
     /// Like [`call`](Self::call), for a slot that cannot report a failure to ggml. A failure poisons the device, so
-    /// that every later graph fails.
+    /// that every later graph fails, unless the backend keeps track of the loss itself.
     pub fn call_or_poison<T>(&self, callback: &str, body: impl FnOnce() -> Result<T>) -> Option<T> {
-        self.call(callback, body).inspect_err(|error| self.poison(callback, error)).ok()
+        match self.call(callback, body) {
+            Ok(value) => return Some(value),
+            Err(Error::BuffersLost(_)) => {}
+            Err(error) => self.poison(callback, &error),
+        }
+        None
     }
 
     /// Computes a graph through `body` and returns its ggml status. Fails without calling `body` if the device is

@@ -64,9 +64,9 @@ pub struct RegistryState {
 ///
 /// This function catches no panics: a panic in [`Backend::devices`] or a similar method reaches the caller.
 pub fn register<B: Backend>(core: &'static Core, backend: B) -> Result<NonNull<sys::ggml_backend_reg>> {
-    let (devices, features) = (backend.devices()?, backend.features());
+    let (name, devices, features) = (backend.name(), backend.devices()?, backend.features());
     let reg = allocate_entry(core);
-    let guard = Guard::new(B::NAME);
+    let guard = Guard::new(&name);
     let mut procs = Procs::standard(!features.is_empty());
     let register = |device| device::register(core, reg, guid(B::NAME), &guard, &mut procs, device);
     let devices = devices.into_iter().map(register).collect::<Result<Vec<_>>>()?;
@@ -77,7 +77,7 @@ pub fn register<B: Backend>(core: &'static Core, backend: B) -> Result<NonNull<s
 
     let features = leak_features(&features);
     let state =
-        RegistryState { core, name: c_string(B::NAME), guard, backend: Box::new(backend), devices, procs, features };
+        RegistryState { core, name: c_string(&name), guard, backend: Box::new(backend), devices, procs, features };
     // SAFETY: `reg` comes from a `Box`, so it is not NULL, and it has not been given to ggml yet.
     unsafe {
         (*reg).context = Box::into_raw(Box::new(state)).cast();

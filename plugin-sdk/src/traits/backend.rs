@@ -25,6 +25,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Starts the backend. Only called after a positive score.
     fn new(core: &'static Core) -> Result<Self>;
 
+    /// The name to register under, for a backend that learns it only as it starts. Called once.
+    fn name(&self) -> String {
+        Self::NAME.into()
+    }
+
     /// Lists the backend's devices. Called once. An empty list is not an error.
     fn devices(&self) -> Result<Vec<Self::Device>>;
 
