@@ -5,8 +5,12 @@ mod forked;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
+#[cfg_attr(target_os = "linux", path = "shared/linux.rs")]
+#[cfg_attr(windows, path = "shared/windows.rs")]
+mod shared;
 
-pub use os::{Channel, Process, become_child, describe, is_illegal_instruction};
+pub use os::{Channel, Process, become_child, cpu_time, describe, is_illegal_instruction};
+pub use shared::SharedMemory;
 
 use std::process::ExitStatus;
 

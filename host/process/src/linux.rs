@@ -89,6 +89,13 @@ impl Process {
         }
     }
 
+    /// Sends the channel's next byte with a descriptor attached. A failure is ignored, as in [`send`](Self::send).
+    pub(crate) fn send_descriptor(&self, descriptor: &OwnedFd) {
+        if let Some(channel) = &self.channel {
+            let _ = super::shared::send_descriptor(channel, descriptor);
+        }
+    }
+
     /// Waits until the deadline for bytes on the channel, and returns their count. Meanwhile it collects the child's
     /// output.
     pub fn receive(&mut self, bytes: &mut [u8], deadline: Option<Instant>) -> Result<usize, Ending> {
@@ -210,6 +217,14 @@ pub fn is_illegal_instruction(status: Option<ExitStatus>) -> bool {
     status.and_then(|status| status.signal()) == Some(libc::SIGILL)
 }
 
+/// The CPU time that all of this process's threads have used so far.
+pub fn cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call writes only to `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// Called first in the child: returns the channel, and arranges for this process and its descendants to die with the
 /// parent.
 ///
@@ -233,10 +248,12 @@ pub fn become_child() -> io::Result<Channel> {
         libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IONBF, 0);
         libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
         libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
-        // The probe's cases free memory that the next one needs again. Returning it to the system would cost page
+        // A case or a graph frees memory that the next one needs again. Returning it to the system would cost page
         // faults.
         #[cfg(target_env = "gnu")]
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+        for setting in [libc::M_TRIM_THRESHOLD, libc::M_MMAP_THRESHOLD] {
+            libc::mallopt(setting, 16 << 20);
+        }
         // Rust's own handlers would swallow a signal that a plugin raises.
         libc::signal(libc::SIGSEGV, libc::SIG_DFL);
         libc::signal(libc::SIGBUS, libc::SIG_DFL);

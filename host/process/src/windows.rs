@@ -21,7 +21,9 @@ use windows_sys::Win32::System::JobObjects::{
     SetInformationJobObject, TerminateJobObject,
 };
 use windows_sys::Win32::System::Pipes::{CreatePipe, PeekNamedPipe};
-use windows_sys::Win32::System::Threading::{CREATE_NO_WINDOW, GetCurrentProcess, WaitForSingleObject};
+use windows_sys::Win32::System::Threading::{
+    CREATE_NO_WINDOW, GetCurrentProcess, GetProcessTimes, WaitForSingleObject,
+};
 
 /// How often the child's output is collected.
 const PULSE: Duration = Duration::from_millis(20);
@@ -75,6 +77,13 @@ impl Process {
     /// then reports.
     pub fn send(&mut self, bytes: &[u8], _patience: Duration) {
         let _ = self.requests.write_all(bytes);
+    }
+
+    /// Moves a handle into the child, and sends its value there. A failure means that the child has ended.
+    pub(crate) fn send_handle(&mut self, handle: OwnedHandle) {
+        if let Ok(value) = give(handle, &self.child) {
+            let _ = self.requests.write_all(&value);
+        }
     }
 
     /// Waits until the deadline for bytes on the channel, and returns their count. Meanwhile it collects the child's
@@ -174,7 +183,7 @@ fn pipe(size: usize) -> io::Result<(File, File)> {
 }
 
 /// Moves a handle into the child, and gives its value there.
-fn give(file: File, child: &Child) -> io::Result<[u8; 8]> {
+fn give(file: impl AsRawHandle, child: &Child) -> io::Result<[u8; 8]> {
     let (ours, to, mut theirs) = (file.as_raw_handle(), child.as_raw_handle(), null_mut());
     // SAFETY: `file` and `child` own their open handles, and `theirs` is valid for the one handle that is written.
     succeeded(unsafe { DuplicateHandle(GetCurrentProcess(), ours, to, &mut theirs, 0, 0, DUPLICATE_SAME_ACCESS) })?;
@@ -204,6 +213,15 @@ pub fn describe(status: Option<ExitStatus>) -> String {
 /// Whether the child died of an illegal instruction, which suggests code that was built for another CPU.
 pub fn is_illegal_instruction(status: Option<ExitStatus>) -> bool {
     status.and_then(|status| status.code()) == Some(win::STATUS_ILLEGAL_INSTRUCTION)
+}
+
+/// The CPU time that all of this process's threads have used so far.
+pub fn cpu_time() -> Duration {
+    let [mut created, mut ended, mut kernel, mut user] = [win::FILETIME::default(); 4];
+    // SAFETY: the handle is this process's own, and the call writes only to the four values.
+    unsafe { GetProcessTimes(GetCurrentProcess(), &mut created, &mut ended, &mut kernel, &mut user) };
+    let ticks = |time: win::FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
+    Duration::from_nanos(100 * (ticks(kernel) + ticks(user)))
 }
 
 /// Called first in the child: returns the channel. This fails if the process was not started by [`Process`].
