@@ -82,6 +82,9 @@ typedef struct ggml_host_load_options {
     bool ignore_environment;
     // The time limit for probing one plugin, or for connecting to one RPC server. Default: 30.
     double timeout_seconds;
+    // Glob patterns of plugins to run in a child process, each with its own core. Such a plugin may come from another
+    // ggml release, and its crash only fails a call.
+    const char *const *isolate;
 } ggml_host_load_options;
 
 // Controls how ggml_host_init_backend chooses a device.
@@ -177,6 +180,8 @@ typedef struct ggml_host_device_info {
     size_t memory_total;
     // Free memory in bytes.
     size_t memory_free;
+    // True if the device's plugin runs in a child process.
+    bool isolated;
 } ggml_host_device_info;
 
 // A folder that was searched for plugins.

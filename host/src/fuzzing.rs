@@ -11,6 +11,8 @@ use crate::{limits, text};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+pub use ggml_backend_bridge::fuzzing::{commands as bridge_commands, reply as bridge_reply};
+
 /// An ELF library's headers.
 pub fn elf(data: &[u8]) -> bool {
     exports::of_elf(data);
@@ -78,7 +80,9 @@ mod tests {
     #[test]
     fn each_parser_takes_a_valid_input_and_survives_its_mutations() {
         let seeds = ggml_testkit::script("fuzz", &["--seeds"]);
-        let targets: [(&str, Target); 7] = [
+        let targets: [(&str, Target); 9] = [
+            ("bridge_commands", bridge_commands),
+            ("bridge_reply", bridge_reply),
             ("elf", elf),
             ("pe", pe),
             ("system_cache", system_cache),

@@ -1,4 +1,4 @@
-//! The `ggml-host` command. It is also the probe: the child process in which the loader tries plugins.
+//! The `ggml-host` command. It is also the probe, in which the loader tries plugins, and the bridge's child.
 
 fn main() {
     if ggml_host::is_probe() {

@@ -78,6 +78,7 @@ pub enum Remedy {
     MoreTime,
     TryAgain,
     TellAuthor,
+    InstallHelper,
 }
 
 impl Remedy {
@@ -102,6 +103,9 @@ impl Remedy {
             }
             Self::MoreTime => "Check the device's driver. If the plugin is only slow to start, raise --timeout.",
             Self::TryAgain => "Check this user's limits on processes, open files and memory, and try again.",
+            Self::InstallHelper => {
+                "Put the ggml-host command beside the program or on PATH, or name it in GGML_HOST_PROBE."
+            }
             Self::TellAuthor => "Tell the plugin's author. --exclude skips the file.",
         }
     }

@@ -40,6 +40,9 @@ pub struct ggml_host_load_options {
     pub ignore_environment: bool,
     /// The time limit for probing one plugin, or for connecting to one RPC server. Default: 30.
     pub timeout_seconds: f64,
+    /// Glob patterns of plugins to run in a child process, each with its own core. Such a plugin may come from another
+    /// ggml release, and its crash only fails a call.
+    pub isolate: *const *const c_char,
 }
 
 /// Converts the C options, and fills those left unset from the environment.
@@ -58,6 +61,7 @@ pub unsafe fn read(given: *const ggml_host_load_options) -> Result<LoadOptions> 
         options = paths(given.plugins).fold(options, LoadOptions::plugin);
         options = texts(given.exclude).into_iter().fold(options, LoadOptions::exclude);
         options = texts(given.prefer).into_iter().fold(options, LoadOptions::prefer);
+        options = texts(given.isolate).into_iter().fold(options, LoadOptions::isolate);
         options = texts(given.require).into_iter().fold(options, LoadOptions::require);
         options = texts(given.rpc).into_iter().fold(options, LoadOptions::rpc);
         options = path(given.core).into_iter().fold(options, LoadOptions::core);

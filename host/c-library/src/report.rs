@@ -91,6 +91,8 @@ pub struct ggml_host_device_info {
     pub memory_total: usize,
     /// Free memory in bytes.
     pub memory_free: usize,
+    /// True if the device's plugin runs in a child process.
+    pub isolated: bool,
 }
 
 /// A folder that was searched for plugins.
@@ -262,6 +264,7 @@ fn device_info(device: &DeviceReport, strings: &mut Strings) -> ggml_host_device
         same_as: strings.keep_if_any(device.same_as.as_ref()),
         memory_total: device.memory_total,
         memory_free: device.memory_free,
+        isolated: device.isolated,
     }
 }
 

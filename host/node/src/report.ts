@@ -35,6 +35,7 @@ export interface Device extends ApplicationDevice {
   index: number;
   label: string;
   same_as: string | null;
+  isolated: boolean;
   caps: Record<string, boolean>;
 }
 

@@ -25,6 +25,7 @@ class Device(ApplicationDevice):
     index: int
     label: str
     same_as: str | None
+    isolated: bool
     caps: dict[str, bool]
 
 

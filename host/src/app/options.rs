@@ -21,6 +21,7 @@ impl LoadOptions {
         fill(&mut self.backend_path, environment.backend_path);
         fill(&mut self.exclude, environment.exclude);
         fill(&mut self.prefer, environment.prefer);
+        fill(&mut self.isolate, environment.isolate);
         fill(&mut self.require, environment.require);
         fill(&mut self.rpc, environment.rpc);
         self.core = self.core.or(environment.core);
@@ -32,8 +33,9 @@ impl LoadOptions {
 
     /// A copy that finds nothing by itself and requires nothing. It keeps the core, the filters and the probe settings.
     pub fn without_search_paths(&self) -> Self {
-        let Self { core, exclude, prefer, timeout, probe, replaces_stock_loader, .. } = self.clone();
-        Self { core, exclude, prefer, timeout, probe, replaces_stock_loader, ..Self::new() }.default_places(false)
+        let Self { core, exclude, prefer, isolate, timeout, probe, replaces_stock_loader, .. } = self.clone();
+        Self { core, exclude, prefer, isolate, timeout, probe, replaces_stock_loader, ..Self::new() }
+            .default_places(false)
     }
 
     /// Makes the load stand in for an application's own loader, which would try `stock_files`.

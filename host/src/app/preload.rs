@@ -60,6 +60,7 @@ fn validated(mut options: LoadOptions) -> Result<LoadOptions, Box<dyn Error>> {
     options.plugins = options.plugins.iter().map(|plugin| shipped::plugin(plugin)).collect::<Result<_, _>>()?;
     Globs::new("exclude", &options.exclude)?;
     Globs::new("prefer", &options.prefer)?;
+    Globs::new("isolate", &options.isolate)?;
     rpc::parse_all(&options.rpc)?;
     // The library looks for a probe helper called `ggml-host`, so a renamed command has to name itself.
     let command = std::env::current_exe()?;

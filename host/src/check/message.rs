@@ -16,6 +16,8 @@ pub struct Job {
     pub core: OsString,
     /// The plugin's path, or `built-in:` followed by a backend's name.
     pub plugin: OsString,
+    /// The plugin runs behind the bridge.
+    pub is_isolated: bool,
     /// The RPC server of a remote device. `plugin` is then ggml's RPC client.
     pub server: Option<String>,
     /// How long the server may take to answer.
@@ -46,6 +48,7 @@ impl Job {
         Ok(Self {
             core: subject.device.core().path().into(),
             plugin: plugin.map(|plugin| plugin.path.clone()).unwrap_or_default().into(),
+            is_isolated: plugin.is_some_and(|plugin| plugin.details.is_isolated),
             server: server.map(Into::into),
             server_timeout: check.load.timeout,
             device,

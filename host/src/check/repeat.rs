@@ -68,6 +68,7 @@ impl<'a> Repeat<'a> {
         load.plugins.iter().for_each(|plugin| flag("--plugin", plugin.into()));
         load.exclude.iter().for_each(|glob| flag("--exclude", glob.into()));
         load.prefer.iter().for_each(|glob| flag("--prefer", glob.into()));
+        load.isolate.iter().for_each(|glob| flag("--isolate", glob.into()));
         load.rpc.iter().for_each(|server| flag("--rpc", server.into()));
         if load.timeout != LoadOptions::DEFAULT_TIMEOUT {
             flag("--timeout", load.timeout.as_secs_f64().to_string().into());

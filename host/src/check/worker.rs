@@ -74,6 +74,11 @@ fn load(job: &Job, offered: &LoadOptions) -> Result<Arc<Host>> {
     options.on_core = Some(abort_quietly);
     options.pass_over = Some(job.pass_over.clone());
     (options.rpc, options.timeout) = (Vec::from_iter(job.server.clone()), job.server_timeout);
+    if job.is_isolated {
+        // The bridge leaves out the devices that the probe drops, so only the same probe gives the same indices.
+        options = options.isolate("*").probe(offered.probe.clone());
+        options.admit_wrong = true;
+    }
     let built_in = offered.built_ins.iter().find(|(name, _)| job.plugin == *format!("built-in:{name}"));
     let (host, _) = remote::load(&match built_in {
         Some((name, entry_points)) => options.built_in(name, *entry_points),

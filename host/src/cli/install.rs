@@ -5,9 +5,10 @@ use super::output::{self, Output};
 use super::{Outcome, Status};
 use crate::app::application::own_command;
 use crate::app::install::{self, Change, Trial, interrupt, shipped, target};
+use crate::loader::rank::Globs;
 use crate::os::file_name;
 use crate::text::escape;
-use crate::{LoadOptions, Result};
+use crate::{Error, LoadOptions, Result};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -18,6 +19,9 @@ pub struct InstallArgs {
     /// The application: a program, by path or on PATH, or a folder
     #[arg(long, value_name = "APP")]
     into: PathBuf,
+    /// Have the application run the plugins that match in a child process, each with its own core; repeatable
+    #[arg(long, value_name = "GLOB")]
+    isolate: Vec<String>,
     #[command(flatten)]
     probe: ProbeArgs,
 }
@@ -36,6 +40,11 @@ pub fn install(args: &InstallArgs) -> Outcome {
     let sources = args.plugins.iter().map(|plugin| shipped::plugin(plugin)).collect::<Result<Vec<_>>>()?;
     let options = args.probe.options()?;
     let mut trial = Trial::new(&options)?;
+    trial.isolate = Globs::new("isolate", if args.isolate.is_empty() { &options.isolate } else { &args.isolate })?;
+    if !args.isolate.is_empty() && !sources.iter().any(|source| trial.isolates(source)) {
+        let reason = format!("{} matches none of the plugins to install", args.isolate.join(", "));
+        return Err(Error::Setting { name: "--isolate".into(), reason }.into());
+    }
     reporting("installed", || {
         let folder = target::folder_for_install(&args.into, &args.plugins, &mut trial, options.timeout)?;
         install::install(&sources, &folder, &trial, None)
@@ -74,9 +83,14 @@ pub fn print(changes: Vec<Change>, output: &mut Output) -> std::io::Result<()> {
     }
     for change in changes {
         match change {
-            Change::Installed { file, source, replaced, borrowed_family } => {
+            Change::Installed { file, source, replaced, borrowed_family, is_isolated } => {
                 let verb = if replaced { "updated" } else { "installed" };
                 output.line(escape(format_args!("{verb} {} from {}", file.display(), source.display())))?;
+                if is_isolated {
+                    output.line(
+                        "  it runs in a child process, from a hidden folder that has copies of it and its core",
+                    )?;
+                }
                 if let Some(family) = borrowed_family {
                     output.line(format_args!(
                         "  ggml's loader would not read its own name, so it borrows the family {family}, \

@@ -22,6 +22,9 @@ pub struct LoadArgs {
     /// Let a supported variant that matches win whatever its score; repeatable
     #[arg(long, value_name = "GLOB")]
     pub prefer: Vec<String>,
+    /// Run the plugins that match in a child process, each with its own core; repeatable
+    #[arg(long, value_name = "GLOB")]
+    pub isolate: Vec<String>,
     /// Fail when there is no such device, in place of falling back; repeatable
     #[arg(long, value_name = "TYPE-OR-NAME")]
     pub require: Vec<String>,
@@ -86,6 +89,7 @@ impl LoadArgs {
         );
         replace(&mut options.exclude, &self.exclude);
         replace(&mut options.prefer, &self.prefer);
+        replace(&mut options.isolate, &self.isolate);
         replace(&mut options.require, &self.require);
         replace(&mut options.rpc, &self.rpc);
         let options = options.built_in("cpu-rs", entry_points::<ggml_backend_cpu::CpuBackend>());

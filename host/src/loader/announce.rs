@@ -1,17 +1,19 @@
 //! The warnings and log lines that tell the user which plugins and devices a load left out.
 
-use super::PluginReport;
 use super::rank::Globs;
+use super::{LoadOptions, PluginReport};
 use crate::Verdict;
 use crate::text::escape;
 
-/// One warning for each `--prefer` glob that matches no candidate, which is probably a typing mistake.
-pub fn unmatched_preference_warnings(prefer: &[String], reports: &[PluginReport]) -> impl Iterator<Item = String> {
+/// One warning for each `--prefer` or `--isolate` glob that matches no candidate, which is probably a typing mistake.
+pub fn unmatched_glob_warnings(options: &LoadOptions, reports: &[PluginReport]) -> impl Iterator<Item = String> {
     let is_matched = move |glob: &String| {
-        Globs::new("prefer", std::slice::from_ref(glob))
+        Globs::new("a glob", std::slice::from_ref(glob))
             .is_ok_and(|glob| reports.iter().any(|report| glob.first_match(&report.path, &report.name()).is_some()))
     };
-    prefer.iter().filter(move |glob| !is_matched(glob)).map(|glob| format!("no plugin matches the preference {glob}"))
+    let prefer = options.prefer.iter().map(|glob| ("the preference", glob));
+    let globs = prefer.chain(options.isolate.iter().map(|glob| ("--isolate", glob)));
+    globs.filter(move |(_, glob)| !is_matched(glob)).map(|(option, glob)| format!("no plugin matches {option} {glob}"))
 }
 
 pub fn dropped_device_warnings(report: &PluginReport) -> impl Iterator<Item = String> {

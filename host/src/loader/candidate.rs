@@ -24,6 +24,10 @@ pub struct Candidate {
     pub is_named: bool,
     /// The index of the first `--prefer` glob that matches the file.
     pub preference: Option<usize>,
+    /// It is to run behind the bridge.
+    pub is_isolated: bool,
+    /// The core that it runs with if it is isolated, or that it could run with if it belongs to another release.
+    pub own_core: Option<PathBuf>,
     /// Its position in the search order, which breaks ties in the ranking.
     found: usize,
     /// Its headers. `None` if the file is excluded or unreadable, and for a built-in backend.
@@ -48,6 +52,8 @@ impl Candidate {
             refusal: exclude.first_match(&path, &name).map(excluded),
             preference: prefer.first_match(&path, &name).map(|(index, _)| index),
             is_named: origin == Origin::Named,
+            is_isolated: false,
+            own_core: None,
             found: index,
             library: None,
             dependencies: Vec::new(),
@@ -82,6 +88,15 @@ impl Candidate {
         }
         files.apply_exclusions(&mut candidates);
         candidates
+    }
+
+    /// Marks the files that match a glob under any of their names.
+    pub fn mark_isolated(candidates: &mut [Self], isolate: &Globs) {
+        let matching = candidates.iter().filter(|it| isolate.first_match(&it.path, &it.name).is_some());
+        let files = Vec::from_iter(matching.filter_map(|candidate| FileId::of(&candidate.path)));
+        for candidate in candidates {
+            candidate.is_isolated = candidate.library.as_ref().is_some_and(|library| files.contains(&library.id));
+        }
     }
 
     /// The same path came up again. It can be both found by a search and asked for by name.

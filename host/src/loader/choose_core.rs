@@ -76,7 +76,8 @@ impl Chooser<'_> {
     /// Opens the first usable core that the plugins link or lie beside. Each unusable one becomes a warning.
     fn open_plugins_core(&mut self, resolver: &Resolver) -> Result<Option<Chosen>> {
         let linked = self.linked_cores(resolver).into_iter().map(|path| (path, "the plugins link it"));
-        let libraries = self.candidates.iter().filter_map(|candidate| candidate.library.as_ref());
+        let voters = Vec::from_iter(self.candidates.iter().filter(|it| self.has_a_say(it)));
+        let libraries = voters.into_iter().filter_map(|candidate| candidate.library.as_ref());
         let (mut folders, mut tried) = (HashSet::new(), HashSet::new());
         let beside = libraries.flat_map(Library::folders).filter(|folder| folders.insert(folder.clone()));
         let beside = beside.filter_map(|folder| core_in(&folder)).map(|path| (path, "it lies beside the plugins"));
@@ -89,13 +90,19 @@ impl Chooser<'_> {
         Ok(None)
     }
 
+    /// An isolated plugin works with any core, so its own counts only if no other plugin has one to offer.
+    fn has_a_say(&self, candidate: &Candidate) -> bool {
+        let needs_its_core = |it: &Candidate| it.is_eligible() && !it.is_isolated && !it.is_sdk_plugin();
+        !candidate.is_isolated || !self.candidates.iter().any(needs_its_core)
+    }
+
     /// The cores that the plugins link, folder by folder. Within a folder, the core that most CPU plugins link comes
     /// first, then the one that most plugins link, so that a leftover of another release cannot decide for the rest.
     fn linked_cores(&self, resolver: &Resolver) -> Vec<PathBuf> {
         let mut cores = Vec::new();
         for folder in self.candidates.chunk_by(|a, b| a.path.parent() == b.path.parent()) {
             let mut votes: Vec<(PathBuf, [usize; 2])> = Vec::new();
-            for candidate in folder.iter().filter(|candidate| candidate.is_eligible()) {
+            for candidate in folder.iter().filter(|candidate| candidate.is_eligible() && self.has_a_say(candidate)) {
                 let Some(core) = candidate.library.as_ref().and_then(|it| resolver.own_core(it)) else { continue };
                 let known = votes.iter().position(|(known, _)| *known == core);
                 let (_, [of_cpus, of_all]) = match known {

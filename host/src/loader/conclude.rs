@@ -7,6 +7,7 @@ use super::report::Details;
 use super::{DroppedDeviceReport, PluginReport};
 use crate::Verdict;
 use crate::os::library::Location;
+use crate::os::quote;
 use crate::verdict::Remedy;
 
 /// How much of a plugin's output goes into its reason.
@@ -16,6 +17,7 @@ const QUOTED_BYTES: usize = 400;
 impl Candidate {
     pub fn into_report(self) -> PluginReport {
         let (symptom, advice, api) = (self.symptom(), self.advice(), self.api());
+        let can_be_isolated = self.can_be_isolated();
         let (is_sdk_plugin, reached_driver) = (self.is_sdk_plugin(), self.came_back_without_devices());
         let Findings { score, api_version, survey, proved, probed, printed, dropped, .. } = self.findings;
         let dropped = dropped.into_iter().filter(|_| self.refusal.is_none());
@@ -35,6 +37,8 @@ impl Candidate {
                 proved,
                 is_named: self.is_named,
                 is_sdk_plugin,
+                is_isolated: self.is_isolated,
+                can_be_isolated,
                 pass_over: self.plan.pass_over,
                 api,
                 reached_driver,
@@ -71,7 +75,21 @@ impl Candidate {
             None => (self.should_have_devices() && self.causes.is_empty()).then_some(Remedy::NoDevice),
         };
         let parts = self.causes.iter().map(Finding::advice).chain(general.map(|remedy| remedy.advice().into()));
+        let parts = parts.chain(self.can_be_isolated().then(|| self.isolation_advice()));
         Some(without_repeats(parts).join(" ")).filter(|advice| !advice.is_empty())
+    }
+
+    /// Whether it was refused as a plugin of another release, and that release's core is there.
+    fn can_be_isolated(&self) -> bool {
+        self.own_core.is_some() && !self.is_isolated
+    }
+
+    fn isolation_advice(&self) -> String {
+        let (file, glob) = (quote(&self.path), quote(self.name.to_string()));
+        format!(
+            "Or run it with its own core, in a child process: add --isolate {glob}, \
+             or use `ggml-host install {file} --isolate {glob} --into APP`."
+        )
     }
 
     fn is_fully_explained(&self) -> bool {

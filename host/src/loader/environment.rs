@@ -13,6 +13,7 @@ const PLUGIN: &str = "GGML_HOST_PLUGIN";
 const CORE: &str = "GGML_HOST_CORE";
 const EXCLUDE: &str = "GGML_HOST_EXCLUDE";
 const PREFER: &str = "GGML_HOST_PREFER";
+const ISOLATE: &str = "GGML_HOST_ISOLATE";
 const REQUIRE: &str = "GGML_HOST_REQUIRE";
 const RPC: &str = "GGML_HOST_RPC";
 const TIMEOUT: &str = "GGML_HOST_TIMEOUT";
@@ -37,6 +38,7 @@ impl LoadOptions {
             core: variable(CORE).map(PathBuf::from),
             exclude: words(EXCLUDE),
             prefer: words(PREFER),
+            isolate: words(ISOLATE),
             require: words(REQUIRE),
             rpc: words(RPC),
             timeout: timeout.unwrap_or(Self::DEFAULT_TIMEOUT),
@@ -60,6 +62,7 @@ impl LoadOptions {
             (CORE, self.core.as_deref().map(absolute).unwrap_or_default().into()),
             (EXCLUDE, self.exclude.join(",").into()),
             (PREFER, self.prefer.join(",").into()),
+            (ISOLATE, self.isolate.join(",").into()),
             (REQUIRE, self.require.join(",").into()),
             (RPC, self.rpc.join(",").into()),
             (TIMEOUT, self.timeout.as_secs_f64().to_string().into()),
@@ -105,7 +108,8 @@ mod tests {
     #[test]
     fn options_survive_the_trip_through_variables() {
         let options = LoadOptions::new().path("/a b").path("/显卡").plugin("/c/libggml-x.so").core("/d/core.so");
-        let options = options.exclude("*vulkan*").exclude("sse42").prefer("haswell").require("0000:01:00.0");
+        let options =
+            options.exclude("*vulkan*").exclude("sse42").prefer("haswell").isolate("cuda").require("0000:01:00.0");
         let options = options.timeout(Duration::from_millis(1500)).probe(Probe::Helper("/e/ggml-host".into()));
         let variables = options.to_env().unwrap();
         let lookup = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.clone());

@@ -4,8 +4,8 @@ use ggml_plugin_abi::variant::FileName;
 use std::env::consts::DLL_PREFIX;
 use std::fmt;
 
-/// Libraries that are named like plugins and are none: the core and our own.
-const NOT_FAMILIES: [&str; 2] = ["base", "host"];
+/// Libraries that are named like plugins and are none: the core, our own, and the bridge before it is installed.
+const NOT_FAMILIES: [&str; 3] = ["base", "host", "bridge"];
 
 /// A plugin's family and variant.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +31,8 @@ impl PluginName {
         })
     }
 
-    /// The plugin that this stands for, if `install` gave it this name in a borrowed family: `webgpu` for `metal-webgpu`.
+    /// The plugin that this stands for, if `install` gave it this name in a borrowed family: `webgpu` for
+    /// `metal-webgpu`.
     pub fn borrower(&self) -> Option<Self> {
         self.variant.as_deref().filter(|_| !self.is_cpu()).map(Self::from_short)
     }

@@ -241,6 +241,7 @@ impl fmt::Debug for Host {
 fn describe(ranked: &RankedDevices, index: usize) -> DeviceReport {
     let listed = &ranked.0[index];
     let (device, memory) = (&listed.device, listed.device.memory().unwrap_or_default());
+    let features = listed.owner.features().unwrap_or_default();
     DeviceReport {
         device: device.clone(),
         index,
@@ -252,6 +253,7 @@ fn describe(ranked: &RankedDevices, index: usize) -> DeviceReport {
         plugin: listed.plugin.clone(),
         device_id: device.id().map(Into::into),
         same_as: ranked.same_as(index).map(|better| better.label.clone()),
+        isolated: features.iter().any(|(name, _)| name == ggml_backend_bridge::ISOLATED),
         memory_total: memory.total,
         memory_free: memory.free,
         caps: device.caps(),

@@ -13,6 +13,7 @@ mod environment;
 pub(crate) mod examine;
 pub(crate) mod file_name;
 mod host;
+pub(crate) mod isolate;
 pub(crate) mod linked;
 mod load;
 mod neighbours;

@@ -67,7 +67,7 @@ impl Neighbours<'_> {
     /// The neighbours that a built-in CPU backend must avoid: all that this load has not loaded. A built-in backend has
     /// no probe, so a faulty neighbour would crash the process.
     pub fn unproved(&self, candidates: &[Candidate]) -> Vec<Vec<u8>> {
-        let loaded = candidates.iter().filter(|candidate| candidate.is_eligible());
+        let loaded = candidates.iter().filter(|candidate| candidate.is_eligible() && !candidate.is_isolated);
         let loaded: HashSet<_> = loaded.map(|candidate| pass_over::key(&candidate.path)).collect();
         let this = Module::this().map(|module| module.path().to_owned());
         let homes: Vec<_> = this.into_iter().chain(std::env::current_exe()).collect();

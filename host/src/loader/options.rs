@@ -41,6 +41,7 @@ pub struct LoadOptions {
     pub(crate) core: Option<PathBuf>,
     pub(crate) exclude: Vec<String>,
     pub(crate) prefer: Vec<String>,
+    pub(crate) isolate: Vec<String>,
     pub(crate) require: Vec<String>,
     pub(crate) rpc: Vec<String>,
     pub(crate) env_defaults: super::EnvDefaults,
@@ -70,6 +71,7 @@ impl Default for LoadOptions {
             core: None,
             exclude: Vec::new(),
             prefer: Vec::new(),
+            isolate: Vec::new(),
             require: Vec::new(),
             rpc: Vec::new(),
             env_defaults: Default::default(),
@@ -129,6 +131,13 @@ impl LoadOptions {
     /// Lets a supported variant that matches win whatever its score. Repeatable; an earlier glob takes precedence.
     pub fn prefer(mut self, glob: impl Into<String>) -> Self {
         self.prefer.push(glob.into());
+        self
+    }
+
+    /// Runs the plugins that match in a child process, each with its own core. Such a plugin may come from another
+    /// ggml release, and its crash only fails a call. Globs are as for [`exclude`](Self::exclude). Repeatable.
+    pub fn isolate(mut self, glob: impl Into<String>) -> Self {
+        self.isolate.push(glob.into());
         self
     }
 

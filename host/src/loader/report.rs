@@ -93,6 +93,10 @@ pub(crate) struct Details {
     pub is_named: bool,
     /// It was built with our SDK.
     pub is_sdk_plugin: bool,
+    /// It matched `--isolate`.
+    pub is_isolated: bool,
+    /// It belongs to another release, and would run behind the bridge with its own core.
+    pub can_be_isolated: bool,
     /// The stock CPU variants that it was told not to fall back on.
     pub pass_over: Vec<Vec<u8>>,
     /// The GPU API that it uses.
@@ -132,6 +136,8 @@ pub struct DeviceReport {
     pub device_id: Option<String>,
     /// The label of a higher-ranked device that is the same hardware, exposed by another backend.
     pub same_as: Option<String>,
+    /// Whether its plugin runs in a child process, behind the bridge.
+    pub isolated: bool,
     /// Its memory in bytes, or 0 when it does not say.
     pub memory_total: usize,
     /// How much of that is free.

@@ -46,5 +46,6 @@ pub fn may_succeed(candidate: &Candidate) -> bool {
         Some(Verdict::Unsupported) => !candidate.name.is_cpu(),
         _ => false,
     };
-    opens_libraries && may_differ && candidate.library.is_some() && !candidate.has_failed_retry
+    let runs_here = candidate.library.is_some() && !candidate.is_isolated;
+    opens_libraries && may_differ && runs_here && !candidate.has_failed_retry
 }

@@ -29,6 +29,36 @@ impl SuiteCase {
         format!("{}({})", self.operation, self.parameters)
     }
 
+    /// Reads the output of `test-backend-ops support --output csv`.
+    pub fn parse_all(csv: &str) -> Vec<Self> {
+        let case = |line: &str| match line.split("\",\"").collect::<Vec<_>>()[..] {
+            [_, operation, parameters, "support", supported, ..] => {
+                Some(Self { operation: operation.into(), parameters: parameters.into(), supported: supported == "1" })
+            }
+            _ => None,
+        };
+        csv.lines().filter_map(case).collect()
+    }
+
+    /// Picks from `cases` as [`App::slice`] describes.
+    pub fn pick(cases: impl Iterator<Item = Self>, per_operation: usize) -> Vec<Self> {
+        let mut operations = BTreeMap::<_, Vec<_>>::new();
+        // `-o` ends a case's name at the first closing parenthesis, so cases with nested parentheses cannot be
+        // selected.
+        for case in cases.filter(|case| !case.parameters.contains(')')) {
+            operations.entry(case.operation.clone()).or_default().push(case);
+        }
+        let choose = |mut cases: Vec<Self>| {
+            cases.sort_by(|a, b| a.size().total_cmp(&b.size()));
+            let smaller = cases.len().div_ceil(2);
+            let count = per_operation.min(smaller);
+            let large =
+                Some(cases.len() * LARGE_PERCENTILE / 100).filter(|&large| per_operation > 1 && large >= smaller);
+            (0..count).map(move |number| number * smaller / count).chain(large).map(move |index| cases[index].clone())
+        };
+        operations.into_values().flat_map(choose).collect()
+    }
+
     /// A rough cost for ranking the cases of one operation: the logarithm of the product of the numbers in its
     /// parameters.
     fn size(&self) -> f64 {
@@ -44,15 +74,7 @@ impl App {
         let mut command = self.command("test-backend-ops");
         command.env("GGML_BACKEND_PATH", plugin).args(["support", "-b", device, "--output", "csv"]);
         let listed = run(&mut command).success();
-        let case = |line: &str| match line.split("\",\"").collect::<Vec<_>>()[..] {
-            [_, operation, parameters, "support", supported, ..] => Some(SuiteCase {
-                operation: operation.into(),
-                parameters: parameters.into(),
-                supported: supported == "1",
-            }),
-            _ => None,
-        };
-        let cases: Vec<_> = listed.stdout.lines().filter_map(case).collect();
+        let cases = SuiteCase::parse_all(&listed.stdout);
         assert!(!cases.is_empty(), "no device {device}: {listed}");
         cases
     }
@@ -62,23 +84,11 @@ impl App {
     /// since only large cases span several tiles and threads. Filter the list as needed, and pass it to
     /// [`run_slice`](Self::run_slice).
     pub fn slice(&self, plugin: &Path, device: &str, per_operation: usize) -> Vec<SuiteCase> {
-        let mut operations = BTreeMap::<_, Vec<_>>::new();
-        for (case, stock) in self.suite_cases(plugin, device).into_iter().zip(self.suite_cases(plugin, "CPU")) {
-            // `-o` ends a case's name at the first closing parenthesis, so cases with nested parentheses cannot be
-            // selected.
-            if case.supported && stock.supported && !case.parameters.contains(')') {
-                operations.entry(case.operation.clone()).or_default().push(case);
-            }
-        }
-        let choose = |mut cases: Vec<SuiteCase>| {
-            cases.sort_by(|a, b| a.size().total_cmp(&b.size()));
-            let smaller = cases.len().div_ceil(2);
-            let count = per_operation.min(smaller);
-            let large =
-                Some(cases.len() * LARGE_PERCENTILE / 100).filter(|&large| per_operation > 1 && large >= smaller);
-            (0..count).map(move |number| number * smaller / count).chain(large).map(move |index| cases[index].clone())
-        };
-        operations.into_values().flat_map(choose).collect()
+        let cases = self.suite_cases(plugin, device).into_iter().zip(self.suite_cases(plugin, "CPU"));
+        SuiteCase::pick(
+            cases.filter(|(case, stock)| case.supported && stock.supported).map(|(case, _)| case),
+            per_operation,
+        )
     }
 
     /// Runs the cases. Fails the test if any case fails, or if an operation among them has no passing case.

@@ -47,6 +47,10 @@ pub fn steps(diagnosis: &Diagnosis) -> Vec<Step> {
     let mut all = Vec::from_iter(findings.iter().chain(of_gpus).map(Step::from));
     let is_covered = |plugin: &&PluginReport| findings.iter().any(|it| it.cause.contains(&file_name(&plugin.path)));
     all.extend(report.plugins.iter().filter(|plugin| !is_covered(plugin)).flat_map(for_plugin));
+    let can_be_isolated = report.plugins.iter().filter(|plugin| plugin.details.can_be_isolated);
+    // A release has a dozen CPU variants, and the application has its own.
+    let can_be_isolated = can_be_isolated.filter(|plugin| plugin.details.is_named || !plugin.name().is_cpu());
+    all.extend(can_be_isolated.filter_map(|plugin| for_other_release(plugin, application.as_ref()?)));
     match application {
         Some(application) => all.extend(for_speed(application, report)),
         None if report.plugins.iter().all(|plugin| plugin.origin == crate::Origin::BuiltIn) => {
@@ -75,6 +79,16 @@ fn for_plugin(plugin: &PluginReport) -> Vec<Step> {
         }
         (_, findings) => findings.iter().map(Step::from).collect(),
     }
+}
+
+fn for_other_release(plugin: &PluginReport, application: &Application) -> Option<Step> {
+    let (file, glob) = (plugin.path.to_str()?, plugin.name().to_string());
+    let command = match application.kind {
+        Kind::Plugins => application.command(&["install", file, "--isolate", &glob, "--into"]),
+        _ => application.run_command(&["--plugin", file, "--isolate", &glob])?,
+    };
+    let text = format!("Run {} in a child process, with the core of its own release.", file_name(&plugin.path));
+    Some(Step::new(text, command))
 }
 
 /// The ways to get our CPU plugin into an application that works and does not have it.

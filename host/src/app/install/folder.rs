@@ -93,6 +93,13 @@ impl Folder {
     }
 }
 
+impl Drop for Folder {
+    /// Runs while the lock is still held, however the command ends.
+    fn drop(&mut self) {
+        super::isolated::delete_unused(&self.path);
+    }
+}
+
 pub fn state_of(folder: &Path, name: &str, record: &Record) -> Result<State> {
     let file = folder.join(name);
     match file.symlink_metadata() {

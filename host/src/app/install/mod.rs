@@ -3,6 +3,7 @@
 mod folder;
 mod history;
 pub mod interrupt;
+mod isolated;
 pub mod missing;
 pub mod naming;
 mod outrank;
@@ -54,6 +55,7 @@ pub enum Change {
         source: PathBuf,
         replaced: bool,
         borrowed_family: Option<String>,
+        is_isolated: bool,
     },
     /// ggml's loader will pick another variant of the family, whose score is at least as high.
     Outscored {
@@ -147,9 +149,12 @@ fn stage(
         if accepted.iter().any(|earlier| earlier.plugin == plugin) {
             return Err(Error::Refused(format!("the plugin {plugin} is given twice")));
         }
-        let (copy, digest) = folder.stage(source)?;
+        let (wanted, (copy, digest)) = match trial.isolates(source) {
+            true => (naming::isolated(&plugin), isolated::stage(source, folder, trial, core)?),
+            false => (plugin.clone(), folder.stage(source)?),
+        };
         let score = trial.prove(source, &copy, core)?;
-        let name = naming::choose(&plugin, score.is_some(), record.name_of(&plugin), &names).map_err(Error::Refused)?;
+        let name = naming::choose(&wanted, score.is_some(), record.name_of(&plugin), &names).map_err(Error::Refused)?;
         let state = folder::state_of(folder.path(), &name.file, record)?;
         if state == State::Foreign {
             let file = folder.path().join(&name.file);
@@ -167,7 +172,9 @@ fn stage(
 fn describe(installed: Accepted, folder: &Folder, trial: &Trial, core: &Path) -> Vec<Change> {
     let Accepted { source, plugin, name, replaces, .. } = installed;
     let (file, borrowed_family) = (folder.path().join(&name.file), name.borrowed_family);
-    let mut changes = vec![Change::Installed { file: file.clone(), source, replaced: replaces, borrowed_family }];
+    let is_isolated = trial.isolates(&source);
+    let mut changes =
+        vec![Change::Installed { file: file.clone(), source, replaced: replaces, borrowed_family, is_isolated }];
     let winner = trial.winner_over(&name.file, folder.path(), core);
     changes.extend(winner.map(|by| Change::Outscored { file: file.clone(), by }));
     let links_cpu = || core.parent().into_iter().flat_map(linked::backends_in).any(|(_, name)| name.is_cpu());

@@ -49,6 +49,13 @@ pub fn choose(plugin: &PluginName, has_score: bool, installed: Option<&str>, tak
     Ok(named(PluginName { family: (*family).into(), variant: has_score.then(|| plugin.to_string()) }))
 }
 
+/// What to call the bridge that stands for a plugin. The application's loader may be older than the plugin's family, so
+/// only a family that every release knows is kept.
+pub fn isolated(plugin: &PluginName) -> PluginName {
+    let is_known = plugin.is_cpu() || SPARE_FAMILIES.contains(&&*plugin.family);
+    PluginName::from_short(&if is_known { format!("{plugin}-isolated") } else { format!("isolated-{plugin}") })
+}
+
 /// Whether ggml's loader looks for plugins of this family.
 pub fn is_searched_family(family: &str) -> bool {
     SPARE_FAMILIES.contains(&family) || OTHER_FAMILIES.contains(&family)

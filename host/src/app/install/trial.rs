@@ -5,8 +5,8 @@ use super::folder::names_in;
 use super::naming::{competitors, file_of};
 use super::{Error, Result, failed_to, interrupt};
 use crate::loader::file_name::{PluginName, is_core};
-use crate::os::FileId;
-use crate::os::file_name;
+use crate::loader::rank::Globs;
+use crate::os::{FileId, absolute, file_name};
 use crate::{LoadOptions, Verdict};
 use ggml_host_process::describe;
 use serde::Deserialize;
@@ -24,6 +24,8 @@ const CORE_FOLDERS: [&str; 5] = ["", "../lib", "../lib64", "lib", ".."];
 pub struct Trial {
     /// The core, if the user named one.
     pub core: Option<PathBuf>,
+    /// The plugins to install behind the bridge.
+    pub isolate: Globs,
     /// The other load options, as environment variables for the child.
     variables: Vec<(&'static str, OsString)>,
 }
@@ -74,8 +76,17 @@ fn cores_near(folder: &Path) -> Option<Vec<PathBuf>> {
 impl Trial {
     /// Takes the core and the probe's settings from `options`. Their folders, plugins and filters would only mislead.
     pub fn new(options: &LoadOptions) -> crate::Result<Self> {
-        let options = LoadOptions { exclude: Vec::new(), prefer: Vec::new(), ..options.without_search_paths() };
-        Ok(Self { variables: options.to_env()?, core: options.core })
+        let options = LoadOptions {
+            exclude: Vec::new(),
+            prefer: Vec::new(),
+            isolate: Vec::new(),
+            ..options.without_search_paths()
+        };
+        Ok(Self { variables: options.to_env()?, core: options.core, isolate: Globs::default() })
+    }
+
+    pub fn isolates(&self, source: &Path) -> bool {
+        self.isolate.first_match(&absolute(source), &PluginName::of_any(&file_name(source))).is_some()
     }
 
     pub fn has_core_near(folder: &Path) -> bool {

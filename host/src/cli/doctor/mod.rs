@@ -19,7 +19,7 @@ use std::path::PathBuf;
 type Failure = Box<dyn std::error::Error>;
 
 /// The options that change what our loader loads, and would not change what an application does.
-const OF_OUR_LOADER: [&str; 6] = ["path", "plugin", "exclude", "prefer", "rpc", "core"];
+const OF_OUR_LOADER: [&str; 7] = ["path", "plugin", "exclude", "prefer", "isolate", "rpc", "core"];
 
 #[derive(clap::Args)]
 #[command(after_help = "Without APP or COMMAND, the report is about this command's own loader.")]
@@ -117,11 +117,15 @@ fn names_plugin_folder(application: &Application) -> bool {
     }
 }
 
-/// The application that the only `--path` names. Its own loader would not honour an exclusion or another core, so with
-/// those options it is not asked.
+/// The application that the only `--path` names. Its own loader would not honour an exclusion, isolation or another
+/// core, so with those options it is not asked.
 fn application_at_path(options: &LoadOptions) -> Result<Option<Application>, Failure> {
     let [path] = options.paths.as_slice() else { return Ok(None) };
-    if !options.exclude.is_empty() || options.core.is_some() || options.probe == Probe::Off {
+    if !options.exclude.is_empty()
+        || !options.isolate.is_empty()
+        || options.core.is_some()
+        || options.probe == Probe::Off
+    {
         return Ok(None);
     }
     if path.is_dir() {

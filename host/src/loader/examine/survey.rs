@@ -131,7 +131,7 @@ pub unsafe fn check_device(core: &'static Core, raw: *mut ggml_backend_device) -
 }
 
 impl Survey {
-    pub(super) fn of(backend: &Backend, rust_sdk: bool, notify: Observer) -> Result<Self, Refusal> {
+    pub fn of(backend: &Backend, rust_sdk: bool, notify: Observer) -> Result<Self, Refusal> {
         let failed = |error| failed(&Stage::Devices, error);
         let mut survey = Self { backend: backend.name().into(), rust_sdk, ..Self::default() };
         // SAFETY: a `Backend`'s registry entry lives as long as the process.

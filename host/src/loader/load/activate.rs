@@ -1,10 +1,11 @@
 //! Step 6 of a load: starting the winners in this process, and registering their devices.
 
 use super::{Family, Load};
+use crate::Backend;
 use crate::loader::Origin;
 use crate::loader::candidate::Candidate;
 use crate::loader::discover::Found;
-use crate::loader::examine::{self, Plugin, Stage};
+use crate::loader::examine::{self, Plugin, Stage, Survey};
 use crate::loader::file_name::PluginName;
 use crate::loader::probe::Trial;
 use crate::loader::registry::{self, Source};
@@ -89,11 +90,26 @@ impl Load<'_> {
     }
 
     fn start_and_register(&self, candidate: &mut Candidate, linked: Option<EntryPoints>) -> Result<(), Refusal> {
-        let (source, plain) = (self.source_of(candidate), candidate.plan_without_preloads());
+        let source = self.source_of(candidate);
         let _one_at_a_time = registry::exclusive();
         if self.registry.is_registered(&source)? {
             return Ok(());
         }
+        let backend =
+            if candidate.is_isolated { self.start_isolated(candidate) } else { self.start_here(candidate, linked) }?;
+        self.registry.add_backend(&backend, Some(source)).map_err(|error| examine::failed(&Stage::Devices, error))
+    }
+
+    fn start_isolated(&self, candidate: &mut Candidate) -> Result<Backend, Refusal> {
+        let backend = self.own_cores.start(candidate, self.core, self.options)?;
+        if !candidate.findings.probed {
+            candidate.findings.survey = Some(Survey::of(&backend, candidate.is_sdk_plugin(), &mut drop)?);
+        }
+        Ok(backend)
+    }
+
+    fn start_here(&self, candidate: &mut Candidate, linked: Option<EntryPoints>) -> Result<Backend, Refusal> {
+        let plain = candidate.plan_without_preloads();
         let notify = &mut |event| candidate.findings.note(event);
         let mut plugin = match linked {
             Some(entry_points) => Plugin::linked(self.core, entry_points),
@@ -104,7 +120,7 @@ impl Load<'_> {
         if !candidate.findings.probed {
             candidate.findings.survey = Some(plugin.survey(&backend)?);
         }
-        self.registry.add_backend(&backend, Some(source)).map_err(|error| examine::failed(&Stage::Devices, error))
+        Ok(backend)
     }
 
     fn source_of(&self, candidate: &Candidate) -> Source {

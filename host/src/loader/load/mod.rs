@@ -5,12 +5,13 @@ mod explain;
 mod prove;
 mod score;
 
-use super::announce::{dropped_device_warnings, log_outcome, unmatched_preference_warnings};
+use super::announce::{dropped_device_warnings, log_outcome, unmatched_glob_warnings};
 use super::candidate::Candidate;
 use super::choose_core::{self, Chooser, Chosen};
 use super::dependencies::Resolver;
 use super::discover::{Found, Search};
 use super::examine::{Observer, OpenPlan, Plugin};
+use super::isolate::{self, OwnCores};
 use super::neighbours::Neighbours;
 use super::probe::{Prober, Trial};
 use super::rank::{Globs, family_order};
@@ -40,7 +41,7 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
 
     // 3. Choose the core. Only then can each file's dependencies be resolved.
     let chosen = Chooser { options, candidates: &candidates, warnings: &mut warnings }.choose(existing_core)?;
-    let load = Load::new(options, filters, registry, chosen);
+    let mut load = Load::new(options, filters, registry, chosen);
     load.resolve_dependencies(&mut candidates, &mut warnings);
 
     // 4. Score and rank the variants of each family.
@@ -58,22 +59,27 @@ pub fn run(registry: &Registry, options: &LoadOptions) -> Result<Vec<PluginRepor
     load.load_built_ins(&mut candidates);
 
     let reports: Vec<_> = candidates.into_iter().map(Candidate::into_report).collect();
-    warnings.extend(unmatched_preference_warnings(&options.prefer, &reports));
+    warnings.extend(unmatched_glob_warnings(options, &reports));
     warnings.extend(reports.iter().flat_map(dropped_device_warnings));
     log_outcome(&reports, &warnings);
     registry.record(&reports, places, warnings);
     Ok(reports)
 }
 
-/// The compiled globs of `--exclude` and `--prefer`.
+/// The compiled globs of `--exclude`, `--prefer` and `--isolate`.
 struct Filters {
     exclude: Globs,
     prefer: Globs,
+    isolate: Globs,
 }
 
 impl Filters {
     fn new(options: &LoadOptions) -> Result<Self> {
-        Ok(Self { exclude: Globs::new("exclude", &options.exclude)?, prefer: Globs::new("prefer", &options.prefer)? })
+        Ok(Self {
+            exclude: Globs::new("exclude", &options.exclude)?,
+            prefer: Globs::new("prefer", &options.prefer)?,
+            isolate: Globs::new("isolate", &options.isolate)?,
+        })
     }
 }
 
@@ -84,6 +90,7 @@ fn search(options: &LoadOptions, existing_core: Option<&Core>) -> Result<Search>
 
 fn read_headers(found: Vec<Found>, filters: &Filters, registry: &Registry, options: &LoadOptions) -> Vec<Candidate> {
     let mut candidates = Candidate::read_all(found, &filters.exclude, &filters.prefer);
+    Candidate::mark_isolated(&mut candidates, &filters.isolate);
     linked::skip_registered(registry, &mut candidates);
     // Choosing the core starts the probes, which have to inherit these variables.
     for candidate in candidates.iter().filter(|candidate| candidate.is_eligible()) {
@@ -113,6 +120,7 @@ struct Load<'a> {
     core: &'static Core,
     /// `None` when probing is off or no helper works. Plugins then first run in this process.
     prober: Option<Prober>,
+    own_cores: OwnCores,
 }
 
 impl<'a> Load<'a> {
@@ -121,7 +129,7 @@ impl<'a> Load<'a> {
         if let Some(on_core) = options.on_core {
             on_core(chosen.core);
         }
-        Self { options, filters, registry, core: chosen.core, prober: chosen.prober }
+        Self { options, filters, registry, core: chosen.core, prober: chosen.prober, own_cores: OwnCores::default() }
     }
 
     fn neighbours(&self) -> Neighbours<'_> {
@@ -129,9 +137,14 @@ impl<'a> Load<'a> {
     }
 
     /// Works out how to open each file: which libraries to load first, and which stock CPU variants it must not use.
-    fn resolve_dependencies(&self, candidates: &mut [Candidate], warnings: &mut Vec<String>) {
+    fn resolve_dependencies(&mut self, candidates: &mut [Candidate], warnings: &mut Vec<String>) {
         let resolver = Resolver::new(Some(self.core.path()));
-        candidates.iter_mut().for_each(|candidate| candidate.resolve(&resolver));
+        for candidate in &mut *candidates {
+            match candidate.is_isolated {
+                true => self.own_cores.resolve(candidate, self.core, self.options),
+                false => candidate.resolve(&resolver),
+            }
+        }
         let find_unusable = || self.neighbours().unusable(candidates, &resolver, self.prober.as_ref(), warnings);
         let unusable = self.options.pass_over.clone().unwrap_or_else(find_unusable);
         candidates.iter_mut().for_each(|candidate| candidate.plan.pass_over = unusable.clone());
@@ -173,15 +186,16 @@ impl<'a> Load<'a> {
     /// Appends the version of the core that an incompatible plugin was shipped with, which gives its exact release.
     fn add_own_core_versions(&self, candidates: &mut [Candidate]) {
         let (resolver, mut versions) = (LazyCell::new(|| Resolver::new(None)), HashMap::new());
-        for candidate in candidates {
+        for candidate in candidates.iter_mut().filter(|candidate| !candidate.is_isolated) {
             if let Some(refusal) = candidate.refusal.as_mut().filter(|refusal| refusal.verdict == Verdict::Incompatible)
-                && let Some(own) = candidate.library.as_ref().and_then(|library| resolver.own_core(library))
+                && let Some(own) = candidate.library.as_ref().and_then(|library| isolate::own_core(library, &resolver))
                 && FileId::of(&own) != FileId::of(self.core.path())
                 && let Some(version) = versions
                     .entry(own.clone())
                     .or_insert_with(|| self.prober.as_ref()?.version_of(&choose_core::open_plan(&resolver, &own).ok()?))
             {
                 refusal.reason += &format!("; its own core is ggml {version}, at {}", own.display());
+                candidate.own_core = Some(own);
             }
         }
     }

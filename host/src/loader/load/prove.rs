@@ -1,9 +1,10 @@
 //! Step 5 of a load: starting each family's best variant in a child process, and checking what it computes there.
 
 use super::{Family, Load};
-use crate::Verdict;
 use crate::loader::candidate::Candidate;
 use crate::loader::neighbours;
+use crate::verdict::Refusal;
+use crate::{Probe, Verdict};
 use ggml_plugin_abi::pass_over;
 use std::sync::Mutex;
 
@@ -33,9 +34,7 @@ impl Load<'_> {
             let refused = refused_cpu_variants(family);
             let candidate = &mut family[index];
             candidate.plan.pass_over.extend(refused);
-            if let Some(prober) = &self.prober {
-                candidate.refusal = prober.prove(&candidate.plan, &mut candidate.findings).err();
-            }
+            candidate.refusal = self.probe(candidate).err();
             if self.options.admit_wrong && candidate.is_named {
                 candidate.admit_wrong_answers();
             }
@@ -44,6 +43,14 @@ impl Load<'_> {
             }
         }
         family[index].is_eligible()
+    }
+
+    fn probe(&self, candidate: &mut Candidate) -> Result<(), Refusal> {
+        match self.own_cores.prober(candidate) {
+            // The score of an isolated plugin cannot be asked for in this process.
+            Some(own) if self.options.probe == Probe::Off => self.score_isolated(own, candidate),
+            own => own.or(self.prober.as_ref()).map_or(Ok(()), |it| it.prove(&candidate.plan, &mut candidate.findings)),
+        }
     }
 
     /// Probes the stock variants ranked below our CPU plugin until one passes, so that a faulty one gets a verdict of

@@ -25,15 +25,22 @@ impl Load<'_> {
 
     fn score_family(&self, family: &mut [Candidate], mut scorer: Option<&mut Scorer<'_>>) {
         for candidate in family.iter_mut().filter(|candidate| candidate.is_eligible()) {
-            let scored = match &mut scorer {
-                Some(scorer) => scorer.score(&candidate.plan, &mut candidate.findings),
-                None => self.score_here(candidate),
+            let scored = match (self.own_cores.prober(candidate), &mut scorer) {
+                (Some(own), _) => self.score_isolated(own, candidate),
+                (None, Some(scorer)) => scorer.score(&candidate.plan, &mut candidate.findings),
+                (None, None) => self.score_here(candidate),
             };
             candidate.refusal = scored.err();
         }
         for candidate in family {
             self.retry(candidate, Trial::Score);
         }
+    }
+
+    pub(super) fn score_isolated(&self, own: &Prober, candidate: &mut Candidate) -> Result<(), Refusal> {
+        let scored = own.scorer().score(&candidate.plan, &mut candidate.findings);
+        candidate.findings.probed = self.options.probe != crate::Probe::Off;
+        scored
     }
 
     /// Scores a plugin in this process, for a load without a probe.

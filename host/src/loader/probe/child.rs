@@ -55,6 +55,7 @@ impl Child {
     fn start(mut command: Command, timeout: Duration) -> Result<Self, StartError> {
         // Without GGML_NO_BACKTRACE, ggml would start a debugger on an abort to print a backtrace.
         command.arg(super::ARGUMENT).env("GGML_NO_BACKTRACE", "1").env("RUST_BACKTRACE", "0");
+        ggml_backend_bridge::drop_preloaded_cores(&mut command);
         let process =
             Process::spawn(command).map_err(|error| StartError::Helper(format!("it cannot start: {error}")))?;
         Ok(Self { process, inbox: Inbox::default(), timeout, core_version: None, uses: 0 })

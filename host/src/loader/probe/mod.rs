@@ -25,9 +25,12 @@ use std::time::Duration;
 /// The command's first argument when it is to be a probe.
 pub const ARGUMENT: &str = "--serve-probe";
 
-/// Whether this process was started as a probe. A probe inherits its parent's variables and preloaded libraries.
+/// Whether this process was started as a probe, or as the bridge's child. Both inherit their parent's variables and
+/// preloaded libraries.
 pub fn is_probe() -> bool {
-    std::env::args_os().nth(1).is_some_and(|argument| argument == ARGUMENT)
+    std::env::args_os()
+        .nth(1)
+        .is_some_and(|argument| argument == ARGUMENT || argument == ggml_backend_bridge::child::ARGUMENT)
 }
 
 /// A child never unloads a plugin that it has scored, so it is replaced after this many.

@@ -9,6 +9,11 @@ use std::io::{self, Read, Write};
 
 /// Answers requests until the host hangs up.
 pub fn serve() -> ! {
+    if let [mode, arguments @ ..] = &Vec::from_iter(std::env::args_os().skip(1))[..]
+        && mode == ggml_backend_bridge::child::ARGUMENT
+    {
+        crate::loader::isolate::serve(arguments)
+    }
     match os::become_child() {
         Ok(channel) => drop(answer(channel, None)),
         Err(error) => eprintln!("ggml-host: the probe is for the host to start: {error}"),

@@ -8,6 +8,7 @@ mod instruction_sets;
 mod listing;
 mod older_x86;
 mod port;
+mod windows_bridge;
 mod windows_dependencies;
 mod windows_doctor;
 mod windows_host;
