@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex};
 /// The smallest batch worth offloading. With fewer columns, uploading the weights takes longer than the matmul on the
 /// CPU.
 const COLUMNS_WORTH_AN_UPLOAD: usize = 32;
+const CACHE_LINE: usize = 64;
 
 #[derive(Clone)]
 pub struct WebGpuDevice {
@@ -99,6 +100,11 @@ impl BufferType for WebGpuDevice {
 
     fn name(&self) -> String {
         self.name.clone()
+    }
+
+    /// Tensors start on binding boundaries, so that neighbours never have to share a binding.
+    fn alignment(&self) -> usize {
+        self.capabilities.binding_alignment.max(CACHE_LINE)
     }
 
     fn allocate(&self, size: usize) -> Result<GpuBuffer> {

@@ -31,6 +31,7 @@ pub struct Counters {
     pub fused_nodes: AtomicUsize,
     pub plans_built: AtomicUsize,
     pub plans_reused: AtomicUsize,
+    pub shared_bindings: AtomicUsize,
     pub tensors_repacked: AtomicUsize,
     pub tensors_restored: AtomicUsize,
 }
@@ -97,7 +98,7 @@ impl Gpu {
         })
     }
 
-    pub fn counts(&self) -> [(&'static str, usize); 8] {
+    pub fn counts(&self) -> [(&'static str, usize); 9] {
         let counters = &self.counters;
         [
             ("allocated_bytes", counters.allocated_bytes.load(Relaxed)),
@@ -106,6 +107,7 @@ impl Gpu {
             ("plans_built", counters.plans_built.load(Relaxed)),
             ("plans_reused", counters.plans_reused.load(Relaxed)),
             ("shaders", self.engine.shader_count()),
+            ("shared_bindings", counters.shared_bindings.load(Relaxed)),
             ("tensors_repacked", counters.tensors_repacked.load(Relaxed)),
             ("tensors_restored", counters.tensors_restored.load(Relaxed)),
         ]

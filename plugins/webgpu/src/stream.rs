@@ -125,6 +125,7 @@ impl Stream for GpuStream {
         let plan = &cached.plan;
         gpu.counters.dispatches.fetch_add(plan.len(), Relaxed);
         gpu.counters.fused_nodes.fetch_add(plan.fused_nodes, Relaxed);
+        gpu.counters.shared_bindings.fetch_add(plan.shared_bindings, Relaxed);
         self.indices_unchecked |= plan.checks_indices;
         if let Some(profile) = &mut self.profile {
             return profile.run(gpu, plan);

@@ -81,7 +81,7 @@ impl Capabilities {
             workgroup_bytes: shader_limits.max_compute_workgroup_storage_size as usize,
             bindings: shader_limits.max_storage_buffers_per_shader_stage as usize,
             binding_bytes: addressable(limits.max_storage_buffer_binding_size),
-            binding_alignment: limits.min_storage_buffer_offset_alignment.max(16) as usize,
+            binding_alignment: shader_limits.min_storage_buffer_offset_alignment.max(16) as usize,
             buffer_bytes: addressable(limits.max_buffer_size),
         }
     }

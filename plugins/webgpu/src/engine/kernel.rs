@@ -1,5 +1,6 @@
 //! A device-independent description of one dispatch: its shader, settings, parameters and operands.
 
+use super::bindings::Bindings;
 use super::operand::{Operand, Storage};
 use super::{Capabilities, Format};
 use std::ops::Range;
@@ -54,13 +55,14 @@ pub struct Argument {
 }
 
 impl Argument {
-    /// The byte range of the buffer to bind for this argument, widened to the required alignment.
+    /// The byte range that the argument's binding must cover: its span, widened to the required alignment.
     pub fn window(&self, capabilities: &Capabilities) -> Range<usize> {
         let span = self.operand.span();
         span.start - span.start % capabilities.binding_alignment..span.end.next_multiple_of(16)
     }
 
-    /// How many bindings the argument needs. An operand larger than the maximum binding size is bound in pieces.
+    /// How many bindings the argument needs if it shares none. An operand larger than the maximum binding size is
+    /// bound in pieces.
     pub fn pieces(&self, capabilities: &Capabilities) -> usize {
         // An unallocated tensor may end up at any offset within the binding alignment, so allow for the worst case.
         let slack = if self.operand.storage == Storage::Unplaced { capabilities.binding_alignment } else { 0 };
@@ -86,7 +88,14 @@ pub struct Variant {
     pub settings: Vec<(&'static str, Setting)>,
     pub parameters: Vec<&'static str>,
     pub operands: Vec<OperandVariant>,
+    pub bindings: Vec<BindingVariant>,
     pub checks_indices: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct BindingVariant {
+    pub pieces: usize,
+    pub writable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -95,12 +104,10 @@ pub struct OperandVariant {
     pub format: &'static Format,
     pub aligned: bool,
     pub repacked: bool,
-    pub pieces: usize,
     pub indices: bool,
     pub written: bool,
-    /// Whether to bind the operand as writable. That includes a source in the same buffer as a result, because WebGPU
-    /// rejects a dispatch that binds one buffer both read-only and writable.
-    pub writable: bool,
+    /// The index in [`Variant::bindings`] of the binding that contains the operand.
+    pub binding: usize,
 }
 
 impl Kernel {
@@ -164,23 +171,25 @@ impl Kernel {
         self.arguments.iter().any(|argument| argument.access == Access::ReadIndices)
     }
 
-    pub fn variant(&self, capabilities: &Capabilities) -> Variant {
-        let operands = self.arguments.iter().map(|argument| OperandVariant {
+    pub fn variant(&self, bindings: &Bindings) -> Variant {
+        let operands = self.arguments.iter().zip(&bindings.of_argument).map(|(argument, &binding)| OperandVariant {
             name: argument.name,
             format: argument.operand.format,
             aligned: argument.operand.is_aligned(),
             repacked: argument.operand.repacked,
-            pieces: argument.pieces(capabilities),
             indices: argument.access == Access::ReadIndices,
             written: argument.access == Access::Write,
-            writable: self.results().any(|result| result.storage == argument.operand.storage),
+            binding,
         });
+        let bindings =
+            bindings.all.iter().map(|binding| BindingVariant { pieces: binding.pieces, writable: binding.writable });
         Variant {
             shader: self.shader,
             threads: self.threads,
             settings: self.settings.clone(),
             parameters: self.parameters.iter().map(|&(name, _)| name).collect(),
             operands: operands.collect(),
+            bindings: bindings.collect(),
             checks_indices: self.checks_indices(),
         }
     }

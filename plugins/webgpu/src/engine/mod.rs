@@ -6,7 +6,9 @@
 //! time the graph runs.
 
 pub mod bad_index;
+mod bindings;
 mod capabilities;
+mod cells;
 mod format;
 mod kernel;
 mod lowering;

@@ -1,5 +1,6 @@
 //! Compiles and caches compute pipelines on demand, and fills in the parameters that each shader reads.
 
+use super::bindings::Bindings;
 use super::kernel::{Kernel, Parameter, Variant};
 use super::{Capabilities, Engine, templates};
 use crate::lock;
@@ -40,8 +41,8 @@ impl Pipelines {
     }
 
     /// Returns the kernel's pipeline, compiling it on first use. Threads can compile different shaders concurrently.
-    pub fn get(&self, engine: &Engine, kernel: &Kernel) -> Result<Arc<Pipeline>> {
-        let slot = lock(&self.0).entry(kernel.variant(&engine.capabilities)).or_default().clone();
+    pub fn get(&self, engine: &Engine, kernel: &Kernel, bindings: &Bindings) -> Result<Arc<Pipeline>> {
+        let slot = lock(&self.0).entry(kernel.variant(bindings)).or_default().clone();
         slot.get_or_init(|| Pipeline::compile(engine, kernel).map(Arc::new)).clone()
     }
 }
@@ -56,7 +57,7 @@ pub struct Shader {
 impl Shader {
     pub fn of(kernel: &Kernel, capabilities: &Capabilities) -> Result<Self> {
         let broken = |why: String| Error::Failed(format!("the shader {}: {why}", kernel.shader));
-        let rendered = templates::render(&kernel.variant(capabilities), capabilities);
+        let rendered = templates::render(&kernel.variant(&Bindings::of(kernel, capabilities)), capabilities);
         let mut source = rendered.map_err(|error| broken(format!("{error:#}")))?;
         let (mut fields, mut members) = (Vec::new(), String::new());
         for name in parameters_in(&source) {
@@ -75,7 +76,7 @@ impl Shader {
 
 impl Pipeline {
     fn compile(engine: &Engine, kernel: &Kernel) -> Result<Self> {
-        let (device, variant) = (&engine.device, kernel.variant(&engine.capabilities));
+        let (device, variant) = (&engine.device, kernel.variant(&Bindings::of(kernel, &engine.capabilities)));
         let Shader { source, immediate, fields } = Shader::of(kernel, &engine.capabilities)?;
         #[cfg(test)]
         let source = super::subgroup_tests::with_test_subgroups(source);
@@ -109,7 +110,7 @@ impl Pipeline {
     }
 
     /// The values of the shader's parameters for one dispatch.
-    pub fn parameters(&self, kernel: &Kernel, grid_width: u32, capabilities: &Capabilities) -> Vec<u32> {
+    pub fn parameters(&self, kernel: &Kernel, bindings: &Bindings, grid_width: u32) -> Vec<u32> {
         let operand = |index: usize| &kernel.arguments[index].operand;
         let value = |&field: &Field| match field {
             Field::Groups => kernel.groups as u32,
@@ -118,7 +119,9 @@ impl Pipeline {
                 Parameter::Word(word) => word,
                 Parameter::Float(float) => float.to_bits(),
             },
-            Field::Start(index) => (operand(index).offset - kernel.arguments[index].window(capabilities).start) as u32,
+            Field::Start(index) => {
+                (operand(index).offset - bindings.all[bindings.of_argument[index]].bytes.start) as u32
+            }
             Field::Length(index, dim) => operand(index).shape[dim] as u32,
             Field::Stride(index, dim) => operand(index).strides[dim] as u32,
         };
@@ -128,7 +131,7 @@ impl Pipeline {
 
 impl Field {
     /// Resolves a parameter's name. Besides the kernel's own parameters, each operand `a` provides `a_at` (its byte
-    /// offset in its first binding), `a_n0` to `a_n3` (its shape) and `a_s0` to `a_s3` (its byte strides).
+    /// offset in its binding), `a_n0` to `a_n3` (its shape) and `a_s0` to `a_s3` (its byte strides).
     fn named(name: &str, kernel: &Kernel) -> Option<Self> {
         if let Some(index) = kernel.parameters.iter().position(|&(given, _)| given == name) {
             return Some(Self::Given(index));
@@ -158,8 +161,8 @@ fn parameters_in(source: &str) -> BTreeSet<&str> {
 }
 
 fn bind_group_layout(device: &wgpu::Device, variant: &Variant, immediate: bool) -> wgpu::BindGroupLayout {
-    let storage = variant.operands.iter().flat_map(|operand| {
-        std::iter::repeat_n(wgpu::BufferBindingType::Storage { read_only: !operand.writable }, operand.pieces)
+    let storage = variant.bindings.iter().flat_map(|binding| {
+        std::iter::repeat_n(wgpu::BufferBindingType::Storage { read_only: !binding.writable }, binding.pieces)
     });
     let bad_index = variant.checks_indices.then_some(wgpu::BufferBindingType::Storage { read_only: false });
     let types = std::iter::once(wgpu::BufferBindingType::Uniform).chain(storage).chain(bad_index);

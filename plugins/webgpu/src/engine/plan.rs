@@ -1,11 +1,12 @@
 //! A graph's kernels with their pipelines and bind groups, built once and recorded each time the graph runs.
 
+use super::bindings::Bindings;
 use super::kernel::Kernel;
 use super::lowering::{self, Locate, Work};
 use super::operand::Storage;
 use super::pipelines::Pipeline;
 use super::{Engine, TENSOR_USAGE, bad_index};
-use ggml_plugin_sdk::{Graph, Result};
+use ggml_plugin_sdk::{Error, Graph, Result};
 use std::ops::Range;
 use std::sync::Arc;
 use wgpu::BufferUsages;
@@ -34,6 +35,8 @@ pub struct Plan {
     pub labels: Vec<String>,
     /// How many of the graph's nodes were fused into another node's kernel.
     pub fused_nodes: usize,
+    /// How many kernels have operands that share a binding.
+    pub shared_bindings: usize,
     /// Whether a kernel may record a bad index.
     pub checks_indices: bool,
 }
@@ -60,7 +63,7 @@ impl Plan {
             _ => unreachable!("every operand of a graph that runs has memory"),
         };
 
-        let (mut uniforms, mut uniform_words) = (None, Vec::new());
+        let (mut uniforms, mut uniform_words, mut shared_bindings) = (None, Vec::new(), 0);
         let mut steps = Vec::with_capacity(lowered.work.len());
         for work in &lowered.work {
             steps.push(match work {
@@ -71,10 +74,12 @@ impl Plan {
                     at: *to,
                 },
                 Work::Run(kernel) => {
-                    let pipeline = engine.pipelines.get(engine, kernel)?;
+                    let bindings = Bindings::of(kernel, &engine.capabilities);
+                    shared_bindings += usize::from(bindings.are_shared());
+                    let pipeline = engine.pipelines.get(engine, kernel, &bindings)?;
                     let height = kernel.groups.div_ceil(GRID_LIMIT);
                     let grid = [kernel.groups.div_ceil(height) as u32, height as u32];
-                    let mut immediates = pipeline.parameters(kernel, grid[0], &engine.capabilities);
+                    let mut immediates = pipeline.parameters(kernel, &bindings, grid[0]);
                     let mut slot = None;
                     if !pipeline.immediate {
                         if uniforms.is_none() {
@@ -86,7 +91,7 @@ impl Plan {
                         uniform_words.append(&mut immediates);
                         uniform_words.resize((start + PARAMETER_SLOT) / 4, 0);
                     }
-                    let bind_group = bind(engine, &pipeline, kernel, slot, buffer);
+                    let bind_group = bind(engine, &pipeline, kernel, &bindings, slot, buffer)?;
                     Step::Dispatch(Dispatch { pipeline, bind_group, immediates, grid })
                 }
             });
@@ -104,6 +109,7 @@ impl Plan {
             steps,
             labels: labels.collect(),
             fused_nodes: lowered.fused_nodes,
+            shared_bindings,
             checks_indices,
         })
     }
@@ -148,28 +154,69 @@ fn bind<'b>(
     engine: &Engine,
     pipeline: &Pipeline,
     kernel: &Kernel,
+    bindings: &Bindings,
     parameters: Option<(&wgpu::Buffer, Range<usize>)>,
     buffer: impl Fn(Storage) -> &'b wgpu::Buffer,
-) -> wgpu::BindGroup {
+) -> Result<wgpu::BindGroup> {
     let piece_bytes = engine.capabilities.binding_bytes;
-    let pieces = kernel.arguments.iter().flat_map(|argument| {
-        let (buffer, window) = (buffer(argument.operand.storage), argument.window(&engine.capabilities));
-        window.clone().step_by(piece_bytes).map(move |start| Some((buffer, start..window.end.min(start + piece_bytes))))
+    let pieces = bindings.all.iter().flat_map(|binding| {
+        let (buffer, writable, end) = (buffer(binding.storage), binding.writable, binding.bytes.end);
+        let starts = binding.bytes.clone().step_by(piece_bytes);
+        starts.map(move |start| Bound { buffer, bytes: start..end.min(start + piece_bytes), writable })
     });
-    let bad_index = kernel.checks_indices().then_some((&engine.bad_index, 0..bad_index::RECORD_BYTES));
-    let entries =
-        (0..).zip(std::iter::once(parameters).chain(pieces).chain([bad_index])).filter_map(|(binding, range)| {
-            let (buffer, bytes) = range?;
-            let (offset, size) = (bytes.start as u64, wgpu::BufferSize::new(bytes.len() as u64));
-            Some(wgpu::BindGroupEntry {
-                binding,
-                resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset, size }),
-            })
-        });
+    let parameters = parameters.map(|(buffer, bytes)| Bound { buffer, bytes, writable: false });
+    let bad_index = Bound { buffer: &engine.bad_index, bytes: 0..bad_index::RECORD_BYTES, writable: true };
+    let first_slot = u32::from(parameters.is_none());
+    let ranges: Vec<_> =
+        parameters.into_iter().chain(pieces).chain(kernel.checks_indices().then_some(bad_index)).collect();
+    if has_aliasing(&ranges) {
+        return Err(Error::Failed(format!("{} binds writable memory twice, which WebGPU forbids", kernel.label())));
+    }
+    let entries = (first_slot..).zip(ranges).map(|(binding, Bound { buffer, bytes, .. })| {
+        let (offset, size) = (bytes.start as u64, wgpu::BufferSize::new(bytes.len() as u64));
+        wgpu::BindGroupEntry {
+            binding,
+            resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset, size }),
+        }
+    });
     let entries: Vec<_> = entries.collect();
-    engine.device.create_bind_group(&wgpu::BindGroupDescriptor {
+    Ok(engine.device.create_bind_group(&wgpu::BindGroupDescriptor {
         label: None,
         layout: &pipeline.layout,
         entries: &entries,
-    })
+    }))
+}
+
+/// One entry of a bind group.
+struct Bound<B> {
+    buffer: B,
+    bytes: Range<usize>,
+    writable: bool,
+}
+
+/// Whether a writable range overlaps another. Browsers reject that and native wgpu does not, so it is checked here, on
+/// every platform, for each bind group as it is given to wgpu.
+fn has_aliasing<B: PartialEq>(ranges: &[Bound<B>]) -> bool {
+    let alias = |a: &Bound<B>, b: &Bound<B>| {
+        (a.writable || b.writable) && a.bytes.start < b.bytes.end && b.bytes.start < a.bytes.end && a.buffer == b.buffer
+    };
+    ranges.iter().enumerate().any(|(index, own)| ranges[..index].iter().any(|earlier| alias(own, earlier)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_writable_range_that_overlaps_another_in_its_buffer_is_aliasing() {
+        let beside_a_source = |buffer, bytes, writable| {
+            has_aliasing(&[Bound { buffer: 0, bytes: 256..512, writable: false }, Bound { buffer, bytes, writable }])
+        };
+        assert!(beside_a_source(0, 0..272, true));
+        assert!(
+            !beside_a_source(0, 0..256, true)
+                && !beside_a_source(0, 0..272, false)
+                && !beside_a_source(1, 0..272, true)
+        );
+    }
 }

@@ -5,7 +5,8 @@
 //! that all shaders share.
 
 use super::capabilities::SMALLEST_SUBGROUP;
-use super::kernel::{OperandVariant, Setting, Variant};
+use super::cells::Cell;
+use super::kernel::{BindingVariant, OperandVariant, Setting, Variant};
 use super::{Capabilities, bad_index};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Value, context};
@@ -36,13 +37,9 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
 
 /// Renders the shader, except for the declaration of its parameters `p`, which depends on the rendered source.
 pub fn render(variant: &Variant, capabilities: &Capabilities) -> Result<String, minijinja::Error> {
-    // Binding 0 is reserved for the parameters.
-    let mut binding = 1;
-    let operands = variant.operands.iter().map(|operand| {
-        binding += operand.pieces;
-        (operand.name, describe(operand, binding - operand.pieces))
-    });
-    let operands: BTreeMap<_, _> = operands.collect();
+    let has_f16 = capabilities.features.contains(wgpu::Features::SHADER_F16);
+    let operands: BTreeMap<_, _> =
+        variant.operands.iter().map(|operand| (operand.name, describe(operand, variant))).collect();
     let settings = variant.settings.iter().map(|&(name, setting)| match setting {
         Setting::Number(number) => (name, Value::from(number)),
         Setting::Text(text) => (name, Value::from(text)),
@@ -50,26 +47,41 @@ pub fn render(variant: &Variant, capabilities: &Capabilities) -> Result<String, 
     let mut values: BTreeMap<_, _> = settings.chain(operands.clone()).collect();
     values.extend([
         ("threads", variant.threads.into()),
-        ("f16", capabilities.features.contains(wgpu::Features::SHADER_F16).into()),
+        ("f16", has_f16.into()),
         ("subgroups", capabilities.subgroup.is_some().into()),
         ("smallest_subgroup", SMALLEST_SUBGROUP.into()),
         ("checks_indices", variant.checks_indices.into()),
-        ("bad_index_binding", binding.into()),
+        ("bad_index_binding", first_slot(variant, variant.bindings.len()).into()),
         ("index_operations", bad_index::OPERATIONS.iter().map(|&(name, _)| name).collect()),
-        ("piece_bytes", capabilities.binding_bytes.into()),
         ("operands", operands.values().cloned().collect()),
         ("tensors", operands.into_iter().collect()),
     ]);
     let body = TEMPLATES.get_template(&format!("{}.wgsl", variant.shader))?.render(&values)?;
     // The prelude searches the body's text, to generate only the accessors that the body calls.
     values.insert("body", body.as_str().into());
+    let bindings = variant.bindings.iter().enumerate().map(|(index, &BindingVariant { pieces, writable })| {
+        let (cell, cell_bytes) = Cell::of_binding(&operands_in(variant, index), &body, has_f16).layout();
+        let (slot, piece_len) = (first_slot(variant, index), capabilities.binding_bytes / cell_bytes);
+        context! { name => format!("memory{index}"), slot, pieces, piece_len, writable, cell, cell_bytes }
+    });
+    values.insert("bindings", bindings.collect());
     Ok(TEMPLATES.get_template("lib/prelude.wgsl")?.render(&values)? + &body)
 }
 
-fn describe(operand: &OperandVariant, binding: usize) -> Value {
-    let &OperandVariant { name, format, aligned, repacked, pieces, indices, written, writable } = operand;
+/// The `@binding` number of a binding's first piece. Number 0 is reserved for the parameters.
+fn first_slot(variant: &Variant, binding: usize) -> usize {
+    1 + variant.bindings[..binding].iter().map(|earlier| earlier.pieces).sum::<usize>()
+}
+
+fn operands_in(variant: &Variant, binding: usize) -> Vec<&OperandVariant> {
+    variant.operands.iter().filter(|operand| operand.binding == binding).collect()
+}
+
+fn describe(operand: &OperandVariant, variant: &Variant) -> Value {
+    let &OperandVariant { name, format, aligned, repacked, indices, written, binding } = operand;
     context! {
-        name, binding, aligned, repacked, pieces, indices, written, writable,
+        name, binding, aligned, repacked, indices, written,
+        has_own_array => operands_in(variant, binding).len() == 1 && variant.bindings[binding].pieces == 1,
         type => format.ty.name(),
         quantized => format.is_quantized(),
         bytes => format.block_bytes,

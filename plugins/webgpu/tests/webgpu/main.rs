@@ -1,6 +1,7 @@
 //! Tests the built plugin inside real ggml releases, on a GPU if there is one and otherwise on Mesa's software adapter.
 
 mod applications;
+mod bindings;
 mod devices;
 mod fusion;
 mod graphs;

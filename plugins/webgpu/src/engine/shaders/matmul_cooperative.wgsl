@@ -7,7 +7,7 @@
 #from "lib/cooperative.wgsl" import halves, block
 #set down = tile_rows // 16 // subgroups_down
 #set across = tile_columns // 16 // (threads // 32 // subgroups_down)
-#set stores_directly = not lists and out.pieces == 1 and out.aligned
+#set stores_directly = not lists and out.has_own_array and out.aligned
 #set may_overflow = w.quantized or w.type == "BF16"
 #set lines_at_once = threads // 4
 #set units_each = tile_rows * 2 // threads if w.quantized else 0
@@ -180,7 +180,7 @@ fn run(group: u32, lane: u32) {
         {
             // Works around naga, which evaluates a cooperative store's arguments too late unless they have names.
             let block = sum{{ r }}_{{ c }};
-            let to = &out_piece0[corner + {{ 16 * c }}u * pitch + {{ 16 * r }}u];
+            let to = &memory{{ out.binding }}_piece0[corner + {{ 16 * c }}u * pitch + {{ 16 * r }}u];
             coopStore(block, to, pitch);
         }
 #endfor

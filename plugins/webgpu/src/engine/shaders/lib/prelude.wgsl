@@ -114,15 +114,24 @@ fn largest(v: vec4f) -> f32 {
 #include "lib/indices.wgsl"
 #endif
 
+// Operands that overlap may share a binding, and a binding larger than the device allows is declared in several pieces.
+#for memory in bindings
+#for piece in range(memory.pieces)
+@group(0) @binding({{ memory.slot + piece }})
+var<storage, {{ "read_write" if memory.writable else "read" }}> {{ memory.name }}_piece{{ piece }}: array<{{ memory.cell }}>;
+#endfor
+#endfor
+
 #for t in operands
 #set n = t.name
+#set memory = bindings[t.binding]
 #if (n ~ "_shape(") in body
 fn {{ n }}_shape() -> vec4u {
     return vec4u(p.{{ n }}_n0, p.{{ n }}_n1, p.{{ n }}_n2, p.{{ n }}_n3);
 }
 #endif
 #if (n ~ "_row(") in body or (n ~ "_element(") in body
-// Addresses are in bytes from the start of the operand's first binding.
+// Addresses are in bytes from the start of the operand's binding.
 fn {{ n }}_row(i: vec3u) -> u32 {
     return p.{{ n }}_at + i.x * p.{{ n }}_s1 + i.y * p.{{ n }}_s2 + i.z * p.{{ n }}_s3;
 }

@@ -1,25 +1,30 @@
-// Bindings and read accessors for the operand `t`, whose name is `n`. An operand larger than the maximum binding size
-// is bound in several pieces.
-#set piece_len = piece_bytes // 16
-#for piece in range(t.pieces)
-@group(0) @binding({{ t.binding + piece }})
-var<storage, {{ "read_write" if t.writable else "read" }}> {{ n }}_piece{{ piece }}: array<vec4u>;
+// Read accessors for the operand `t`, whose name is `n` and whose binding is `memory`.
+#set load = "atomicLoad(&" if memory.cell == "atomic<u32>" else "("
+fn {{ n }}_cell(at: u32) -> {{ "vec4u" if memory.cell == "vec4u" else "u32" }} {
+    let i = at >> {{ 4 if memory.cell == "vec4u" else 2 }}u;
+#for piece in range(1, memory.pieces) | reverse
+#set first = piece * memory.piece_len
+    if i >= {{ first }}u { return {{ load }}{{ memory.name }}_piece{{ piece }}[i - {{ first }}u]); }
 #endfor
+    return {{ load }}{{ memory.name }}_piece0[i]);
+}
 
 fn {{ n }}_vector(at: u32) -> vec4u {
-    let i = at >> 4u;
-#for piece in range(1, t.pieces) | reverse
-    if i >= {{ piece * piece_len }}u { return {{ n }}_piece{{ piece }}[i - {{ piece * piece_len }}u]; }
-#endfor
-    return {{ n }}_piece0[i];
+#if memory.cell == "vec4u"
+    return {{ n }}_cell(at);
+#else
+    return vec4u({{ n }}_cell(at), {{ n }}_cell(at + 4u), {{ n }}_cell(at + 8u), {{ n }}_cell(at + 12u));
+#endif
 }
 
 // The aligned word that contains the byte at `at`.
 fn {{ n }}_word(at: u32) -> u32 {
-#if t.pieces == 1
-    return {{ n }}_piece0[at >> 4u][(at >> 2u) & 3u];
+#if memory.cell != "vec4u"
+    return {{ n }}_cell(at);
+#elif memory.pieces == 1
+    return {{ memory.name }}_piece0[at >> 4u][(at >> 2u) & 3u];
 #else
-    return {{ n }}_vector(at)[(at >> 2u) & 3u];
+    return {{ n }}_cell(at)[(at >> 2u) & 3u];
 #endif
 }
 

@@ -1,39 +1,25 @@
-// Bindings and write accessors for the operand `t`, whose name is `n`. A kernel writes an operand either eight elements
-// at a time or one at a time, never both.
+// Write accessors for the operand `t`, whose name is `n` and whose binding is `memory`. A kernel writes an operand
+// either eight elements at a time or one at a time, never both. `cells.rs` chooses the binding's type from that.
 #set by_eights = (n ~ "_put_eight(") in body
-#if by_eights and t.aligned and t.bytes == 1
-#set cell, cell_bytes = "vec2u", 8
-#elif by_eights and t.aligned
-#set cell, cell_bytes = "vec4u", 16
-#elif t.type == "F16" and f16 and (n ~ "_put_bits(") not in body
-#set cell, cell_bytes = "f16", 2
-#elif t.type == "F32" and "&out_piece0" in body
-#set cell, cell_bytes = "f32", 4
-#elif t.bytes == 4
-#set cell, cell_bytes = "u32", 4
-#else
-// Elements are smaller than a word, and other threads may be writing the rest of it, so stores are atomic.
-#set cell, cell_bytes = "atomic<u32>", 4
-#endif
-#set piece_len = piece_bytes // cell_bytes
-#for piece in range(t.pieces)
-@group(0) @binding({{ t.binding + piece }}) var<storage, read_write> {{ n }}_piece{{ piece }}: array<{{ cell }}>;
-#endfor
+#set cell = memory.cell
+#set is_atomic = cell == "atomic<u32>"
+#set is_partial = is_atomic and t.bytes != 4 and not (by_eights and t.aligned)
 
-#if cell == "atomic<u32>"
-fn {{ n }}_put_bits(at: u32, bits: u32) {
+// Stores a whole cell, or one element that is part of a word.
+fn {{ n }}_put_bits(at: u32, bits: {{ "u32" if is_atomic else cell }}) {
+#if is_partial
     let shift = (at & 3u) * 8u;
     let mask = {{ "0xffu" if t.bytes == 1 else "0xffffu" }} << shift;
-#else
-fn {{ n }}_put_bits(at: u32, bits: {{ cell }}) {
 #endif
-    let i = at / {{ cell_bytes }}u;
-#for piece in range(t.pieces) | reverse
-    if {{ "i >= " ~ piece * piece_len ~ "u" if piece else "true" }} {
-#set place = n ~ "_piece" ~ piece ~ "[i - " ~ piece * piece_len ~ "u]"
-#if cell == "atomic<u32>"
+    let i = at / {{ memory.cell_bytes }}u;
+#for piece in range(memory.pieces) | reverse
+    if {{ "i >= " ~ piece * memory.piece_len ~ "u" if piece else "true" }} {
+#set place = memory.name ~ "_piece" ~ piece ~ "[i - " ~ piece * memory.piece_len ~ "u]"
+#if is_partial
         atomicAnd(&{{ place }}, ~mask);
         atomicOr(&{{ place }}, (bits << shift) & mask);
+#elif is_atomic
+        atomicStore(&{{ place }}, bits);
 #else
         {{ place }} = bits;
 #endif
@@ -43,19 +29,30 @@ fn {{ n }}_put_bits(at: u32, bits: {{ cell }}) {
 }
 
 #if by_eights and t.aligned
+#set words = 2 if t.bytes == 1 else 4
+fn {{ n }}_put_vector(at: u32, bits: vec{{ words }}u) {
+#if memory.cell_bytes == 4
+#for i in range(words)
+    {{ n }}_put_bits(at + {{ 4 * i }}u, bits[{{ i }}]);
+#endfor
+#else
+    {{ n }}_put_bits(at, bits);
+#endif
+}
+
 fn {{ n }}_put_eight(row: u32, k: u32, v: Eight) {
     let at = row + k * {{ t.bytes }}u;
 #if t.type == "F16"
-    {{ n }}_put_bits(at, pack_halves(v));
+    {{ n }}_put_vector(at, pack_halves(v));
 #elif t.type == "BF16"
     let even = vec4u(to_bf16(v[0].x), to_bf16(v[0].z), to_bf16(v[1].x), to_bf16(v[1].z));
     let odd = vec4u(to_bf16(v[0].y), to_bf16(v[0].w), to_bf16(v[1].y), to_bf16(v[1].w));
-    {{ n }}_put_bits(at, even | (odd << vec4u(16u)));
+    {{ n }}_put_vector(at, even | (odd << vec4u(16u)));
 #elif t.type == "F8_E4M3"
-    {{ n }}_put_bits(at, vec2u(pack_fp8(v[0]), pack_fp8(v[1])));
+    {{ n }}_put_vector(at, vec2u(pack_fp8(v[0]), pack_fp8(v[1])));
 #else
-    {{ n }}_put_bits(at, bitcast<vec4u>(v[0]));
-    {{ n }}_put_bits(at + 16u, bitcast<vec4u>(v[1]));
+    {{ n }}_put_vector(at, bitcast<vec4u>(v[0]));
+    {{ n }}_put_vector(at + 16u, bitcast<vec4u>(v[1]));
 #endif
 }
 #elif not t.quantized
