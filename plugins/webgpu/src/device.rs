@@ -31,7 +31,8 @@ pub struct WebGpuDevice {
 
 impl WebGpuDevice {
     pub fn new(index: usize, adapter: wgpu::Adapter, settings: Settings) -> Self {
-        let capabilities = Capabilities::of(&adapter, settings.highest_tier);
+        let mut capabilities = Capabilities::of(&adapter, settings.highest_tier);
+        capabilities.submission_budget = settings.submission_budget.unwrap_or(capabilities.submission_budget);
         Self { name: format!("WebGPU{index}"), capabilities, adapter, settings, gpu: Arc::default() }
     }
 

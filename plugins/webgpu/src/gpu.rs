@@ -32,6 +32,7 @@ pub struct Counters {
     pub plans_built: AtomicUsize,
     pub plans_reused: AtomicUsize,
     pub shared_bindings: AtomicUsize,
+    pub submissions: AtomicUsize,
     pub tensors_repacked: AtomicUsize,
     pub tensors_restored: AtomicUsize,
 }
@@ -98,7 +99,7 @@ impl Gpu {
         })
     }
 
-    pub fn counts(&self) -> [(&'static str, usize); 9] {
+    pub fn counts(&self) -> [(&'static str, usize); 10] {
         let counters = &self.counters;
         [
             ("allocated_bytes", counters.allocated_bytes.load(Relaxed)),
@@ -108,6 +109,7 @@ impl Gpu {
             ("plans_reused", counters.plans_reused.load(Relaxed)),
             ("shaders", self.engine.shader_count()),
             ("shared_bindings", counters.shared_bindings.load(Relaxed)),
+            ("submissions", counters.submissions.load(Relaxed)),
             ("tensors_repacked", counters.tensors_repacked.load(Relaxed)),
             ("tensors_restored", counters.tensors_restored.load(Relaxed)),
         ]

@@ -9,7 +9,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 use wgpu::BufferUsages;
 
-/// How many steps are timed in one submission, with two timestamps each.
+/// How many steps are timed before their times are read, with two timestamps each.
 const BATCH: usize = 256;
 
 #[derive(Default)]
@@ -53,7 +53,11 @@ impl Profile {
                 let times = self.kernels.entry(label.clone()).or_default();
                 (times.calls, times.cpu) = (times.calls + 1, times.cpu + started.elapsed());
             }
-            gpu.wait(gpu.submit(commands)?)?;
+            // Each step is submitted alone, so that no submission exceeds its budget.
+            for commands in commands {
+                gpu.submit([commands])?;
+            }
+            gpu.wait(gpu.submit([])?)?;
             for (label, time) in labels.iter().zip(self.gpu_times(gpu, labels.len())?) {
                 self.kernels.entry(label.clone()).or_default().gpu += time;
             }

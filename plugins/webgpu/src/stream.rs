@@ -60,15 +60,6 @@ impl Mark {
     }
 }
 
-/// Splits a plan's steps into submissions. The first submissions are small, so that the GPU starts working while the
-/// rest are recorded.
-fn batches(steps: usize) -> impl Iterator<Item = Range<usize>> {
-    let next = |last: &Range<usize>| Some(last.end..last.end + (4 * last.len()).min(128));
-    std::iter::successors(Some(0..8), next)
-        .take_while(move |batch| batch.start < steps)
-        .map(move |batch| batch.start..batch.end.min(steps))
-}
-
 impl GpuStream {
     /// Opens a stream. If `profiled_as` is given, the stream is profiled under that device name.
     pub fn new(gpu: Arc<Gpu>, profiled_as: Option<&str>) -> Self {
@@ -105,7 +96,7 @@ impl GpuStream {
     fn record_ahead(&mut self) {
         let repeats = |cached: &&mut Cached| cached.runs > 1 && cached.recorded.is_empty();
         if let Some(cached) = self.plans.latest(&self.gpu).filter(repeats) {
-            let batches = batches(cached.plan.len());
+            let batches = cached.plan.batches.iter().cloned();
             cached.recorded = batches.map(|steps| cached.plan.record(&self.gpu.engine, steps, None)).collect();
         }
     }
@@ -132,7 +123,8 @@ impl Stream for GpuStream {
         }
         cached.runs += 1;
         let mut recorded = std::mem::take(&mut cached.recorded).into_iter();
-        for steps in batches(plan.len()) {
+        gpu.counters.submissions.fetch_add(plan.batches.len(), Relaxed);
+        for steps in plan.batches.iter().cloned() {
             let commands = recorded.next().unwrap_or_else(|| plan.record(&gpu.engine, steps, None));
             track(gpu, &mut self.in_flight, gpu.submit([commands])?)?;
         }

@@ -1,5 +1,6 @@
 //! An adapter's features and limits, restricted to a tier.
 
+use super::submissions;
 use wgpu::{CooperativeScalarType, Features};
 
 /// The smallest subgroup size that WebGPU allows. The shaders work with any size from this one up.
@@ -43,6 +44,8 @@ pub struct Capabilities {
     pub binding_bytes: usize,
     pub binding_alignment: usize,
     pub buffer_bytes: usize,
+    /// The estimated work that one submission may hold, in FLOP.
+    pub submission_budget: u64,
 }
 
 impl Capabilities {
@@ -83,6 +86,7 @@ impl Capabilities {
             binding_bytes: addressable(limits.max_storage_buffer_binding_size),
             binding_alignment: shader_limits.min_storage_buffer_offset_alignment.max(16) as usize,
             buffer_bytes: addressable(limits.max_buffer_size),
+            submission_budget: submissions::default_budget(info.device_type, tier),
         }
     }
 }

@@ -5,6 +5,9 @@ use super::operand::{Operand, Storage};
 use super::{Capabilities, Format};
 use std::ops::Range;
 
+/// The work, in FLOP, that takes a GPU as long as moving one element to or from memory.
+const WORK_PER_ELEMENT: u64 = 32;
+
 /// A template variable. Shaders are specialized on their settings, so each distinct value compiles a new shader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Setting {
@@ -78,6 +81,8 @@ pub struct Kernel {
     pub settings: Vec<(&'static str, Setting)>,
     pub parameters: Vec<(&'static str, Parameter)>,
     pub arguments: Vec<Argument>,
+    /// The number of multiply-adds, if the kernel does many for each element of its operands.
+    pub multiply_adds: u64,
 }
 
 /// Everything that a shader's source depends on. It is the key of the pipeline cache.
@@ -112,13 +117,36 @@ pub struct OperandVariant {
 
 impl Kernel {
     pub fn new(shader: &'static str, threads: usize, groups: usize) -> Self {
-        Self { shader, threads, groups, settings: Vec::new(), parameters: Vec::new(), arguments: Vec::new() }
+        Self {
+            shader,
+            threads,
+            groups,
+            settings: Vec::new(),
+            parameters: Vec::new(),
+            arguments: Vec::new(),
+            multiply_adds: 0,
+        }
     }
 
     /// A kernel with one thread for each of `items`.
     pub fn for_each(shader: &'static str, items: usize) -> Self {
         const THREADS: usize = 128;
         Self::new(shader, THREADS, items.div_ceil(THREADS))
+    }
+
+    /// States the number of multiply-adds, as the product of `factors`.
+    pub fn multiply_adds<const N: usize>(self, factors: [usize; N]) -> Self {
+        Self { multiply_adds: factors.into_iter().map(|factor| factor as u64).product(), ..self }
+    }
+
+    /// The estimated work in FLOP, which counts memory traffic too. Every operand is taken to be used in full, so this
+    /// errs on the high side for a table or a KV cache.
+    pub fn work(&self) -> u64 {
+        // A quantized weight counts by its size, which is a fraction of an element's.
+        let elements =
+            |operand: &Operand| operand.len().min(operand.format.row_bytes(operand.len()).div_ceil(2)) as u64;
+        let traffic: u64 = self.arguments.iter().map(|argument| elements(&argument.operand)).sum();
+        (2 * self.multiply_adds).max(WORK_PER_ELEMENT * traffic)
     }
 
     pub fn set(mut self, name: &'static str, value: impl Into<Setting>) -> Self {

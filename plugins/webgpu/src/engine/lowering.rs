@@ -35,6 +35,15 @@ pub struct Lowered {
     pub fused_nodes: usize,
 }
 
+impl Lowered {
+    pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
+        self.work.iter().filter_map(|work| match work {
+            Work::Run(kernel) => Some(kernel),
+            Work::CopyToScratch { .. } => None,
+        })
+    }
+}
+
 /// The state while a graph is lowered. Its methods, and the functions in `ops`, return `None` for anything unsupported.
 pub struct Lowering<'l, 'g> {
     pub capabilities: &'l Capabilities,

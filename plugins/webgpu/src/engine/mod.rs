@@ -9,6 +9,7 @@ pub mod bad_index;
 mod bindings;
 mod capabilities;
 mod cells;
+mod dispatch;
 mod format;
 mod kernel;
 mod lowering;
@@ -18,6 +19,7 @@ mod pipelines;
 mod plan;
 #[cfg(test)]
 mod subgroup_tests;
+mod submissions;
 mod templates;
 #[cfg(test)]
 mod translation_tests;
@@ -27,6 +29,7 @@ pub use format::Format;
 pub use lowering::{Placement, supports};
 pub use ops::{gather_siblings, repackable_operand};
 pub use plan::Plan;
+pub use submissions::GIGAFLOP;
 
 use ggml_plugin_sdk::{Error, Result};
 use pipelines::Pipelines;

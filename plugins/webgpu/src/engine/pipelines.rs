@@ -7,7 +7,10 @@ use crate::lock;
 use ggml_plugin_sdk::{Error, Result};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::thread;
 use wgpu::ShaderRuntimeChecks;
 
 /// The source of one shader parameter. `Given` holds an index into the kernel's parameters. `Start`, `Length` and
@@ -15,7 +18,7 @@ use wgpu::ShaderRuntimeChecks;
 #[derive(Clone, Copy)]
 enum Field {
     Groups,
-    GridWidth,
+    FirstGroup,
     Given(usize),
     Start(usize),
     Length(usize, usize),
@@ -40,11 +43,35 @@ impl Pipelines {
         lock(&self.0).len()
     }
 
-    /// Returns the kernel's pipeline, compiling it on first use. Threads can compile different shaders concurrently.
-    pub fn get(&self, engine: &Engine, kernel: &Kernel, bindings: &Bindings) -> Result<Arc<Pipeline>> {
-        let slot = lock(&self.0).entry(kernel.variant(bindings)).or_default().clone();
-        slot.get_or_init(|| Pipeline::compile(engine, kernel).map(Arc::new)).clone()
+    /// Returns each kernel's pipeline. Those that are new are compiled in parallel.
+    pub fn get_all(&self, engine: &Engine, kernels: &[(&Kernel, Bindings)]) -> Result<Vec<Arc<Pipeline>>> {
+        let mut new = Vec::new();
+        let mut slot_of = |&(kernel, ref bindings): &(_, Bindings)| {
+            let fresh = || new.push_mut((kernel, Slot::default())).1.clone();
+            lock(&self.0).entry(Kernel::variant(kernel, bindings)).or_insert_with(fresh).clone()
+        };
+        let slots: Vec<_> = kernels.iter().map(&mut slot_of).collect();
+        // If another stream is compiling the same shader, this waits for it.
+        let compiled =
+            |kernel, slot: &Slot| slot.get_or_init(|| Pipeline::compile(engine, kernel).map(Arc::new)).clone();
+        in_parallel(&new, |(kernel, slot)| drop(compiled(kernel, slot)));
+        kernels.iter().zip(&slots).map(|((kernel, _), slot)| compiled(kernel, slot)).collect()
     }
+}
+
+/// Calls `work` on each item, with up to one thread for each core. Where no thread can start, the caller does it all.
+fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) + Sync) {
+    // Drivers' compilers expect as much stack as a main thread has.
+    const STACK_BYTES: usize = 8 << 20;
+    let threads = if items.len() > 1 { thread::available_parallelism().map_or(1, usize::from) } else { 1 };
+    let next = AtomicUsize::new(0);
+    let drain = || std::iter::from_fn(|| items.get(next.fetch_add(1, Relaxed))).for_each(&work);
+    thread::scope(|scope| {
+        for _ in 1..threads.min(items.len()) {
+            drop(thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, drain));
+        }
+        drain();
+    });
 }
 
 /// A kernel's complete WGSL source, including the declaration of its parameters.
@@ -110,11 +137,11 @@ impl Pipeline {
     }
 
     /// The values of the shader's parameters for one dispatch.
-    pub fn parameters(&self, kernel: &Kernel, bindings: &Bindings, grid_width: u32) -> Vec<u32> {
+    pub fn parameters(&self, kernel: &Kernel, bindings: &Bindings, first_group: usize) -> Vec<u32> {
         let operand = |index: usize| &kernel.arguments[index].operand;
         let value = |&field: &Field| match field {
             Field::Groups => kernel.groups as u32,
-            Field::GridWidth => grid_width,
+            Field::FirstGroup => first_group as u32,
             Field::Given(index) => match kernel.parameters[index].1 {
                 Parameter::Word(word) => word,
                 Parameter::Float(float) => float.to_bits(),
@@ -138,7 +165,7 @@ impl Field {
         }
         match name {
             "groups" => return Some(Self::Groups),
-            "grid_width" => return Some(Self::GridWidth),
+            "first_group" => return Some(Self::FirstGroup),
             _ => {}
         }
         let (operand, field) = name.rsplit_once('_')?;

@@ -1,28 +1,16 @@
 //! A graph's kernels with their pipelines and bind groups, built once and recorded each time the graph runs.
 
 use super::bindings::Bindings;
+use super::dispatch::{Dispatch, Memory, PARAMETER_SLOT};
 use super::kernel::Kernel;
 use super::lowering::{self, Locate, Work};
 use super::operand::Storage;
 use super::pipelines::Pipeline;
-use super::{Engine, TENSOR_USAGE, bad_index};
-use ggml_plugin_sdk::{Error, Graph, Result};
+use super::{Engine, TENSOR_USAGE, submissions};
+use ggml_plugin_sdk::{Graph, Result};
 use std::ops::Range;
 use std::sync::Arc;
 use wgpu::BufferUsages;
-
-/// WebGPU's limit on the workgroups along one dimension of a dispatch.
-const GRID_LIMIT: usize = 65_535;
-/// The bytes reserved for each dispatch in the plan's uniform buffer: a multiple of any adapter's offset alignment, and
-/// enough for any shader's parameters.
-const PARAMETER_SLOT: usize = 512;
-
-struct Dispatch {
-    pipeline: Arc<Pipeline>,
-    bind_group: wgpu::BindGroup,
-    immediates: Vec<u32>,
-    grid: [u32; 2],
-}
 
 enum Step {
     Dispatch(Dispatch),
@@ -31,6 +19,8 @@ enum Step {
 
 pub struct Plan {
     steps: Vec<Step>,
+    /// The steps of each submission.
+    pub batches: Vec<Range<usize>>,
     /// A label for each step, for profiling. Empty unless the plan was built with `labelled`.
     pub labels: Vec<String>,
     /// How many of the graph's nodes were fused into another node's kernel.
@@ -52,65 +42,52 @@ impl Plan {
         labelled: bool,
     ) -> Result<Self> {
         let lowered = lowering::lower(&engine.capabilities, graph, locate)?;
-        if lowered.scratch_bytes as u64 > scratch.as_ref().map_or(0, wgpu::Buffer::size) {
-            // Allocate 25% extra, since the next graph often has a slightly longer KV cache.
-            let bytes = (lowered.scratch_bytes * 5 / 4).min(engine.capabilities.buffer_bytes);
-            *scratch = Some(engine.allocate(bytes, TENSOR_USAGE).await?);
-        }
-        let buffer = |storage| match (storage, &*scratch) {
-            (Storage::Buffer(number), _) => &lowered.buffers[number],
-            (Storage::Scratch, Some(scratch)) => scratch,
-            _ => unreachable!("every operand of a graph that runs has memory"),
-        };
+        grow(engine, scratch, lowered.scratch_bytes).await?;
+        let kernels: Vec<_> =
+            lowered.kernels().map(|kernel| (kernel, Bindings::of(kernel, &engine.capabilities))).collect();
+        let pipelines = engine.pipelines.get_all(engine, &kernels)?;
+        let uniforms = uniform_buffer(engine, &kernels, &pipelines).await?;
+        let mut memory =
+            Memory { tensors: &lowered.buffers, scratch: scratch.as_ref(), uniforms, uniform_words: Vec::new() };
 
-        let (mut uniforms, mut uniform_words, mut shared_bindings) = (None, Vec::new(), 0);
-        let mut steps = Vec::with_capacity(lowered.work.len());
-        for work in &lowered.work {
-            steps.push(match work {
-                Work::CopyToScratch { from, bytes, to } => Step::Copy {
-                    from: buffer(*from).clone(),
+        let (mut steps, mut work, mut labels) = (Vec::new(), Vec::new(), Vec::new());
+        let mut compiled = kernels.iter().zip(pipelines);
+        for item in &lowered.work {
+            if let Work::CopyToScratch { from, bytes, to } = item {
+                steps.push(Step::Copy {
+                    from: memory.buffer(*from),
                     bytes: bytes.clone(),
-                    to: buffer(Storage::Scratch).clone(),
+                    to: memory.buffer(Storage::Scratch),
                     at: *to,
-                },
-                Work::Run(kernel) => {
-                    let bindings = Bindings::of(kernel, &engine.capabilities);
-                    shared_bindings += usize::from(bindings.are_shared());
-                    let pipeline = engine.pipelines.get(engine, kernel, &bindings)?;
-                    let height = kernel.groups.div_ceil(GRID_LIMIT);
-                    let grid = [kernel.groups.div_ceil(height) as u32, height as u32];
-                    let mut immediates = pipeline.parameters(kernel, &bindings, grid[0]);
-                    let mut slot = None;
-                    if !pipeline.immediate {
-                        if uniforms.is_none() {
-                            let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
-                            uniforms = Some(engine.allocate(lowered.work.len() * PARAMETER_SLOT, usage).await?);
-                        }
-                        let start = 4 * uniform_words.len();
-                        slot = uniforms.as_ref().map(|uniforms| (uniforms, start..start + PARAMETER_SLOT));
-                        uniform_words.append(&mut immediates);
-                        uniform_words.resize((start + PARAMETER_SLOT) / 4, 0);
-                    }
-                    let bind_group = bind(engine, &pipeline, kernel, &bindings, slot, buffer)?;
-                    Step::Dispatch(Dispatch { pipeline, bind_group, immediates, grid })
-                }
-            });
+                });
+                // The kernel that follows reads the same bytes, and its estimate is generous enough for both.
+                work.push(0);
+                labels.extend(labelled.then(|| "copy of an overlapping source".into()));
+                continue;
+            }
+            let ((kernel, bindings), pipeline) = compiled.next().expect("a pipeline for each kernel");
+            for groups in dispatches_of(engine, kernel) {
+                work.push(kernel.work() / kernel.groups as u64 * groups.len() as u64);
+                steps.push(Step::Dispatch(Dispatch::new(
+                    engine,
+                    &mut memory,
+                    (kernel, bindings),
+                    pipeline.clone(),
+                    groups,
+                )?));
+                labels.extend(labelled.then(|| kernel.label()));
+            }
         }
-        if let Some(uniforms) = &uniforms {
-            engine.queue.write_buffer(uniforms, 0, bytemuck::cast_slice(&uniform_words));
+        if let Some(uniforms) = &memory.uniforms {
+            engine.queue.write_buffer(uniforms, 0, bytemuck::cast_slice(&memory.uniform_words));
         }
-        let labels = lowered.work.iter().filter(|_| labelled).map(|work| match work {
-            Work::Run(kernel) => kernel.label(),
-            Work::CopyToScratch { .. } => "copy of an overlapping source".into(),
-        });
-        let checks_indices =
-            lowered.work.iter().any(|work| matches!(work, Work::Run(kernel) if kernel.checks_indices()));
         engine.check().map(|()| Self {
             steps,
-            labels: labels.collect(),
+            batches: submissions::batches(&work, engine.capabilities.submission_budget),
+            labels,
             fused_nodes: lowered.fused_nodes,
-            shared_bindings,
-            checks_indices,
+            shared_bindings: kernels.iter().filter(|(_, bindings)| bindings.are_shared()).count(),
+            checks_indices: lowered.kernels().any(Kernel::checks_indices),
         })
     }
 
@@ -130,14 +107,7 @@ impl Plan {
         let mut pass = encoder.begin_compute_pass(&descriptor);
         for step in &self.steps[steps] {
             match step {
-                Step::Dispatch(Dispatch { pipeline, bind_group, immediates, grid }) => {
-                    pass.set_pipeline(&pipeline.compiled);
-                    pass.set_bind_group(0, bind_group, &[]);
-                    if !immediates.is_empty() {
-                        pass.set_immediates(0, bytemuck::cast_slice(immediates));
-                    }
-                    pass.dispatch_workgroups(grid[0], grid[1], 1);
-                }
+                Step::Dispatch(dispatch) => dispatch.record(engine, &mut pass),
                 Step::Copy { from, bytes, to, at } => {
                     drop(pass);
                     encoder.copy_buffer_to_buffer(from, bytes.start as u64, to, *at as u64, bytes.len() as u64);
@@ -150,73 +120,30 @@ impl Plan {
     }
 }
 
-fn bind<'b>(
-    engine: &Engine,
-    pipeline: &Pipeline,
-    kernel: &Kernel,
-    bindings: &Bindings,
-    parameters: Option<(&wgpu::Buffer, Range<usize>)>,
-    buffer: impl Fn(Storage) -> &'b wgpu::Buffer,
-) -> Result<wgpu::BindGroup> {
-    let piece_bytes = engine.capabilities.binding_bytes;
-    let pieces = bindings.all.iter().flat_map(|binding| {
-        let (buffer, writable, end) = (buffer(binding.storage), binding.writable, binding.bytes.end);
-        let starts = binding.bytes.clone().step_by(piece_bytes);
-        starts.map(move |start| Bound { buffer, bytes: start..end.min(start + piece_bytes), writable })
-    });
-    let parameters = parameters.map(|(buffer, bytes)| Bound { buffer, bytes, writable: false });
-    let bad_index = Bound { buffer: &engine.bad_index, bytes: 0..bad_index::RECORD_BYTES, writable: true };
-    let first_slot = u32::from(parameters.is_none());
-    let ranges: Vec<_> =
-        parameters.into_iter().chain(pieces).chain(kernel.checks_indices().then_some(bad_index)).collect();
-    if has_aliasing(&ranges) {
-        return Err(Error::Failed(format!("{} binds writable memory twice, which WebGPU forbids", kernel.label())));
+/// Replaces `scratch` with a larger buffer unless it holds `bytes`.
+async fn grow(engine: &Engine, scratch: &mut Option<wgpu::Buffer>, bytes: usize) -> Result<()> {
+    if bytes as u64 > scratch.as_ref().map_or(0, wgpu::Buffer::size) {
+        // Allocate 25% extra, since the next graph often has a slightly longer KV cache.
+        *scratch = Some(engine.allocate((bytes * 5 / 4).min(engine.capabilities.buffer_bytes), TENSOR_USAGE).await?);
     }
-    let entries = (first_slot..).zip(ranges).map(|(binding, Bound { buffer, bytes, .. })| {
-        let (offset, size) = (bytes.start as u64, wgpu::BufferSize::new(bytes.len() as u64));
-        wgpu::BindGroupEntry {
-            binding,
-            resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset, size }),
+    Ok(())
+}
+
+fn dispatches_of(engine: &Engine, kernel: &Kernel) -> impl Iterator<Item = Range<usize>> {
+    submissions::dispatches(kernel.groups, kernel.work(), engine.capabilities.submission_budget)
+}
+
+/// A buffer for the parameters of the kernels whose pipelines take no immediates, if there are any.
+async fn uniform_buffer(
+    engine: &Engine,
+    kernels: &[(&Kernel, Bindings)],
+    pipelines: &[Arc<Pipeline>],
+) -> Result<Option<wgpu::Buffer>> {
+    let users = kernels.iter().zip(pipelines).filter(|(_, pipeline)| !pipeline.immediate);
+    match users.map(|((kernel, _), _)| dispatches_of(engine, kernel).count()).sum::<usize>() {
+        0 => Ok(None),
+        slots => {
+            engine.allocate(slots * PARAMETER_SLOT, BufferUsages::UNIFORM | BufferUsages::COPY_DST).await.map(Some)
         }
-    });
-    let entries: Vec<_> = entries.collect();
-    Ok(engine.device.create_bind_group(&wgpu::BindGroupDescriptor {
-        label: None,
-        layout: &pipeline.layout,
-        entries: &entries,
-    }))
-}
-
-/// One entry of a bind group.
-struct Bound<B> {
-    buffer: B,
-    bytes: Range<usize>,
-    writable: bool,
-}
-
-/// Whether a writable range overlaps another. Browsers reject that and native wgpu does not, so it is checked here, on
-/// every platform, for each bind group as it is given to wgpu.
-fn has_aliasing<B: PartialEq>(ranges: &[Bound<B>]) -> bool {
-    let alias = |a: &Bound<B>, b: &Bound<B>| {
-        (a.writable || b.writable) && a.bytes.start < b.bytes.end && b.bytes.start < a.bytes.end && a.buffer == b.buffer
-    };
-    ranges.iter().enumerate().any(|(index, own)| ranges[..index].iter().any(|earlier| alias(own, earlier)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_writable_range_that_overlaps_another_in_its_buffer_is_aliasing() {
-        let beside_a_source = |buffer, bytes, writable| {
-            has_aliasing(&[Bound { buffer: 0, bytes: 256..512, writable: false }, Bound { buffer, bytes, writable }])
-        };
-        assert!(beside_a_source(0, 0..272, true));
-        assert!(
-            !beside_a_source(0, 0..256, true)
-                && !beside_a_source(0, 0..272, false)
-                && !beside_a_source(1, 0..272, true)
-        );
     }
 }

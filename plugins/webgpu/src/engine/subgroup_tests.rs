@@ -47,7 +47,7 @@ pub fn with_test_subgroups(source: String) -> String {
     };
     let members = format!("f32(min({size}u, THREADS - lane / {size}u * {size}u))");
     let guard = format!("if vec4f(subgroupAdd({ty}(1.0))).x != {members} {{ return; }}");
-    let source = replaced(&source, "let group = id.y", &format!("{guard}\nlet group = id.y"));
+    let source = replaced(&source, "run(p.first_group", &format!("{guard}\nrun(p.first_group"));
     if matches!(subgroups, Subgroups::Native(_)) { source } else { emulated(&source, size, ty) }
 }
 

@@ -1,6 +1,6 @@
 //! Tests that the shaders for hardware that CI lacks are valid WGSL and translate to SPIR-V, MSL and HLSL.
 
-use super::lowering::{Work, lower_unplaced};
+use super::lowering::lower_unplaced;
 use super::pipelines::Shader;
 use super::{Capabilities, Tier};
 use ggml_host::{Attention, Context, Core, Glu, Result, Rope, RopeMode, SoftMax, SortOrder, Tensor, Type};
@@ -23,6 +23,7 @@ fn capabilities(tier: Tier) -> Capabilities {
         binding_bytes: 128 << 20,
         binding_alignment: 256,
         buffer_bytes: 256 << 20,
+        submission_budget: u64::MAX,
     }
 }
 
@@ -89,9 +90,8 @@ fn each_tiers_shaders_are_valid_and_translate_for_its_apis() {
         for tensor in &nodes {
             // SAFETY: `nodes` keeps the tensor and its sources alive, and lowering never touches their data.
             let node = unsafe { Node::from_raw(core, tensor.as_raw()) }.unwrap();
-            for work in lower_unplaced(&capabilities, &node).unwrap().work {
-                let Work::Run(kernel) = work else { continue };
-                translate(&Shader::of(&kernel, &capabilities).unwrap().source, &capabilities);
+            for kernel in lower_unplaced(&capabilities, &node).unwrap().kernels() {
+                translate(&Shader::of(kernel, &capabilities).unwrap().source, &capabilities);
                 shaders.insert(kernel.shader);
             }
         }

@@ -57,3 +57,33 @@ fn threads_compute_transfer_and_free_side_by_side() {
         assert_eq!((rig.counter("dispatches"), rig.counter("allocated_bytes")), (160, 0));
     });
 }
+
+/// Each matmul is 12.6 MFLOP, and is cut into four dispatches at the smallest budget.
+#[test]
+fn a_submission_holds_no_more_work_than_its_budget() {
+    const SETTINGS: [&str; 5] = [
+        "GGML_WEBGPU_SUBMIT_GFLOP=",
+        "GGML_WEBGPU_SUBMIT_GFLOP=-1",
+        "GGML_WEBGPU_SUBMIT_GFLOP= 0.03 ",
+        "GGML_WEBGPU_SUBMIT_GFLOP=0.01",
+        "GGML_WEBGPU_SUBMIT_GFLOP=1e-3",
+    ];
+    const DISPATCHES_AND_SUBMISSIONS: [[u64; 2]; 5] = [[4, 1], [4, 1], [4, 2], [4, 4], [16, 16]];
+    with_plugin(&SETTINGS, |rig| {
+        rig.compare(1e-9, |c| {
+            let weights = c.tensor(Type::F32, &[WIDTH, WIDTH])?;
+            (0..4).try_fold(c.tensor(Type::F32, &[WIDTH, 96])?, |x, _| c.mul_mat(&weights, &x))
+        });
+        let case = SETTINGS.iter().position(|&setting| setting == rig.setting).unwrap();
+        assert_eq!(["dispatches", "submissions"].map(|name| rig.counter(name)), DISPATCHES_AND_SUBMISSIONS[case]);
+    });
+}
+
+/// Doubling a row twice, or not at all, would show. The portable tier passes parameters in a uniform buffer.
+#[test]
+fn a_kernel_of_more_workgroups_than_one_dispatch_takes_runs_each_once() {
+    with_plugin(&TIERS, |rig| {
+        rig.compare(0.0, |c| c.in_place().scale(&c.tensor(Type::F32, &[1, 65_537 * 128])?, 2.0, 0.0));
+        assert_eq!(rig.counter("dispatches"), 2);
+    });
+}

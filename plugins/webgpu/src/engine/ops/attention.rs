@@ -44,6 +44,7 @@ pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>,
         let with_layout =
             |kernel: Kernel| kernel.set("value_width", value_width).set("part_len", part_len).word("splits", splits);
         let kernel = with_layout(Kernel { groups: kernel.groups * splits, ..kernel })
+            .multiply_adds([key_width + value_width, keys, q.row_count()])
             .set("key_width", key_width)
             .words(["keys", "split_len"], [keys, split_len])
             .float("scale", attention.scale)

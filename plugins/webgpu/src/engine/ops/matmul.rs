@@ -54,7 +54,7 @@ fn tiled(
         && !matches!(input_precision, Precision::F32 | Precision::BF16);
     let with_operands = |kernel: Kernel, [rows, across]: [usize; 2], x| {
         let kernel = kernel.set("tile_rows", rows).set("tile_columns", across).word("columns", columns);
-        kernel.read("w", weights).read("x", x).read("lists", lists)
+        kernel.multiply_adds([weights.shape[0], out.len()]).read("w", weights).read("x", x).read("lists", lists)
     };
     if lowering.capabilities.tier < Tier::Matrix || !f16_suffices {
         // Few tiles, or mostly empty tiles, would leave the GPU idle, so the matvec kernel is faster.

@@ -108,6 +108,7 @@ impl<'g> FusedMatvec<'g> {
         let all_tiles = tiles(group_rows);
         let may_quantize = !matches!(self.input_precision, Precision::F32 | Precision::BF16 | Precision::F16);
         let mut kernel = Kernel::new("matvec", threads, all_tiles * repeats)
+            .multiply_adds([width, all_tiles * group_rows * matrices, repeats * group_columns])
             .set("slots", slots)
             .set("rows", rows)
             .set("places", group_rows)

@@ -26,6 +26,7 @@ pub fn gated_delta_net<'g>(lowering: &mut Lowering<'_, 'g>, net: GatedDeltaNet<'
     let start = floats(net.state).filter(|_| net.state.is_contiguous() && width <= MOST_PRIVATE)?;
     let out = out.f32_rows()?.reshaped([out.len(), 1, 1, 1]);
     let kernel = Kernel::new("delta_net", 32, rows.div_ceil(32))
+        .multiply_adds([4, width, v.len()])
         .set("width", width)
         .set("wide_gate", gate.shape[0] > 1)
         .word("snapshots", net.snapshots)

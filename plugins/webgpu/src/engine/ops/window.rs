@@ -14,6 +14,7 @@ pub fn with_windows(kernel: Kernel, [x, y]: [Window; 2]) -> Kernel {
 
 fn sliding(mode: &'static str, image: Operand, windows: [Window; 2], out: Operand) -> Option<Kernel> {
     let kernel = with_windows(Kernel::for_each("window", out.len()), windows).set("mode", mode);
+    let kernel = kernel.multiply_adds([windows[0].size, windows[1].size, out.len()]);
     Some(kernel.read("a", image.floats()?).write("out", out.floats()?))
 }
 

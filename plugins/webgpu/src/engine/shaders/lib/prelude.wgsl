@@ -42,11 +42,8 @@ fn main(
     subgroup_count = all_subgroups;
     subgroup_lane = own_lane;
 #endif
-    // One dimension of a dispatch is limited to 65,535 workgroups, so the grid is 2D and may have spare workgroups.
-    let group = id.y * p.grid_width + id.x;
-    if group < p.groups {
-        run(group, lane);
-    }
+    // A large kernel is cut into several dispatches.
+    run(p.first_group + id.x, lane);
 }
 
 fn ceil_div(a: u32, b: u32) -> u32 {
@@ -86,7 +83,7 @@ fn keep_nan(input: vec4f, result: vec4f) -> vec4f {
 
 // WGSL rejects a NaN in a constant expression, so a run-time parameter is mixed into the payload.
 fn nan() -> f32 {
-    return bitcast<f32>(0x7fc00000u | p.groups);
+    return bitcast<f32>(0x7fc00000u | p.first_group);
 }
 
 fn to_bf16(value: f32) -> u32 {
