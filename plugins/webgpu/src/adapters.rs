@@ -1,6 +1,5 @@
-//! Enumerates the machine's GPUs and queries their memory.
+//! Enumerates the machine's GPUs.
 
-use ggml_plugin_sdk::Memory;
 use wgpu::{Adapter, AdapterInfo, Backend, DeviceType};
 
 /// Returns one adapter for each physical GPU, discrete GPUs first. `software` includes adapters that run on the CPU.
@@ -54,49 +53,21 @@ fn is_same_gpu(a: &AdapterInfo, b: &AdapterInfo) -> bool {
 }
 
 /// The adapter's PCI address in the format of ggml's CUDA and Vulkan backends, such as `0000:c1:00.0`.
-pub fn pci_address(info: &AdapterInfo) -> Option<String> {
+fn pci_address(info: &AdapterInfo) -> Option<String> {
     (!info.device_pci_bus_id.is_empty()).then(|| info.device_pci_bus_id.to_ascii_lowercase())
 }
 
-/// The adapter's total and free memory. WebGPU has no such query, so this asks Vulkan directly.
+/// Each device's id, which is its PCI address.
 ///
-/// On other APIs the maximum buffer size is reported as the total. If the driver reports no budget, the free memory is
-/// the total minus `allocated`, the bytes in this plugin's tensor buffers.
-pub fn memory(adapter: &Adapter, allocated: usize) -> Memory {
-    let (total, free) = vulkan_memory(adapter).unwrap_or((adapter.limits().max_buffer_size as usize, None));
-    Memory { total, free: free.unwrap_or(total.saturating_sub(allocated)).min(total) }
-}
-
-#[cfg(target_vendor = "apple")]
-fn vulkan_memory(_: &Adapter) -> Option<(usize, Option<usize>)> {
-    None
-}
-
-/// The total size of the GPU's memory heaps, and the unused part of their budget if the driver reports a budget.
-#[cfg(not(target_vendor = "apple"))]
-fn vulkan_memory(adapter: &Adapter) -> Option<(usize, Option<usize>)> {
-    use ash::vk;
-    // SAFETY: the raw handles are only used for queries and are never destroyed here, and `adapter` outlives them.
-    let raw = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
-    let (instance, device) = (raw.shared_instance(), raw.raw_physical_device());
-    let has_budget = instance.instance_api_version() >= vk::API_VERSION_1_1
-        && raw.physical_device_capabilities().supports_extension(ash::ext::memory_budget::NAME);
-    let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
-    if has_budget {
-        let mut properties = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
-        // SAFETY: `has_budget` shows that the instance has Vulkan 1.1, which provides this function, and that the
-        // device supports `VK_EXT_memory_budget`, which allows the chained struct.
-        unsafe { instance.raw_instance().get_physical_device_memory_properties2(device, &mut properties) };
-    }
-    // SAFETY: `device` and `instance` come from the same live adapter, so the device belongs to the instance.
-    let properties = unsafe { instance.raw_instance().get_physical_device_memory_properties(device) };
-    let shares_memory = adapter.get_info().device_type != DeviceType::DiscreteGpu;
-    let heaps = properties.memory_heaps_as_slice().iter().enumerate();
-    let own = heaps.filter(|(_, heap)| shares_memory || heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
-    let (total, free) = own.fold((0, 0), |(total, free), (index, heap)| {
-        (total + heap.size, free + budget.heap_budget[index].saturating_sub(budget.heap_usage[index]))
-    });
-    Some((total as usize, has_budget.then_some(free as usize)))
+/// On DirectX 12, wgpu gives all cards of one model the first one's address. llama.cpp would take them for one GPU and
+/// use only the first, so a repeated address gets a number: `0000:c1:00.0#2`.
+pub fn ids(infos: &[AdapterInfo]) -> Vec<Option<String>> {
+    let addresses: Vec<_> = infos.iter().map(pci_address).collect();
+    let id = |(index, address): (usize, &Option<String>)| {
+        let repeats = addresses[..index].iter().filter(|&earlier| earlier == address).count();
+        address.clone().map(|address| if repeats == 0 { address } else { format!("{address}#{}", repeats + 1) })
+    };
+    addresses.iter().enumerate().map(id).collect()
 }
 
 #[cfg(test)]
@@ -118,6 +89,14 @@ mod tests {
         ];
         assert_eq!(distinct(&infos), [2, 0]);
         assert_eq!(pci_address(&infos[1]).as_deref(), Some("0000:c1:00.0"));
+    }
+
+    #[test]
+    fn identical_cards_that_directx_gives_one_address_get_distinct_ids() {
+        let infos = ["0000:C1:00.0", "", "0000:C1:00.0", "0000:02:00.0", ""]
+            .map(|address| info(DiscreteGpu, Backend::Dx12, 2, address));
+        let expected = [Some("0000:c1:00.0"), None, Some("0000:c1:00.0#2"), Some("0000:02:00.0"), None];
+        assert_eq!((distinct(&infos).len(), ids(&infos)), (5, expected.map(|id| id.map(String::from)).to_vec()));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use crate::engine::{self, Capabilities};
 use crate::gpu::Gpu;
 use crate::settings::Settings;
 use crate::stream::{GpuStream, Mark};
-use crate::{adapters, lock};
+use crate::{lock, memory};
 use ggml_plugin_sdk::{
     AnyBufferType, BufferSlots, BufferType, Device, DeviceInfo, DeviceType, Diagnostics, Events, Memory, Node, Offload,
     Op, Result, Slots,
@@ -23,6 +23,7 @@ const CACHE_LINE: usize = 64;
 pub struct WebGpuDevice {
     pub name: String,
     pub capabilities: Capabilities,
+    id: Option<String>,
     adapter: wgpu::Adapter,
     settings: Settings,
     /// Opened on first use, so that merely listing devices allocates no GPU memory.
@@ -30,10 +31,10 @@ pub struct WebGpuDevice {
 }
 
 impl WebGpuDevice {
-    pub fn new(index: usize, adapter: wgpu::Adapter, settings: Settings) -> Self {
+    pub fn new(index: usize, id: Option<String>, adapter: wgpu::Adapter, settings: Settings) -> Self {
         let mut capabilities = Capabilities::of(&adapter, settings.highest_tier);
         capabilities.submission_budget = settings.submission_budget.unwrap_or(capabilities.submission_budget);
-        Self { name: format!("WebGPU{index}"), capabilities, adapter, settings, gpu: Arc::default() }
+        Self { name: format!("WebGPU{index}"), capabilities, id, adapter, settings, gpu: Arc::default() }
     }
 
     fn gpu(&self) -> Result<Arc<Gpu>> {
@@ -70,13 +71,13 @@ impl Device for WebGpuDevice {
             &adapter.name,
             if integrated { DeviceType::IntegratedGpu } else { DeviceType::Gpu },
         );
-        info.id = adapters::pci_address(&adapter);
+        info.id = self.id.clone();
         info
     }
 
     fn memory(&self) -> Memory {
         let allocated = lock(&self.gpu).as_ref().map_or(0, |gpu| gpu.counters.allocated_bytes.load(Relaxed));
-        adapters::memory(&self.adapter, allocated)
+        memory::of(&self.adapter, allocated)
     }
 
     fn buffer_type(&self) -> AnyBufferType {

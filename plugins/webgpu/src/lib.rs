@@ -8,6 +8,7 @@ mod buffer;
 mod device;
 mod engine;
 mod gpu;
+mod memory;
 mod plans;
 mod profile;
 mod settings;
@@ -31,8 +32,10 @@ impl Backend for WebGpu {
 
     fn new(_core: &'static Core) -> Result<Self> {
         let settings = Settings::from_environment();
-        let adapters = adapters::find(settings.software).into_iter().enumerate();
-        Ok(Self { devices: adapters.map(|(index, adapter)| WebGpuDevice::new(index, adapter, settings)).collect() })
+        let adapters = adapters::find(settings.software);
+        let ids = adapters::ids(&adapters.iter().map(wgpu::Adapter::get_info).collect::<Vec<_>>());
+        let device = |(index, (id, adapter))| WebGpuDevice::new(index, id, adapter, settings);
+        Ok(Self { devices: ids.into_iter().zip(adapters).enumerate().map(device).collect() })
     }
 
     fn devices(&self) -> Result<Vec<WebGpuDevice>> {

@@ -88,7 +88,7 @@ impl Backend for Software {
     const NAME: &'static str = "WebGPU";
 
     fn new(_core: &'static Core) -> ggml_plugin_sdk::Result<Self> {
-        let mut device = WebGpuDevice::new(0, adapters::find(true).pop().unwrap(), Settings::from_environment());
+        let mut device = WebGpuDevice::new(0, None, adapters::find(true).pop().unwrap(), Settings::from_environment());
         match *SUBGROUPS.get().unwrap() {
             Subgroups::Native(size) => assert_eq!(device.capabilities.subgroup, Some(size)),
             Subgroups::Emulated { reported, .. } => device.capabilities.subgroup = Some(reported),
