@@ -10,6 +10,10 @@ mod bindings;
 mod capabilities;
 mod cells;
 mod dispatch;
+#[cfg(test)]
+mod emulation;
+#[cfg(test)]
+mod float_tests;
 mod format;
 mod kernel;
 mod lowering;

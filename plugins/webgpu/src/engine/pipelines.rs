@@ -106,7 +106,7 @@ impl Pipeline {
         let (device, variant) = (&engine.device, kernel.variant(&Bindings::of(kernel, &engine.capabilities)));
         let Shader { source, immediate, fields } = Shader::of(kernel, &engine.capabilities)?;
         #[cfg(test)]
-        let source = super::subgroup_tests::with_test_subgroups(source);
+        let source = super::emulation::rewritten(source);
         log::trace!("{source}");
 
         let layout = bind_group_layout(device, &variant, immediate);

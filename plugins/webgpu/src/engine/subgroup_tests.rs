@@ -2,15 +2,11 @@
 //!
 //! Mesa's software adapter has subgroups of 4, 8 or 16 threads. Larger sizes are emulated through workgroup memory.
 
-use crate::adapters;
-use crate::device::WebGpuDevice;
-use crate::settings::Settings;
+use super::Capabilities;
+use super::emulation::{Emulation, replaced};
 use ggml_device_testkit::assert_same_on;
-use ggml_host::{Attention, Context, Core, Device, Glu, Result, Rope, RopeMode, SoftMax, Tensor, Type};
-use ggml_plugin_sdk::abi::Module;
-use ggml_plugin_sdk::abi::sys::ggml_backend_init_t;
-use ggml_plugin_sdk::{Backend, entry_points};
-use ggml_testkit::{Release, in_child};
+use ggml_host::{Attention, Context, Device, Glu, Result, Rope, RopeMode, SoftMax, Tensor, Type};
+use ggml_testkit::in_child;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -37,7 +33,7 @@ static SHADERS_WITH_SUBGROUPS: AtomicUsize = AtomicUsize::new(0);
 
 /// Rewrites a shader for the running test's subgroup size. The shader also gets a guard that writes no result unless
 /// its subgroups really have that size.
-pub fn with_test_subgroups(source: String) -> String {
+fn with_test_subgroups(source: String) -> String {
     let Some(&subgroups) = SUBGROUPS.get().filter(|_| source.contains("subgroupAdd(")) else { return source };
     let turn = SHADERS_WITH_SUBGROUPS.fetch_add(1, Relaxed);
     let ty = if source.contains("alias Reduced") { "Reduced" } else { "f32" };
@@ -49,11 +45,6 @@ pub fn with_test_subgroups(source: String) -> String {
     let guard = format!("if vec4f(subgroupAdd({ty}(1.0))).x != {members} {{ return; }}");
     let source = replaced(&source, "run(p.first_group", &format!("{guard}\nrun(p.first_group"));
     if matches!(subgroups, Subgroups::Native(_)) { source } else { emulated(&source, size, ty) }
-}
-
-fn replaced(source: &str, old: &str, new: &str) -> String {
-    assert!(source.contains(old), "no {old:?} in {source}");
-    source.replace(old, new)
 }
 
 fn emulated(source: &str, size: usize, ty: &str) -> String {
@@ -80,45 +71,18 @@ fn emulated(source: &str, size: usize, ty: &str) -> String {
     source
 }
 
-/// The plugin's backend with the software adapter as its only device.
-struct Software(WebGpuDevice);
-
-impl Backend for Software {
-    type Device = WebGpuDevice;
-    const NAME: &'static str = "WebGPU";
-
-    fn new(_core: &'static Core) -> ggml_plugin_sdk::Result<Self> {
-        let mut device = WebGpuDevice::new(0, None, adapters::find(true).pop().unwrap(), Settings::from_environment());
-        match *SUBGROUPS.get().unwrap() {
-            Subgroups::Native(size) => assert_eq!(device.capabilities.subgroup, Some(size)),
-            Subgroups::Emulated { reported, .. } => device.capabilities.subgroup = Some(reported),
-        }
-        Ok(Self(device))
-    }
-
-    fn devices(&self) -> ggml_plugin_sdk::Result<Vec<WebGpuDevice>> {
-        Ok(vec![self.0.clone()])
-    }
-}
-
-/// The software adapter's device and the stock CPU device.
+/// The software adapter's device with these subgroups, and the stock CPU device.
 fn devices(subgroups: Subgroups) -> [Device; 2] {
-    let release = Release("0.29.0");
     SUBGROUPS.set(subgroups).unwrap();
-    // SAFETY: this child process runs a single test, so no other thread uses the environment. The libraries are a real
-    // ggml core and the CPU plugin of the same release, which stays loaded. Both `ggml_backend_init` functions return a
-    // registry for that core.
-    unsafe {
-        if let Subgroups::Native(size) = subgroups {
-            std::env::set_var("LP_NATIVE_VECTOR_WIDTH", (32 * size).to_string());
-        }
-        let core = Core::open(&release.core()).unwrap();
-        let module = Module::open(&release.avx2_plugin()).unwrap();
-        let cpu: ggml_backend_init_t = module.function(c"ggml_backend_init").unwrap();
-        module.keep_loaded();
-        [entry_points::<Software>().init(), cpu]
-            .map(|init| ggml_host::Backend::from_raw(core, init()).unwrap().devices().unwrap().remove(0))
+    if let Subgroups::Native(size) = subgroups {
+        // SAFETY: this child process runs a single test, so no other thread uses the environment.
+        unsafe { std::env::set_var("LP_NATIVE_VECTOR_WIDTH", (32 * size).to_string()) };
     }
+    let adjust = |capabilities: &mut Capabilities| match *SUBGROUPS.get().unwrap() {
+        Subgroups::Native(size) => assert_eq!(capabilities.subgroup, Some(size)),
+        Subgroups::Emulated { reported, .. } => capabilities.subgroup = Some(reported),
+    };
+    Emulation { adjust, rewrite: with_test_subgroups }.devices()
 }
 
 fn floats(c: &Context, shape: &[usize]) -> Result<Tensor> {

@@ -105,7 +105,7 @@ fn f16_activations(lowering: &mut Lowering<'_, '_>, x: Operand) -> Option<(Opera
     if lowering.f16_cache != Some([x, halves, scales]) {
         let threads = reduce::threads_for(width.div_ceil(8));
         let kernel = Kernel::new("halve", threads, x.row_count()).set("batch", width.div_ceil(8 * threads).min(8));
-        lowering.run(kernel.read("a", x).write("out", halves).write("scales", scales))?;
+        lowering.run(kernel.set("intermediate", true).read("a", x).write("out", halves).write("scales", scales))?;
         lowering.f16_cache = Some([x, halves, scales]);
     }
     Some((halves, Some(scales)))

@@ -57,7 +57,7 @@ fn run(group: u32, lane: u32) {
         var logits = Reduced();
 #if mask
 #for r in range(rows)
-        {{ of("logits", r) }} = mask_get(mask{{ r }} + key * p.mask_s0) * {{ of("slopes", r) }};
+        {{ of("logits", r) }} = mask_logit(mask{{ r }} + key * p.mask_s0, {{ of("slopes", r) }});
 #endfor
 #endif
 #if kv_rows
@@ -66,7 +66,7 @@ fn run(group: u32, lane: u32) {
         {{ of("logits", r) }} = mask_for_row({{ of("logits", r) }}, key);
 #endfor
 #endif
-        let masked = is_masked(vec4f(logits)) | vec4(start + lane >= end);
+        let masked = is_masked(bitcast<vec4u>(vec4f(logits))) | vec4(start + lane >= end);
         let wanted = key < p.k_n1 && !all(masked);
         workgroupBarrier();
         if wanted {

@@ -38,6 +38,25 @@ fn is_visible(logits: vec4f) -> vec4<bool> {
     return bitcast<vec4u>(logits) != bitcast<vec4u>(vec4f(LOWEST));
 }
 
+#if mask
+// Eight mask values from key `k` on, times the ALiBi slope. Those past the end of the row are zero.
+fn mask_logits(row: u32, k: u32, slope: f32) -> Eight {
+#if mask.type == "F16" and mask.aligned
+    let v = mask_vector(row + k * 2u);
+    return Eight(
+        vec4f(mask_two_logits(v.x, slope), mask_two_logits(v.y, slope)),
+        vec4f(mask_two_logits(v.z, slope), mask_two_logits(v.w, slope)),
+    );
+#else
+    var v: Eight;
+#for i in range(8)
+    if k + {{ i }}u < p.keys { v[{{ i // 4 }}][{{ i % 4 }}] = mask_logit(row + (k + {{ i }}u) * p.mask_s0, slope); }
+#endfor
+    return v;
+#endif
+}
+#endif
+
 // A key's row in the KV cache, or 0xffffffff for a key past the end.
 fn cache_row(key: u32, sequence: u32) -> u32 {
     if key >= p.keys { return 0xffffffffu; }
@@ -125,16 +144,16 @@ fn run(group: u32, lane: u32) {
 #for h in range(2)
         var masks{{ h }}: Eight;
 #if mask
-        if first + {{ 8 * h }}u < p.keys { masks{{ h }} = mask_eight(mask_start, first + {{ 8 * h }}u); }
+        if first + {{ 8 * h }}u < p.keys { masks{{ h }} = mask_logits(mask_start, first + {{ 8 * h }}u, slope); }
 #endif
 #endfor
 #for i in range(4)
         let keys{{ i }} = first + {{ 4 * i }}u + vec4u(0u, 1u, 2u, 3u);
-        var own{{ i }} = masks{{ i // 2 }}[{{ i % 2 }}] * slope;
+        var own{{ i }} = masks{{ i // 2 }}[{{ i % 2 }}];
 #if kv_rows
         own{{ i }} = vec4f({% for e in "xyzw" %}mask_for_row(own{{ i }}.{{ e }}, cache_row(keys{{ i }}.{{ e }}, place.z)), {% endfor %});
 #else
-        own{{ i }} = select(own{{ i }}, vec4f(LOWEST), is_masked(own{{ i }}) | (keys{{ i }} >= vec4u(p.keys)));
+        own{{ i }} = select(own{{ i }}, vec4f(LOWEST), keys{{ i }} >= vec4u(p.keys));
 #endif
 #endfor
         if !vote(any(is_visible(own0) | is_visible(own1) | is_visible(own2) | is_visible(own3))) { continue; }

@@ -1,20 +1,11 @@
 // Masking, soft capping and softmax normalization, shared by the attention kernels.
 #include "lib/functions.wgsl"
 
-// A key is masked out if its mask value is between this and minus infinity.
-const MASKED = -1.0e37f;
-
-// Compares bits, so that a NaN mask value does not mask its key.
-fn is_masked(mask: vec4f) -> vec4<bool> {
-    let highest = bitcast<u32>(MASKED);
-    return bitcast<vec4u>(mask) - highest <= vec4u(0xff800000u - highest);
-}
-
 #if kv_rows
 // The mask value for a key whose KV cache row is given by an index. A negative index masks the key, and an index past
 // the end gives NaN.
 fn mask_for_row(mask: f32, row: u32) -> f32 {
-    if bitcast<i32>(row) < 0 || is_masked(vec4f(mask)).x { return LOWEST; }
+    if bitcast<i32>(row) < 0 || is_masked(vec4u(bitcast<u32>(mask))).x { return LOWEST; }
     return select(nan(), mask, check_index(widened(row), p.k_n1, FLASH_ATTN_EXT));
 }
 #endif

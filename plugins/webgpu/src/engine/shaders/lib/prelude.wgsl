@@ -13,8 +13,10 @@ diagnostic(off, derivative_uniformity);
 #endif
 
 const THREADS = {{ threads }}u;
-// Stands in for minus infinity, for which WGSL has no constant.
+// Stands in for minus infinity. WGSL has no constant for that, and leaves arithmetic on it undefined.
 const LOWEST = -3.0e38;
+// A logit is masked out if it is between this and minus infinity.
+const MASKED = -1.0e37f;
 // Flags an entry in an expert's column list whose expert id was out of range.
 const BAD_ID = 0x80000000u;
 
@@ -67,8 +69,27 @@ fn unpack_halves(v: vec4u) -> Eight {
     );
 }
 
+// For intermediate values only: a GPU may round towards zero here, and the result beyond F16's range is undefined.
 fn pack_halves(v: Eight) -> vec4u {
     return vec4u(pack2x16float(v[0].xy), pack2x16float(v[0].zw), pack2x16float(v[1].xy), pack2x16float(v[1].zw));
+}
+
+// The bits of four values as F16, exactly as on a CPU: rounded to nearest even, and with infinities.
+fn to_f16(v: vec4f) -> vec4u {
+    let bits = bitcast<vec4u>(v);
+    let magnitude = bits & vec4u(0x7fffffffu);
+    let rounded = (magnitude + 0xfffu + ((magnitude >> vec4u(13u)) & vec4u(1u))) >> vec4u(13u);
+    let normal = min(rounded - (112u << 10u), vec4u(0x7c00u));
+    let least_normal = vec4u(113u << 23u);
+    let subnormal = vec4u(round(bitcast<vec4f>(min(magnitude, least_normal)) * 16777216.0));
+    let code = select(select(normal, subnormal, magnitude < least_normal), vec4u(0x7e00u), is_nan(v));
+    return code | ((bits >> vec4u(16u)) & vec4u(0x8000u));
+}
+
+// Takes the bits of F32 logits, so that minus infinity counts as masked and NaN does not.
+fn is_masked(bits: vec4u) -> vec4<bool> {
+    let highest = bitcast<u32>(MASKED);
+    return bits - highest <= vec4u(0xff800000u - highest);
 }
 
 // Tests the bits, because a driver may compile float comparisons on the assumption that no value is NaN.

@@ -49,7 +49,7 @@ fn quantize(row: u32, k: u32, block: u32) {
     var scale = divide(extreme, -127.0);
 #elif has_minimum
     var scale = divide(most - least, {{ levels - 1 }}.0);
-    out_put_bits(block + 2u, pack2x16float(vec2f(least, 0.0)));
+    out_put_bits(block + 2u, to_f16(vec4f(least)).x);
 #else
     var scale = extreme / -{{ levels // 2 }}.0;
 #endif
@@ -93,5 +93,5 @@ fn quantize(row: u32, k: u32, block: u32) {
 #endif
 #endif
     // Quants cannot represent NaN, so a block that contains one gets a NaN scale.
-    out_put_bits(block, select(pack2x16float(vec2f(scale, 0.0)), 0x7e00u, has_nan));
+    out_put_bits(block, select(to_f16(vec4f(scale)).x, 0x7e00u, has_nan));
 }

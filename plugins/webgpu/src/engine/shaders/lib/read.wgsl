@@ -69,6 +69,25 @@ fn {{ n }}_get(at: u32) -> f32 {
 #endif
 }
 
+#if (n ~ "_logit(") in body or (n ~ "_two_logits(") in body
+#if t.type == "F16"
+fn {{ n }}_two_logits(word: u32, factor: f32) -> vec2f {
+    return select(unpack2x16float(word) * factor, vec2f(LOWEST), vec2u(word & 0xffffu, word >> 16u) == vec2u(0xfc00u));
+}
+#endif
+
+// Reads a logit or a mask value and multiplies it by `factor`. One that is masked out is recognised by its bits, and
+// becomes exactly LOWEST.
+fn {{ n }}_logit(at: u32, factor: f32) -> f32 {
+#if t.type == "F16"
+    return {{ n }}_two_logits({{ n }}_short(at), factor).x;
+#else
+    let bits = {{ n ~ "_word(at)" if t.type == "F32" else "bitcast<u32>(" ~ n ~ "_get(at))" }};
+    return select(bitcast<f32>(bits) * factor, LOWEST, is_masked(vec4u(bits)).x);
+#endif
+}
+#endif
+
 #if (n ~ "_eight(") in body or (n ~ "_repeated(") in body or (n ~ "_halves(") in body
 // Reads eight elements starting at `k`, which must be a multiple of 8 inside the row. Elements past the end are zero.
 fn {{ n }}_eight(row: u32, k: u32) -> Eight {

@@ -42,8 +42,11 @@ fn {{ n }}_put_vector(at: u32, bits: vec{{ words }}u) {
 
 fn {{ n }}_put_eight(row: u32, k: u32, v: Eight) {
     let at = row + k * {{ t.bytes }}u;
-#if t.type == "F16"
+#if t.type == "F16" and intermediate
     {{ n }}_put_vector(at, pack_halves(v));
+#elif t.type == "F16"
+    let even = to_f16(vec4f(v[0].xz, v[1].xz));
+    {{ n }}_put_vector(at, even | (to_f16(vec4f(v[0].yw, v[1].yw)) << vec4u(16u)));
 #elif t.type == "BF16"
     let even = vec4u(to_bf16(v[0].x), to_bf16(v[0].z), to_bf16(v[1].x), to_bf16(v[1].z));
     let odd = vec4u(to_bf16(v[0].y), to_bf16(v[0].w), to_bf16(v[1].y), to_bf16(v[1].w));
@@ -57,10 +60,12 @@ fn {{ n }}_put_eight(row: u32, k: u32, v: Eight) {
 }
 #elif not t.quantized
 fn {{ n }}_put(at: u32, value: f32) {
-#if cell in ["f16", "f32"]
-    {{ n }}_put_bits(at, {{ cell }}(value));
+#if cell == "f32"
+    {{ n }}_put_bits(at, value);
+#elif cell == "f16"
+    {{ n }}_put_bits(at, bitcast<vec2h>(to_f16(vec4f(value)).x).x);
 #elif t.type == "F16"
-    {{ n }}_put_bits(at, pack2x16float(vec2f(value, 0.0)));
+    {{ n }}_put_bits(at, to_f16(vec4f(value)).x);
 #elif t.type == "BF16"
     {{ n }}_put_bits(at, to_bf16(value));
 #elif t.type == "F8_E4M3"

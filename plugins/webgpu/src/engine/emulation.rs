@@ -1,0 +1,69 @@
+//! Lets unit tests make the software adapter behave like a GPU that they cannot have.
+
+use super::Capabilities;
+use crate::adapters;
+use crate::device::WebGpuDevice;
+use crate::settings::Settings;
+use ggml_host::{Core, Device};
+use ggml_plugin_sdk::abi::Module;
+use ggml_plugin_sdk::abi::sys::ggml_backend_init_t;
+use ggml_plugin_sdk::{Backend, Result, entry_points};
+use ggml_testkit::Release;
+use std::sync::OnceLock;
+
+#[derive(Debug)]
+pub struct Emulation {
+    pub adjust: fn(&mut Capabilities),
+    /// Changes each shader's source before it is compiled.
+    pub rewrite: fn(String) -> String,
+}
+
+static EMULATION: OnceLock<Emulation> = OnceLock::new();
+
+impl Emulation {
+    /// The emulated device and the stock CPU device. Call this once, in a test's own child process.
+    pub fn devices(self) -> [Device; 2] {
+        let release = Release("0.29.0");
+        EMULATION.set(self).unwrap();
+        // SAFETY: the libraries are a real ggml core and the CPU plugin of the same release, which stays loaded. Both
+        // `ggml_backend_init` functions return a registry for that core.
+        unsafe {
+            let core = Core::open(&release.core()).unwrap();
+            let module = Module::open(&release.avx2_plugin()).unwrap();
+            let cpu: ggml_backend_init_t = module.function(c"ggml_backend_init").unwrap();
+            module.keep_loaded();
+            [entry_points::<Software>().init(), cpu]
+                .map(|init| ggml_host::Backend::from_raw(core, init()).unwrap().devices().unwrap().remove(0))
+        }
+    }
+}
+
+pub fn rewritten(source: String) -> String {
+    match EMULATION.get() {
+        Some(emulation) => (emulation.rewrite)(source),
+        None => source,
+    }
+}
+
+pub fn replaced(source: &str, old: &str, new: &str) -> String {
+    assert!(source.contains(old), "no {old:?} in {source}");
+    source.replace(old, new)
+}
+
+/// The plugin's backend with the software adapter as its only device.
+struct Software(WebGpuDevice);
+
+impl Backend for Software {
+    type Device = WebGpuDevice;
+    const NAME: &'static str = "WebGPU";
+
+    fn new(_core: &'static Core) -> Result<Self> {
+        let mut device = WebGpuDevice::new(0, None, adapters::find(true).pop().unwrap(), Settings::from_environment());
+        (EMULATION.get().unwrap().adjust)(&mut device.capabilities);
+        Ok(Self(device))
+    }
+
+    fn devices(&self) -> Result<Vec<WebGpuDevice>> {
+        Ok(vec![self.0.clone()])
+    }
+}
