@@ -7,8 +7,8 @@ use crate::settings::Settings;
 use crate::stream::{GpuStream, Mark};
 use crate::{lock, memory};
 use ggml_plugin_sdk::{
-    AnyBufferType, BufferSlots, BufferType, Device, DeviceInfo, DeviceType, Diagnostics, Events, Memory, Node, Offload,
-    Op, Result, Slots,
+    AnyBufferType, BufferSlots, BufferType, Core, Device, DeviceInfo, DeviceType, Diagnostics, Events, Memory, Node,
+    Offload, Op, Result, Slots,
 };
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,6 +23,7 @@ const CACHE_LINE: usize = 64;
 pub struct WebGpuDevice {
     pub name: String,
     pub capabilities: Capabilities,
+    core: &'static Core,
     id: Option<String>,
     adapter: wgpu::Adapter,
     settings: Settings,
@@ -31,17 +32,23 @@ pub struct WebGpuDevice {
 }
 
 impl WebGpuDevice {
-    pub fn new(index: usize, id: Option<String>, adapter: wgpu::Adapter, settings: Settings) -> Self {
+    pub fn new(
+        core: &'static Core,
+        index: usize,
+        id: Option<String>,
+        adapter: wgpu::Adapter,
+        settings: Settings,
+    ) -> Self {
         let mut capabilities = Capabilities::of(&adapter, settings.highest_tier);
         capabilities.submission_budget = settings.submission_budget.unwrap_or(capabilities.submission_budget);
-        Self { name: format!("WebGPU{index}"), capabilities, id, adapter, settings, gpu: Arc::default() }
+        Self { name: format!("WebGPU{index}"), capabilities, core, id, adapter, settings, gpu: Arc::default() }
     }
 
     fn gpu(&self) -> Result<Arc<Gpu>> {
         let mut gpu = lock(&self.gpu);
         match &*gpu {
             Some(gpu) => Ok(gpu.clone()),
-            None => Ok(gpu.insert(Arc::new(Gpu::open(&self.adapter, self.capabilities.clone())?)).clone()),
+            None => Ok(gpu.insert(Arc::new(Gpu::open(self.core, &self.adapter, self.capabilities.clone())?)).clone()),
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::engine::{Capabilities, Engine};
 use crate::lock;
 use crate::uploads::Uploads;
-use ggml_plugin_sdk::{Error, Result};
+use ggml_plugin_sdk::{Core, Error, Result};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicUsize;
@@ -85,9 +85,9 @@ impl Mapping {
 }
 
 impl Gpu {
-    pub fn open(adapter: &wgpu::Adapter, capabilities: Capabilities) -> Result<Self> {
+    pub fn open(core: &'static Core, adapter: &wgpu::Adapter, capabilities: Capabilities) -> Result<Self> {
         Ok(Self {
-            engine: pollster::block_on(Engine::open(adapter, capabilities))?,
+            engine: pollster::block_on(Engine::open(core, adapter, capabilities))?,
             counters: Counters::default(),
             epoch: AtomicUsize::new(0),
             uploads: Mutex::default(),
@@ -256,7 +256,7 @@ mod tests {
     #[test]
     fn a_lost_device_fails_every_call_with_its_status() {
         let adapter = crate::adapters::find(true).remove(0);
-        let gpu = Gpu::open(&adapter, Capabilities::of(&adapter, Tier::Matrix)).unwrap();
+        let gpu = Gpu::open(crate::engine::test_core(), &adapter, Capabilities::of(&adapter, Tier::Matrix)).unwrap();
         let allocate = || pollster::block_on(gpu.engine.allocate(64, TENSOR_USAGE));
         let buffer = allocate().unwrap();
         gpu.read(&buffer, 0, &mut [0; 8]).unwrap();

@@ -30,11 +30,11 @@ impl Backend for WebGpu {
     type Device = WebGpuDevice;
     const NAME: &'static str = "WebGPU";
 
-    fn new(_core: &'static Core) -> Result<Self> {
+    fn new(core: &'static Core) -> Result<Self> {
         let settings = Settings::from_environment();
         let adapters = adapters::find(settings.software);
         let ids = adapters::ids(&adapters.iter().map(wgpu::Adapter::get_info).collect::<Vec<_>>());
-        let device = |(index, (id, adapter))| WebGpuDevice::new(index, id, adapter, settings);
+        let device = |(index, (id, adapter))| WebGpuDevice::new(core, index, id, adapter, settings);
         Ok(Self { devices: ids.into_iter().zip(adapters).enumerate().map(device).collect() })
     }
 

@@ -21,6 +21,8 @@ impl Cell {
         let results = operands.iter().filter(|operand| operand.written);
         let wanted: Vec<_> = results.map(|result| Self::for_writing(result, body, has_f16)).collect();
         match wanted[..] {
+            [] if operands[0].is_codebook && operands[0].format.block_bytes == 8 => Self::Pair,
+            [] if operands[0].is_codebook => Self::Word,
             [only] if operands.len() == 1 => only,
             _ if wanted.iter().all(|&cell| cell == Self::Vector) => Self::Vector,
             _ if wanted.iter().any(|cell| matches!(cell, Self::Half | Self::Atomic)) => Self::Atomic,

@@ -1,6 +1,7 @@
 //! One dispatch of a plan: a pipeline with its buffers and parameters.
 
 use super::bindings::Bindings;
+use super::codebooks::Codebooks;
 use super::kernel::Kernel;
 use super::operand::Storage;
 use super::pipelines::Pipeline;
@@ -15,6 +16,7 @@ pub const PARAMETER_SLOT: usize = 512;
 
 /// The buffers that a plan's dispatches bind.
 pub struct Memory<'a> {
+    pub codebooks: &'a Codebooks,
     pub tensors: &'a [wgpu::Buffer],
     pub scratch: Option<&'a wgpu::Buffer>,
     /// Holds the parameters of the shaders that cannot take them as immediates.
@@ -28,6 +30,7 @@ impl Memory<'_> {
         match (storage, self.scratch) {
             (Storage::Buffer(number), _) => self.tensors[number].clone(),
             (Storage::Scratch, Some(scratch)) => scratch.clone(),
+            (Storage::Codebook(ty), _) => self.codebooks.buffer(ty),
             _ => unreachable!("every operand of a graph that runs has memory"),
         }
     }

@@ -11,6 +11,8 @@ use ggml_plugin_sdk::{Backend, Result, entry_points};
 use ggml_testkit::Release;
 use std::sync::OnceLock;
 
+const RELEASE: Release = Release("0.29.0");
+
 #[derive(Debug)]
 pub struct Emulation {
     pub adjust: fn(&mut Capabilities),
@@ -23,19 +25,24 @@ static EMULATION: OnceLock<Emulation> = OnceLock::new();
 impl Emulation {
     /// The emulated device and the stock CPU device. Call this once, in a test's own child process.
     pub fn devices(self) -> [Device; 2] {
-        let release = Release("0.29.0");
+        let core = test_core();
         EMULATION.set(self).unwrap();
-        // SAFETY: the libraries are a real ggml core and the CPU plugin of the same release, which stays loaded. Both
-        // `ggml_backend_init` functions return a registry for that core.
+        // SAFETY: the library is the CPU plugin of the core's release, and stays loaded. Both `ggml_backend_init`
+        // functions return a registry for that core.
         unsafe {
-            let core = Core::open(&release.core()).unwrap();
-            let module = Module::open(&release.avx2_plugin()).unwrap();
+            let module = Module::open(&RELEASE.avx2_plugin()).unwrap();
             let cpu: ggml_backend_init_t = module.function(c"ggml_backend_init").unwrap();
             module.keep_loaded();
             [entry_points::<Software>().init(), cpu]
                 .map(|init| ggml_host::Backend::from_raw(core, init()).unwrap().devices().unwrap().remove(0))
         }
     }
+}
+
+/// The one core that unit tests use.
+pub fn test_core() -> &'static Core {
+    // SAFETY: the library is a real ggml core, and the only core that this process opens.
+    unsafe { Core::open(&RELEASE.core()) }.unwrap()
 }
 
 pub fn rewritten(source: String) -> String {
@@ -57,8 +64,9 @@ impl Backend for Software {
     type Device = WebGpuDevice;
     const NAME: &'static str = "WebGPU";
 
-    fn new(_core: &'static Core) -> Result<Self> {
-        let mut device = WebGpuDevice::new(0, None, adapters::find(true).pop().unwrap(), Settings::from_environment());
+    fn new(core: &'static Core) -> Result<Self> {
+        let mut device =
+            WebGpuDevice::new(core, 0, None, adapters::find(true).pop().unwrap(), Settings::from_environment());
         (EMULATION.get().unwrap().adjust)(&mut device.capabilities);
         Ok(Self(device))
     }

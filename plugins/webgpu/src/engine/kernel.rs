@@ -1,6 +1,7 @@
 //! A device-independent description of one dispatch: its shader, settings, parameters and operands.
 
 use super::bindings::Bindings;
+use super::codebooks::Codebook;
 use super::operand::{Operand, Storage};
 use super::{Capabilities, Format};
 use std::ops::Range;
@@ -110,6 +111,7 @@ pub struct OperandVariant {
     pub aligned: bool,
     pub repacked: bool,
     pub indices: bool,
+    pub is_codebook: bool,
     pub written: bool,
     /// The index in [`Variant::bindings`] of the binding that contains the operand.
     pub binding: usize,
@@ -190,6 +192,17 @@ impl Kernel {
         self
     }
 
+    /// Adds the codebooks that the types of the kernel's sources need.
+    pub fn with_codebooks(mut self) -> Self {
+        for index in 0..self.arguments.len() {
+            let is_new = |codebook: &&Codebook| self.arguments.iter().all(|argument| argument.name != codebook.name());
+            if let Some(codebook) = Codebook::of(self.arguments[index].operand.ty()).filter(is_new) {
+                self = self.read(codebook.name(), codebook.operand());
+            }
+        }
+        self
+    }
+
     pub fn results(&self) -> impl Iterator<Item = Operand> {
         self.arguments.iter().filter(|argument| argument.access == Access::Write).map(|argument| argument.operand)
     }
@@ -206,6 +219,7 @@ impl Kernel {
             aligned: argument.operand.is_aligned(),
             repacked: argument.operand.repacked,
             indices: argument.access == Access::ReadIndices,
+            is_codebook: matches!(argument.operand.storage, Storage::Codebook(_)),
             written: argument.access == Access::Write,
             binding,
         });

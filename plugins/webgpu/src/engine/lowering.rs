@@ -122,10 +122,7 @@ impl<'l, 'g> Lowering<'l, 'g> {
     pub fn scratch(&mut self, ty: Type, shape: [usize; 4]) -> Option<Operand> {
         let format = Format::of(ty)?;
         let offset = self.reserve(format.row_bytes(shape.iter().product()))?;
-        Some(
-            Operand { storage: Storage::Scratch, offset, format, shape, strides: [0; 4], repacked: false }
-                .reshaped(shape),
-        )
+        Some(Operand::contiguous(Storage::Scratch, offset, format, shape))
     }
 
     fn reserve(&mut self, bytes: usize) -> Option<usize> {
@@ -137,7 +134,8 @@ impl<'l, 'g> Lowering<'l, 'g> {
 
     /// Appends a kernel. A source that overlaps one of the kernel's results is first copied to scratch memory, unless
     /// it is safe to read in place.
-    pub fn run(&mut self, mut kernel: Kernel) -> Option<()> {
+    pub fn run(&mut self, kernel: Kernel) -> Option<()> {
+        let mut kernel = kernel.with_codebooks();
         let bindings: usize = kernel.arguments.iter().map(|argument| argument.pieces(self.capabilities)).sum();
         if bindings + usize::from(kernel.checks_indices()) > self.capabilities.bindings {
             return None;

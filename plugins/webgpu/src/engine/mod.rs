@@ -9,6 +9,7 @@ pub mod bad_index;
 mod bindings;
 mod capabilities;
 mod cells;
+mod codebooks;
 mod dispatch;
 #[cfg(test)]
 mod emulation;
@@ -29,13 +30,16 @@ mod templates;
 mod translation_tests;
 
 pub use capabilities::{Capabilities, Tier};
+#[cfg(test)]
+pub use emulation::test_core;
 pub use format::Format;
 pub use lowering::{Placement, supports};
 pub use ops::{gather_siblings, repackable_operand};
 pub use plan::Plan;
 pub use submissions::GIGAFLOP;
 
-use ggml_plugin_sdk::{Error, Result};
+use codebooks::Codebooks;
+use ggml_plugin_sdk::{Core, Error, Result};
 use pipelines::Pipelines;
 use std::sync::{Arc, OnceLock};
 
@@ -46,6 +50,8 @@ pub struct Engine {
     pub capabilities: Capabilities,
     /// The buffer in which kernels record an out-of-range index. See [`bad_index`].
     pub bad_index: wgpu::Buffer,
+    core: &'static Core,
+    codebooks: Codebooks,
     pipelines: Pipelines,
     /// The first asynchronous error from wgpu, or the loss of the device. Work may have been dropped, so no later
     /// result can be trusted.
@@ -53,7 +59,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub async fn open(adapter: &wgpu::Adapter, capabilities: Capabilities) -> Result<Self> {
+    pub async fn open(core: &'static Core, adapter: &wgpu::Adapter, capabilities: Capabilities) -> Result<Self> {
         let (device, queue) = adapter
             .request_device(&wgpu::DeviceDescriptor {
                 required_features: capabilities.features,
@@ -80,7 +86,16 @@ impl Engine {
             usage: TENSOR_USAGE,
             mapped_at_creation: false,
         });
-        Ok(Self { device, queue, capabilities, bad_index, pipelines: Pipelines::default(), fault })
+        Ok(Self {
+            device,
+            queue,
+            capabilities,
+            bad_index,
+            core,
+            codebooks: Codebooks::default(),
+            pipelines: Pipelines::default(),
+            fault,
+        })
     }
 
     /// Fails if the device has been lost or wgpu has reported an error.

@@ -11,6 +11,8 @@ pub enum Storage {
     Buffer(usize),
     /// The stream's scratch buffer, which holds intermediate results between the kernels of one node.
     Scratch,
+    /// The codebook of a type.
+    Codebook(Type),
     /// No memory: the node is only being checked for support.
     Unplaced,
 }
@@ -26,6 +28,10 @@ pub struct Operand {
 }
 
 impl Operand {
+    pub fn contiguous(storage: Storage, offset: usize, format: &'static Format, shape: [usize; 4]) -> Self {
+        Self { storage, offset, format, shape, strides: [0; 4], repacked: false }.reshaped(shape)
+    }
+
     pub fn ty(&self) -> Type {
         self.format.ty
     }
@@ -57,16 +63,17 @@ impl Operand {
         self.steps()[0] == 1 || self.strides[0] == self.format.block_bytes
     }
 
-    /// Whether shaders may access the operand in aligned 16-byte vectors.
+    /// Whether shaders may access the operand in aligned pieces of [`Format::load_bytes`].
     pub fn is_aligned(&self) -> bool {
-        let whole_vectors = match self.format.is_quantized() {
-            true => self.repacked || self.format.block_bytes.is_multiple_of(16),
+        let load = self.format.load_bytes;
+        let whole_loads = match self.format.is_quantized() {
+            true => self.repacked || self.format.block_bytes.is_multiple_of(load),
             false => self.format.is_float() && self.shape[0].is_multiple_of(8),
         };
-        whole_vectors
+        whole_loads
             && self.has_contiguous_rows()
-            && self.offset.is_multiple_of(16)
-            && (1..4).all(|dim| self.shape[dim] == 1 || self.strides[dim].is_multiple_of(16))
+            && self.offset.is_multiple_of(load)
+            && (1..4).all(|dim| self.shape[dim] == 1 || self.strides[dim].is_multiple_of(load))
     }
 
     /// The same memory as a contiguous operand of another shape.

@@ -3,7 +3,7 @@
 use super::bindings::Bindings;
 use super::dispatch::{Dispatch, Memory, PARAMETER_SLOT};
 use super::kernel::Kernel;
-use super::lowering::{self, Locate, Work};
+use super::lowering::{self, Locate, Lowered, Work};
 use super::operand::Storage;
 use super::pipelines::Pipeline;
 use super::{Engine, TENSOR_USAGE, submissions};
@@ -43,12 +43,18 @@ impl Plan {
     ) -> Result<Self> {
         let lowered = lowering::lower(&engine.capabilities, graph, locate)?;
         grow(engine, scratch, lowered.scratch_bytes).await?;
+        upload_codebooks(engine, &lowered).await?;
         let kernels: Vec<_> =
             lowered.kernels().map(|kernel| (kernel, Bindings::of(kernel, &engine.capabilities))).collect();
         let pipelines = engine.pipelines.get_all(engine, &kernels)?;
         let uniforms = uniform_buffer(engine, &kernels, &pipelines).await?;
-        let mut memory =
-            Memory { tensors: &lowered.buffers, scratch: scratch.as_ref(), uniforms, uniform_words: Vec::new() };
+        let mut memory = Memory {
+            codebooks: &engine.codebooks,
+            tensors: &lowered.buffers,
+            scratch: scratch.as_ref(),
+            uniforms,
+            uniform_words: Vec::new(),
+        };
 
         let (mut steps, mut work, mut labels) = (Vec::new(), Vec::new(), Vec::new());
         let mut compiled = kernels.iter().zip(pipelines);
@@ -125,6 +131,15 @@ async fn grow(engine: &Engine, scratch: &mut Option<wgpu::Buffer>, bytes: usize)
     if bytes as u64 > scratch.as_ref().map_or(0, wgpu::Buffer::size) {
         // Allocate 25% extra, since the next graph often has a slightly longer KV cache.
         *scratch = Some(engine.allocate((bytes * 5 / 4).min(engine.capabilities.buffer_bytes), TENSOR_USAGE).await?);
+    }
+    Ok(())
+}
+
+async fn upload_codebooks(engine: &Engine, lowered: &Lowered) -> Result<()> {
+    for argument in lowered.kernels().flat_map(|kernel| &kernel.arguments) {
+        if let Storage::Codebook(ty) = argument.operand.storage {
+            engine.codebooks.upload(engine, ty).await?;
+        }
     }
     Ok(())
 }

@@ -6,6 +6,7 @@
 
 use super::capabilities::SMALLEST_SUBGROUP;
 use super::cells::Cell;
+use super::codebooks::Codebook;
 use super::kernel::{BindingVariant, OperandVariant, Setting, Variant};
 use super::{Capabilities, bad_index};
 use minijinja::syntax::SyntaxConfig;
@@ -25,7 +26,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
         "attention" "attention_cooperative" "attention_join" "cumulative_sum" "delta_net" "expert_lists" "gather" "halve"
         "map" "matmul_cooperative" "matmul_tiled" "matvec" "norm" "pattern" "reduce" "rope" "rows" "soft_max"
         "solve" "sort" "sum_planes" "window"
-        "lib/attention" "lib/cooperative" "lib/cooperative_results" "lib/f16_range" "lib/fp8" "lib/functions"
+        "lib/attention" "lib/codebook_units" "lib/cooperative" "lib/cooperative_results" "lib/f16_range" "lib/fp8" "lib/functions"
         "lib/indices" "lib/prelude" "lib/quantize" "lib/quantized" "lib/read" "lib/reduce" "lib/rotation" "lib/run"
         "lib/shares" "lib/tile" "lib/units" "lib/write"
     );
@@ -78,9 +79,10 @@ fn operands_in(variant: &Variant, binding: usize) -> Vec<&OperandVariant> {
 }
 
 fn describe(operand: &OperandVariant, variant: &Variant) -> Value {
-    let &OperandVariant { name, format, aligned, repacked, indices, written, binding } = operand;
+    let &OperandVariant { name, format, aligned, repacked, indices, is_codebook, written, binding } = operand;
     context! {
-        name, binding, aligned, repacked, indices, written,
+        name, binding, aligned, repacked, indices, is_codebook, written,
+        codebook => Codebook::of(format.ty).map(Codebook::name),
         has_own_array => operands_in(variant, binding).len() == 1 && variant.bindings[binding].pieces == 1,
         type => format.ty.name(),
         quantized => format.is_quantized(),

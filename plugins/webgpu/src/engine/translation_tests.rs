@@ -2,8 +2,8 @@
 
 use super::lowering::lower_unplaced;
 use super::pipelines::Shader;
-use super::{Capabilities, Tier};
-use ggml_host::{Attention, Context, Core, Glu, Result, Rope, RopeMode, SoftMax, SortOrder, Tensor, Type};
+use super::{Capabilities, Tier, test_core};
+use ggml_host::{Attention, Context, Glu, Result, Rope, RopeMode, SoftMax, SortOrder, Tensor, Type};
 use ggml_plugin_sdk::Node;
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{self, ValidationFlags, Validator};
@@ -39,9 +39,16 @@ fn nodes(c: &Context) -> Result<Vec<Tensor>> {
         c.concat(&x, &x, 1)?,
         c.argsort(&floats(&[5000])?, SortOrder::Descending)?,
     ];
-    for (ty, columns) in
-        [(Type::F8_E4M3, 1), (Type::Q6_K, 3), (Type::F16, 20), (Type::BF16, 20), (Type::Q4_K, 512), (Type::MXFP4, 65)]
-    {
+    for (ty, columns) in [
+        (Type::F8_E4M3, 1),
+        (Type::Q6_K, 3),
+        (Type::F16, 20),
+        (Type::BF16, 20),
+        (Type::Q4_K, 512),
+        (Type::MXFP4, 65),
+        (Type::IQ2_S, 1),
+        (Type::IQ3_S, 100),
+    ] {
         nodes.push(c.mul_mat(&c.tensor(ty, &[512, 4096])?, &floats(&[512, columns])?)?);
         let ids = c.tensor(Type::I32, &[2, columns])?;
         nodes.push(c.mul_mat_id(&c.tensor(ty, &[512, 100, 4])?, &floats(&[512, 1, columns])?, &ids)?);
@@ -82,8 +89,7 @@ fn translate(source: &str, capabilities: &Capabilities) {
 
 #[test]
 fn each_tiers_shaders_are_valid_and_translate_for_its_apis() {
-    // SAFETY: the library is a real ggml core, and the only core that this process opens.
-    let core = unsafe { Core::open(&ggml_testkit::Release("0.29.0").core()) }.unwrap();
+    let core = test_core();
     let nodes = nodes(&Context::new(core)).unwrap();
     for capabilities in Tier::ALL.map(capabilities) {
         let mut shaders = BTreeSet::new();

@@ -11,3 +11,4 @@ mod memory;
 mod nan;
 mod outliers;
 mod rig;
+mod weights;

@@ -157,7 +157,11 @@ fn {{ n }}_element(i: vec4u) -> u32 {
     return {{ n }}_row(i.yzw) + i.x * p.{{ n }}_s0;
 }
 #endif
-#if t.written
+#if t.is_codebook
+fn {{ n }}_entry(index: u32) -> {{ memory.cell }} {
+    return {{ memory.name }}_piece0[index];
+}
+#elif t.written
 #include "lib/write.wgsl"
 #else
 #include "lib/read.wgsl"

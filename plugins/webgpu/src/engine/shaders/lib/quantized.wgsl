@@ -27,9 +27,13 @@ fn {{ n }}_unit_start(unit: u32) -> u32 {
     return unit / {{ runs }}u * {{ 2 * t.gap }}u + unit % {{ runs }}u * 16u;
 }
 
+#if t.codebook
+#from "lib/codebook_units.wgsl" import fetch_indices, look_up
+#endif
+
 fn {{ n }}_fetch(row: u32, unit: u32) -> Fetched {
     let block = unit / {{ t.block_len // 32 }}u;
-    let j = unit % 8u;
+    let j = unit % {{ t.block_len // 32 }}u;
 #if t.repacked
     let body = row + block * {{ t.body_bytes }}u;
     let head = row + p.{{ n }}_n0 / {{ t.block_len }}u * {{ t.body_bytes }}u + block * {{ t.bytes - t.body_bytes }}u;
@@ -46,6 +50,22 @@ fn {{ n }}_fetch(row: u32, unit: u32) -> Fetched {
 #elif type in ["Q5_0", "Q5_1"]
     f.c.y = {{ n }}_any_word(head + {{ t.body_at - 4 }}u);
 #endif
+#elif t.codebook
+{{ fetch_indices(n, type) }}
+#elif type == "Q1_0"
+    f.c = vec4u({{ n }}_short(head), {{ n }}_body_word(body + 4u * j), 0u, 0u);
+#elif type == "Q2_0"
+    f.c = vec4u({{ n }}_short(head), {{ n }}_body_word(body + 8u * j), {{ n }}_body_word(body + 8u * j + 4u), 0u);
+#elif type == "NVFP4"
+    f.a = {{ n }}_body(body + 16u * j);
+    f.c.x = {{ n }}_short(head + 2u * j);
+#elif type == "TQ1_0"
+    f.a = {{ n }}_body(body + select(0u, 32u, j >= 5u));
+    f.b = {{ n }}_body(body + select(16u, 32u, j >= 5u));
+    f.c = vec4u({{ n }}_short(head + 4u), {{ n }}_any_word(head), 0u, 0u);
+#elif type == "TQ2_0"
+    f.a = {{ n }}_body(body + j / 4u * 32u + j % 2u * 16u);
+    f.c.x = {{ n }}_short(head);
 #elif type == "IQ4_XS"
     f.a = {{ n }}_body(body + 16u * j);
     f.c = vec4u({{ n }}_any_word(head), {{ n }}_any_word(head + 4u), 0u, 0u);
@@ -73,7 +93,7 @@ fn {{ n }}_fetch(row: u32, unit: u32) -> Fetched {
 }
 
 fn {{ n }}_decode(f: Fetched, unit: u32) -> Unit {
-    let j = unit % 8u;
+    let j = unit % {{ t.block_len // 32 }}u;
     let d = unpack2x16float(f.c.x);
     let low = field(f.a, 0u, 15u);
     let high = field(f.a, 4u, 15u);
@@ -94,6 +114,23 @@ fn {{ n }}_decode(f: Fetched, unit: u32) -> Unit {
 #elif type == "MXFP4"
     let scale = vec2f(bitcast<f32>(select((f.c.x - 1u) << 23u, 0x00200000u << f.c.x, f.c.x < 2u)));
     return Unit(doubled_fp4(low), doubled_fp4(high), scale, scale * -12.0);
+#elif type == "NVFP4"
+    let scale = halved_scales(f.c.x);
+    return Unit(doubled_fp4(vec4u(low.xy, high.xy)), doubled_fp4(vec4u(low.zw, high.zw)), scale, scale * -12.0);
+#elif t.codebook
+{{ look_up(t.codebook, type) }}
+#elif type == "Q1_0"
+    return Unit(spread_bits(f.c.y), spread_bits(f.c.y >> 16u), 2.0 * d.xx, -d.xx);
+#elif type == "Q2_0"
+    return Unit(spread_pairs(f.c.y), spread_pairs(f.c.z), d.xx, -d.xx);
+#elif type == "TQ1_0"
+    // Five digits of the first 32 bytes, then five of the next 16, then four of the last 4.
+    let first = vec4u(select(j, 2u * j - 10u, j >= 5u));
+    let second = select(first + u32(j >= 5u), vec4u(0u, 1u, 2u, 3u), j == 7u);
+    return Unit(ternary_digits(f.a, first), ternary_digits(select(f.b, f.c.yyyy, j == 7u), second), d.xx, -d.xx);
+#elif type == "TQ2_0"
+    let shift = (j & 2u) * 2u;
+    return Unit(field(f.a, shift, 3u), field(f.a, shift + 2u, 3u), d.xx, -d.xx);
 #elif type == "Q2_K"
     let shift = (j & 2u) * 2u;
     let levels = f.c.y >> (j % 2u * 8u);

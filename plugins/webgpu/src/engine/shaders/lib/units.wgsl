@@ -22,10 +22,48 @@ fn field(v: vec4u, shift: u32, mask: u32) -> vec4u {
     return (v >> vec4u(shift)) & vec4u(mask * 0x01010101u);
 }
 
-// Spreads 16 bits over 16 bytes, as bit 4 of each: the high bits of Q5_0 and Q5_1 quants.
-fn fifth_bits(bits: u32) -> vec4u {
+// Spreads the low 16 bits over 16 bytes, as bit 0 of each.
+fn spread_bits(bits: u32) -> vec4u {
     let nibbles = (vec4u(bits) >> vec4u(0u, 4u, 8u, 12u)) & vec4u(15u);
-    return ((nibbles * 0x00204081u) & vec4u(0x01010101u)) << vec4u(4u);
+    return (nibbles * 0x00204081u) & vec4u(0x01010101u);
+}
+
+// The high bits of Q5_0 and Q5_1 quants.
+fn fifth_bits(bits: u32) -> vec4u {
+    return spread_bits(bits) << vec4u(4u);
+}
+
+fn bytes_of(word: u32) -> vec4u {
+    return (vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u);
+}
+
+// Spreads 16 fields of two bits over 16 bytes.
+fn spread_pairs(word: u32) -> vec4u {
+    let halves = bytes_of(word) | (bytes_of(word) << vec4u(12u));
+    return (halves | (halves << vec4u(6u))) & vec4u(0x03030303u);
+}
+
+// Extracts one base-3 digit from each of 16 bytes of TQ1_0. A byte is a fraction of 256, so multiplying it by a power
+// of 3 moves the wanted digit to the front.
+fn ternary_digits(v: vec4u, digit: vec4u) -> vec4u {
+    let power = select((vec4u(0x1b090301u) >> (digit % 4u * 8u)) & vec4u(255u), vec4u(81u), digit == vec4u(4u));
+    let mask = vec4u(0x00ff00ffu);
+    let even = (((v & mask) * power) & mask) * 3u;
+    let odd = ((((v >> vec4u(8u)) & mask) * power) & mask) * 3u;
+    return ((even >> vec4u(8u)) & vec4u(0x00030003u)) | (odd & vec4u(0x03000300u));
+}
+
+// Negates the bytes, none of which may be zero, whose bit is set among the low 16 of `signs`.
+fn with_signs(magnitudes: vec4u, signs: u32) -> vec4u {
+    let ones = spread_bits(signs);
+    return (magnitudes ^ (ones * 255u)) + ones;
+}
+
+// Joins four groups of seven sign bits into 32 signs. The eighth sign of a group makes its number of set bits even.
+fn completed_signs(groups: vec4u) -> u32 {
+    let sevens = groups & vec4u(127u);
+    let eights = sevens | ((countOneBits(sevens) & vec4u(1u)) << vec4u(7u));
+    return eights.x | (eights.y << 8u) | (eights.z << 16u) | (eights.w << 24u);
 }
 
 fn two_bytes(word: u32, second: u32, mask: u32) -> vec2f {
@@ -48,7 +86,15 @@ fn nonlinear(nibbles: vec4u) -> vec4u {
     return bytes;
 }
 
-// Decodes MXFP4's E2M1 values as twice the value plus 12, which is never negative. The doubled magnitudes are 0, 1, 2,
+// Decodes two of NVFP4's unsigned E4M3 scales, halved to suit `doubled_fp4`. As in ggml, the code for NaN gives zero.
+fn halved_scales(pair: u32) -> vec2f {
+    let bytes = bytes_of(pair).xy;
+    let code = bytes & vec2u(127u);
+    let scale = select(bitcast<vec2f>((code + (119u << 3u)) << vec2u(20u)), vec2f(code) / 1024.0, code < vec2u(8u));
+    return select(scale, vec2f(), bytes == vec2u(127u));
+}
+
+// Decodes E2M1 values as twice the value plus 12, which is never negative. The doubled magnitudes are 0, 1, 2,
 // 3, 4, 6, 8 and 12.
 fn doubled_fp4(nibbles: vec4u) -> vec4u {
     let above_four = nibbles & (field(nibbles, 2u, 1u) * 3u);
