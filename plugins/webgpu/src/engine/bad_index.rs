@@ -7,12 +7,13 @@ use ggml_plugin_sdk::{Error, Result};
 
 /// The operations that take indices, each with the noun for what its indices select. A record identifies its operation
 /// by the position in this list.
-pub const OPERATIONS: [(&str, &str); 5] = [
+pub const OPERATIONS: [(&str, &str); 6] = [
     ("GET_ROWS", "row"),
     ("SET_ROWS", "row"),
     ("MUL_MAT_ID", "expert"),
     ("ADD_ID", "row"),
     ("FLASH_ATTN_EXT", "KV cache row"),
+    ("SSM_SCAN", "state"),
 ];
 
 /// The size of the `BadIndex` struct in `lib/indices.wgsl`.

@@ -113,6 +113,11 @@ impl<'l, 'g> Lowering<'l, 'g> {
         (natural && countable && operand.span().len() <= self.capabilities.buffer_bytes).then_some(operand)
     }
 
+    /// The operand for a tensor of a float type.
+    pub fn floats(&mut self, tensor: Tensor<'g>) -> Option<Operand> {
+        self.operand(tensor)?.floats()
+    }
+
     /// The operand for an optional tensor: `Some(None)` if the tensor is absent, and `None` if it is unsupported.
     pub fn optional(&mut self, tensor: Option<Tensor<'g>>) -> Option<Option<Operand>> {
         tensor.map_or(Some(None), |tensor| self.operand(tensor).map(Some))

@@ -23,12 +23,13 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_syntax(SyntaxConfig::builder().line_statement_prefix("#").build().expect("a valid syntax"));
     environment.set_keep_trailing_newline(true);
     let sources = sources!(
-        "attention" "attention_cooperative" "attention_join" "cumulative_sum" "delta_net" "expert_lists" "gather" "halve"
-        "map" "matmul_cooperative" "matmul_tiled" "matvec" "norm" "pattern" "reduce" "rope" "rows" "soft_max"
-        "solve" "sort" "sum_planes" "window"
-        "lib/attention" "lib/codebook_units" "lib/cooperative" "lib/cooperative_results" "lib/f16_range" "lib/fp8" "lib/functions"
-        "lib/indices" "lib/prelude" "lib/quantize" "lib/quantized" "lib/read" "lib/reduce" "lib/rotation" "lib/run"
-        "lib/shares" "lib/tile" "lib/units" "lib/write"
+        "attention" "attention_cooperative" "attention_join" "col2im" "convolution" "cumulative_sum" "delta_net"
+        "expert_lists" "gather" "halve" "hyper_mix" "hyper_streams" "indexer" "linear_attention" "map"
+        "matmul_cooperative" "matmul_tiled" "matvec" "norm" "pattern" "reduce" "rope" "rows" "soft_max" "solve" "sort"
+        "ssm_scan" "sum_planes" "top_k_mask" "upscale" "window"
+        "lib/attention" "lib/codebook_units" "lib/cooperative" "lib/cooperative_results" "lib/divide" "lib/f16_range"
+        "lib/fp8" "lib/functions" "lib/indices" "lib/prelude" "lib/quantize" "lib/quantized" "lib/read" "lib/reduce"
+        "lib/register_tile" "lib/rotation" "lib/run" "lib/shares" "lib/tile" "lib/units" "lib/write"
     );
     for (name, source) in sources {
         environment.add_template(name, source).unwrap_or_else(|error| panic!("{error:#}"));

@@ -8,9 +8,11 @@ use std::process::Command;
 const NEWEST: Release = Release("1.0.0");
 const DEVICE: &str = "WebGPU0";
 /// The operations that text, image and speech models need.
-const NEEDED: &str = "ADD ADD_ID ARGSORT CLAMP CONCAT CONT CPY CUMSUM DIV FLASH_ATTN_EXT GATED_DELTA_NET GEGLU GELU \
-    GELU_ERF GET_ROWS IM2COL L2_NORM MUL MUL_MAT MUL_MAT_ID NORM PAD POOL_2D REPEAT RMS_NORM ROPE SCALE SET_ROWS \
-    SIGMOID SILU SOFT_MAX SSM_CONV SUM SUM_ROWS SWIGLU SWIGLU_OAI TANH TOP_K";
+const NEEDED: &str = "ADD ADD_ID ARGSORT CLAMP CONCAT CONT CONV_2D CONV_3D CONV_TRANSPOSE_1D CONV_TRANSPOSE_2D CPY \
+    CUMSUM DIV DSV4_HC_COMB DSV4_HC_POST DSV4_HC_PRE FLASH_ATTN_EXT GATED_DELTA_NET GATED_LINEAR_ATTN GEGLU GELU \
+    GELU_ERF GET_ROWS GROUP_NORM IM2COL IM2COL_3D L2_NORM LIGHTNING_INDEXER MUL MUL_MAT MUL_MAT_ID NORM PAD POOL_2D \
+    REPEAT RMS_NORM ROPE RWKV_WKV6 RWKV_WKV7 SCALE SET_ROWS SIGMOID SILU SOFT_MAX SSM_CONV SSM_SCAN SUM SUM_ROWS \
+    SWIGLU SWIGLU_OAI TANH TIMESTEP_EMBEDDING TOP_K TOP_K_MASK UPSCALE";
 
 fn app(release: Release, tools: &str) -> App {
     App::new(release, &[tools]).with_env(SOFTWARE, "1").with_env("OMP_WAIT_POLICY", "passive")
@@ -21,7 +23,7 @@ fn most_of_the_newest_suite_is_supported_in_each_tier() {
     for tier in ["matrix", "portable"] {
         let cases = app(NEWEST, "ops").with_env("GGML_WEBGPU_TIER", tier).suite_cases(&plugin("webgpu"), DEVICE);
         let supported: Vec<_> = cases.iter().filter(|case| case.supported).map(|case| &*case.operation).collect();
-        assert!(supported.len() >= 11_000, "{} in the tier {tier}", supported.len());
+        assert!(supported.len() >= 19_000, "{} in the tier {tier}", supported.len());
         let operations: BTreeSet<_> = supported.into_iter().collect();
         assert_eq!(NEEDED.split_whitespace().find(|needed| !operations.contains(needed)), None);
     }

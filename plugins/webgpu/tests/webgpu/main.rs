@@ -12,3 +12,4 @@ mod nan;
 mod outliers;
 mod rig;
 mod weights;
+mod whisper;

@@ -17,7 +17,7 @@ pub fn soft_max<'g>(lowering: &mut Lowering<'_, 'g>, soft_max: SoftMax<'g>, out:
     let kernel = Kernel::new("soft_max", threads_for(out.shape[0]), out.row_count())
         .float("scale", soft_max.scale)
         .float("max_bias", soft_max.max_bias)
-        .read_in_place("a", lowering.operand(soft_max.x)?.floats()?)
+        .read_in_place("a", lowering.floats(soft_max.x)?)
         .read("mask", lowering.optional(soft_max.mask)?)
         .read("sinks", lowering.optional(soft_max.sinks)?);
     lowering.run(kernel.write("out", out.floats()?))
@@ -25,7 +25,7 @@ pub fn soft_max<'g>(lowering: &mut Lowering<'_, 'g>, soft_max: SoftMax<'g>, out:
 
 pub fn flash<'g>(lowering: &mut Lowering<'_, 'g>, attention: FlashAttention<'g>, out: Operand) -> Option<()> {
     let capabilities = lowering.capabilities;
-    let q = lowering.operand(attention.q)?.floats()?;
+    let q = lowering.floats(attention.q)?;
     let (k, v) = (lowering.operand(attention.k)?.decodable()?, lowering.operand(attention.v)?.decodable()?);
     let (mask, kv_rows) = (lowering.optional(attention.mask)?, lowering.optional(attention.kv_rows)?);
     let (sinks, out) = (lowering.optional(attention.sinks)?, out.f32_rows()?);

@@ -30,7 +30,7 @@ pub fn unary<'g>(lowering: &mut Lowering<'_, 'g>, op: UnaryOp, x: Tensor<'g>, ou
         UnaryOp::HardSigmoid => map("saturate((x + 3.0) / 6.0)")?,
         UnaryOp::Exp => map("exp(x)")?,
         UnaryOp::ExpM1 => map("expm1(x)")?,
-        UnaryOp::Softplus => map("select(log(1.0 + exp(x)), x, x > vec4f(20.0))")?,
+        UnaryOp::Softplus => map("softplus(x)")?,
         UnaryOp::Floor => map("floor(x)")?,
         UnaryOp::Ceil => map("ceil(x)")?,
         UnaryOp::Round => map("trunc(x) + select(ZERO, sign(x), abs(x - trunc(x)) >= vec4f(0.5))")?,
@@ -54,7 +54,7 @@ pub fn unary<'g>(lowering: &mut Lowering<'_, 'g>, op: UnaryOp, x: Tensor<'g>, ou
         }
         _ => return None,
     };
-    let x = lowering.operand(x)?.floats()?;
+    let x = lowering.floats(x)?;
     lowering.run(kernel.set("of_nan", result_of_nan(op)).read_in_place("a", x))
 }
 
@@ -104,13 +104,13 @@ pub fn add_id<'g>(
     ids: Tensor<'g>,
     out: Operand,
 ) -> Option<()> {
-    let (a, rows, ids) = (lowering.operand(a)?.floats()?, lowering.operand(rows)?.floats()?, lowering.operand(ids)?);
+    let (a, rows, ids) = (lowering.floats(a)?, lowering.floats(rows)?, lowering.operand(ids)?);
     lowering.run(map("x + y", out)?.read_in_place("a", a).read("b", rows).read_indices("ids", ids))
 }
 
 pub fn glu<'g>(lowering: &mut Lowering<'_, 'g>, glu: Glu<'g>, out: Operand) -> Option<()> {
-    let gate = lowering.operand(glu.gate)?.floats()?.columns(glu.gate_column, out.shape[0]);
-    let up = lowering.operand(glu.up)?.floats()?.columns(glu.up_column, out.shape[0]);
+    let gate = lowering.floats(glu.gate)?.columns(glu.gate_column, out.shape[0]);
+    let up = lowering.floats(glu.up)?.columns(glu.up_column, out.shape[0]);
     lowering.run(with_glu(map("glu(x, y)", out)?, glu.op)?.read_in_place("a", gate).read_in_place("b", up))
 }
 

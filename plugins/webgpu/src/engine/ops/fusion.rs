@@ -102,7 +102,7 @@ fn fuse_moe_sum<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &
         nodes.get(experts).and_then(|node| other_operand(graph, node, BinaryOp::Add, *nodes[experts - 1].output()));
     let residual = residual.filter(|residual| residual.shape() == [width, tokens, 1, 1]);
     let taken = experts + usize::from(residual.is_some());
-    let mut by_expert = |tensor| Some(lowering.operand(tensor)?.floats()?.permuted([0, 2, 1, 3]));
+    let mut by_expert = |tensor| Some(lowering.floats(tensor)?.permuted([0, 2, 1, 3]));
     let (results, factors) = (by_expert(results)?, by_expert(factors)?);
     let kernel = reduce::sum_planes(results, lowering.operand(*nodes[taken - 1].output())?.floats()?)
         .read("factors", factors)

@@ -4,7 +4,7 @@ use super::{elementwise, window};
 use crate::engine::kernel::Kernel;
 use crate::engine::lowering::Lowering;
 use crate::engine::operand::Operand;
-use ggml_plugin_sdk::op::{Im2Col, Insert, Pad, Window};
+use ggml_plugin_sdk::op::{Im2Col, Insert, Pad, Volumes, Window};
 use ggml_plugin_sdk::{Tensor, Type};
 
 const BEFORE: [&str; 4] = ["before0", "before1", "before2", "before3"];
@@ -65,6 +65,12 @@ pub fn get_rows<'g>(
     lowering.run(rows(table, out, false)?.read_indices("indices", indices))
 }
 
+/// GET_ROWS into scratch memory, for a table of one plane.
+pub fn rows_to_scratch(lowering: &mut Lowering<'_, '_>, table: Operand, indices: Operand) -> Option<Operand> {
+    let chosen = lowering.scratch(Type::F32, [table.shape[0], indices.len(), 1, 1])?;
+    lowering.run(rows(table, chosen, false)?.read_indices("indices", indices)).map(|()| chosen)
+}
+
 pub fn set_rows<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, indices: Tensor<'g>, out: Operand) -> Option<()> {
     let (x, indices) = (lowering.operand(x)?, lowering.operand(indices)?);
     lowering.run(rows(x, out, true)?.read_indices("indices", indices))
@@ -92,6 +98,11 @@ pub fn pad<'g>(lowering: &mut Lowering<'_, 'g>, pad: Pad<'g>, out: Operand) -> O
     lowering.run(kernel.words(BEFORE, pad.before))
 }
 
+pub fn pad_reflect<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, before: usize, out: Operand) -> Option<()> {
+    let kernel = gather("reflect", lowering.operand(x)?, out)?;
+    lowering.run(kernel.word(BEFORE[0], before))
+}
+
 pub fn roll<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, shifts: [isize; 4], out: Operand) -> Option<()> {
     let before = std::array::from_fn(|dim| shifts[dim].rem_euclid(out.shape[dim].cast_signed()).cast_unsigned());
     let kernel = gather("wrap", lowering.operand(x)?, out)?;
@@ -116,9 +127,15 @@ pub fn insert<'g>(lowering: &mut Lowering<'_, 'g>, insert: Insert<'g>, out: Oper
 pub fn im2col<'g>(lowering: &mut Lowering<'_, 'g>, patches: Im2Col<'g>, mut out: Operand) -> Option<()> {
     let mut image = lowering.operand(patches.image)?;
     if patches.down.is_none() {
-        // Treat the 1D case as 2D with a height of 1.
-        (image, out) = (image.permuted([0, 3, 1, 2]), out.permuted([0, 1, 3, 2]));
+        (image, out) = (window::with_height_of_one(image), out.permuted([0, 1, 3, 2]));
     }
     let windows = [patches.across, patches.down.unwrap_or(Window::POINT)];
-    lowering.run(window::with_windows(gather("im2col", image, out)?, windows))
+    lowering.run(window::with_windows(gather("im2col", image, out)?, &windows))
+}
+
+pub fn im2col_3d<'g>(lowering: &mut Lowering<'_, 'g>, volumes: Volumes<'g>, out: Operand) -> Option<()> {
+    let x = lowering.operand(volumes.x)?;
+    let layers = out.shape[3].checked_div(x.shape[3] / volumes.channels)?;
+    let kernel = window::with_windows(gather("im2col_3d", x, out)?, &volumes.windows);
+    lowering.run(kernel.words(["layers", "channels"], [layers, volumes.channels]))
 }

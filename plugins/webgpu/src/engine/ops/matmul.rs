@@ -16,7 +16,7 @@ const STEP: usize = 64;
 const FEWEST_STEPS: usize = 4;
 
 pub fn mul_mat<'g>(lowering: &mut Lowering<'_, 'g>, matmul: MulMat<'g>, out: Operand) -> Option<()> {
-    let (weights, x) = (lowering.operand(matmul.weights)?.decodable()?, lowering.operand(matmul.input)?.floats()?);
+    let (weights, x) = (lowering.operand(matmul.weights)?.decodable()?, lowering.floats(matmul.input)?);
     if x.shape[1] <= matvec::MOST_COLUMNS {
         return FusedMatvec::single(weights, x, None, matmul.input_precision, out.f32_rows()?).run(lowering);
     }
@@ -24,7 +24,7 @@ pub fn mul_mat<'g>(lowering: &mut Lowering<'_, 'g>, matmul: MulMat<'g>, out: Ope
 }
 
 pub fn mul_mat_id<'g>(lowering: &mut Lowering<'_, 'g>, matmul: MulMatId<'g>, out: Operand) -> Option<()> {
-    let (experts, x) = (lowering.operand(matmul.experts)?.decodable()?, lowering.operand(matmul.input)?.floats()?);
+    let (experts, x) = (lowering.operand(matmul.experts)?.decodable()?, lowering.floats(matmul.input)?);
     let ids = lowering.operand(matmul.ids)?;
     if ids.shape[1] <= matvec::MOST_COLUMNS {
         return FusedMatvec::single(experts, x, Some(ids), matmul.input_precision, out.f32_rows()?).run(lowering);

@@ -19,7 +19,7 @@ pub fn fuse_matvecs<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, node
         if group.input != *nodes[1].output() {
             return None;
         }
-        group.matvec.x = lowering.operand(x)?.floats()?;
+        group.matvec.x = lowering.floats(x)?;
         group.matvec.norm = Some((lowering.operand(norm_weights)?, eps));
         readers = Some(graph.reads_before_overwrite(group.input)?);
     }
@@ -66,7 +66,7 @@ type SideInputs<'g> = [Option<Tensor<'g>>; 2];
 impl<'g> Group<'g> {
     fn start(lowering: &mut Lowering<'_, 'g>, node: &Node<'g>) -> Option<Self> {
         let (matmul, ids) = as_matvec(node)?;
-        let (weights, x) = (lowering.operand(matmul.weights)?.decodable()?, lowering.operand(matmul.input)?.floats()?);
+        let (weights, x) = (lowering.operand(matmul.weights)?.decodable()?, lowering.floats(matmul.input)?);
         let out = lowering.operand(*node.output())?.f32_rows()?;
         let matvec = FusedMatvec::single(weights, x, lowering.optional(ids)?, matmul.input_precision, out);
         Some(Self { matvec, input: matmul.input, ids, last_results: vec![*node.output()] })

@@ -30,16 +30,39 @@ pub fn norm<'g>(
         NormOp::L2 => "l2",
         _ => return None,
     };
-    let x = lowering.operand(x)?.floats()?;
-    let kernel =
-        Kernel::new("norm", threads_for(x.shape[0].div_ceil(8)), x.row_count()).set("mode", mode).float("eps", eps);
-    lowering.run(
-        kernel
-            .read_in_place("a", x)
-            .read_in_place("gain", norm_weights)
-            .read_in_place("shift", shift)
-            .write("out", out.floats()?),
-    )
+    let kernel = normalization(mode, lowering.operand(x)?, eps, out)?;
+    lowering.run(kernel.read_in_place("gain", norm_weights).read_in_place("shift", shift))
+}
+
+fn normalization(mode: &'static str, x: Operand, eps: f32, out: Operand) -> Option<Kernel> {
+    let kernel = Kernel::new("norm", threads_for(x.shape[0].div_ceil(8)), x.row_count()).set("mode", mode);
+    Some(kernel.float("eps", eps).read_in_place("a", x.floats()?).write("out", out.floats()?))
+}
+
+/// GROUP_NORM, as a layer norm in which each group is one row.
+pub fn group_norm<'g>(
+    lowering: &mut Lowering<'_, 'g>,
+    x: Tensor<'g>,
+    groups: usize,
+    eps: f32,
+    out: Operand,
+) -> Option<()> {
+    let (x, [width, height, channels, batch]) = (lowering.operand(x)?, out.shape);
+    let group_channels = channels.div_ceil(groups);
+    // The whole groups, and then a smaller last group if channels are left over.
+    let (whole, left_over) = (channels / group_channels, channels % group_channels);
+    for (first, len, count) in [(0, group_channels, whole), (channels - left_over, left_over, 1)] {
+        let as_rows = |images: Operand| {
+            let is_dense = images.strides[..3] == images.reshaped(images.shape).strides[..3];
+            let mut rows = images.reshaped([width * height * len, count, batch, 1]);
+            (rows.offset, rows.strides[2]) = (images.offset + first * images.strides[2], images.strides[3]);
+            is_dense.then_some(rows)
+        };
+        if len > 0 {
+            lowering.run(normalization("layer", as_rows(x)?, eps, as_rows(out)?)?)?;
+        }
+    }
+    Some(())
 }
 
 fn reduction(x: Operand, span: usize, scale: f32, out: Operand) -> Option<Kernel> {
@@ -69,7 +92,7 @@ pub fn sum_planes(parts: Operand, out: Operand) -> Kernel {
 }
 
 pub fn cumulative_sum<'g>(lowering: &mut Lowering<'_, 'g>, x: Tensor<'g>, out: Operand) -> Option<()> {
-    let x = lowering.operand(x)?.floats()?;
+    let x = lowering.floats(x)?;
     let kernel = Kernel::new("cumulative_sum", threads_for(x.shape[0].div_ceil(8)), x.row_count());
     lowering.run(kernel.read_in_place("a", x).write("out", out.floats()?))
 }

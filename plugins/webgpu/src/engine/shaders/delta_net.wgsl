@@ -2,10 +2,6 @@
 // tokens.
 #set chunks = (width + 7) // 8
 
-fn dot_eight(a: Eight, b: Eight) -> f32 {
-    return dot(a[0], b[0]) + dot(a[1], b[1]);
-}
-
 fn run(group: u32, lane: u32) {
     let number = group * THREADS + lane;
     let place = row_index(number, vec4u(1u, {{ width }}u, p.v_n1, 1u));

@@ -25,7 +25,15 @@ fn run(group: u32, lane: u32) {
         {{ copy_from("b", "select(i, i - shape, i >= shape)") }}
     }
 #else
-#if mode == "im2col"
+#if mode == "im2col_3d"
+    let tap = element_index(i.x, vec4u(p.size_x, p.size_y, p.size_z, 1u));
+    let pixel = vec3u(i.yz, i.w % p.layers) * vec3u(p.stride_x, p.stride_y, p.stride_z)
+        + tap.xyz * vec3u(p.dilation_x, p.dilation_y, p.dilation_z);
+    let j = vec4u(pixel - vec3u(p.padding_x, p.padding_y, p.padding_z), i.w / p.layers * p.channels + tap.w);
+#elif mode == "reflect"
+    let last = i32(shape.x) - 1;
+    let j = vec4u(u32(last - abs(last - abs(i32(i.x) - i32(p.before0)))), i.yzw);
+#elif mode == "im2col"
     let taps = vec2u(p.size_x, p.size_y);
     let tap = vec2u(i.x % taps.x, i.x / taps.x % taps.y);
     let pixel = i.yz * vec2u(p.stride_x, p.stride_y) + tap * vec2u(p.dilation_x, p.dilation_y);

@@ -16,6 +16,10 @@ fn expm1(x: vec4f) -> vec4f {
     return select(exp(x) - 1.0, x * (1.0 + x * (0.5 + x / 6.0)), abs(x) < vec4f(0.01));
 }
 
+fn softplus(x: vec4f) -> vec4f {
+    return select(log(1.0 + exp(x)), x, x > vec4f(20.0));
+}
+
 fn gelu(x: vec4f) -> vec4f {
     return x * sigmoid(1.5957691216 * x * (1.0 + 0.044715 * x * x));
 }

@@ -15,6 +15,7 @@ diagnostic(off, derivative_uniformity);
 const THREADS = {{ threads }}u;
 // Stands in for minus infinity. WGSL has no constant for that, and leaves arithmetic on it undefined.
 const LOWEST = -3.0e38;
+const MINUS_INFINITY_BITS = 0xff800000u;
 // A logit is masked out if it is between this and minus infinity.
 const MASKED = -1.0e37f;
 // Flags an entry in an expert's column list whose expert id was out of range.
@@ -89,7 +90,7 @@ fn to_f16(v: vec4f) -> vec4u {
 // Takes the bits of F32 logits, so that minus infinity counts as masked and NaN does not.
 fn is_masked(bits: vec4u) -> vec4<bool> {
     let highest = bitcast<u32>(MASKED);
-    return bits - highest <= vec4u(0xff800000u - highest);
+    return bits - highest <= vec4u(MINUS_INFINITY_BITS - highest);
 }
 
 // Tests the bits, because a driver may compile float comparisons on the assumption that no value is NaN.
@@ -110,6 +111,10 @@ fn nan() -> f32 {
 fn to_bf16(value: f32) -> u32 {
     let bits = bitcast<u32>(value);
     return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, (bits >> 16u) | 64u, is_nan(vec4f(value)).x);
+}
+
+fn dot_eight(a: Eight, b: Eight) -> f32 {
+    return dot(a[0], b[0]) + dot(a[1], b[1]);
 }
 
 fn total(v: vec4f) -> f32 {

@@ -1,0 +1,9 @@
+// Correctly rounded division: a GPU's own may be off by 2 ULP. The remainder is computed from 12-bit halves, whose
+// products are exact.
+fn divide(a: f32, b: f32) -> f32 {
+    if b == 0.0 { return 0.0; }
+    let rough = vec2f(a / b, b);
+    let high = bitcast<vec2f>(bitcast<vec2u>(rough) & vec2u(0xfffff000u));
+    let low = rough - high;
+    return rough.x + (a - high.x * high.y - high.x * low.y - low.x * high.y - low.x * low.y) / b;
+}
