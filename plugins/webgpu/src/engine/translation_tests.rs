@@ -1,5 +1,7 @@
-//! Tests that the shaders for hardware that CI lacks are valid WGSL and translate to SPIR-V, MSL and HLSL.
+//! Tests that the shaders for hardware that CI lacks are valid WGSL and translate to SPIR-V, MSL and HLSL, and
+//! that there are few of them.
 
+use super::bindings::Bindings;
 use super::lowering::lower_unplaced;
 use super::pipelines::Shader;
 use super::{Capabilities, Tier, test_core};
@@ -7,7 +9,7 @@ use ggml_host::{Attention, Context, Glu, Result, Rope, RopeMode, SoftMax, SortOr
 use ggml_plugin_sdk::Node;
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{self, ValidationFlags, Validator};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use wgpu::Features;
 
 fn capabilities(tier: Tier) -> Capabilities {
@@ -37,6 +39,7 @@ fn nodes(c: &Context) -> Result<Vec<Tensor>> {
         c.soft_max(&x, SoftMax::new(1.0, None))?,
         c.cast(&x, Type::Q8_0)?,
         c.concat(&x, &x, 1)?,
+        c.cast(&c.transpose(&x)?, Type::F16)?,
         c.argsort(&floats(&[5000])?, SortOrder::Descending)?,
     ];
     for (ty, columns) in [
@@ -103,5 +106,45 @@ fn each_tiers_shaders_are_valid_and_translate_for_its_apis() {
         }
         let cooperative = shaders.iter().filter(|shader| shader.ends_with("_cooperative")).count();
         assert_eq!(cooperative, if capabilities.tier == Tier::Matrix { 2 } else { 0 });
+    }
+}
+
+/// The nodes of a layer of an 8b model whose shaders could depend on the number of tokens.
+fn layer(c: &Context, tokens: usize) -> Result<Vec<Tensor>> {
+    let floats = |shape: &[usize]| c.tensor(Type::F32, shape);
+    let (x, q, positions) = (floats(&[4096, tokens])?, floats(&[128, 32, tokens])?, c.tensor(Type::I32, &[tokens])?);
+    let keys = tokens.next_multiple_of(256);
+    let (cache, mask) = (c.tensor(Type::F16, &[128, keys, 8])?, c.tensor(Type::F16, &[keys, c.mask_rows(tokens)])?);
+    let mut nodes = vec![
+        c.rms_norm(&x, 1e-5)?,
+        c.glu(Glu::Swiglu, &x, &x)?,
+        c.rope(&q, &positions, Rope::new(RopeMode::Normal, 128))?,
+        c.set_rows(&c.tensor(Type::F16, &[4096, keys])?, &x, &positions)?,
+        c.flash_attention(&c.permute(&q, [0, 2, 1, 3])?, &cache, &cache, Attention::new(1.0, Some(&mask)))?,
+    ];
+    for rows in [1024, 4096, 14336] {
+        nodes.push(c.mul_mat(&c.tensor(Type::Q4_K, &[4096, rows])?, &x)?);
+    }
+    Ok(nodes)
+}
+
+/// Real prompts never repeat their length, so a length may choose among a few tile sizes but must not be compiled in.
+#[test]
+fn prompts_of_a_few_lengths_compile_the_shaders_for_every_length() {
+    let core = test_core();
+    for capabilities in Tier::ALL.map(capabilities) {
+        let variants_for = |lengths: &mut dyn Iterator<Item = usize>| {
+            let mut variants = HashSet::new();
+            for tensor in lengths.flat_map(|tokens| layer(&Context::new(core), tokens).unwrap()) {
+                // SAFETY: the tensor keeps itself and its sources alive, and lowering never touches their data.
+                let node = unsafe { Node::from_raw(core, tensor.as_raw()) }.unwrap();
+                let lowered = lower_unplaced(&capabilities, &node).unwrap();
+                variants.extend(lowered.kernels().map(|kernel| kernel.variant(&Bindings::of(kernel, &capabilities))));
+            }
+            variants
+        };
+        let warm = variants_for(&mut [1, 2, 4, 8, 12, 16, 32, 64, 128, 256, 512, 1024].into_iter());
+        let new: Vec<_> = variants_for(&mut (1..70).chain((70..2048).step_by(13))).difference(&warm).cloned().collect();
+        assert!(new.is_empty(), "{new:?}");
     }
 }
