@@ -137,14 +137,17 @@ impl<'l, 'g> Lowering<'l, 'g> {
         (self.scratch_used <= self.capabilities.buffer_bytes).then_some(start)
     }
 
+    /// Whether the device allows as many bindings as the kernel needs if none is shared.
+    pub fn has_bindings_for(&self, kernel: &Kernel) -> bool {
+        let bindings: usize = kernel.arguments.iter().map(|argument| argument.pieces(self.capabilities)).sum();
+        bindings + usize::from(kernel.checks_indices()) <= self.capabilities.bindings
+    }
+
     /// Appends a kernel. A source that overlaps one of the kernel's results is first copied to scratch memory, unless
     /// it is safe to read in place.
     pub fn run(&mut self, kernel: Kernel) -> Option<()> {
         let mut kernel = kernel.with_codebooks();
-        let bindings: usize = kernel.arguments.iter().map(|argument| argument.pieces(self.capabilities)).sum();
-        if bindings + usize::from(kernel.checks_indices()) > self.capabilities.bindings {
-            return None;
-        }
+        self.has_bindings_for(&kernel).then_some(())?;
         let results: Vec<_> = kernel.results().collect();
         for source in kernel.arguments.iter_mut().filter(|argument| argument.access != Access::Write) {
             let in_place = |result: &Operand| source.access == Access::ReadInPlace && *result == source.operand;

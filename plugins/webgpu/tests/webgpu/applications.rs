@@ -85,8 +85,9 @@ fn generation_gives_the_cpus_text_from_one_plan() {
     // One plan for the prompt, which yields the first token, and one that all later tokens share.
     assert_eq!((on_gpu.counter("plans_built"), on_gpu.counter("plans_reused")), (2, TOKENS - 2));
     // Five dispatches for each of 30 layers, a few for the logits, and a few for the last layer, whose intermediate
-    // results are never overwritten and so cannot be fused away.
-    assert!(on_gpu.counter("dispatches") <= TOKENS * (5 * 30 + 5 + 5), "{on_gpu}");
+    // results are never overwritten and so cannot be fused away. The prompt is a small batch, so its four matvecs in
+    // each layer have their activations quantized beforehand.
+    assert!(on_gpu.counter("dispatches") <= TOKENS * (5 * 30 + 5 + 5) + 4 * 30, "{on_gpu}");
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn a_feed_forward_layer_is_two_dispatches() {
 #[test]
 fn keys_reach_their_cache_in_one_dispatch() {
     with_plugin(&TIERS, |rig| {
-        for (mode, tokens) in [(RopeMode::Normal, 1), (RopeMode::Neox, 3)] {
+        for (mode, tokens) in [(RopeMode::Normal, 1), (RopeMode::Neox, 2)] {
             let dispatches = dispatches_for(rig, MATMUL_TOLERANCE, |c| {
                 let keys = project(c, Type::Q8_0, &normalized(c, &c.tensor(Type::F32, &[WIDTH, tokens])?)?)?;
                 let biased = c.reshape(&c.add(&keys, &c.tensor(Type::F32, &[WIDTH])?)?, &[64, 4, tokens])?;
@@ -56,6 +56,23 @@ fn keys_reach_their_cache_in_one_dispatch() {
                 c.set_rows(&cache, &c.reshape(&rotated, &[WIDTH, tokens])?, &slots)
             });
             assert_eq!(dispatches, 1);
+        }
+    });
+}
+
+/// Rows of 4,352 are longer than one workgroup of the quantizing kernel, and the two types pair their runs differently.
+#[test]
+fn a_small_batch_is_normalized_and_quantized_once_for_all_its_matmuls() {
+    with_plugin(&[""], |rig| {
+        for (width, tokens) in [(256, 3), (4352, 4), (512, 7)] {
+            let dispatches = dispatches_for(rig, MATMUL_TOLERANCE, |c| {
+                let x = c.scale(&c.tensor(Type::F32, &[width, tokens])?, 3.0, 1.0)?;
+                let input = c.mul(&c.rms_norm(&x, 1e-5)?, &c.tensor(Type::F32, &[width])?)?;
+                let [first, second] = [Type::Q4_K, Type::Q6_K].map(|ty| c.mul_mat(&c.tensor(ty, &[width, 9])?, &input));
+                c.concat(&first?, &second?, 0)
+            });
+            // SCALE, the norm with the quantization, both matmuls, and CONCAT.
+            assert_eq!(dispatches, 4);
         }
     });
 }

@@ -87,7 +87,7 @@ fn attention_keeps_nan_in_a_query_a_key_or_a_value() {
 #[test]
 fn quantizing_keeps_nan_in_activations_and_in_a_cache() {
     with_plugin(&TIERS, |rig| {
-        for (ty, columns) in [(Type::F16, 2), (Type::Q4_0, 2), (Type::Q8_0, 40)] {
+        for (ty, columns) in [(Type::F16, 2), (Type::Q4_0, 2), (Type::Q4_0, 4), (Type::Q8_0, 40)] {
             let matmul = |c: &Context| c.mul_mat(&c.tensor(ty, &[64, 7])?, &c.tensor(Type::F32, &[64, columns])?);
             let [actual, _] = nans(rig, 1, matmul);
             assert_eq!(actual, (0..7 * columns).map(|index| index < 7).collect::<Vec<_>>(), "{ty}");

@@ -1,14 +1,19 @@
 //! The matvec kernel: matmuls with few activation columns, and the operations that can be fused into the same dispatch.
 
 use super::{elementwise, rope};
+use crate::engine::Format;
 use crate::engine::kernel::Kernel;
 use crate::engine::lowering::Lowering;
 use crate::engine::operand::Operand;
+use ggml_plugin_sdk::Type;
 use ggml_plugin_sdk::op::{GluOp, Precision, Rope, RopeMode};
 
 /// With more activation columns than this, the tiled kernels are faster.
 pub const MOST_COLUMNS: usize = 8;
 pub const MOST_MATRICES: usize = 3;
+/// From this many columns on, the activations are quantized once, in a dispatch of their own. With fewer, it costs less
+/// that every workgroup quantizes them for itself.
+const COLUMNS_WORTH_A_DISPATCH: usize = 3;
 /// Roughly how many threads a large GPU runs at once.
 const ENOUGH_THREADS: usize = 96 << 10;
 /// The limit on the partial sums that a workgroup's subgroups store for each result. More would not fit in the minimum
@@ -107,6 +112,7 @@ impl<'g> FusedMatvec<'g> {
 
         let all_tiles = tiles(group_rows);
         let may_quantize = !matches!(self.input_precision, Precision::F32 | Precision::BF16 | Precision::F16);
+        let integer_dot = capabilities.integer_dot && may_quantize;
         let mut kernel = Kernel::new("matvec", threads, all_tiles * repeats)
             .multiply_adds([width, all_tiles * group_rows * matrices, repeats * group_columns])
             .set("slots", slots)
@@ -115,7 +121,7 @@ impl<'g> FusedMatvec<'g> {
             .set("columns", group_columns)
             .set("parts", parts.len())
             .set("batched", self.is_batched())
-            .set("integer_dot", capabilities.integer_dot && may_quantize)
+            .set("integer_dot", integer_dot)
             .words(["columns", "tiles", "places"], [columns, all_tiles, group_rows]);
         let mut first_tile = 0;
         for (projection, [weights, bias, residual, indices, _, applies_rope, first]) in
@@ -137,16 +143,48 @@ impl<'g> FusedMatvec<'g> {
         for (part, [.., out, _, _]) in parts.iter().zip(NAMES) {
             kernel = kernel.write(out, part.out);
         }
-        kernel = kernel.read("x", self.x).read_indices("ids", self.ids);
-        if let Some((norm_weights, eps)) = self.norm {
-            kernel = kernel.read("gain", norm_weights).float("eps", eps);
-        }
+        kernel = kernel.read_indices("ids", self.ids);
         if let Some(glu) = self.glu {
             kernel = elementwise::with_glu(kernel, glu)?;
         }
         if let Some(rope) = &self.rope {
             kernel = rope::with_rotation(lowering, kernel, rope)?.set("neox", rope.mode == RopeMode::Neox);
         }
-        lowering.run(kernel)
+        let all_quantized = self.projections.iter().all(|projection| projection.weights.format.is_quantized());
+        if integer_dot && all_quantized && group_columns > 1 && columns >= COLUMNS_WORTH_A_DISPATCH {
+            return self.run_on_quantized_activations(lowering, kernel);
+        }
+        lowering.run(self.with_activations(kernel))
+    }
+
+    fn with_activations(&self, kernel: Kernel) -> Kernel {
+        let kernel = kernel.read("x", self.x);
+        match self.norm {
+            Some((norm_weights, eps)) => kernel.read("gain", norm_weights).float("eps", eps),
+            None => kernel,
+        }
+    }
+
+    /// Normalizes and quantizes the activations into scratch memory, and runs `matvec` on them.
+    fn run_on_quantized_activations(&self, lowering: &mut Lowering<'_, 'g>, matvec: Kernel) -> Option<()> {
+        const THREADS: usize = 256;
+        let [width, columns, planes, volumes] = self.x.shape;
+        let bytes = lowering.scratch(Type::I8, self.x.shape)?;
+        let factors = lowering.scratch(Type::F32, [width / 16 * 2, columns, planes, volumes])?;
+        let matvec = matvec.read("x", bytes).read("run_factors", factors).with_codebooks();
+        let words = Operand::contiguous(
+            bytes.storage,
+            bytes.offset,
+            Format::of(Type::I32)?,
+            [width / 4, columns, planes, volumes],
+        );
+        let quantize = Kernel::new("quantize_runs", THREADS, width.div_ceil(16 * THREADS) * self.x.row_count())
+            .set("integer_dot", true)
+            .write("out", words)
+            .write("factors", factors);
+        // The caller may try again with less fusion, so nothing is added unless both kernels can be.
+        lowering.has_bindings_for(&matvec).then_some(())?;
+        lowering.run(self.with_activations(quantize))?;
+        lowering.run(matvec)
     }
 }

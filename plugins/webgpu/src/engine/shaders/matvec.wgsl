@@ -11,20 +11,14 @@
 #set matrices = 2 if glu else 1
 #set products = matrices * places * columns
 #include "lib/shares.wgsl"
-
-fn input_eight(column: u32, k: u32, squares: ptr<function, f32>) -> Eight {
-    let v = x_eight(column, k);
-#if gain
-    *squares += dot(v[0], v[0]) + dot(v[1], v[1]);
-    let gains = gain_eight(p.gain_at, k);
-    return Eight(v[0] * gains[0], v[1] * gains[1]);
-#else
-    return v;
-#endif
-}
+#include "lib/activations.wgsl"
 
 #if operands | selectattr("quantized") | list
 #include "lib/run.wgsl"
+
+fn dot_unit(u: Unit, low: Run, high: Run) -> f32 {
+    return u.scale.x * dot_run(u.low, low) + u.scale.y * dot_run(u.high, high) + dot(u.bias, vec2f(low.sum, high.sum));
+}
 #endif
 
 #macro weights_row(part, m, place, r)

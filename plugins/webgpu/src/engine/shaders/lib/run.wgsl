@@ -7,6 +7,14 @@ fn dot_bytes(a: vec4u, b: vec4u) -> f32 {
     return f32(dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w));
 }
 
+#if run_factors
+// `quantize_runs.wgsl` has done the work. A vector of `run_factors` holds the scales and sums of two runs.
+fn input_run(column: u32, k: u32, squares: ptr<function, f32>) -> Run {
+    let pair = bitcast<vec4f>(run_factors_vector(p.run_factors_at + (column - p.x_at + k) / 32u * 16u));
+    let own = select(pair.xy, pair.zw, (k & 16u) != 0u);
+    return Run(x_vector(column + k), own.x, own.y);
+}
+#else
 // Rounds to int8 by adding 1.5 * 2^23, which leaves the rounded value in the float's low byte. `seen` accumulates the
 // OR of those floats' bits, to detect NaN.
 fn round_to_bytes(v: vec4f, inverse: f32, seen: ptr<function, u32>) -> u32 {
@@ -29,6 +37,7 @@ fn input_run(column: u32, k: u32, squares: ptr<function, f32>) -> Run {
     scale = select(scale, nan(), (seen & 0x20000000u) != 0u);
     return Run(bytes, scale, scale * dot_bytes(bytes, vec4u(0x01010101u)));
 }
+#endif
 
 fn dot_run(bytes: vec4u, x: Run) -> f32 {
     return x.scale * dot_bytes(bytes, x.bytes);
@@ -47,7 +56,3 @@ fn dot_run(bytes: vec4u, x: Run) -> f32 {
         + dot(offset_bytes(bytes.z), x.b[0]) + dot(offset_bytes(bytes.w), x.b[1]) - BYTE_OFFSET * x.sum;
 }
 #endif
-
-fn dot_unit(u: Unit, low: Run, high: Run) -> f32 {
-    return u.scale.x * dot_run(u.low, low) + u.scale.y * dot_run(u.high, high) + dot(u.bias, vec2f(low.sum, high.sum));
-}
