@@ -31,9 +31,9 @@ fn {{ n }}_unit_start(unit: u32) -> u32 {
 #from "lib/codebook_units.wgsl" import fetch_indices, look_up
 #endif
 
-fn {{ n }}_fetch(row: u32, unit: u32) -> Fetched {
+// The addresses of the body and the head of a unit's block.
+fn {{ n }}_block(row: u32, unit: u32) -> vec2u {
     let block = unit / {{ t.block_len // 32 }}u;
-    let j = unit % {{ t.block_len // 32 }}u;
 #if t.repacked
     let body = row + block * {{ t.body_bytes }}u;
     let head = row + p.{{ n }}_n0 / {{ t.block_len }}u * {{ t.body_bytes }}u + block * {{ t.bytes - t.body_bytes }}u;
@@ -41,14 +41,43 @@ fn {{ n }}_fetch(row: u32, unit: u32) -> Fetched {
     let body = row + block * {{ t.bytes }}u + {{ t.body_at }}u;
     let head = row + block * {{ t.bytes }}u + {{ 0 if t.body_at else t.body_bytes }}u;
 #endif
+    return vec2u(body, head);
+}
+
+#if t.block_len == 32
+fn {{ n }}_head(head: u32) -> vec4u {
+    let scale = {{ n }}_{{ "byte" if type == "MXFP4" else "any_word" if type in ["Q4_1", "Q5_1"] else "short" }}(head);
+#if type in ["Q5_0", "Q5_1"]
+    return vec4u(scale, {{ n }}_any_word(head + {{ t.body_at - 4 }}u), 0u, 0u);
+#else
+    return vec4u(scale, 0u, 0u, 0u);
+#endif
+}
+
+// Fetches only what the eight weights from `k` on need. Their quants are repeated in the rest of the unit.
+fn {{ n }}_fetch_eight(row: u32, k: u32) -> Fetched {
+    let block = {{ n }}_block(row, k / 32u);
+    let at = block.x + k % {{ t.body_bytes }}u;
+    var words = vec2u({{ n }}_word(at), {{ n }}_word(at + 4u));
+#if not t.aligned
+    let shift = (at & 3u) * 8u;
+    words = vec2u(straddle(words.x, words.y, shift), straddle(words.y, {{ n }}_word(at + 7u), shift));
+#endif
+    return Fetched(words.xyxy, words.xyxy, {{ n }}_head(block.y));
+}
+#endif
+
+fn {{ n }}_fetch(row: u32, unit: u32) -> Fetched {
+    let j = unit % {{ t.block_len // 32 }}u;
+    let block = {{ n }}_block(row, unit);
+    let body = block.x;
+    let head = block.y;
     var f: Fetched;
 #if t.block_len == 32
     f.a = {{ n }}_body(body);
-    f.c.x = {{ n }}_{{ "byte" if type == "MXFP4" else "any_word" if type in ["Q4_1", "Q5_1"] else "short" }}(head);
+    f.c = {{ n }}_head(head);
 #if type == "Q8_0"
     f.b = {{ n }}_body(body + 16u);
-#elif type in ["Q5_0", "Q5_1"]
-    f.c.y = {{ n }}_any_word(head + {{ t.body_at - 4 }}u);
 #endif
 #elif t.codebook
 {{ fetch_indices(n, type) }}
@@ -169,7 +198,7 @@ fn {{ n }}_eight(row: u32, k: u32) -> Eight {
 
 fn {{ n }}_scaled_eight(row: u32, k: u32, factor: f32) -> Eight {
     let unit = k / {{ 2 * t.gap }}u * {{ runs }}u + k % {{ t.gap }}u / 16u;
-    let u = {{ n }}_decode({{ n }}_fetch(row, unit), unit);
+    let u = {{ n }}_decode({{ n }}_{{ "fetch_eight(row, k)" if t.block_len == 32 else "fetch(row, unit)" }}, unit);
     let is_high = (k & {{ t.gap }}u) != 0u;
     let bytes = select(u.low, u.high, is_high);
     let words = select(bytes.xy, bytes.zw, (k & 8u) != 0u);
