@@ -2,7 +2,7 @@
 
 use crate::rig::{Rig, SOFTWARE, TIERS, with_plugin};
 use ggml_device_testkit::{Job, assert_close, assert_fusion_is_invisible, stream_on};
-use ggml_host::{Context, Glu, Result, Rope, RopeMode, Tensor, Type};
+use ggml_host::{Context, Glu, Result, Rope, RopeMode, SoftMax, SortOrder, Tensor, Type};
 use ggml_testkit::{App, RELEASES, plugin, run, smollm2};
 
 const WIDTH: usize = 256;
@@ -101,6 +101,31 @@ fn moe_expert_outputs_are_weighted_and_summed_in_one_dispatch() {
         };
         assert_eq!(dispatches_for(rig, 1e-12, |c| moe_sum(c, [0, 1, 2])), 1);
         assert_eq!(dispatches_for(rig, 1e-12, |c| moe_sum(c, [0, 1, 1])), 4);
+    });
+}
+
+#[test]
+fn moe_routing_is_one_dispatch() {
+    with_plugin(&TIERS, |rig| {
+        const USED: usize = 6;
+        for (experts, tokens, soft_max, least_sum) in
+            [(32, 1, true, Some(1e-4)), (300, 3, true, Some(0.5)), (8, 4, false, Some(1e-4)), (70, 2, true, None)]
+        {
+            let dispatches = dispatches_for(rig, 1e-10, |c| {
+                let logits = c.tensor(Type::F32, &[experts, tokens])?;
+                let scores = if soft_max { c.soft_max(&logits, SoftMax::new(2.0, None))? } else { logits };
+                let order = c.argsort(&scores, SortOrder::Descending)?;
+                let ids = c.view(&order, &[USED, tokens], &[order.strides()[1]], 0)?;
+                let mut weights =
+                    c.reshape(&c.get_rows(&c.reshape(&scores, &[1, experts, tokens])?, &ids)?, &[USED, tokens])?;
+                if let Some(least) = least_sum {
+                    weights = c.div(&weights, &c.clamp(&c.sum_rows(&weights)?, least, f32::INFINITY)?)?;
+                }
+                c.concat(&weights, &c.scale(&c.cast(&ids, Type::F32)?, 1.0 / experts as f32, 0.0)?, 0)
+            });
+            // The other three join the weights and the ids for the comparison.
+            assert_eq!(dispatches, 4, "{experts} experts");
+        }
     });
 }
 

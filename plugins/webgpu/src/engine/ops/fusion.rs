@@ -1,6 +1,7 @@
 //! Fuses consecutive nodes into one dispatch. The speed of token generation is limited by the number of dispatches.
 
 use super::matvec_fusion::fuse_matvecs;
+use super::routing::fuse_routing;
 use super::{reduce, rope};
 use crate::engine::lowering::Lowering;
 use ggml_plugin_sdk::op::{BinaryOp, NormOp};
@@ -11,6 +12,7 @@ pub fn lower_fused<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes
     fuse_matvecs(lowering, graph, nodes)
         .or_else(|| fuse_rope(lowering, graph, nodes))
         .or_else(|| fuse_norm(lowering, graph, nodes))
+        .or_else(|| fuse_routing(lowering, graph, nodes))
         .or_else(|| fuse_moe_sum(lowering, graph, nodes))
 }
 

@@ -13,6 +13,7 @@ mod pattern;
 mod recurrent;
 mod reduce;
 mod rope;
+mod routing;
 mod siblings;
 mod sparse_attention;
 mod upscale;

@@ -25,9 +25,7 @@ fn run(group: u32, lane: u32) {
     peak = max_all(peak, lane);
     var sum = 0.0;
     for (var k = lane; k < p.a_n0; k += THREADS) { sum += exp(logit(rows, k, slope) - peak); }
-    sum = sum_all(sum, lane) + exp(sink - peak);
-    // A row that is masked out completely gives zeros.
-    let scale = keep_nan(vec4f(sum), vec4f(select(1.0 / sum, 0.0, sum == 0.0))).x;
+    let scale = reciprocal_or_zero(sum_all(sum, lane) + exp(sink - peak));
     for (var k = lane; k < p.a_n0; k += THREADS) {
         out_put(out_row(i) + k * p.out_s0, exp(logit(rows, k, slope) - peak) * scale);
     }

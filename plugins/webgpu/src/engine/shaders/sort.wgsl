@@ -1,15 +1,10 @@
 // Argsort of each row. The first pass sorts runs of `span` elements in workgroup memory, and later passes (those with
 // `runs`) merge the runs in pairs. Only as many indices as a row of `out` holds are written.
+#include "lib/order.wgsl"
 
-// Maps a float to an unsigned integer with the same ordering, reversed for a descending sort.
+// The key is reversed for a descending sort.
 fn sort_key(row: u32, index: u32) -> u32 {
-    let bits = a_word(row + index * p.a_s0);
-    return select(bits | 0x80000000u, ~bits, bits >= 0x80000000u) ^ p.flip;
-}
-
-// Compares two (key, index) pairs. The index breaks ties, so no two pairs are equal.
-fn precedes(first: vec2u, second: vec2u) -> bool {
-    return first.x < second.x || (first.x == second.x && first.y < second.y);
+    return ordered(a_word(row + index * p.a_s0)) ^ p.flip;
 }
 
 #if runs

@@ -113,6 +113,11 @@ fn to_bf16(value: f32) -> u32 {
     return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, (bits >> 16u) | 64u, is_nan(vec4f(value)).x);
 }
 
+// The factor that normalizes a softmax. A row that is masked out completely sums to zero, and gives zeros.
+fn reciprocal_or_zero(sum: f32) -> f32 {
+    return keep_nan(vec4f(sum), vec4f(select(1.0 / sum, 0.0, sum == 0.0))).x;
+}
+
 fn dot_eight(a: Eight, b: Eight) -> f32 {
     return dot(a[0], b[0]) + dot(a[1], b[1]);
 }
