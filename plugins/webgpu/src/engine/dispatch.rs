@@ -13,6 +13,8 @@ use std::sync::{Arc, OnceLock};
 /// The bytes reserved for each dispatch in a plan's uniform buffer: a multiple of any adapter's offset alignment, and
 /// enough for any shader's parameters.
 pub const PARAMETER_SLOT: usize = 512;
+/// WebGPU's limit on the workgroups along one dimension of a dispatch. More are laid out in several rows.
+const GRID_LIMIT: usize = 65_535;
 
 /// The buffers that a plan's dispatches bind.
 pub struct Memory<'a> {
@@ -51,7 +53,7 @@ pub struct Dispatch {
     /// Created when the dispatch is first recorded, by when the GPU is already working on the plan's earlier steps.
     bind_group: OnceLock<wgpu::BindGroup>,
     immediates: Vec<u32>,
-    groups: u32,
+    grid: [u32; 2],
 }
 
 impl Dispatch {
@@ -63,7 +65,9 @@ impl Dispatch {
         pipeline: Arc<Pipeline>,
         groups: Range<usize>,
     ) -> Result<Self> {
-        let mut immediates = pipeline.parameters(kernel, bindings, groups.start);
+        let height = groups.len().div_ceil(GRID_LIMIT);
+        let grid = [groups.len().div_ceil(height) as u32, height as u32];
+        let mut immediates = pipeline.parameters(kernel, bindings, &groups, grid[0]);
         let mut ranges = Vec::from_iter((!pipeline.immediate).then(|| memory.store_parameters(&mut immediates)));
         let piece_bytes = engine.capabilities.binding_bytes;
         for binding in &bindings.all {
@@ -79,7 +83,7 @@ impl Dispatch {
         if has_aliasing(&ranges) {
             return Err(Error::Failed(format!("{} binds writable memory twice, which WebGPU forbids", kernel.label())));
         }
-        Ok(Self { pipeline, ranges, bind_group: OnceLock::new(), immediates, groups: groups.len() as u32 })
+        Ok(Self { pipeline, ranges, bind_group: OnceLock::new(), immediates, grid })
     }
 
     pub fn record(&self, engine: &Engine, pass: &mut wgpu::ComputePass<'_>) {
@@ -88,7 +92,7 @@ impl Dispatch {
         if !self.immediates.is_empty() {
             pass.set_immediates(0, bytemuck::cast_slice(&self.immediates));
         }
-        pass.dispatch_workgroups(self.groups, 1, 1);
+        pass.dispatch_workgroups(self.grid[0], self.grid[1], 1);
     }
 
     fn bind(&self, engine: &Engine) -> wgpu::BindGroup {

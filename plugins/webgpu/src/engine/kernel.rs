@@ -141,13 +141,14 @@ impl Kernel {
         Self { multiply_adds: factors.into_iter().map(|factor| factor as u64).product(), ..self }
     }
 
-    /// The estimated work in FLOP, which counts memory traffic too. Every operand is taken to be used in full, so this
-    /// errs on the high side for a table or a KV cache.
+    /// The estimated work in FLOP, which counts memory traffic too. It errs on the high side for a table or a KV cache.
     pub fn work(&self) -> u64 {
         // A quantized weight counts by its size, which is a fraction of an element's.
         let elements =
             |operand: &Operand| operand.len().min(operand.format.row_bytes(operand.len()).div_ceil(2)) as u64;
         let traffic: u64 = self.arguments.iter().map(|argument| elements(&argument.operand)).sum();
+        // A matmul touches only the experts and cache rows that it computes with.
+        let traffic = if self.multiply_adds > 0 { traffic.min(self.multiply_adds) } else { traffic };
         (2 * self.multiply_adds).max(WORK_PER_ELEMENT * traffic)
     }
 

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::ops::Range;
 use std::thread;
 use wgpu::ShaderRuntimeChecks;
 
@@ -19,6 +20,8 @@ use wgpu::ShaderRuntimeChecks;
 enum Field {
     Groups,
     FirstGroup,
+    GroupCount,
+    GridWidth,
     Given(usize),
     Start(usize),
     Length(usize, usize),
@@ -137,11 +140,13 @@ impl Pipeline {
     }
 
     /// The values of the shader's parameters for one dispatch.
-    pub fn parameters(&self, kernel: &Kernel, bindings: &Bindings, first_group: usize) -> Vec<u32> {
+    pub fn parameters(&self, kernel: &Kernel, bindings: &Bindings, groups: &Range<usize>, grid_width: u32) -> Vec<u32> {
         let operand = |index: usize| &kernel.arguments[index].operand;
         let value = |&field: &Field| match field {
             Field::Groups => kernel.groups as u32,
-            Field::FirstGroup => first_group as u32,
+            Field::FirstGroup => groups.start as u32,
+            Field::GroupCount => groups.len() as u32,
+            Field::GridWidth => grid_width,
             Field::Given(index) => match kernel.parameters[index].1 {
                 Parameter::Word(word) => word,
                 Parameter::Float(float) => float.to_bits(),
@@ -166,6 +171,8 @@ impl Field {
         match name {
             "groups" => return Some(Self::Groups),
             "first_group" => return Some(Self::FirstGroup),
+            "group_count" => return Some(Self::GroupCount),
+            "grid_width" => return Some(Self::GridWidth),
             _ => {}
         }
         let (operand, field) = name.rsplit_once('_')?;

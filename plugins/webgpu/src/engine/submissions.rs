@@ -8,8 +8,6 @@ use std::ops::Range;
 use wgpu::DeviceType;
 
 pub const GIGAFLOP: u64 = 1_000_000_000;
-/// WebGPU's limit on the workgroups along one dimension of a dispatch.
-const MOST_GROUPS: usize = 65_535;
 /// A kernel is cut into several dispatches only above this many budgets, because each cut leaves the GPU partly idle.
 const BUDGETS_PER_DISPATCH: u64 = 4;
 /// The first submission is this short, so that the GPU starts working while the rest are recorded.
@@ -26,10 +24,10 @@ pub fn default_budget(device_type: DeviceType, tier: Tier) -> u64 {
         }
 }
 
-/// Divides a kernel's workgroups, which do `work` together, evenly among as few dispatches as the limits allow.
+/// Divides a kernel's workgroups, which do `work` together, evenly among as few dispatches as the budget allows.
 pub fn dispatches(groups: usize, work: u64, budget: u64) -> impl Iterator<Item = Range<usize>> {
     let for_work = work.div_ceil(budget.saturating_mul(BUDGETS_PER_DISPATCH)).min(groups as u64) as usize;
-    let len = groups.div_ceil(for_work.max(groups.div_ceil(MOST_GROUPS)));
+    let len = groups.div_ceil(for_work.max(1));
     (0..groups).step_by(len).map(move |first| first..groups.min(first + len))
 }
 
@@ -60,10 +58,10 @@ mod tests {
     }
 
     #[test]
-    fn a_kernel_is_cut_for_its_work_or_its_workgroups() {
+    fn a_kernel_is_cut_only_for_its_work() {
         let cut = |groups, work| Vec::from_iter(dispatches(groups, work, 10).map(|groups| groups.len()));
         assert_eq!([cut(10, 0), cut(10, 40), cut(10, 81), cut(2, 1000)], [&[10][..], &[10], &[4, 4, 2], &[1, 1]]);
-        assert_eq!(cut(65_536, 1), [32_768; 2]);
+        assert_eq!(cut(65_536, 1), [65_536]);
     }
 
     #[test]

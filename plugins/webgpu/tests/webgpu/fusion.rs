@@ -47,7 +47,7 @@ fn a_feed_forward_layer_is_two_dispatches() {
 #[test]
 fn keys_reach_their_cache_in_one_dispatch() {
     with_plugin(&TIERS, |rig| {
-        for (mode, tokens) in [(RopeMode::Normal, 1), (RopeMode::Neox, 2)] {
+        for (mode, tokens) in [(RopeMode::Normal, 1), (RopeMode::Neox, 2), (RopeMode::Neox, 3)] {
             let dispatches = dispatches_for(rig, MATMUL_TOLERANCE, |c| {
                 let keys = project(c, Type::Q8_0, &normalized(c, &c.tensor(Type::F32, &[WIDTH, tokens])?)?)?;
                 let biased = c.reshape(&c.add(&keys, &c.tensor(Type::F32, &[WIDTH])?)?, &[64, 4, tokens])?;
@@ -55,7 +55,8 @@ fn keys_reach_their_cache_in_one_dispatch() {
                 let (cache, slots) = (c.tensor(Type::F16, &[WIDTH, 4])?, c.tensor(Type::I64, &[tokens])?);
                 c.set_rows(&cache, &c.reshape(&rotated, &[WIDTH, tokens])?, &slots)
             });
-            assert_eq!(dispatches, 1);
+            // With integer dot products, three tokens are first quantized in a dispatch of their own.
+            assert_eq!(dispatches, if tokens == 3 && rig.setting.is_empty() { 2 } else { 1 });
         }
     });
 }

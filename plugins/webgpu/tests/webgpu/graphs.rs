@@ -81,9 +81,9 @@ fn a_submission_holds_no_more_work_than_its_budget() {
 
 /// Doubling a row twice, or not at all, would show. The portable tier passes parameters in a uniform buffer.
 #[test]
-fn a_kernel_of_more_workgroups_than_one_dispatch_takes_runs_each_once() {
+fn a_kernel_of_more_workgroups_than_one_row_of_the_grid_runs_each_once() {
     with_plugin(&TIERS, |rig| {
         rig.compare(0.0, |c| c.in_place().scale(&c.tensor(Type::F32, &[1, 65_537 * 128])?, 2.0, 0.0));
-        assert_eq!(rig.counter("dispatches"), 2);
+        assert_eq!(rig.counter("dispatches"), 1);
     });
 }

@@ -45,8 +45,10 @@ fn main(
     subgroup_count = all_subgroups;
     subgroup_lane = own_lane;
 #endif
-    // A large kernel is cut into several dispatches.
-    run(p.first_group + id.x, lane);
+    // A large kernel may be cut into several dispatches, and the last row of a dispatch's grid may be partly unused.
+    let index = id.y * p.grid_width + id.x;
+    if index >= p.group_count { return; }
+    run(p.first_group + index, lane);
 }
 
 fn ceil_div(a: u32, b: u32) -> u32 {
