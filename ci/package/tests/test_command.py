@@ -42,6 +42,17 @@ def test_it_installs_the_cpu_plugin_and_removes_it(installed: Installed, applica
     assert sorted(application.iterdir()) == before
 
 
+@pytest.mark.linux
+def test_it_installs_a_plugin_behind_the_bridge(installed: Installed, application: Path) -> None:
+    before, plugin = sorted(application.iterdir()), only(application, "libggml-cpu-x64.so")
+    installed.user.run(*installed.command, "install", plugin, "--isolate", "cpu", "--into", application)
+    report = json.loads(installed.user.run(*installed.command, "doctor", application, "--json").stdout)
+    [device] = report["application"]["devices"]
+    assert device["description"].endswith("(isolated)"), device
+    installed.user.run(*installed.command, "uninstall", "--into", application)
+    assert sorted(application.iterdir()) == before
+
+
 def test_it_does_not_take_itself_for_an_application(installed: Installed) -> None:
     assert "found no ggml" in installed.user.run(*installed.command, "doctor", ".", status=None).stderr
 

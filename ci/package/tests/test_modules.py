@@ -44,7 +44,8 @@ console.log(JSON.stringify({
 def assert_results(results: dict[str, Any], user: User, application: Path, version: str) -> None:
     for file in map(Path, [*results["files"], *results["plugins"].values()]):
         assert file.is_file() and file.is_relative_to(user.project)
-    assert {"cpu-rs", "cpu-ref", "webgpu"} <= set(results["plugins"]) and "host" not in results["plugins"]
+    assert {"cpu-rs", "cpu-ref", "webgpu"} <= set(results["plugins"])
+    assert not {"host", "bridge"} & set(results["plugins"])
     assert results["cpu"] == results["plugins"]["cpu-rs"]
     assert results["cpu"] in [device["plugin"] for device in results["devices"]]
     assert [Path(device["plugin"]).parent for device in results["theirs"]].count(application) == 1

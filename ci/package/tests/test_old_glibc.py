@@ -41,5 +41,7 @@ def test_the_command_works_on_the_oldest_glibc(release: Release, pytestconfig: p
         assert "on glibc 2.28" in inspected["reason"]
     for shipped in command.parents[1].glob("lib/ggml-host/*.so"):
         inspected = json.loads(user.run(command, "inspect", shipped, "--json", status=None).stdout)
-        assert inspected["probed"] and inspected["verdict"] in ("loaded", "unsupported"), inspected
+        # The other plugins need a GPU, an NPU or a plugin to isolate.
+        verdicts = ["loaded"] if "-cpu-" in shipped.name else ["loaded", "unsupported"]
+        assert inspected["probed"] and inspected["verdict"] in verdicts, inspected
     assert ": ok: " in user.run(command, "check", "-o", "RMS_NORM").stdout

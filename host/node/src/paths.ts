@@ -1,9 +1,11 @@
 /** Where the product's files are. They keep the archive's layout, by which they find each other. */
 
 import { readdirSync } from "node:fs";
-import { basename, dirname, join } from "node:path";
+import { dirname, join } from "node:path";
 
 const isWindows = process.platform === "win32";
+// These are named like plugins, but the C library is none, and the bridge works only through `install --isolate`.
+const NOT_PLUGINS = ["host", "bridge"];
 
 interface Manifest {
   version: string;
@@ -50,11 +52,10 @@ export function includeDir(): string {
 /** Every plugin's file, by its short name, such as `cpu-rs` or `webgpu`. */
 export function pluginPaths(): Record<string, string> {
   const folder = join(prefix(), isWindows ? "bin" : "lib/ggml-host");
-  const library = basename(libraryPath());
   const plugins: Record<string, string> = {};
   for (const file of readdirSync(folder).sort()) {
     const name = /^(?:lib)?ggml-(.+)\.(?:so|dll)$/.exec(file)?.[1];
-    if (name !== undefined && file !== library) {
+    if (name !== undefined && !NOT_PLUGINS.includes(name)) {
       plugins[name] = join(folder, file);
     }
   }

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 _IS_WINDOWS = os.name == "nt"
+# These are named like plugins, but the C library is none, and the bridge works only through `install --isolate`.
+_NOT_PLUGINS = ("host", "bridge")
 
 
 def prefix() -> Path:
@@ -31,7 +33,8 @@ def plugin_paths() -> dict[str, Path]:
     """Every plugin's file, by its short name, such as `cpu-rs` or `webgpu`."""
     folder, start, end = ("bin", "ggml-", ".dll") if _IS_WINDOWS else ("lib/ggml-host", "libggml-", ".so")
     files = sorted((prefix() / folder).glob(f"{start}*{end}"))
-    return {file.name[len(start) : -len(end)]: file for file in files if file != library_path()}
+    named = {file.name[len(start) : -len(end)]: file for file in files}
+    return {name: file for name, file in named.items() if name not in _NOT_PLUGINS}
 
 
 def plugin_path(name: str) -> Path:

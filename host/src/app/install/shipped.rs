@@ -51,8 +51,7 @@ pub fn plugin(given: &Path) -> Result<PathBuf> {
 /// The bridge's plugin file, or the reason why there is none.
 pub fn bridge() -> Result<PathBuf, String> {
     let file = file_of(&PluginName::from_short("bridge"));
-    let advice = "use the command of the archive that `ci/dist` builds";
-    find(&file, &["lib/ggml-host"]).ok_or_else(|| format!("{file} is not installed with this command; {advice}"))
+    find(&file, &["lib/ggml-host"]).ok_or_else(|| Missing::plugin("bridge").explain(&file))
 }
 
 /// Looks for a file in `folders`, which are relative to the command's installation prefix, and then beside the command.

@@ -56,7 +56,7 @@ fn keys_reach_their_cache_in_one_dispatch() {
                 c.set_rows(&cache, &c.reshape(&rotated, &[WIDTH, tokens])?, &slots)
             });
             // With integer dot products, three tokens are first quantized in a dispatch of their own.
-            assert_eq!(dispatches, if tokens == 3 && rig.setting.is_empty() { 2 } else { 1 });
+            assert_eq!(dispatches, if tokens == 3 && rig.setting == TIERS[0] { 2 } else { 1 });
         }
     });
 }

@@ -31,8 +31,10 @@ fn inspect_all(folder: &Path, host: impl Fn() -> Command) -> BTreeMap<String, Va
 #[track_caller]
 fn assert_all_load(reports: &BTreeMap<String, Value>, expected: &[&str]) {
     assert!(expected.iter().all(|name| reports.contains_key(*name)), "{:?}", reports.keys());
-    for report in reports.values() {
-        assert!(report["verdict"] == "loaded" && report["probed"] == true, "{report:#}");
+    for (name, report) in reports {
+        // The bridge scores 0 until `install --isolate` gives it a plugin.
+        let verdict = if name.contains("ggml-bridge") { "unsupported" } else { "loaded" };
+        assert!(report["verdict"] == verdict && report["probed"] == true, "{report:#}");
     }
 }
 
@@ -44,7 +46,7 @@ fn the_windows_archive_loads_each_of_its_plugins() {
     let host = || application.command(bin.join("ggml-host.exe").to_str().unwrap());
     assert!(text(&Listing::of(host().args(LIST)).json["devices"][0]["plugin"]).ends_with("ggml-cpu-rs.dll"));
     let reports = inspect_all(&application.path().join(&bin), host);
-    assert_all_load(&reports, &["ggml-cpu-rs.dll", "ggml-cpu-ref.dll", "ggml-webgpu.dll"]);
+    assert_all_load(&reports, &["ggml-cpu-rs.dll", "ggml-cpu-ref.dll", "ggml-webgpu.dll", "ggml-bridge.dll"]);
 }
 
 #[test]
@@ -60,6 +62,6 @@ fn the_aarch64_archive_loads_each_of_its_plugins() {
     };
     Listing::of(host().args(LIST)).expect("libggml-cpu-rs.so", "loaded", &[]);
     let reports = inspect_all(&application.path().join(&prefix).join("lib/ggml-host"), host);
-    assert_all_load(&reports, &["libggml-cpu-rs.so", "libggml-cpu-ref.so", "libggml-webgpu.so", "libggml-cann-rs.so"]);
+    assert_all_load(&reports, &["libggml-cpu-rs.so", "libggml-cpu-ref.so", "libggml-webgpu.so", "libggml-cann-rs.so", "libggml-bridge.so"]);
     assert_eq!(reports["libggml-cann-rs.so"]["devices"][0]["name"], "CANN0");
 }
