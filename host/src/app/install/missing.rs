@@ -13,6 +13,7 @@ pub struct Missing {
 }
 
 impl Missing {
+    #[cfg(target_os = "linux")]
     pub fn library() -> Self {
         Self::part(USUAL_PARTS[0])
     }
