@@ -68,7 +68,8 @@ fn fill_hidden_folder(folder: &Path, plugin: &Library, core: &Library) -> Result
     Ok((home, manifest))
 }
 
-/// Copies each library that `original` finds, and that its copy would not. The system's libraries stay where they are.
+/// Copies each library that `original` finds in its own folder, or that its copy would not find. The system's libraries
+/// stay where they are.
 fn copy_libraries(original: &Library, core: &Path, its_copy: &Path, cores_copy: &Path) -> Result<()> {
     let found = |library: &Library, core| {
         let dependencies = Resolver::new(Some(core)).resolve(library).unwrap_or_default().list.into_iter();
@@ -77,16 +78,32 @@ fn copy_libraries(original: &Library, core: &Path, its_copy: &Path, cores_copy: 
             _ => None,
         }))
     };
+    let own_folders = private_folders(original, core);
     // Each library comes after those that it needs, so the copy finds them in the opposite order.
     for (name, file) in found(original, core).into_iter().rev() {
         let is_found =
             found(&read(its_copy)?, cores_copy).iter().any(|(_, other)| FileId::of(other) == FileId::of(&file));
         let target = its_copy.with_file_name(file_name(name.as_ref()));
-        if !is_found && !target.exists() {
+        if (!is_found || own_folders.contains(&folder_of(&file))) && !target.exists() {
             copy(&file, &target)?;
         }
     }
     Ok(())
+}
+
+/// A library's folders, unless it lies beside the C runtime or another library that this process has loaded.
+fn private_folders(library: &Library, core: &Path) -> Vec<Option<FileId>> {
+    let mut folders = Vec::from_iter(library.folders().iter().map(|folder| FileId::of(folder)));
+    for dependency in Resolver::new(Some(core)).resolve(library).unwrap_or_default().list {
+        if let Location::Loaded(file) = dependency.location {
+            folders.retain(|folder| *folder != folder_of(&file));
+        }
+    }
+    folders
+}
+
+fn folder_of(file: &Path) -> Option<FileId> {
+    file.parent().and_then(FileId::of)
 }
 
 fn copy(source: &Path, target: &Path) -> Result<()> {

@@ -150,11 +150,15 @@ fn stage(
             return Err(Error::Refused(format!("the plugin {plugin} is given twice")));
         }
         let (wanted, (copy, digest)) = match trial.isolates(source) {
-            true => (naming::isolated(&plugin), isolated::stage(source, folder, trial, core)?),
+            true => (naming::isolated(&plugin, &names), isolated::stage(source, folder, trial, core)?),
             false => (plugin.clone(), folder.stage(source)?),
         };
         let score = trial.prove(source, &copy, core)?;
         let name = naming::choose(&wanted, score.is_some(), record.name_of(&plugin), &names).map_err(Error::Refused)?;
+        if let Some(other) = naming::competing_bridge(&name.file, &names).filter(|_| trial.isolates(source)) {
+            let (source, why) = (source.display(), "and ggml loads only one plugin of a family");
+            return Err(Error::Refused(format!("{source} would compete with the isolated plugin {other}, {why}")));
+        }
         let state = folder::state_of(folder.path(), &name.file, record)?;
         if state == State::Foreign {
             let file = folder.path().join(&name.file);

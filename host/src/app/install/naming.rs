@@ -13,6 +13,8 @@ const SPARE_FAMILIES: [&str; 9] = ["metal", "musa", "cann", "sycl", "hip", "open
 /// The other families that ggml's loader knows, which are never borrowed. Some exist only in later releases, but a C
 /// plugin of such a family fits only a core whose loader knows the family anyway.
 const OTHER_FAMILIES: [&str; 7] = ["cpu", "rpc", "hexagon", "openvino", "virtgpu", "zdnn", "zendnn"];
+/// Ends the name of a bridge that keeps its plugin's family.
+const ISOLATED: &str = "-isolated";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Name {
@@ -50,10 +52,17 @@ pub fn choose(plugin: &PluginName, has_score: bool, installed: Option<&str>, tak
 }
 
 /// What to call the bridge that stands for a plugin. The application's loader may be older than the plugin's family, so
-/// only a family that every release knows is kept.
-pub fn isolated(plugin: &PluginName) -> PluginName {
-    let is_known = plugin.is_cpu() || SPARE_FAMILIES.contains(&&*plugin.family);
-    PluginName::from_short(&if is_known { format!("{plugin}-isolated") } else { format!("isolated-{plugin}") })
+/// the family is kept only if every release knows it, or if the application's files, `taken`, have a plugin of it.
+pub fn isolated(plugin: &PluginName, taken: &[String]) -> PluginName {
+    let is_in_use = taken.iter().filter_map(|name| PluginName::parse(name)).any(|name| name.family == plugin.family);
+    let is_known =
+        plugin.is_cpu() || SPARE_FAMILIES.contains(&&*plugin.family) || is_in_use && is_searched_family(&plugin.family);
+    PluginName::from_short(&if is_known { format!("{plugin}{ISOLATED}") } else { format!("isolated-{plugin}") })
+}
+
+/// Another bridge among `names` that would compete with `file`. All bridges have the same score, so either could win.
+pub fn competing_bridge(file: &str, names: &[String]) -> Option<String> {
+    competitors(file, names).into_iter().find(|name| PluginName::of_any(name).to_string().ends_with(ISOLATED))
 }
 
 /// Whether ggml's loader looks for plugins of this family.
@@ -96,6 +105,13 @@ mod tests {
         assert_eq!(chosen("webgpu", true, &["cpu"]).unwrap(), "metal-webgpu");
         assert_eq!(chosen("webgpu", true, &["metal", "musa-x"]).unwrap(), "cann-webgpu");
         assert_eq!(chosen("cuda-old", false, &["cuda"]).unwrap(), "metal");
+    }
+
+    #[test]
+    fn a_bridge_keeps_a_newer_family_only_where_the_application_has_it() {
+        let plugin = PluginName::from_short("openvino");
+        assert_eq!(isolated(&plugin, &[]).to_string(), "isolated-openvino");
+        assert_eq!(isolated(&plugin, &[file_of(&plugin)]).to_string(), "openvino-isolated");
     }
 
     #[test]

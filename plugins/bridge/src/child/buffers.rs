@@ -22,7 +22,7 @@ struct Buffer {
     residents: FxHashMap<Key, (Object, bool)>,
     /// Changes when tensors that were made earlier have to be made again.
     revision: u64,
-    _memory: Option<SharedMemory>,
+    shared_memory: Option<SharedMemory>,
 }
 
 pub struct Buffers {
@@ -58,7 +58,7 @@ impl Buffers {
             }
         }
         let residents = FxHashMap::default();
-        self.live.insert(id, Buffer { raw, buffer_type, size, residents, revision: 0, _memory: memory });
+        self.live.insert(id, Buffer { raw, buffer_type, size, residents, revision: 0, shared_memory: memory });
         Ok(true)
     }
 
@@ -141,7 +141,8 @@ impl Buffers {
             Place::At { buffer, offset } => {
                 let buffer = self.get(buffer)?;
                 buffer.place(plugin, spare, offset, record.byte_len(&plugin.description.dialect)?)?;
-                if record.view_of.is_none() {
+                // A buffer in shared memory keeps no data for its tensors, and is never reset, so objects would pile up.
+                if record.view_of.is_none() && buffer.shared_memory.is_none() {
                     let resident = buffer.resident(plugin, record, offset)?;
                     if record.is_leaf() {
                         resident.label(plugin, record);

@@ -6,6 +6,7 @@ use super::streams::Streams;
 use super::tensors::Tensors;
 use crate::protocol::window::Window;
 use crate::protocol::{Checked, Piece, Span, Storage, require};
+use ggml_plugin_sdk::abi::sys;
 
 pub struct Transfers {
     plugin: &'static Plugin,
@@ -70,9 +71,19 @@ impl Transfers {
     }
 
     pub fn fill(&self, span: &Span, value: u8, buffers: &mut Buffers) -> Checked {
-        let (tensors, memset) = (buffers.build(&span.tensors)?, self.plugin.api.ggml_backend_tensor_memset);
-        // SAFETY: the span was checked to lie inside the tensor.
-        modify(&tensors, buffers, || unsafe { memset(tensors.get(0), value, span.offset, span.len) })
+        let (tensors, api) = (buffers.build(&span.tensors)?, self.plugin.api);
+        let tensor = tensors.get(0);
+        // SAFETY: the span was checked to lie inside the tensor, whose buffer is live. `memset_tensor` has the same
+        // offset in every layout.
+        modify(&tensors, buffers, || unsafe {
+            match (*(*tensor).buffer.cast::<sys::ggml_backend_buffer_a>()).iface.memset_tensor {
+                Some(_) => (api.ggml_backend_tensor_memset)(tensor, value, span.offset, span.len),
+                // The slot is optional, and a core before 1.0.0 aborts without it.
+                None => {
+                    (api.ggml_backend_tensor_set)(tensor, vec![value; span.len].as_ptr().cast(), span.offset, span.len)
+                }
+            }
+        })
     }
 
     pub fn copy(&self, source: &Span, target: &Span, buffers: &mut Buffers) -> Checked {

@@ -102,6 +102,7 @@ impl BufferType for RemoteType {
     }
 
     fn allocate(&self, size: usize) -> Result<RemoteBuffer> {
+        self.plugin.answers.check_sizes()?;
         let allocation = self.plugin.with_session(|session| Allocation::new(session, self.index, size, None))?;
         let storage = self.plugin.description.buffer_types[self.index].storage;
         Ok(RemoteBuffer { plugin: self.plugin.clone(), allocation, storage, has_reported_loss: AtomicBool::new(false) })

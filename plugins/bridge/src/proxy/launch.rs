@@ -20,13 +20,14 @@ pub struct Launch {
     core: PathBuf,
     dropped_devices: Vec<usize>,
     pub(super) timeout: Duration,
-    pub(super) graph_timeout: Duration,
+    /// The longest that a graph may take, if the user has set a limit.
+    pub(super) graph_timeout: Option<Duration>,
 }
 
 impl Launch {
     /// `program` is the `ggml-host` command. All three paths should be absolute.
     pub fn new(program: PathBuf, plugin: PathBuf, core: PathBuf) -> Self {
-        let graph_timeout = seconds_in(GRAPH_TIMEOUT).unwrap_or(Duration::from_secs(600));
+        let graph_timeout = seconds_in(GRAPH_TIMEOUT);
         Self { program, plugin, core, dropped_devices: Vec::new(), timeout: Duration::from_secs(30), graph_timeout }
     }
 

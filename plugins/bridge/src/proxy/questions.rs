@@ -5,11 +5,11 @@ use super::plugin::Plugin;
 use crate::lock;
 use crate::protocol::{Answer, Command, Place, Record, Support};
 use crate::translate::{fields, indexed_sources};
-use ggml_plugin_sdk::{Error, Tensor, log};
+use ggml_plugin_sdk::{Error, Result, Tensor, log};
 use rustc_hash::FxHashMap;
 use std::ffi::c_int;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// At this many answers, all are forgotten.
@@ -23,37 +23,53 @@ const RESTART_PAUSE: Duration = Duration::from_secs(2);
 pub struct Answers {
     known: Mutex<FxHashMap<Vec<usize>, Support>>,
     failed_start: Mutex<Option<Instant>>,
+    /// Whether a tensor's size went unanswered since the last allocation.
+    lacks_a_size: AtomicBool,
+}
+
+impl Answers {
+    /// Fails once after an unanswered size. ggml cannot be told of that, and has laid out the tensors of the buffer that
+    /// it now asks for without their padding.
+    pub fn check_sizes(&self) -> Result<()> {
+        if !self.lacks_a_size.swap(false, Ordering::Relaxed) {
+            return Ok(());
+        }
+        // The application's next attempt gets a new try at a child.
+        *lock(&self.failed_start) = None;
+        Err(Error::failed("the plugin could not be asked how much room its tensors need"))
+    }
 }
 
 impl Plugin {
-    /// What the device of a buffer type says about a node, and how much room its result needs there.
+    /// What the device of a buffer type says about a node.
     pub fn support(&self, buffer_type: usize, node: Tensor<'_>) -> Support {
-        self.answer(buffer_type, node, true)
+        self.answer(buffer_type, node, true).unwrap_or_else(|| {
+            // ggml aborts if a node's memory is in a device that declines it. Accepting it makes the graph fail
+            // instead.
+            let is_supported = std::iter::once(node).chain(node.sources()).any(|it| self.locate(it).is_some());
+            Support { is_supported, ..Support::default() }
+        })
     }
 
     /// The room that a tensor needs, with the backend's padding.
     pub fn alloc_size(&self, buffer_type: usize, tensor: Tensor<'_>) -> usize {
-        match self.answer(buffer_type, tensor, fields(tensor).op != 0) {
-            support if support.is_supported => support.alloc_size,
-            // The tensor is only stored here.
-            _ => self.answer(buffer_type, tensor, false).alloc_size,
-        }
+        let answer = self.answer(buffer_type, tensor, fields(tensor).op != 0).and_then(|support| {
+            // A declined node is only stored here.
+            if support.is_supported { Some(support) } else { self.answer(buffer_type, tensor, false) }
+        });
+        self.answers.lacks_a_size.fetch_or(answer.is_none(), Ordering::Relaxed);
+        answer.map_or(0, |support| support.alloc_size)
     }
 
-    fn answer(&self, buffer_type: usize, tensor: Tensor<'_>, as_node: bool) -> Support {
+    /// `None` if no child answers.
+    fn answer(&self, buffer_type: usize, tensor: Tensor<'_>, as_node: bool) -> Option<Support> {
         let key = key(buffer_type, tensor, as_node);
         if let Some(support) = lock(&self.answers.known).get(&key) {
-            return *support;
+            return Some(*support);
         }
         let question = if as_node { self.describe_node(tensor) } else { Some(vec![self.translator.leaf(tensor)]) };
-        let answer =
-            question.map_or(Some(Support::default()), |tensors| self.ask(&Command::Ask { buffer_type, tensors }));
-        let Some(mut support) = answer else {
-            // ggml aborts if a node's memory is in a device that declines it. Accepting it makes the graph fail
-            // instead.
-            let is_supported = std::iter::once(tensor).chain(tensor.sources()).any(|it| self.locate(it).is_some());
-            return Support { is_supported, ..Support::default() };
-        };
+        let ask = |tensors| self.ask(&Command::Ask { buffer_type, tensors }, as_node);
+        let mut support = question.map_or(Some(Support::default()), ask)?;
         if support.alloc_size > tensor.byte_len() && !self.may_be_padded(tensor) {
             support = Support::default();
         }
@@ -61,11 +77,10 @@ impl Plugin {
         if known.len() == MAX_ANSWERS {
             known.clear();
         }
-        *known.entry(key).or_insert(support)
+        Some(*known.entry(key).or_insert(support))
     }
 
-    /// `None` if no child can be started.
-    fn ask(&self, question: &Command) -> Option<Support> {
+    fn ask(&self, question: &Command, can_decline: bool) -> Option<Support> {
         if lock(&self.answers.failed_start).is_some_and(|time| time.elapsed() < RESTART_PAUSE) {
             return None;
         }
@@ -75,7 +90,7 @@ impl Plugin {
         match outcome.inspect_err(|error| log::error!("{}: supports_op failed: {error}", self.description.backend)) {
             Ok(support) => Some(support),
             // The question has killed two children in a row.
-            Err(Error::BuffersLost(_)) => Some(Support::default()),
+            Err(Error::BuffersLost(_)) if can_decline => Some(Support::default()),
             Err(_) => {
                 *lock(&self.answers.failed_start) = Some(Instant::now());
                 None

@@ -5,7 +5,7 @@ use crate::rig::{
     NEW, OLD, Vendor, children_of, device_of, is_running, isolating, llama, options, signal, small_model,
 };
 use ggml_device_testkit::{Job, bytes_of, stream_on};
-use ggml_host::{Device, Host, Type};
+use ggml_host::{Context, Device, Host, Type};
 use ggml_plugin_sdk::abi::{procs, sys};
 use ggml_testkit::{in_releases, run};
 use std::process::Stdio;
@@ -52,6 +52,24 @@ fn an_abort_a_kill_and_a_stop_are_statuses() {
 }
 
 #[test]
+fn tensors_are_not_laid_out_while_their_padding_is_unknown() {
+    in_releases(&[NEW], |release| {
+        let vendor = Vendor::npu(OLD);
+        let host = Host::load(&options(release, &[&vendor.plugin])).unwrap();
+        let npu = device_of(&host, &vendor.plugin);
+        let allocate = || {
+            let context = Context::new(npu.core());
+            context.tensor(Type::Q8_0, &[4096, 7])?;
+            context.allocate(&npu.buffer_type()?).map(drop)
+        };
+        std::fs::write(vendor.folder.path().join("broken"), "").unwrap();
+        signal(the_child(), libc::SIGKILL);
+        allocate().unwrap_err();
+        allocate().unwrap();
+    });
+}
+
+#[test]
 fn results_in_shared_memory_are_not_left_stale() {
     in_releases(&[NEW], |release| {
         let host = Host::load(&options(release, &[&OLD.avx2_plugin()])).unwrap();
@@ -88,14 +106,13 @@ fn the_abort_callback_stops_a_running_graph() {
 #[test]
 fn a_graph_that_hangs_fails_at_its_limit() {
     let (app, vendor) = (llama(NEW), Vendor::npu(OLD));
-    vendor.fail_next_graph("hang");
-    let mut command = isolating(&vendor.plugin, &app, "llama");
-    command.env("GGML_HOST_PROBE", "off").env("GGML_BRIDGE_GRAPH_TIMEOUT", " 1s");
-    let failed = run(command.arg("generate").arg(small_model()).arg("2"));
-    assert!(
-        failed.status.code() == Some(1) && failed.stderr.contains("hung without using the CPU for 1 s"),
-        "{failed}"
-    );
+    for fault in ["hang", "loop"] {
+        vendor.fail_next_graph(fault);
+        let mut command = isolating(&vendor.plugin, &app, "llama");
+        command.env("GGML_HOST_PROBE", "off").env("GGML_BRIDGE_GRAPH_TIMEOUT", " 1s");
+        let failed = run(command.arg("generate").arg(small_model()).arg("2"));
+        assert!(failed.status.code() == Some(1) && failed.stderr.contains("a graph has taken 1 s"), "{failed}");
+    }
 }
 
 #[test]

@@ -51,6 +51,8 @@ fn transfers_of_any_range_and_size_arrive() {
         large.write_bytes(0, &bytes).unwrap();
         large.copy_to(&copy).unwrap();
         assert!(bytes_of(&copy) == bytes);
+        copy.fill_bytes(2, 3, 7).unwrap();
+        assert_eq!(bytes_of(&copy)[1..6], [bytes[1], 7, 7, 7, bytes[5]]);
         assert!(npu.buffer_type().unwrap().allocate(1 << 40).is_err());
     });
 }

@@ -21,13 +21,15 @@ fn generate(app: &App) -> Finished {
 #[test]
 fn an_installation_stands_alone_and_is_removed_whole() {
     let (app, vendor) = (llama(NEW), Vendor::npu(OLD));
-    // The plugin needs a library that only its own folder has.
+    // The plugin finds one library by a relative path, and one by an absolute path, as in a build tree.
+    fs::create_dir(vendor.folder.path().join("runtime")).unwrap();
     let mut cc = Command::new("cc");
-    run(cc.args(["-shared", "-xc", "/dev/null", "-o", "libnpu-runtime.so"]).current_dir(vendor.folder.path()))
+    run(cc.args(["-shared", "-xc", "/dev/null", "-o", "runtime/libruntime.so"]).current_dir(vendor.folder.path()))
         .success();
     let plugin = vendor.folder.path().join("libggml-vendor npu é.so");
     let mut cc = Command::new("cc");
-    cc.args(["-shared", "-Wl,--no-as-needed,-rpath,$ORIGIN", "libggml-npu.so", "libnpu-runtime.so", "libggml-base.so"]);
+    cc.args(["-shared", "-Wl,--no-as-needed", "libggml-npu.so", "-Lruntime", "-lruntime", "libggml-base.so"]);
+    cc.arg(format!("-Wl,-rpath,$ORIGIN:$ORIGIN/runtime:{}", vendor.folder.path().display()));
     run(cc.arg("-o").arg(&plugin).current_dir(vendor.folder.path())).success();
 
     let before = folder_state(app.path());
@@ -62,6 +64,9 @@ fn the_applications_own_plugin_is_replaced_only_while_the_bridge_can_start() {
     install(&app.path().join("libggml-cpu-haswell.so"), "cpu", &app).success();
     let isolated = generate(&app);
     assert!(isolated.stdout == stock && isolated.counter("graphs_run") == 2, "{isolated}");
+
+    let second = install(&RECENT.bin().join("libggml-cpu-x64.so"), "cpu", &app);
+    assert!(second.status.code() == Some(1) && second.stderr.contains("would compete with"), "{second}");
 
     fs::remove_file(hidden_folders(&app)[0].join("libggml-base.so")).unwrap();
     let damaged = generate(&app);

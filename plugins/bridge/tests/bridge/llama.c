@@ -122,6 +122,8 @@ static int survive(const char *file, int steps, int rounds, int seed) {
         if (round == rounds) break;
         duration = fmin(duration, now() - start);
 
+        // Every other round begins with a dead child, so that the seeded kill can hit its successor's start.
+        if (round % 2) kill_children(0), kills--;
         pthread_t killer;
         pthread_create(&killer, NULL, kill_children, (void *)(size_t)(drand48() * duration));
         int done = generate(file, steps, got);

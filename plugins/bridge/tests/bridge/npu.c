@@ -1,11 +1,13 @@
 // A vendor's plugin, as such plugins are: C, built against one release, with memory of its own, padded tensors, its own
 // data in each tensor's `extra`, and transfers of whole tensors only. The release's stock CPU plugin computes for it.
 //
-// CPU_PLUGIN is that plugin's path. FOLDER holds two files. If `fault` exists, it says what the next graph does: abort,
-// hang, or sleep for 3 seconds. If `graphs` exists, every graph is appended to it, as the plugin sees it.
+// CPU_PLUGIN is that plugin's path. FOLDER may hold three files. If `fault` exists, it says what the next graph does: abort,
+// hang, loop, or sleep for 3 seconds. If `broken` exists, the next start fails. If `graphs` exists, every graph is
+// appended to it, as the plugin sees it. Like OpenCL's in older releases, its buffers have no `memset_tensor`.
 #include <dlfcn.h>
 #include <ggml-backend-impl.h>
 #include <ggml-impl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -49,18 +51,13 @@ static void buffer_get(ggml_backend_buffer_t buffer, const struct ggml_tensor *t
     memcpy(data, bytes_of(tensor) + at, size);
 }
 
-static void buffer_fill(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor, uint8_t value, size_t at,
-                        size_t size) {
-    memset(bytes_of(tensor) + at, value, size);
-}
-
 static void buffer_clear(ggml_backend_buffer_t buffer, uint8_t value) { memset(buffer->context, value, buffer->size); }
 static void buffer_free(ggml_backend_buffer_t buffer) { free(buffer->context); }
 static void *buffer_base(ggml_backend_buffer_t buffer) { return buffer->context; }
 
 static ggml_backend_buffer_t buffer_new(ggml_backend_buffer_type_t type, size_t size) {
     const struct ggml_backend_buffer_i slots = {
-        .free_buffer = buffer_free, .get_base = buffer_base, .init_tensor = init_tensor, .memset_tensor = buffer_fill,
+        .free_buffer = buffer_free, .get_base = buffer_base, .init_tensor = init_tensor,
         .set_tensor = buffer_set,   .get_tensor = buffer_get, .clear = buffer_clear};
     void *memory = size < 1ull << 32 ? aligned_alloc(ALIGNMENT, GGML_PAD(size, ALIGNMENT)) : NULL;
     return memory ? ggml_backend_buffer_init(type, slots, memory, size) : NULL;
@@ -100,6 +97,7 @@ static void misbehave(void) {
     remove(FOLDER "/fault");
     if (fault == 'a') GGML_ABORT("NPU error: \033[31mout of cheese");
     if (fault == 'h') pause();
+    while (fault == 'l') sched_yield();
     if (fault == 's') sleep(3);
 }
 
@@ -164,7 +162,7 @@ static ggml_backend_dev_t device_at(ggml_backend_reg_t reg, size_t index) { retu
 ggml_backend_reg_t ggml_backend_init(void) {
     static struct ggml_backend_reg registry = {GGML_BACKEND_API_VERSION, {registry_name, device_count, device_at}};
     void *stock = dlopen(CPU_PLUGIN, RTLD_NOW);
-    if (!stock) return NULL;
+    if (!stock || remove(FOLDER "/broken") == 0) return NULL;
     cpu = ggml_backend_reg_dev_get(((ggml_backend_init_t)dlsym(stock, "ggml_backend_init"))(), 0);
     buffer_type = (struct ggml_backend_buffer_type){
         {.get_name = (void *)name, .alloc_buffer = buffer_new, .get_alignment = alignment,

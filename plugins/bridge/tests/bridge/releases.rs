@@ -8,10 +8,12 @@ use std::collections::BTreeSet;
 
 /// The case names are passed in one argument, which Linux limits to 128 KiB.
 const CASES_PER_RUN: usize = 300;
+/// Every release has these, and no translation may decline them all.
+const ESSENTIAL: [&str; 7] = ["MUL_MAT", "FLASH_ATTN_EXT", "ROPE", "RMS_NORM", "SOFT_MAX", "GET_ROWS", "SET_ROWS"];
 
 /// Runs a slice with every operation that the bridged plugin accepts. Both it and the application's own are named CPU,
 /// so the suite goes through each case twice.
-fn passes_slice(application: Release, plugin: Release) {
+fn passes_slice(application: Release, plugin: Release, per_operation: usize) {
     let app = app(application, &["ops"]);
     let suite = |mode: &str| {
         let mut command = isolating(&plugin.avx2_plugin(), &app, "test-backend-ops");
@@ -23,7 +25,7 @@ fn passes_slice(application: Release, plugin: Release) {
     let (stock, bridged) = cases.split_at(cases.len() / 2);
     assert!(stock.iter().map(|case| &case.operation).eq(bridged.iter().map(|case| &case.operation)), "{listed}");
     let accepted = bridged.iter().zip(stock).filter(|(bridged, stock)| bridged.supported && stock.supported);
-    let slice = SuiteCase::pick(accepted.map(|(case, _)| case.clone()), 1);
+    let slice = SuiteCase::pick(accepted.map(|(case, _)| case.clone()), per_operation);
 
     let mut outcomes = Vec::new();
     for cases in slice.chunks(CASES_PER_RUN) {
@@ -37,25 +39,28 @@ fn passes_slice(application: Release, plugin: Release) {
     // A case of several nodes is listed by its last one, so the bridge may still decline it.
     let missing = Vec::from_iter(slice.iter().filter(|case| outcomes.iter().all(|(ran, _)| *ran != case.operation)));
     outcomes.retain(|(_, has_passed)| *has_passed);
-    let operations = BTreeSet::from_iter(outcomes.iter().map(|(operation, _)| operation)).len();
+    let operations = BTreeSet::from_iter(outcomes.iter().map(|(operation, _)| operation.as_str()));
+    let declined = Vec::from_iter(ESSENTIAL.iter().filter(|operation| !operations.contains(*operation)));
+    assert!(declined.is_empty(), "{plugin} in {application}: no case passed of {declined:?}");
+    let operations = operations.len();
     println!("{plugin} in {application}: {} cases of {operations} operations pass", outcomes.len());
     assert!(missing.is_empty() && operations >= 75, "{plugin} in {application}: no case ran of {missing:?}");
 }
 
 #[test]
 fn the_oldest_plugin_passes_the_newest_suite() {
-    passes_slice(NEW, RELEASES[0]);
+    passes_slice(NEW, RELEASES[0], 1);
 }
 
 #[test]
 fn the_newest_plugin_passes_the_oldest_suite() {
-    passes_slice(RELEASES[0], NEW);
+    passes_slice(RELEASES[0], NEW, 1);
 }
 
 fn all_pass_the_suites_of(applications: &[Release]) {
     for &application in applications {
         let others = RELEASES.into_iter().filter(|plugin| *plugin != application);
-        others.for_each(|plugin| passes_slice(application, plugin));
+        others.for_each(|plugin| passes_slice(application, plugin, 8));
     }
 }
 

@@ -87,7 +87,7 @@ impl Vendor {
         Self { plugin: folder.add(&release.stage(&["vulkan"]).join("vulkan/libggml-vulkan.so")), folder }
     }
 
-    /// Makes the NPU's next graph `abort`, `hang` or `sleep`.
+    /// Makes the NPU's next graph `abort`, `hang`, `loop` or `sleep`.
     pub fn fail_next_graph(&self, fault: &str) {
         fs::write(self.folder.path().join("fault"), fault).unwrap();
     }

@@ -7,10 +7,10 @@ use crate::lock;
 use ggml_plugin_sdk::{Error, Result};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::ops::Range;
 use std::thread;
 use wgpu::ShaderRuntimeChecks;
 

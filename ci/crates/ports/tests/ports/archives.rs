@@ -62,6 +62,9 @@ fn the_aarch64_archive_loads_each_of_its_plugins() {
     };
     Listing::of(host().args(LIST)).expect("libggml-cpu-rs.so", "loaded", &[]);
     let reports = inspect_all(&application.path().join(&prefix).join("lib/ggml-host"), host);
-    assert_all_load(&reports, &["libggml-cpu-rs.so", "libggml-cpu-ref.so", "libggml-webgpu.so", "libggml-cann-rs.so", "libggml-bridge.so"]);
+    assert_all_load(
+        &reports,
+        &["libggml-cpu-rs.so", "libggml-cpu-ref.so", "libggml-webgpu.so", "libggml-cann-rs.so", "libggml-bridge.so"],
+    );
     assert_eq!(reports["libggml-cann-rs.so"]["devices"][0]["name"], "CANN0");
 }

@@ -9,7 +9,8 @@ use crate::protocol::{Id, Span};
 use crate::proxy::plugin::Plugin;
 use ggml_plugin_sdk::{BufferUsage, Error, Graph};
 
-/// The most bytes that come back with one graph. Beyond that, the extra copy would cost noticeable time.
+/// The most bytes that come back with one graph beside its outputs. More would cost noticeable time, for results that
+/// may never be read.
 const MAX_PREFETCH_BYTES: usize = 64 << 20;
 
 /// The byte that stands for data that was lost. It reads as NaN in every float type.
@@ -36,11 +37,12 @@ impl Prefetch {
             let tensor = described.tensors[index];
             let is_read_outside = reads[index] == 0 || described.records[index].use_count > Some(reads[index]);
             // A write to the KV cache is read by no node either, but is not in a buffer for intermediate results.
-            let is_wanted = (tensor.is_output() || is_read_outside) && tensor.usage() == BufferUsage::Compute;
-            if !is_wanted || !plugin.translator.is_selected(tensor) || !(1..=room).contains(&tensor.byte_len()) {
+            let may_be_read = is_read_outside && tensor.usage() == BufferUsage::Compute;
+            let len = tensor.byte_len();
+            let is_wanted = tensor.is_output() || may_be_read && len <= room;
+            if !is_wanted || len == 0 || !plugin.translator.is_selected(tensor) {
                 continue;
             }
-            let len = tensor.byte_len();
             if let Some((buffer, offset)) = plugin.locate(tensor).filter(|_| tensor.host_ptr().is_err())
                 && !chosen.iter().any(|it| it.buffer == buffer.id && it.offset <= offset && offset + len <= it.end())
             {
@@ -49,7 +51,7 @@ impl Prefetch {
                     offset,
                     span: buffer.span(&plugin.translator, tensor, offset, 0, len),
                 });
-                room -= len;
+                room -= if tensor.is_output() { 0 } else { len };
             }
         }
         chosen
