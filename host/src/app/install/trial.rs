@@ -134,7 +134,8 @@ impl Trial {
                 let name = file_of(&PluginName::from_short("cpu-NAME"));
                 return Err(Error::Refused(format!("{} is a CPU backend, so name it {name}", source.display())));
             }
-            for Dependency { name, .. } in dependencies.iter().filter(|dependency| dependency.preloaded) {
+            // An isolated plugin is opened by our loader, which finds these.
+            for Dependency { name, .. } in dependencies.iter().filter(|it| it.preloaded && !self.isolates(source)) {
                 log::warn!(
                     "{} needs {name}, which is off its search path: ggml's own loader will skip it, \
                      unless the application loads that library or it is on the library path",
