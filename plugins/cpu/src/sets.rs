@@ -39,13 +39,17 @@ mod architecture {
     /// The scores of the stock variants that the plugin was measured to beat. Each is the sum of one bit for each of its
     /// extensions, so every variant with a further extension scores higher by 64 or more.
     const HASWELL: u32 = 64;
+    const ICELAKE: u32 = 1472;
     const ZEN4: u32 = 1984;
 
-    /// The measurement against `zen4` says nothing about Intel's AVX-512 CPUs, whose variants score as high or lower.
+    /// The measurement against `zen4` says nothing about Intel's CPUs with BF16, on which that variant runs too.
     pub fn score() -> u32 {
         let is_amd = raw_cpuid::CpuId::new().get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD");
-        let is_zen4_or_later = is_amd && Avx512Vnni::detect().is_some() && Avx512Bf16::detect().is_some();
-        1 + if is_zen4_or_later { ZEN4 } else { HASWELL }
+        1 + match Avx512Vnni::detect() {
+            Some(_) if is_amd && Avx512Bf16::detect().is_some() => ZEN4,
+            Some(_) => ICELAKE,
+            None => HASWELL,
+        }
     }
 
     fn with_bf16<E: DotBf16>(engine: EngineFor<E::Isa>, extension: E) -> Arc<dyn Engine> {

@@ -19,6 +19,10 @@ fn it_outscores_only_the_variants_that_it_was_measured_to_beat() {
     let processor = std::fs::read_to_string("/proc/cpuinfo").unwrap();
     // Zen 4 and later can run every variant up to `zen4`, and no higher one.
     let beats_all = processor.contains("AuthenticAMD") && processor.contains("avx512_bf16");
+    let mut beaten = vec!["x64", "sse42", "sandybridge", "ivybridge", "piledriver", "haswell"];
+    if processor.contains("avx512_vnni") {
+        beaten.extend(["alderlake", "skylakex", "cannonlake", "cascadelake", "icelake"]);
+    }
     in_each_release(|release| {
         unsafe { Core::open(&release.core()) }.unwrap();
         let ours = score(&plugin("cpu")).unwrap();
@@ -26,9 +30,8 @@ fn it_outscores_only_the_variants_that_it_was_measured_to_beat() {
         for file in release.bin().read_dir().unwrap().map(|entry| entry.unwrap().path()) {
             let name = file.file_stem().unwrap().to_str().unwrap();
             let Some(variant) = name.strip_prefix("libggml-cpu-") else { continue };
-            let is_narrow = ["x64", "sse42", "sandybridge", "ivybridge", "piledriver", "haswell"].contains(&variant);
             let theirs = score(&file).unwrap();
-            assert!(theirs == 0 || (theirs < ours) == (is_narrow || beats_all), "{variant}: {theirs}");
+            assert!(theirs == 0 || (theirs < ours) == (beats_all || beaten.contains(&variant)), "{variant}: {theirs}");
         }
     });
 }
