@@ -113,13 +113,14 @@ static int survive(const char *file, int steps, int rounds, int seed) {
     int before_first_token = 0, later = 0;
     double duration = INFINITY;
     srand48(seed);
-    for (int round = 0; round <= rounds; round++) {
+    // A moment between two children has none to kill, and does not count.
+    for (int round = 0; round <= 2 * rounds; round++) {
         alarm(SECONDS_PER_ROUND);
         double start = now();
         if (generate(file, steps, got) != steps || memcmp(got, right, steps * sizeof *got)) {
             return printf("after %d rounds, the model no longer generates\n", round), 1;
         }
-        if (round == rounds) break;
+        if (kills >= rounds) break;
         duration = fmin(duration, now() - start);
 
         // Every other round begins with a dead child, so that the seeded kill can hit its successor's start.
