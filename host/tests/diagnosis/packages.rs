@@ -125,8 +125,11 @@ pub fn node_copy() -> tempfile::TempDir {
 }
 
 #[test]
-fn of_node_llama_cpps_five_folders_we_find_the_one_that_it_chooses() {
+fn of_node_llama_cpps_folders_we_find_the_one_that_it_chooses() {
     let project = node_copy();
+    // Each package has one folder. npm skips an optional package that its registry does not have.
+    let packages = project.path().join("node_modules/@node-llama-cpp").read_dir().unwrap().count();
+    assert!(packages >= 4);
     for (variable, folder) in [(ANY_VULKAN_DEVICE, "linux-x64-vulkan"), (("NODE_LLAMA_CPP_GPU", "false"), "linux-x64")]
     {
         let seen = Seen::by(doctor().arg("--json").arg(project.path()).envs([variable]));
@@ -141,7 +144,7 @@ fn of_node_llama_cpps_five_folders_we_find_the_one_that_it_chooses() {
         assert_eq!(seen.besides_the_cpu().len(), its_own["devices"].as_array().unwrap().len(), "{its_own}");
         // A machine with CUDA takes that build instead.
         assert!(seen.field("plugin_folder").ends_with(folder) || text(&its_own["gpu"]) == "cuda", "{}", seen.run);
-        assert_eq!(seen.json["application"]["unused_folders"].as_array().unwrap().len(), 4, "{}", seen.run);
+        assert_eq!(seen.json["application"]["unused_folders"].as_array().unwrap().len(), packages - 1, "{}", seen.run);
     }
     let unused = project.path().join("node_modules/@node-llama-cpp/linux-x64/bins/linux-x64");
     Seen::by(doctor().args(["--json", "--path"]).arg(unused)).only_finding(&["does not use", "bins/linux-x64-"]);

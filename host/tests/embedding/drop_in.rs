@@ -190,7 +190,10 @@ fn run_works_from_a_prefix_that_ld_preload_cannot_spell() {
 
     std::fs::remove_file(prefix.join("lib/libggml-host.so")).unwrap();
     let refused = run(&mut command);
-    assert!(refused.status.code() == Some(1) && refused.stderr.contains("needs libggml-host.so"), "{refused}");
+    assert!(
+        refused.status.code() == Some(1) && refused.stderr.contains("libggml-host.so, which `run` needs"),
+        "{refused}"
+    );
 }
 
 #[test]
