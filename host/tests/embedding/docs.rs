@@ -3,7 +3,7 @@
 use crate::product::product;
 use crate::rpc::{llama, server};
 use crate::support::command_at;
-use ggml_testkit::{Finished, outside_cargo, project, run, smollm2};
+use ggml_testkit::{Finished, RELEASES, outside_cargo, project, run, smollm2};
 use std::fs;
 use std::path::Path;
 
@@ -57,6 +57,8 @@ fn run_for_llama_cpp(page: &str, words: &str) -> Finished {
     let example = example.replace("~/llama.cpp/bin", r#""$APP""#).replace("model.gguf", r#""$MODEL" -p 8 -n 2 -r 1"#);
     let mut shell = command_at(Path::new("sh"));
     shell.args(["-e", "-c", &example]).env("APP", app.path()).env("MODEL", smollm2("Q8_0"));
+    // `ci/dist` keeps its compilers in the cache, and with those of another cache it would build everything again.
+    shell.env("GGML_STAGE", RELEASES[0].stage(&[]).parent().unwrap());
     run(outside_cargo(&mut shell).env("GGML_WEBGPU_SOFTWARE", "1").current_dir(project())).success()
 }
 
