@@ -17,9 +17,10 @@ use std::ptr::{null, null_mut};
 
 type RawBufferType = *mut sys::ggml_backend_buffer_type;
 
-/// The base address that every device buffer reports to ggml. It is aligned for any type. On 64-bit systems it lies
-/// outside the address space, so code that mistakes it for system memory faults immediately.
-const FAKE_BASE: usize = 1 << (usize::BITS - 9);
+/// The base address that every device buffer reports to ggml. It is aligned for any type and is not real memory, so
+/// code that mistakes it for system memory faults immediately. On 64-bit systems it lies outside the address space. With
+/// 32-bit pointers it is 2 GiB, where Emscripten's heap ends by default.
+const FAKE_BASE: usize = 1 << if usize::BITS == 32 { 31 } else { usize::BITS - 9 };
 
 /// The optional slots of a buffer type and its buffers, for [`BufferType::declare`].
 pub struct BufferSlots<T> {
@@ -262,6 +263,9 @@ unsafe extern "C" fn alloc_device_buffer<T: BufferType>(
 ) -> *mut sys::ggml_backend_buffer {
     let allocate = |state: &BufferTypeState| {
         let buffer = state.value::<T>().allocate(size)?;
+        if FAKE_BASE.checked_add(size).is_none() {
+            return Err(Error::OutOfMemory(format!("{size} bytes, which is more than ggml can address in one buffer")));
+        }
         Ok(BufferState::new(state.guard, state.device, std::ptr::without_provenance_mut(FAKE_BASE), size, buffer))
     };
     // SAFETY: ggml calls this slot only on a buffer type whose vtable holds it, and only `publish` builds such buffer

@@ -92,7 +92,8 @@ impl<'a> Tensor<'a> {
 
     /// Whether the tensor has no elements. An empty tensor may have no buffer.
     pub fn is_empty(&self) -> bool {
-        self.fields().ne.contains(&0)
+        // A copy, because `ne` may be misaligned with 32-bit pointers.
+        { self.fields().ne }.contains(&0)
     }
 
     /// See [`Geometry::byte_len`].

@@ -1,15 +1,12 @@
 //! Enumerates the machine's GPUs.
 
+use crate::platform;
 use wgpu::{Adapter, AdapterInfo, Backend, DeviceType};
 
 /// Returns one adapter for each physical GPU, discrete GPUs first. `software` includes adapters that run on the CPU.
 pub fn find(software: bool) -> Vec<Adapter> {
-    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
-    descriptor.flags = wgpu::InstanceFlags::empty();
-    // `WGPU_BACKEND` and wgpu's other variables apply.
-    let instance = wgpu::Instance::new(descriptor.with_env());
-    let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
-    adapters.retain(|adapter| (software || adapter.get_info().device_type != DeviceType::Cpu) && is_capable(adapter));
+    let mut adapters = platform::adapters(software);
+    adapters.retain(is_capable);
     let infos: Vec<_> = adapters.iter().map(Adapter::get_info).collect();
     distinct(&infos).into_iter().map(|index| adapters[index].clone()).collect()
 }

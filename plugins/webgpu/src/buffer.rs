@@ -7,6 +7,7 @@
 use crate::engine::{Format, Placement, TENSOR_USAGE};
 use crate::gpu::{Gpu, STAGING_BYTES, is_whole_words};
 use crate::lock;
+use crate::platform::{Submission, block_on};
 use ggml_plugin_sdk::{Buffer, BufferUsage, CopyTensor, Error, Region, Result, Tensor};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -49,7 +50,7 @@ pub struct GpuBuffer {
 
 impl GpuBuffer {
     pub fn new(gpu: Arc<Gpu>, size: usize) -> Result<Self> {
-        let buffer = pollster::block_on(gpu.engine.allocate(size, TENSOR_USAGE))?;
+        let buffer = block_on(gpu.engine.allocate(size, TENSOR_USAGE))?;
         gpu.counters.allocated_bytes.fetch_add(buffer.size() as usize, Relaxed);
         Ok(Self { gpu, buffer, repacked: Mutex::default() })
     }
@@ -115,7 +116,7 @@ impl GpuBuffer {
 
     /// Queues a GPU-side copy of `source` to offset `start`. Returns `None` if WebGPU's buffer copy cannot do it: the
     /// source is on another device, in this same buffer or repacked, or a range is not word-aligned.
-    pub fn copy_from(&self, source: Tensor<'_>, start: usize) -> Result<Option<wgpu::SubmissionIndex>> {
+    pub fn copy_from(&self, source: Tensor<'_>, start: usize) -> Result<Option<Submission>> {
         let Ok((from, from_start)) = Self::of(&self.gpu, source) else { return Ok(None) };
         let (read, written) = (from_start..from_start + source.byte_len(), start..start + source.byte_len());
         let direct = is_whole_words(&read) && is_whole_words(&written) && from.repacked_in(&read).is_empty();

@@ -5,7 +5,7 @@ use crate::engine::{self, Capabilities};
 use crate::gpu::Gpu;
 use crate::settings::Settings;
 use crate::stream::{GpuStream, Mark};
-use crate::{lock, memory};
+use crate::{lock, memory, platform};
 use ggml_plugin_sdk::{
     AnyBufferType, BufferSlots, BufferType, Core, Device, DeviceInfo, DeviceType, Diagnostics, Events, Memory, Node,
     Offload, Op, Result, Slots,
@@ -39,7 +39,7 @@ impl WebGpuDevice {
         adapter: wgpu::Adapter,
         settings: Settings,
     ) -> Self {
-        let mut capabilities = Capabilities::of(&adapter, settings.highest_tier);
+        let mut capabilities = Capabilities::of(&adapter, settings.highest_tier.min(platform::highest_tier(&adapter)));
         capabilities.submission_budget = settings.submission_budget.unwrap_or(capabilities.submission_budget);
         Self { name: format!("WebGPU{index}"), capabilities, core, id, adapter, settings, gpu: Arc::default() }
     }

@@ -2,15 +2,14 @@
 
 use crate::engine::{Capabilities, Engine};
 use crate::lock;
+use crate::platform::{self, Submission, Timeline, block_on};
 use crate::uploads::Uploads;
 use ggml_plugin_sdk::{Core, Error, Result};
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, mpsc};
-use std::time::{Duration, Instant};
-use wgpu::{BufferUsages, SubmissionIndex};
+use wgpu::BufferUsages;
 
 /// The size limit of a staging buffer. Small writes also wait for the GPU once they have queued this many bytes.
 pub const STAGING_BYTES: usize = 16 << 20;
@@ -18,9 +17,6 @@ pub const STAGING_BYTES: usize = 16 << 20;
 const LARGE_WRITE: usize = 1 << 20;
 /// How many staging buffers are kept for later reads.
 const SPARE_STAGING: usize = 5;
-/// How long a read busy-polls before it blocks. Waking a blocked thread takes a large part of a small model's time per
-/// token.
-const SPIN: Duration = Duration::from_millis(5);
 /// WebGPU requires the offsets and sizes of copies to be multiples of this.
 const WORD: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
 
@@ -46,7 +42,7 @@ pub struct Gpu {
     /// The bytes that small writes have queued since they last waited for the GPU.
     queued_bytes: AtomicUsize,
     spare_staging: Mutex<Vec<wgpu::Buffer>>,
-    spin: Duration,
+    timeline: Timeline,
     /// Held during the read-modify-write of a partial word, at either end of an unaligned write.
     patching: Mutex<()>,
 }
@@ -60,41 +56,35 @@ pub struct Download {
 
 /// A pending mapping of a staging buffer, which completes when a submission has finished.
 pub struct Mapping {
-    submission: SubmissionIndex,
+    submission: Submission,
     mapped: mpsc::Receiver<Result<(), wgpu::BufferAsyncError>>,
 }
 
 impl Mapping {
-    pub fn start(staging: &wgpu::Buffer, mode: wgpu::MapMode, len: usize, submission: SubmissionIndex) -> Self {
+    pub fn start(staging: &wgpu::Buffer, mode: wgpu::MapMode, len: usize, submission: Submission) -> Self {
         let (sender, mapped) = mpsc::channel();
-        staging.map_async(mode, ..len as u64, move |outcome| drop(sender.send(outcome)));
+        staging.map_async(mode, ..len as u64, move |outcome| {
+            drop(sender.send(outcome));
+            platform::wake();
+        });
         Self { submission, mapped }
     }
 
     pub fn wait(self, gpu: &Gpu) -> Result<()> {
-        let spin_until = Instant::now() + gpu.spin;
-        loop {
-            // The callback may run inside another thread's poll, so keep checking the channel.
-            match self.mapped.try_recv() {
-                Err(mpsc::TryRecvError::Empty) if Instant::now() < spin_until => gpu.poll(wgpu::PollType::Poll)?,
-                Err(mpsc::TryRecvError::Empty) => gpu.wait(self.submission.clone())?,
-                outcome => return gpu.engine.check().and(outcome.map_err(Error::failed)?.map_err(Error::failed)),
-            }
-        }
+        gpu.timeline.receive(&gpu.engine, self.submission, &self.mapped)?.map_err(Error::failed)
     }
 }
 
 impl Gpu {
     pub fn open(core: &'static Core, adapter: &wgpu::Adapter, capabilities: Capabilities) -> Result<Self> {
         Ok(Self {
-            engine: pollster::block_on(Engine::open(core, adapter, capabilities))?,
+            engine: block_on(Engine::open(core, adapter, capabilities))?,
             counters: Counters::default(),
             epoch: AtomicUsize::new(0),
             uploads: Mutex::default(),
             queued_bytes: AtomicUsize::new(0),
             spare_staging: Mutex::default(),
-            // Do not busy-poll on a software adapter, which needs the CPU for its own work.
-            spin: if adapter.get_info().device_type == wgpu::DeviceType::Cpu { Duration::ZERO } else { SPIN },
+            timeline: Timeline::new(adapter),
             patching: Mutex::default(),
         })
     }
@@ -116,29 +106,18 @@ impl Gpu {
     }
 
     /// Submits commands, which run after all writes queued so far.
-    pub fn submit(&self, commands: impl IntoIterator<Item = wgpu::CommandBuffer>) -> Result<SubmissionIndex> {
-        let submission = self.engine.queue.submit(commands);
-        self.engine.check()?;
-        submission.ok_or_else(|| self.engine.lose("the GPU takes no more work"))
+    pub fn submit(&self, commands: impl IntoIterator<Item = wgpu::CommandBuffer>) -> Result<Submission> {
+        self.timeline.submit(&self.engine, commands)
     }
 
-    pub fn encode(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<SubmissionIndex> {
+    pub fn encode(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<Submission> {
         let mut encoder = self.engine.device.create_command_encoder(&Default::default());
         record(&mut encoder);
         self.submit([encoder.finish()])
     }
 
-    pub fn wait(&self, submission: SubmissionIndex) -> Result<()> {
-        self.poll(wgpu::PollType::Wait { submission_index: Some(submission), timeout: None })
-    }
-
-    fn poll(&self, kind: wgpu::PollType) -> Result<()> {
-        self.engine.check()?;
-        // wgpu panics if the driver fails during a wait.
-        let polled = catch_unwind(AssertUnwindSafe(|| self.engine.device.poll(kind)));
-        self.engine.check()?;
-        let polled = polled.map_err(|_| self.engine.lose("the driver failed while the GPU was working"))?;
-        polled.map(drop).map_err(Error::failed)
+    pub fn wait(&self, submission: Submission) -> Result<()> {
+        self.timeline.wait(&self.engine, submission)
     }
 
     /// Queues a write of any offset and length. `data` has been copied when this returns.
@@ -148,7 +127,7 @@ impl Gpu {
         self.patch(buffer, start, head)?;
         self.patch(buffer, start + data.len() - tail.len(), tail)?;
         for (at, chunk) in (start + head.len()..).step_by(STAGING_BYTES).zip(middle.chunks(STAGING_BYTES)) {
-            if chunk.len() >= LARGE_WRITE {
+            if platform::MAPS_DIRECTLY && chunk.len() >= LARGE_WRITE {
                 lock(&self.uploads).write(self, buffer, at, chunk)?;
                 continue;
             }
@@ -222,7 +201,7 @@ impl Gpu {
             spares.iter().position(|spare| spare.size() >= len as u64).map(|index| spares.remove(index))
         };
         let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
-        spare.map_or_else(|| pollster::block_on(self.engine.allocate(len, usage)), Ok)
+        spare.map_or_else(|| block_on(self.engine.allocate(len, usage)), Ok)
     }
 
     pub fn finish_download<T>(&self, download: Download, deliver: impl FnOnce(&[u8]) -> T) -> Result<T> {
@@ -257,7 +236,7 @@ mod tests {
     fn a_lost_device_fails_every_call_with_its_status() {
         let adapter = crate::adapters::find(true).remove(0);
         let gpu = Gpu::open(crate::engine::test_core(), &adapter, Capabilities::of(&adapter, Tier::Matrix)).unwrap();
-        let allocate = || pollster::block_on(gpu.engine.allocate(64, TENSOR_USAGE));
+        let allocate = || block_on(gpu.engine.allocate(64, TENSOR_USAGE));
         let buffer = allocate().unwrap();
         gpu.read(&buffer, 0, &mut [0; 8]).unwrap();
         gpu.engine.device.destroy();

@@ -1,7 +1,7 @@
-//! A ggml backend for any GPU: WGSL kernels that wgpu runs on Vulkan or DirectX 12.
+//! A ggml backend for any GPU: WGSL kernels that wgpu runs on Vulkan, on DirectX 12 or in a browser.
 //!
 //! `engine` turns graphs into GPU commands. The other modules expose it to ggml as devices, buffers and streams, and do
-//! everything that blocks on the GPU.
+//! everything that blocks on the GPU. What differs between a native plugin and a browser is in `platform`.
 
 mod adapters;
 mod buffer;
@@ -10,6 +10,7 @@ mod engine;
 mod gpu;
 mod memory;
 mod plans;
+mod platform;
 mod profile;
 mod settings;
 mod stream;
@@ -19,8 +20,6 @@ use device::WebGpuDevice;
 use ggml_plugin_sdk::{Backend, Core, Diagnostics, Result};
 use settings::Settings;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-
-ggml_plugin_sdk::export_backend!(WebGpu);
 
 struct WebGpu {
     devices: Vec<WebGpuDevice>,

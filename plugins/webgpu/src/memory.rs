@@ -1,7 +1,9 @@
 //! Queries a GPU's memory. WebGPU has no such query, so this asks Vulkan or DirectX 12 directly.
 
 use ggml_plugin_sdk::Memory;
-use wgpu::{Adapter, DeviceType};
+use wgpu::Adapter;
+#[cfg(not(target_family = "wasm"))]
+use wgpu::DeviceType;
 
 struct Reported {
     total: u64,
@@ -20,8 +22,9 @@ pub fn of(adapter: &Adapter, allocated: usize) -> Memory {
 
 impl Reported {
     fn into_memory(self, allocated: usize) -> Memory {
-        let total = self.total as usize;
-        Memory { total, free: self.free.map_or(total.saturating_sub(allocated), |free| free as usize).min(total) }
+        let clamped = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX);
+        let total = clamped(self.total);
+        Memory { total, free: self.free.map_or(total.saturating_sub(allocated), clamped).min(total) }
     }
 
     /// Interprets DXGI's figures. `shared` is system memory that the GPU may borrow, which is only as fast as its own if
@@ -56,13 +59,13 @@ fn ask_directx(adapter: &Adapter) -> Option<Reported> {
     ))
 }
 
-#[cfg(target_vendor = "apple")]
+#[cfg(any(target_vendor = "apple", target_family = "wasm"))]
 fn ask_vulkan(_: &Adapter) -> Option<Reported> {
     None
 }
 
 /// The total size of the GPU's memory heaps, and the unused part of their budget if the driver reports a budget.
-#[cfg(not(target_vendor = "apple"))]
+#[cfg(not(any(target_vendor = "apple", target_family = "wasm")))]
 fn ask_vulkan(adapter: &Adapter) -> Option<Reported> {
     use ash::vk;
     // SAFETY: the raw handles are only used for queries and are never destroyed here, and `adapter` outlives them.

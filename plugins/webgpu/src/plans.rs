@@ -3,6 +3,7 @@
 use crate::buffer::GpuBuffer;
 use crate::engine::{self, Plan};
 use crate::gpu::Gpu;
+use crate::platform::block_on;
 use ggml_plugin_sdk::{Graph, Result};
 use std::hash::Hasher;
 use std::num::NonZeroU64;
@@ -91,7 +92,7 @@ impl Plans {
         self.drop_stale(gpu);
         let locate = |tensor| GpuBuffer::of(gpu, tensor).map(|(buffer, start)| buffer.placement(tensor, start));
         let old_scratch = self.scratch.clone();
-        let plan = pollster::block_on(Plan::new(&gpu.engine, graph, &locate, &mut self.scratch, labelled))?;
+        let plan = block_on(Plan::new(&gpu.engine, graph, &locate, &mut self.scratch, labelled))?;
         gpu.counters.plans_built.fetch_add(1, Relaxed);
 
         // If the scratch buffer was replaced, evict all older plans, which would keep the old buffer alive.

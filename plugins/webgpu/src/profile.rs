@@ -2,6 +2,7 @@
 
 use crate::engine::Plan;
 use crate::gpu::Gpu;
+use crate::platform::block_on;
 use ggml_plugin_sdk::Result;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -69,7 +70,7 @@ impl Profile {
         let Some(queries) = &self.queries else { return Ok(Vec::new()) };
         let mut ticks = vec![[0_u64; 2]; steps];
         let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC;
-        let resolved = pollster::block_on(gpu.engine.allocate(size_of_val(&ticks[..]), usage))?;
+        let resolved = block_on(gpu.engine.allocate(size_of_val(&ticks[..]), usage))?;
         gpu.encode(|encoder| encoder.resolve_query_set(queries, 0..2 * steps as u32, &resolved, 0))?;
         gpu.read(&resolved, 0, bytemuck::cast_slice_mut(&mut ticks))?;
         let period = f64::from(gpu.engine.queue.get_timestamp_period());

@@ -5,6 +5,7 @@ use crate::engine::{self, bad_index};
 use crate::gpu::{Download, Gpu};
 use crate::lock;
 use crate::plans::{Cached, Plans};
+use crate::platform::Submission;
 use crate::profile::Profile;
 use ggml_plugin_sdk::{
     AsyncCopy, AsyncTransfers, Buffer, Graph, GraphEditor, Optimize, PendingRead, Region, Result, Stream, Synchronize,
@@ -14,7 +15,6 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-use wgpu::SubmissionIndex;
 
 /// The limit on a stream's unfinished submissions, each of which holds command buffer memory.
 const MOST_IN_FLIGHT: usize = 32;
@@ -30,7 +30,7 @@ enum Target {
 pub struct GpuStream {
     gpu: Arc<Gpu>,
     plans: Plans,
-    in_flight: VecDeque<SubmissionIndex>,
+    in_flight: VecDeque<Submission>,
     reads: Reads,
     /// Whether a graph that checks indices has run since the bad-index record was last downloaded.
     indices_unchecked: bool,
@@ -41,7 +41,7 @@ pub struct GpuStream {
 #[derive(Clone)]
 pub struct Mark {
     gpu: Arc<Gpu>,
-    submission: Option<SubmissionIndex>,
+    submission: Option<Submission>,
     reads: Reads,
 }
 
@@ -102,7 +102,7 @@ impl GpuStream {
     }
 }
 
-fn track(gpu: &Gpu, in_flight: &mut VecDeque<SubmissionIndex>, submission: SubmissionIndex) -> Result<()> {
+fn track(gpu: &Gpu, in_flight: &mut VecDeque<Submission>, submission: Submission) -> Result<()> {
     in_flight.push_back(submission);
     let excess = in_flight.len().saturating_sub(MOST_IN_FLIGHT);
     in_flight.drain(..excess).try_for_each(|oldest| gpu.wait(oldest))

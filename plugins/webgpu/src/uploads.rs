@@ -1,6 +1,7 @@
 //! Reusable staging buffers for large writes. wgpu's `write_buffer` allocates new staging memory on every call.
 
 use crate::gpu::{Gpu, Mapping, STAGING_BYTES};
+use crate::platform::block_on;
 use ggml_plugin_sdk::{Error, Result};
 use std::collections::VecDeque;
 use wgpu::BufferUsages;
@@ -18,7 +19,7 @@ impl Uploads {
             BUFFERS => self.0.pop_front().expect("a buffer"),
             _ => {
                 let usage = BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC;
-                let staging = pollster::block_on(gpu.engine.allocate(STAGING_BYTES, usage))?;
+                let staging = block_on(gpu.engine.allocate(STAGING_BYTES, usage))?;
                 let mapping = Mapping::start(&staging, wgpu::MapMode::Write, STAGING_BYTES, gpu.submit([])?);
                 (staging, mapping)
             }

@@ -33,6 +33,17 @@ macro_rules! function_table {
                     name.ok().and_then(|name| unsafe { module.function(name) }).ok_or(stringify!($name))?
                 },)*})
             }
+
+            /// The address of one of these functions in a program that links ggml statically.
+            #[cfg(target_os = "emscripten")]
+            #[allow(dead_code, reason = "only the tables that stand in for a symbol table need it")]
+            pub(crate) fn linked_address(name: &::std::ffi::CStr) -> Option<*mut ::std::ffi::c_void> {
+                unsafe extern "C-unwind" {
+                    $(fn $name($(_: $argument),*) $(-> $result)?;)*
+                }
+                let functions = [$((stringify!($name), $name as *mut ::std::ffi::c_void)),*];
+                functions.into_iter().find(|(own, _)| own.as_bytes() == name.to_bytes()).map(|(_, address)| address)
+            }
         }
     };
 }

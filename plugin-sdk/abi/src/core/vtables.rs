@@ -85,8 +85,11 @@ pub(super) fn sizes(api: &Api) -> Measurement {
 /// Checks that individual slots and fields have their expected offsets, in a core whose vtable sizes match `layout`.
 pub(super) fn check(module: &Module, api: &Api, layout: Layout) -> Result<(), String> {
     check_buffer_fields(api, layout)?;
-    for (slots, callers) in callers_by_object(layout) {
-        callers.into_iter().try_for_each(|(function, word)| check_call(module, function, slots, word))?;
+    // These probes call every function through one signature, on which WebAssembly traps.
+    if !cfg!(target_family = "wasm") {
+        for (slots, callers) in callers_by_object(layout) {
+            callers.into_iter().try_for_each(|(function, word)| check_call(module, function, slots, word))?;
+        }
     }
     check_device_properties(api)
 }
@@ -185,10 +188,12 @@ fn check_buffer_fields(api: &Api, layout: Layout) -> Result<(), String> {
 /// Checks the size of `ggml_backend_dev_props`. The core zeroes the struct before the device fills it in, so the number
 /// of zeroed bytes is its size.
 fn check_device_properties(api: &Api) -> Result<(), String> {
+    extern "C" fn get_props(_: *mut ggml_backend_device, _: *mut ggml_backend_dev_props) {}
     let mut device = Dummy::new(size_of::<ggml_backend_device_i>() / WORD);
+    device.0[offset_of!(ggml_backend_device, iface.get_props) / WORD] = (get_props as *const ()).expose_provenance();
     let mut properties = vec![usize::MAX; 8 * WORDS];
-    // SAFETY: `check_call` has verified the slot that this function calls, and `properties` is many times the known
-    // size.
+    // SAFETY: `check_call` has verified the slot that this function calls, except in WebAssembly, where a call of
+    // another slot traps. `properties` is many times the known size.
     unsafe { (api.ggml_backend_dev_get_props)(device.as_object(), properties.as_mut_ptr().cast()) };
     let (bytes, known) =
         (properties.iter().take_while(|word| **word == 0).count() * WORD, size_of::<ggml_backend_dev_props>());

@@ -1,6 +1,7 @@
-//! The shared libraries in this process.
+//! The shared libraries in this process. Under Emscripten there is only the program itself.
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "emscripten", path = "linked.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 

@@ -14,6 +14,8 @@ pub const GGML_TENSOR_FLAG_COMPUTE: i32 = 16;
 /// The leading fields of a tensor. The offsets of the fields after `data` depend on the build option `GGML_MAX_NAME`,
 /// so never copy or allocate a tensor through this type.
 #[repr(C)]
+// With 32-bit pointers ggml aligns its objects to only 4 bytes, and the tensor's name follows `data` without padding.
+#[cfg_attr(target_pointer_width = "32", repr(packed(4)))]
 pub struct ggml_tensor {
     pub r#type: c_int,
     pub buffer: *mut ggml_backend_buffer,
@@ -62,6 +64,7 @@ pub struct ggml_cgraph_a {
 
 /// Private to ggml: read it only where [`Quirks::graph_uid`](crate::Quirks::graph_uid) holds.
 #[repr(C)]
+#[cfg_attr(target_pointer_width = "32", repr(packed(4)))]
 pub struct ggml_cgraph_b {
     pub start: ggml_cgraph_a,
     pub uid: u64,

@@ -37,6 +37,8 @@ pub struct Capabilities {
     /// The adapter's minimum subgroup size, or `None` if shaders may not use subgroups. Outside the matrix tier the
     /// size only tunes kernels: no result depends on it.
     pub subgroup: Option<usize>,
+    /// Whether a shader that uses subgroups must say `enable subgroups`. Standard WGSL requires that, and naga rejects it.
+    pub declares_subgroups: bool,
     pub integer_dot: bool,
     pub immediate_bytes: usize,
     pub workgroup_bytes: usize,
@@ -68,12 +70,13 @@ impl Capabilities {
         };
         let limits = adapter.limits();
         let shader_limits = if tier == Tier::Portable { wgpu::Limits::defaults() } else { limits.clone() };
-        // Shaders use 32-bit byte offsets, which limits the size of buffers and bindings.
-        let addressable = |bytes: u64| (bytes.min(u32::MAX.into()) & !0xffff) as usize;
+        // Shaders use 32-bit byte offsets, which limits the size of buffers and bindings. So do 32-bit pointers.
+        let addressable = |bytes: u64| (bytes.min(u32::MAX.into()).min(isize::MAX as u64) & !0xffff) as usize;
         Self {
             tier,
             features: features | offered & Features::TIMESTAMP_QUERY,
             subgroup: features.contains(Features::SUBGROUP).then_some(info.subgroup_min_size as usize),
+            declares_subgroups: info.backend == wgpu::Backend::BrowserWebGpu,
             // Metal has no integer dot product instruction, nor does a shader compiler that is too old for subgroups.
             integer_dot: features.contains(Features::SUBGROUP) && info.backend != wgpu::Backend::Metal,
             immediate_bytes: if features.contains(Features::IMMEDIATES) {

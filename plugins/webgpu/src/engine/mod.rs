@@ -1,4 +1,4 @@
-//! Turns graphs into GPU commands. Nothing here blocks on the GPU or depends on ggml's buffers, so it could also run in
+//! Turns graphs into GPU commands. Nothing here blocks on the GPU or depends on ggml's buffers, so it is the same in
 //! a browser.
 //!
 //! A graph is lowered to [`Kernel`](kernel::Kernel)s, each of which names a shader, its settings and its operands. A

@@ -130,7 +130,8 @@ impl Plan {
 async fn grow(engine: &Engine, scratch: &mut Option<wgpu::Buffer>, bytes: usize) -> Result<()> {
     if bytes as u64 > scratch.as_ref().map_or(0, wgpu::Buffer::size) {
         // Allocate 25% extra, since the next graph often has a slightly longer KV cache.
-        *scratch = Some(engine.allocate((bytes * 5 / 4).min(engine.capabilities.buffer_bytes), TENSOR_USAGE).await?);
+        *scratch =
+            Some(engine.allocate((bytes + bytes / 4).min(engine.capabilities.buffer_bytes), TENSOR_USAGE).await?);
     }
     Ok(())
 }

@@ -6,6 +6,11 @@
 #if f16
 enable f16;
 #endif
+#if subgroups and declares_subgroups
+enable subgroups;
+// Whole subgroups take the same branches, which the compiler cannot prove.
+diagnostic(off, subgroup_uniformity);
+#endif
 #if "coop_mat" in body
 enable wgpu_cooperative_matrix;
 // naga treats every function argument as non-uniform, even the workgroup's number, so its uniformity check is disabled.
