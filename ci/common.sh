@@ -46,14 +46,22 @@ use_python_tools() { # optional subfolder of ci
   PATH=$tools/bin:$PATH
 }
 
-# Puts the npm package's pinned compiler and linter first on PATH.
-use_node_tools() {
-  local modules=$project/host/node/node_modules
-  if ! cmp -s "$modules/../package-lock.json" "$modules/installed.json"; then
-    npm ci --silent --ignore-scripts --no-audit --no-fund --prefix "$project/host/node" >&2
-    cp "$modules/../package-lock.json" "$modules/installed.json"
+install_node_modules() { # folder with a package-lock.json
+  if ! cmp -s "$1/package-lock.json" "$1/node_modules/installed.json"; then
+    npm ci --silent --ignore-scripts --no-audit --no-fund --prefix "$1" >&2
+    cp "$1/package-lock.json" "$1/node_modules/installed.json"
   fi
-  PATH=$modules/.bin:$PATH
+}
+
+# Puts the pinned TypeScript compiler and linter, which both npm packages use, first on PATH.
+use_node_tools() {
+  install_node_modules "$project/host/node"
+  PATH=$project/host/node/node_modules/.bin:$PATH
+}
+
+# Prints the path of Emscripten's pinned Node.js, which is new enough to run TypeScript as it is.
+typescript_node() {
+  "$ci/web/emscripten" printenv EMSDK_NODE
 }
 
 # Installs a pinned conda-forge package into the cache once, and prints its prefix.

@@ -2,6 +2,7 @@
 """Print the licences of all third-party code in the files that ci/dist writes for one platform.
 
 licences.py x86_64-unknown-linux-gnu
+licences.py wasm32-unknown-emscripten NAME=FILE...      with the notices of code that is not Rust
 """
 
 import json
@@ -18,17 +19,21 @@ LICENCE_FILE = re.compile(r"(?i)(un)?licen[cs]e|copying|copyright|notice")
 # The Debian packages of the libraries that Windows builds link statically: MinGW's runtime, winpthreads, libgcc and
 # libstdc++.
 STATIC_ON_WINDOWS = ["mingw-w64-common", "gcc-mingw-w64-base"]
+WEB = "wasm32-unknown-emscripten"
+# The library for the web has a workspace of its own, which only this script can resolve.
+WEB_CARGO = str(PROJECT / "ci/web/cargo")
 
 Package = dict[str, Any]
 
 
-def cargo(folder: Path, *arguments: str) -> str:
-    command = ["cargo", *arguments, "--quiet", "--locked"]
+def cargo(folder: Path, *arguments: str, program: str = "cargo") -> str:
+    command = [program, *arguments, "--quiet", "--locked"]
     return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
 
 
-def packages(folder: Path, *arguments: str) -> list[Package]:
-    listed: list[Package] = json.loads(cargo(folder, "metadata", "--format-version=1", *arguments))["packages"]
+def packages(folder: Path, *arguments: str, program: str = "cargo") -> list[Package]:
+    metadata = cargo(folder, "metadata", "--format-version=1", *arguments, program=program)
+    listed: list[Package] = json.loads(metadata)["packages"]
     return listed
 
 
@@ -37,12 +42,21 @@ def is_shipped(crate: Package) -> bool:
     return crate["name"] == "ggml-host" or any("cdylib" in target["kind"] for target in crate["targets"])
 
 
+def is_foreign(crate: Package) -> bool:
+    """The patched wgpu is a local folder, so it has no source, as our own crates have none."""
+    return crate["source"] is not None or crate["name"] == "wgpu"
+
+
 def linked_crates(platform: str) -> list[Package]:
-    selection = [f"--package={crate['name']}" for crate in packages(PROJECT, "--no-deps") if is_shipped(crate)]
-    tree = cargo(PROJECT, "tree", "--edges=normal,no-proc-macro", "--prefix=none", f"--target={platform}", *selection)
+    if platform == WEB:
+        program, shipped = WEB_CARGO, ["ggml-webgpu-emscripten"]
+    else:
+        program, shipped = "cargo", [crate["name"] for crate in packages(PROJECT, "--no-deps") if is_shipped(crate)]
+    selection = [f"--target={platform}", *(f"--package={name}" for name in shipped)]
+    tree = cargo(PROJECT, "tree", "--edges=normal,no-proc-macro", "--prefix=none", *selection, program=program)
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
-    known = packages(PROJECT, f"--filter-platform={platform}")
-    return [crate for crate in known if crate["source"] and (crate["name"], f"v{crate['version']}") in linked]
+    known = packages(PROJECT, f"--filter-platform={platform}", program=program)
+    return [crate for crate in known if is_foreign(crate) and (crate["name"], f"v{crate['version']}") in linked]
 
 
 def notices(crate: Package) -> list[str]:
@@ -70,9 +84,11 @@ def bundled_core_notice() -> str:
 
 
 def main() -> None:
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
-    owners = {bundled_core_notice().strip(): ["ggml, the bundled core (MIT)"]}
+    owners = {} if sys.argv[1] == WEB else {bundled_core_notice().strip(): ["ggml, the bundled core (MIT)"]}
+    for name, _, file in (argument.partition("=") for argument in sys.argv[2:]):
+        owners.setdefault(Path(file).read_text("utf-8").strip(), []).append(name)
     owners[(PROJECT / "LICENSE-APACHE").read_text("utf-8").strip()] = ["Rust's standard library (MIT OR Apache-2.0)"]
     if "windows" in sys.argv[1]:
         for package in STATIC_ON_WINDOWS:

@@ -31,11 +31,11 @@ def interleave_rotary_halves(weight: NDArray[np.float32], heads: int) -> NDArray
     return weight.reshape(heads, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
 
 
-def write_real(model: str, path: str) -> None:
+def write_real(model: str, path: str, chat_template: bool) -> None:
     from huggingface_hub import snapshot_download
 
     repo, _, revision = model.partition("@")
-    files = ["config.json", "tokenizer.json", "model.safetensors"]
+    files = ["config.json", "tokenizer.json", "model.safetensors"] + (["tokenizer_config.json"] if chat_template else [])
     folder = Path(snapshot_download(repo, revision=revision or None, allow_patterns=files))
     config = json.loads((folder / "config.json").read_text())
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
@@ -64,6 +64,9 @@ def write_real(model: str, path: str) -> None:
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
+    if chat_template:
+        writer.add_name(repo.rpartition("/")[2])
+        writer.add_chat_template(json.loads((folder / "tokenizer_config.json").read_text())["chat_template"])
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
     for name, weight in read_bf16_safetensors(folder / "model.safetensors"):

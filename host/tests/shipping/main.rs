@@ -60,7 +60,8 @@ fn every_link_in_the_manual_leads_somewhere() {
 
 fn broken_links(root: &Path) -> Vec<String> {
     let mut broken = Vec::new();
-    for page in files_in(&root.join("docs")).chain([root.join("README.md")]) {
+    let pages = files_in(&root.join("docs")).filter(|file| file.extension().is_some_and(|kind| kind == "md"));
+    for page in pages.chain([root.join("README.md")]) {
         let text = fs::read_to_string(&page).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
         for link in links.filter(|link| !link.contains("://") && !link.contains(' ')) {
