@@ -37,8 +37,9 @@ pub struct Capabilities {
     /// The adapter's minimum subgroup size, or `None` if shaders may not use subgroups. Outside the matrix tier the
     /// size only tunes kernels: no result depends on it.
     pub subgroup: Option<usize>,
-    /// Whether a shader that uses subgroups must say `enable subgroups`. Standard WGSL requires that, and naga rejects it.
-    pub declares_subgroups: bool,
+    /// Whether the shader compiler follows the standard, as a browser's does. It then requires `enable subgroups`, which
+    /// naga rejects, and a proof that every thread reaches a barrier.
+    pub strict_wgsl: bool,
     pub integer_dot: bool,
     pub immediate_bytes: usize,
     pub workgroup_bytes: usize,
@@ -76,7 +77,7 @@ impl Capabilities {
             tier,
             features: features | offered & Features::TIMESTAMP_QUERY,
             subgroup: features.contains(Features::SUBGROUP).then_some(info.subgroup_min_size as usize),
-            declares_subgroups: info.backend == wgpu::Backend::BrowserWebGpu,
+            strict_wgsl: info.backend == wgpu::Backend::BrowserWebGpu,
             // Metal has no integer dot product instruction, nor does a shader compiler that is too old for subgroups.
             integer_dot: features.contains(Features::SUBGROUP) && info.backend != wgpu::Backend::Metal,
             immediate_bytes: if features.contains(Features::IMMEDIATES) {

@@ -18,7 +18,7 @@ fn capabilities(tier: Tier) -> Capabilities {
         tier,
         features: if extras { Features::SHADER_F16 } else { Features::empty() },
         subgroup: extras.then_some(32),
-        declares_subgroups: false,
+        strict_wgsl: false,
         integer_dot: extras,
         immediate_bytes: if extras { 128 } else { 0 },
         workgroup_bytes: [16 << 10, 32 << 10, 48 << 10][tier as usize],

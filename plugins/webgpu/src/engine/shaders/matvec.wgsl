@@ -10,6 +10,10 @@
 #endif
 #set matrices = 2 if glu else 1
 #set products = matrices * places * columns
+{# The number of subgroups decides how many barriers `share_products` has. A strict compiler knows that it is the same in
+    every thread only if it is passed down as a parameter, which then hides the prelude's variable. #}
+#set count_parameter = ", subgroup_count: u32" if subgroups and strict_wgsl else ""
+#set count_argument = ", subgroup_count" if count_parameter else ""
 #include "lib/shares.wgsl"
 #include "lib/activations.wgsl"
 
@@ -32,7 +36,7 @@ start{{ m }} + row_of{{ part }}({{ place }} + {{ r }}u) * p.w{{ part + m }}_s1{{
                 {% for r in range(rows) %}sum{{ m }}_{{ r }}_{{ c }}, {% endfor %}
 #endfor
 #endfor
-            ), {{ adds }}, lane);
+            ), {{ adds }}, lane{{ count_argument }});
 #endmacro
 
 #for part in range(parts)
@@ -60,7 +64,7 @@ fn addend{{ part }}(matrix: u32, row: u32, column: u32) -> f32 {
     return value;
 }
 
-fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
+fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32{{ count_parameter }}) {
     var x_start = p.x_at;
     var out_start = p.out{{ part }}_at;
     var plane = vec2u();
@@ -174,7 +178,7 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
 #endif
 
 #if gain
-    share_squares({{ products }}u, array({% for c in range(columns) %}squares{{ c }}, {% endfor %}), false, lane);
+    share_squares({{ products }}u, array({% for c in range(columns) %}squares{{ c }}, {% endfor %}), false, lane{{ count_argument }});
 #endif
     workgroupBarrier();
 
@@ -206,7 +210,7 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
 }
 #endfor
 
-fn run(group: u32, lane: u32) {
+fn run(group: u32, lane: u32{{ count_parameter }}) {
 #if batched or columns > 1
     // Workgroups that read the same weights are adjacent, so that they hit in the GPU's cache.
     let blocks = ceil_div(p.columns, {{ columns }}u);
@@ -221,9 +225,9 @@ fn run(group: u32, lane: u32) {
 #endif
 #for part in range(1, parts) | reverse
     if tile >= p.first_tile{{ part }} {
-        part{{ part }}(tile - p.first_tile{{ part }}, first_column, batch, lane);
+        part{{ part }}(tile - p.first_tile{{ part }}, first_column, batch, lane{{ count_argument }});
         return;
     }
 #endfor
-    part0(tile, first_column, batch, lane);
+    part0(tile, first_column, batch, lane{{ count_argument }});
 }

@@ -6,7 +6,7 @@
 #if f16
 enable f16;
 #endif
-#if subgroups and declares_subgroups
+#if subgroups and strict_wgsl
 enable subgroups;
 // Whole subgroups take the same branches, which the compiler cannot prove.
 diagnostic(off, subgroup_uniformity);
@@ -53,7 +53,7 @@ fn main(
     // A large kernel may be cut into several dispatches, and the last row of a dispatch's grid may be partly unused.
     let index = id.y * p.grid_width + id.x;
     if index >= p.group_count { return; }
-    run(p.first_group + index, lane);
+    run(p.first_group + index, lane{{ ", all_subgroups" if ", subgroup_count: u32" in body else "" }});
 }
 
 fn ceil_div(a: u32, b: u32) -> u32 {

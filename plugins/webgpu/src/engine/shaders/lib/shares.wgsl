@@ -14,7 +14,7 @@ fn put_share(sum: u32, slot: u32, value: f32, adds: bool) {
 
 {# Defines a function that adds to `count` sums from `first` on, in groups of `run` that start `places` apart. #}
 #macro share_function(name, count, run)
-fn {{ name }}(first: u32, values: array<f32, {{ count }}>, adds: bool, lane: u32) {
+fn {{ name }}(first: u32, values: array<f32, {{ count }}>, adds: bool, lane: u32{{ count_parameter }}) {
 #if subgroups
 #for i in range(count)
     let total{{ i }} = subgroupAdd(values[{{ i }}]);
