@@ -35,7 +35,9 @@ def write_real(model: str, path: str, chat_template: bool) -> None:
     from huggingface_hub import snapshot_download
 
     repo, _, revision = model.partition("@")
-    files = ["config.json", "tokenizer.json", "model.safetensors"] + (["tokenizer_config.json"] if chat_template else [])
+    files = ["config.json", "tokenizer.json", "model.safetensors"]
+    if chat_template:
+        files.append("tokenizer_config.json")
     folder = Path(snapshot_download(repo, revision=revision or None, allow_patterns=files))
     config = json.loads((folder / "config.json").read_text())
     tokenizer = json.loads((folder / "tokenizer.json").read_text())

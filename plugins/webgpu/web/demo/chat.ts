@@ -7,7 +7,7 @@ const transcript = element("transcript");
 const prompt = element<HTMLTextAreaElement>("prompt");
 const composer = element<HTMLFormElement>("composer");
 
-const ENDINGS = { end: "", "max-tokens": "", stopped: "stopped", "context-full": "the context is full" };
+const ENDINGS: Record<string, string> = { stopped: "stopped", "context-full": "the context is full" };
 
 /** One conversation. A new one takes over the screen's controls. */
 export class Chat {

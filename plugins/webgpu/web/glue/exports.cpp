@@ -30,9 +30,12 @@ llama_sampler *     sampler;
 // The text or tokens that the next call takes, and what the last call gave. A call returns the size of its output.
 std::vector<char> input, output;
 
+void log_text(ggml_log_level level, const char * text, void *) {
+    host_log(level, text, strlen(text));
+}
+
 void log_error(const char * text) {
-    const std::string line = std::string(text) + "\n";
-    host_log(GGML_LOG_LEVEL_ERROR, line.data(), line.size());
+    log_text(GGML_LOG_LEVEL_ERROR, (std::string(text) + "\n").c_str(), nullptr);
 }
 
 template <typename Body> int guarded(Body body) {
@@ -84,7 +87,7 @@ EXPORT char * web_output() {
 }
 
 EXPORT int web_start() {
-    llama_log_set([](ggml_log_level level, const char * text, void *) { host_log(level, text, strlen(text)); }, nullptr);
+    llama_log_set(log_text, nullptr);
     ggml_set_abort_callback(log_error);
     llama_backend_init();
     return 0;

@@ -55,6 +55,6 @@ async function* pieces(connection: Connection, input: Input, signal: AbortSignal
   } finally {
     signal?.removeEventListener("abort", stop);
     call.stop();
-    stats.finish ??= "stopped";
+    stats.finish ??= outcome && "error" in outcome ? "failed" : "stopped";
   }
 }

@@ -64,7 +64,7 @@ function requireJspi(): void {
   if (typeof Reflect.get(features, "Suspending") !== "function") {
     throw new ModelError(
       "unsupported-browser",
-      "This browser lacks WebAssembly's JavaScript Promise Integration (JSPI). Chrome and Edge have it from version 137.",
+      "This browser lacks WebAssembly's JavaScript Promise Integration (JSPI). Chrome has it from version 137.",
     );
   }
 }

@@ -93,5 +93,5 @@ export interface Stats {
   /** Measured from the first generated token on, so it is 0 until the second. */
   tokensPerSecond: number;
   /** Why the stream ended, once it has. */
-  finish?: "end" | "max-tokens" | "context-full" | "stopped";
+  finish?: "end" | "max-tokens" | "context-full" | "stopped" | "failed";
 }

@@ -1,6 +1,7 @@
 /** Headless Chromium, and a server on loopback with the built package. */
 
-import { basename } from "node:path";
+import { readFileSync } from "node:fs";
+import { basename, join } from "node:path";
 import { after, type TestContext } from "node:test";
 import type * as Package from "ggml-host-web";
 import { chromium, type Page } from "playwright-core";
@@ -22,6 +23,9 @@ function setting(name: string): string {
 
 export const packageFolder = setting("WEB_PACKAGE");
 
+/** A name for our own server that the browser does not take for localhost, and so not for secure. */
+export const INSECURE_HOST = "insecure.test";
+
 export interface BrowserOptions {
   /** With false, the browser has WebGPU's API but gives no adapter. */
   adapter?: boolean;
@@ -33,7 +37,7 @@ export async function newPage(test: TestContext, { adapter = true }: BrowserOpti
     executablePath: setting("CHROMIUM"),
     args: [
       "--disable-quic",
-      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+      `--host-resolver-rules=MAP ${INSECURE_HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1`,
       // The software adapter is chosen even on a machine with a GPU, so that every machine tests the same.
       ...(adapter ? ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"] : ["--disable-gpu"]),
     ],
@@ -83,8 +87,17 @@ export class Site {
     return page;
   }
 
-  async visit(page: Page): Promise<void> {
-    await page.goto(`${this.origin}/blank`);
+  /** Until the test ends, the package's worker first runs this script. */
+  prefixWorker(test: TestContext, script: string): void {
+    const worker = join(packageFolder, "worker.js");
+    test.after(() => this.routes.set("/worker.js", file(worker)));
+    this.routes.set("/worker.js", (_, response) =>
+      response.setHeader("Content-Type", "text/javascript").end(`${script};${readFileSync(worker)}`),
+    );
+  }
+
+  async visit(page: Page, host = "127.0.0.1"): Promise<void> {
+    await page.goto(`${this.origin.replace("127.0.0.1", host)}/blank`);
     await page.evaluate(async (url) => {
       globalThis.web = await import(url);
     }, "/index.js");

@@ -8,7 +8,7 @@ import { test } from "node:test";
 import type { LoadOptions, Progress } from "ggml-host-web";
 import type { Page } from "playwright-core";
 import { file } from "../tools/server.ts";
-import { packageFolder, Site } from "./browser.ts";
+import { INSECURE_HOST, packageFolder, Site } from "./browser.ts";
 import { modelFile, split } from "./native.ts";
 
 const site = await Site.start();
@@ -96,14 +96,10 @@ test("without a usable GPU it takes the CPU, and says why", async (t) => {
   await assertCpu(page, /gave no adapter/);
 
   // No flag removes the API from Chromium, so the worker's script does.
-  const worker = join(packageFolder, "worker.js");
-  t.after(() => site.routes.set("/worker.js", file(worker)));
-  site.routes.set("/worker.js", (_, response) =>
-    response
-      .setHeader("Content-Type", "text/javascript")
-      .end(`delete WorkerNavigator.prototype.gpu;${readFileSync(worker)}`),
-  );
+  site.prefixWorker(t, "delete WorkerNavigator.prototype.gpu");
   await assertCpu(page, /This browser has no WebGPU/);
+  await site.visit(page, INSECURE_HOST);
+  await assertCpu(page, /needs a page served over HTTPS/);
 });
 
 test("without JSPI it fails before it downloads anything", async (t) => {
@@ -186,4 +182,31 @@ test("a wrong argument or a missing file of the package is named", async (t) => 
     site.routes.delete(`/${name}`);
     await assertFails(page, small, new RegExp(`^failed: .*${name}`));
   }
+});
+
+test("a lost GPU fails the text instead of spoiling it, and the next load works", async (t) => {
+  site.prefixWorker(
+    t,
+    `const { requestDevice } = GPUAdapter.prototype;
+     GPUAdapter.prototype.requestDevice = async function (descriptor) {
+       const device = await requestDevice.call(this, descriptor);
+       globalThis.loss = Object.assign(new BroadcastChannel("lose"), { onmessage: () => device.destroy() });
+       return device;
+     }`,
+  );
+  const page = await site.packagePage(t);
+  const { written, failures } = await page.evaluate(async (url) => {
+    const model = await web.load(url, { softwareAdapter: true });
+    let written = "";
+    const interrupted = await failureOf(async () => {
+      for await (const piece of model.complete("one two", { temperature: 0 })) {
+        written += piece;
+        new BroadcastChannel("lose").postMessage(null);
+      }
+    });
+    return { written, failures: [interrupted, await failureOf(() => model.embed("one"))] };
+  }, small);
+  for (const { code, message } of failures) assert.match(`${code}: ${message}`, /^failed: WebGPU0: /);
+  const { text } = await tryOut(page, small, { softwareAdapter: true });
+  assert.ok(written && (text.startsWith(written) || written.startsWith(text)), `${written} is not of ${text}`);
 });

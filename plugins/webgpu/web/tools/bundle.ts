@@ -1,4 +1,4 @@
-/** Bundles the package and the demo, and writes package.json. Arguments: Emscripten's llama.mjs, the folder, the version. */
+/** Bundles the package and the demo around Emscripten's JavaScript, and writes package.json. */
 
 import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";

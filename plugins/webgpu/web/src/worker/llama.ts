@@ -10,6 +10,9 @@ import type { Log } from "./log.js";
 export const OUT_OF_MEMORY =
   /(failed|unable) to allocate|not enough space|bad_alloc|out of memory|memory allocation of/i;
 
+/** The backend starts each of its errors with the name of the device. */
+export const GPU_FAULT = /\bWebGPU\d*: /;
+
 export class Llama {
   readonly #module: Module;
   readonly #log: Log;
@@ -130,14 +133,14 @@ export class Llama {
       const causes = errors.length > 0 ? errors : [...this.#log.recent("warning").slice(-3), messageOf(error)];
       throw new ModelError("failed", causes.join("; "));
     });
-    return this.#checked(this.#log.recent("error").length > 0 ? -1 : result);
+    return this.#checked(this.#log.recent("error").some((line) => GPU_FAULT.test(line)) ? -1 : result);
   }
 
   #checked(result: number, otherwise: ErrorCode = "failed"): number {
     if (result >= 0) return result;
     const causes = [...new Set(this.#log.recent("error"))];
     const code = causes.some((cause) => OUT_OF_MEMORY.test(cause)) ? "out-of-memory" : otherwise;
-    throw new ModelError(code, causes.slice(0, 2).join("; ") || "llama.cpp failed without saying why");
+    throw new ModelError(code, causes.slice(0, 3).join("; ") || "llama.cpp failed without saying why");
   }
 
   #give(bytes: Uint8Array): void {

@@ -6,7 +6,7 @@ import type { Device, Progress } from "../types.js";
 import { templateOf } from "./chat.js";
 import { chooseDevice } from "./device.js";
 import { ModelFiles } from "./files.js";
-import { Llama, OUT_OF_MEMORY } from "./llama.js";
+import { GPU_FAULT, Llama, OUT_OF_MEMORY } from "./llama.js";
 import type { Log } from "./log.js";
 
 export interface Session {
@@ -45,7 +45,7 @@ export async function loadModel(
 
   await llama.loadModel(parts.length).catch(async (error: ModelError) => {
     if (isOutOfMemory(error)) throw doesNotFit(fileName, device, "Use a smaller model.", error);
-    await files.evict();
+    if (!GPU_FAULT.test(error.message)) await files.evict();
     throw files.failure ?? cannotLoad(fileName, error);
   });
   const session = await createSession(llama, device, settings.contextLength).catch((error: ModelError) => {
@@ -100,6 +100,7 @@ function doesNotFit(name: string, device: Device, advice: string, cause: ModelEr
 }
 
 function cannotLoad(name: string, { message }: ModelError): ModelError {
+  if (GPU_FAULT.test(message)) return new ModelError("failed", `The GPU failed while loading ${name}: ${message}`);
   const isShort = /not within the file bounds|failed to read|end of file|exceeds remaining/.test(message);
   const summary = isShort ? `${name} is cut short or damaged` : `llama.cpp cannot load ${name}`;
   return new ModelError("bad-model", `${summary}: ${message}`);
