@@ -23,6 +23,12 @@ async function say(page: Page, message: string): Promise<void> {
   await page.keyboard.press("Enter");
 }
 
+async function fixTheSeed(page: Page): Promise<void> {
+  await page.evaluate(() => {
+    Math.random = () => 0.5;
+  });
+}
+
 async function screenshot(page: Page, name: string): Promise<void> {
   if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `${name}.png`) });
 }
@@ -36,29 +42,25 @@ async function assertFitsTheWidth(page: Page): Promise<void> {
   assert.deepEqual(overflowing, []);
 }
 
-test("by keyboard alone, on WebGPU: load, chat, stop and start again", async (t) => {
+test("by keyboard alone: load, chat, stop and start again", async (t) => {
   const page = await newPage(t);
-  await page.setViewportSize({ width: 820, height: 560 });
-  await page.goto(`${address}&software`);
+  await page.setViewportSize({ width: 820, height: 600 });
+  await page.goto(address);
   await screenshot(page, "picker");
   await page.keyboard.press("Enter");
   await page.getByRole("progressbar", { name: /Downloading|Loading the model/ }).waitFor();
   await page.getByText(/MB of 144\.\d MB/).waitFor();
   await page.locator("#device").waitFor();
-  assert.equal(await page.locator("#device-name").textContent(), "WebGPU0");
+  assert.match((await page.locator("#device").textContent()) ?? "", /^CPU .*only a software adapter/);
 
-  // The demo samples with a random seed.
-  await page.evaluate(() => {
-    Math.random = () => 0.5;
-  });
+  await fixTheSeed(page);
   await say(page, "What is the capital of France?");
   await lastReply(page).getByText(/Paris/).waitFor();
-  await page.keyboard.press("Escape");
   await button(page, "Send").waitFor();
 
   await say(page, "Write a long story about the sea.");
   await lastReply(page)
-    .getByText(/^\d\d tokens · [\d.]+ tokens\/s$/)
+    .getByText(/^[4-9]\d tokens · [\d.]+ tokens\/s$/)
     .waitFor();
   await screenshot(page, "chat");
   await page.keyboard.press("Tab");
@@ -74,6 +76,27 @@ test("by keyboard alone, on WebGPU: load, chat, stop and start again", async (t)
   await page.keyboard.press("Enter");
   assert.equal(await page.getByRole("article").count(), 0);
   assert.equal(await page.evaluate(() => document.activeElement?.id), "prompt");
+});
+
+// SmolLM2 would take the software adapter minutes for one reply.
+test("on WebGPU: a small model streams, and stops", async (t) => {
+  const page = await newPage(t);
+  await page.goto(address);
+  await page.getByText("Options").click();
+  await page.getByLabel(/Allow a software/).check();
+  await page.locator("#files").setInputFiles(modelFile("small-llama", "Q8_0"));
+  await page.locator("#device").waitFor();
+  assert.equal(await page.locator("#device-name").textContent(), "WebGPU0");
+
+  await fixTheSeed(page);
+  await say(page, "one");
+  await lastReply(page)
+    .getByText(/tokens\/s$/)
+    .waitFor();
+  await button(page, "Stop").click();
+  await lastReply(page)
+    .getByText(/stopped$/)
+    .waitFor();
 });
 
 test("at a phone's width, on the CPU: a bad file, then a good one, and markup that stays text", async (t) => {
@@ -96,9 +119,7 @@ test("at a phone's width, on the CPU: a bad file, then a good one, and markup th
   assert.match((await page.locator("#device").textContent()) ?? "", /^CPU .*no adapter/);
   assert.equal(await page.getByRole("alert").count(), 0);
 
-  await page.evaluate(() => {
-    Math.random = () => 0.5;
-  });
+  await fixTheSeed(page);
   await say(page, "Write an HTML page with <h1>Hello</h1> in it.");
   await lastReply(page).getByText(/<\w+>/).waitFor();
   await page.keyboard.press("Escape");

@@ -26,15 +26,24 @@ function llama(tool: string, args: string[]): string {
   return run(join(run("ci/stage", ["0.29.0", "llama", "tools"]).trim(), "bin", `llama-${tool}`), args);
 }
 
+/** llama.cpp's tools print from a thread that they do not wait for, so on a busy machine their output can be cut off. */
+function wholeOutput(tool: string, args: string[], ending: string): string {
+  for (let attempt = 0; attempt < 10; attempt++) {
+    const output = llama(tool, args);
+    if (output.endsWith(ending)) return output;
+  }
+  throw new Error(`the output of llama-${tool} never ended with ${JSON.stringify(ending)}`);
+}
+
 export function nativeCompletion(model: string, prompt: string, tokens: number): string {
   const greedy = ["--temp", "0", "-c", "256", "-no-cnv", "--no-display-prompt", "--no-escape"];
   // It ends its output with two line breaks of its own.
-  return llama("completion", ["-m", model, "-p", prompt, "-n", `${tokens}`, ...greedy]).slice(0, -2);
+  return wholeOutput("completion", ["-m", model, "-p", prompt, "-n", `${tokens}`, ...greedy], "\n\n").slice(0, -2);
 }
 
 export function nativeEmbedding(model: string, text: string): number[] {
   const format = ["--pooling", "mean", "-c", "256", "--embd-output-format", "array"];
-  return JSON.parse(llama("embedding", ["-m", model, "-p", text, ...format]))[0];
+  return JSON.parse(wholeOutput("embedding", ["-m", model, "-p", text, ...format], "]]\n\n"))[0];
 }
 
 /** Splits a model with llama-gguf-split, and returns the files in order. */

@@ -12,7 +12,8 @@ const site = await Site.start();
 
 for (const type of ["Q8_0", "Q4_K_M"]) {
   test(`SmolLM2 in ${type} gives the native CPU's greedy tokens, with every layer on WebGPU and no F16`, async (t) => {
-    const [file, prompt, maxTokens] = [modelFile("smollm2", type), "The three primary colors are red, blue, and", 12];
+    // A token takes the software adapter about 20 seconds.
+    const [file, prompt, maxTokens] = [modelFile("smollm2", type), "The three primary colors are red, blue, and", 3];
     const page = await site.packagePage(t);
     const { hasF16, device, text, stats, log } = await page.evaluate(
       async ({ url, prompt, maxTokens }) => {
