@@ -29,7 +29,7 @@ run(
 async function assertAnswers(t: TestContext, url: string | undefined): Promise<void> {
   const page = await newPage(t);
   await page.goto(url ?? assert.fail("Vite gave no address"));
-  await page.getByText("Paris").waitFor({ timeout: 120_000 });
+  await page.getByText("Paris").waitFor();
 }
 
 test("its types check the example", () => {
