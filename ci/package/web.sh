@@ -22,7 +22,8 @@ link_module() {
 link_if_changed() {
   local library inputs
   library=$("$ci/web/library")
-  inputs=$(cksum "$library" "$llama"/lib/* "$web"/glue/* "$ci"/web/link* "$ci/package/web.sh")
+  inputs=$(cksum "$library" "$llama"/lib/* "$web"/glue/* "$ci"/web/{link,emscripten} "$ci/package/web.sh" \
+    "$web"/../emscripten/{library.js,bindgen/Cargo.toml,bindgen/src/main.rs})
   [[ -f $built/inputs && $(<"$built/inputs") == "$inputs" ]] && return
   rm -f "$built/inputs"
   link_module >&2
