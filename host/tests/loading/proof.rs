@@ -89,7 +89,7 @@ fn a_cpu_variant_that_fails_only_quantized_matmuls_gives_way_to_the_next() {
 fn a_faulty_variant_beside_our_cpu_plugin_is_named_and_ours_is_loaded() {
     let app = app();
     let (ours, faulty) = (app.add(&plugin("cpu")), app.path().join("libggml-cpu-faulty.so"));
-    build_faulty_variant(&faulty, &app.path().join(GOOD), "w->type == GGML_TYPE_Q3_K", "abort()");
+    build_faulty_variant(&faulty, &app.path().join(GOOD), "w->type == GGML_TYPE_TQ2_0", "abort()");
     let diagnosis = doctor(app.path(), &["--prefer", "cpu-rs"]);
-    diagnosis.expect(ours, "loaded", &[]).expect(faulty, "crashed", &["MUL_MAT Q3_K"]);
+    diagnosis.expect(ours, "loaded", &[]).expect(faulty, "crashed", &["MUL_MAT TQ2_0"]);
 }

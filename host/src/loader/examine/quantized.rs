@@ -16,7 +16,7 @@ const DISTINCT_ROWS: usize = 3;
 const BATCH: usize = 9;
 
 /// The first [`COMMON_TYPES`] are those of Q8_0, Q4_0, Q4_K_M and Q5_K_M files.
-const TYPES: [Type; 13] = [
+const TYPES: [Type; 14] = [
     Type::Q8_0,
     Type::Q4_0,
     Type::Q4_K,
@@ -30,6 +30,8 @@ const TYPES: [Type; 13] = [
     Type::IQ4_NL,
     Type::IQ4_XS,
     Type::MXFP4,
+    // Our CPU plugin hands a batch of this type to a stock variant, so a fault of that variant shows too.
+    Type::TQ2_0,
 ];
 const COMMON_TYPES: usize = 5;
 
