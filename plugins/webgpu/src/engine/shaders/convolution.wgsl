@@ -5,6 +5,8 @@
 // every stride-th tap reaches the results of one phase, which makes it an ordinary convolution of stride 1.
 #from "lib/register_tile.wgsl" import declare_tiles, multiply_step, sum
 {{ declare_tiles() }}
+{# Each `&&` is a branch, and with this many of them Chromium's software adapter compiles for minutes. #}
+#set both = "&" if strict_wgsl else "&&"
 
 // An element of a tensor that has `channels` channels for each item of a batch.
 fn index_of(pixel: vec3u, channel: u32, item: u32, channels: u32) -> vec4u {
@@ -19,8 +21,8 @@ fn place_of(position: u32) -> vec4u {
 // A tap is its indices in space, and its input channel.
 fn next_tap(tap: vec4u) -> vec4u {
     let wraps_x = tap.x + 1u == p.size_x;
-    let wraps_y = wraps_x && tap.y + 1u == p.size_y;
-    let wraps_z = wraps_y && tap.z + 1u == p.size_z;
+    let wraps_y = wraps_x {{ both }} (tap.y + 1u == p.size_y);
+    let wraps_z = wraps_y {{ both }} (tap.z + 1u == p.size_z);
     return select(tap + vec4u(vec4(true, wraps_x, wraps_y, wraps_z)), vec4u(), vec4(wraps_x, wraps_y, wraps_z, false));
 }
 
@@ -34,13 +36,13 @@ fn input(place: vec4u, tap: vec4u) -> f32 {
         + tap.xyz * vec3u(p.dilation_x, p.dilation_y, p.dilation_z) - vec3u(p.padding_x, p.padding_y, p.padding_z);
 #endif
     let i = index_of(pixel, tap.w, place.w, p.channels);
-    let inside = all(i.xyz < x_shape().xyz) && tap.w < p.channels;
+    let inside = all(i.xyz < x_shape().xyz) {{ both }} (tap.w < p.channels);
     return select(0.0, x_get(select(p.x_at, x_element(i), inside)), inside);
 }
 
 fn weight(output: u32, tap: vec4u, phase: vec3u) -> f32 {
     let pixel = {{ "tap.xyz * vec3u(p.stride_x, p.stride_y, 1u) + phase" if transposed else "tap.xyz" }};
-    let inside = all(pixel.xy < w_shape().xy) && tap.w < p.channels;
+    let inside = all(pixel.xy < w_shape().xy) {{ both }} (tap.w < p.channels);
     return select(0.0, w_get(select(p.w_at, w_element(index_of(pixel, tap.w, output, p.channels)), inside)), inside);
 }
 
@@ -67,7 +69,7 @@ fn run(group: u32, lane: u32) {
         let position = tile.y * 128u + own.x + {{ 16 * r }}u;
         let to = place_of(position);
         let pixel = {{ "to.xyz * vec3u(p.stride_x, p.stride_y, 1u) + phase" if transposed else "to.xyz" }};
-        if position < p.positions && all(pixel.xy < out_shape().xy) {
+        if (position < p.positions) {{ both }} all(pixel.xy < out_shape().xy) {
 #for c in range(4)
             let channel{{ c }} = tile.x * 64u + own.y + {{ 16 * c }}u;
             if channel{{ c }} < p.outputs { out_put(out_element(index_of(pixel, channel{{ c }}, to.w, p.outputs)), {{ sum(r, c) }}); }
