@@ -37,7 +37,7 @@ fn alone_the_command_uses_its_bundled_core_and_refuses_an_x86_plugin() {
     application.write("libggml-cpu-haswell.so", fs::read(foreign).unwrap());
     let listing = Listing::of(application.host(LIST).env("XDG_CACHE_HOME", application.path().join("cache")));
     listing.expect("libggml-cpu-haswell.so", "incompatible", &["x86_64", "aarch64"]);
-    listing.expect("built-in:cpu", "loaded", &[]);
+    listing.expect("built-in:cpu-rs", "loaded", &[]);
     assert!(text(&listing.json["core"]["path"]).contains("ggml-host/cores-1"), "{}", listing.run);
 }
 
