@@ -29,6 +29,12 @@ static ggml_backend_t open_stream(ggml_backend_dev_t device, const char *params)
 
 int ggml_backend_score(void) { return 5000; }
 
+// Our CPU plugin hands matmuls only to a variant that has this table, as every stock one does.
+const void *ggml_get_type_traits_cpu(enum ggml_type type) {
+    const void *(*real)(enum ggml_type) = dlsym(dlopen(REAL, RTLD_NOW), "ggml_get_type_traits_cpu");
+    return real(type);
+}
+
 ggml_backend_reg_t ggml_backend_init(void) {
     ggml_backend_reg_t real = ((ggml_backend_init_t)dlsym(dlopen(REAL, RTLD_NOW), "ggml_backend_init"))();
     ggml_backend_dev_t device = ggml_backend_reg_dev_get(real, 0);

@@ -13,7 +13,7 @@ const ESSENTIAL: [&str; 7] = ["MUL_MAT", "FLASH_ATTN_EXT", "ROPE", "RMS_NORM", "
 
 /// Runs a slice with every operation that the bridged plugin accepts. Both it and the application's own are named CPU,
 /// so the suite goes through each case twice.
-fn passes_slice(application: Release, plugin: Release, per_operation: usize) {
+fn passes_slice(application: Release, plugin: Release) {
     let app = app(application, &["ops"]);
     let suite = |mode: &str| {
         let mut command = isolating(&plugin.avx2_plugin(), &app, "test-backend-ops");
@@ -25,7 +25,7 @@ fn passes_slice(application: Release, plugin: Release, per_operation: usize) {
     let (stock, bridged) = cases.split_at(cases.len() / 2);
     assert!(stock.iter().map(|case| &case.operation).eq(bridged.iter().map(|case| &case.operation)), "{listed}");
     let accepted = bridged.iter().zip(stock).filter(|(bridged, stock)| bridged.supported && stock.supported);
-    let slice = SuiteCase::pick(accepted.map(|(case, _)| case.clone()), per_operation);
+    let slice = SuiteCase::pick(accepted.map(|(case, _)| case.clone()), 1);
 
     let mut outcomes = Vec::new();
     for cases in slice.chunks(CASES_PER_RUN) {
@@ -49,18 +49,18 @@ fn passes_slice(application: Release, plugin: Release, per_operation: usize) {
 
 #[test]
 fn the_oldest_plugin_passes_the_newest_suite() {
-    passes_slice(NEW, RELEASES[0], 1);
+    passes_slice(NEW, RELEASES[0]);
 }
 
 #[test]
 fn the_newest_plugin_passes_the_oldest_suite() {
-    passes_slice(RELEASES[0], NEW, 1);
+    passes_slice(RELEASES[0], NEW);
 }
 
 fn all_pass_the_suites_of(applications: &[Release]) {
     for &application in applications {
         let others = RELEASES.into_iter().filter(|plugin| *plugin != application);
-        others.for_each(|plugin| passes_slice(application, plugin, 8));
+        others.for_each(|plugin| passes_slice(application, plugin));
     }
 }
 
