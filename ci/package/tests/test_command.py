@@ -70,8 +70,8 @@ def test_run_gives_an_application_our_plugin(installed: Installed, application: 
 def test_llama_cpp_computes_on_our_plugin(installed: Installed, application: Path, pytestconfig: pytest.Config) -> None:
     model = given(pytestconfig, "--model")
     bench: list[str | Path] = [application / "llama-bench", "-m", model, *"-p 8 -n 2 -r 1 -t 2".split()]
-    ran = installed.user.run(*installed.command, *ON_OUR_CPU, *bench, GGML_PLUGIN_LOG="info")
-    assert "tg2" in ran.stdout and "graphs" in ran.stderr
+    ran = installed.user.run(*installed.command, *ON_OUR_CPU, *bench, "-v", GGML_PLUGIN_LOG="info")
+    assert "tg2" in ran.stdout and "CPU-rs: counters" in ran.stderr
 
     for stock in application.glob("libggml-cpu-*.so"):
         if stock.name not in ("libggml-cpu-x64.so", "libggml-cpu-haswell.so"):

@@ -56,7 +56,7 @@ def assert_results(results: dict[str, Any], user: User, application: Path, versi
     assert results["no_plugin"][0] == "ValueError" and "cpu-rs" in results["no_plugin"][1]
     assert results["no_list"][0] == "TypeError"
     assert results["no_app"][0] == "CommandError" and "is no file or folder" in results["no_app"][1]
-    assert results["no_app"][2] == 2
+    assert results["no_app"][2] == 1
 
 
 def test_the_python_module(by_pip: Installed, application: Path, release: Release) -> None:
