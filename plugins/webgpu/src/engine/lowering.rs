@@ -60,7 +60,7 @@ pub struct Lowering<'l, 'g> {
     derived: Vec<Derived>,
 }
 
-/// Something that consecutive matmuls compute from one of their sources, and can share.
+/// Something that several nodes compute from one of their sources, and can share.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Derivation {
     /// The activations in another type.
@@ -68,6 +68,13 @@ pub enum Derivation {
     ExpertLists {
         experts: usize,
         tile_columns: usize,
+    },
+    /// Which tiles of an attention mask are masked out, and which are zeros.
+    MaskTiles {
+        queries: usize,
+        keys: usize,
+        tile_rows: usize,
+        gqa_group: usize,
     },
 }
 
@@ -101,7 +108,7 @@ pub fn lower<'l, 'g>(
     let mut segment = move |rest: &mut &[Node<'g>]| {
         let mut lowering = Lowering::new(capabilities, Some(locate));
         while let Some(node) = rest.first().filter(|_| lowering.lowered.work.len() < wanted) {
-            lowering.scratch_used = [0; 2];
+            lowering.scratch_used = PerScratch::default();
             let taken = ops::lower_fused(&mut lowering, graph, rest)
                 .or_else(|| ops::lower(&mut lowering, node).map(|()| 1))
                 .ok_or_else(|| Error::unsupported(node))?;
@@ -116,7 +123,13 @@ pub fn lower<'l, 'g>(
 
 impl<'l, 'g> Lowering<'l, 'g> {
     fn new(capabilities: &'l Capabilities, locate: Option<Locate<'l, 'g>>) -> Self {
-        Self { capabilities, locate, lowered: Lowered::default(), scratch_used: [0; 2], derived: Vec::new() }
+        Self {
+            capabilities,
+            locate,
+            lowered: Lowered::default(),
+            scratch_used: PerScratch::default(),
+            derived: Vec::new(),
+        }
     }
 
     pub fn operand(&mut self, tensor: Tensor<'g>) -> Option<Operand> {

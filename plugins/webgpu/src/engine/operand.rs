@@ -23,10 +23,12 @@ pub enum Scratch {
     /// The converted activations of a matmul. They have a buffer of their own, so that the expert lists of an MoE layer
     /// outlast them.
     Activations,
+    /// The classified tiles of an attention mask, which outlast a layer in a buffer of their own.
+    MaskTiles,
 }
 
 /// One value for each [`Scratch`] buffer.
-pub type PerScratch<T> = [T; 2];
+pub type PerScratch<T> = [T; 3];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Operand {

@@ -3,8 +3,8 @@
 use super::reduce::threads_for;
 use crate::engine::Tier;
 use crate::engine::kernel::Kernel;
-use crate::engine::lowering::Lowering;
-use crate::engine::operand::Operand;
+use crate::engine::lowering::{Derivation, Lowering};
+use crate::engine::operand::{Operand, Scratch};
 use ggml_plugin_sdk::Type;
 use ggml_plugin_sdk::op::{FlashAttention, SoftMax};
 
@@ -12,8 +12,8 @@ use ggml_plugin_sdk::op::{FlashAttention, SoftMax};
 const WIDEST: usize = 1024;
 /// Up to this many logits for each head, the kernel that starts soonest is the fastest.
 const FEW_LOGITS: usize = 8192;
-/// With a mask, the most keys for one workgroup of the cooperative kernel, which keeps two bits for every 32 of them.
-const LONGEST_MASKED_SPLIT: usize = 1 << 17;
+/// How many keys the cooperative kernel takes in one step.
+const TILE_KEYS: usize = 32;
 /// Up to this many keys, splitting the KV cache across workgroups saves less time than merging the splits costs.
 const UNSPLIT_KEYS: usize = 512;
 /// The KV cache types that the cooperative kernel converts to F16 without losing range.
@@ -96,13 +96,39 @@ impl Attention<'_> {
             // The widest heads leave less workgroup memory for the logits.
             _ => 64,
         };
-        let kernel = self
-            .kernel("attention_cooperative", threads, threads / 2, gqa_group)
+        let rows = threads / 2;
+        let mut kernel = self
+            .kernel("attention_cooperative", threads, rows, gqa_group)
             .set("few_rows", queries * gqa_group <= 32)
             .set("has_soft_cap", self.settings.soft_cap != 0.0);
-        let longest_split = if self.mask.is_some() { LONGEST_MASKED_SPLIT } else { usize::MAX };
-        let split_len = self.split_len(&kernel, 32, 264).min(longest_split);
-        self.run_splits(lowering, kernel.set("longest_split", LONGEST_MASKED_SPLIT), split_len)
+        if let Some(mask) = self.mask {
+            let [visible, masked] = self.classify_tiles(lowering, mask, rows, gqa_group)?;
+            kernel = kernel.read("visible", visible).read("masked", masked);
+        }
+        let split_len = self.split_len(&kernel, TILE_KEYS, 264);
+        self.run_splits(lowering, kernel, split_len)
+    }
+
+    /// The tables of `mask_tiles.wgsl`, which the layers of a model share.
+    fn classify_tiles(
+        &self,
+        lowering: &mut Lowering<'_, '_>,
+        mask: Operand,
+        tile_rows: usize,
+        gqa_group: usize,
+    ) -> Option<[Operand; 2]> {
+        let (queries, keys) = (self.q.shape[1], self.keys());
+        lowering.derive(mask, Derivation::MaskTiles { queries, keys, tile_rows, gqa_group }, |lowering| {
+            let [_, _, heads, sequences] = mask.shape;
+            let shape = [keys.div_ceil(32 * TILE_KEYS), (queries * gqa_group).div_ceil(tile_rows), heads, sequences];
+            let mut table = || lowering.scratch_in(Scratch::MaskTiles, Type::I32, shape);
+            let (visible, masked) = (table()?, table()?);
+            let kernel = Kernel::new("mask_tiles", 128, visible.len())
+                .words(["queries", "keys", "rows", "family"], [queries, keys, tile_rows, gqa_group])
+                .read("mask", mask);
+            lowering.run(kernel.write("visible", visible).write("masked", masked))?;
+            Some([visible, masked])
+        })
     }
 
     fn run_with_dots(&self, lowering: &mut Lowering<'_, '_>) -> Option<()> {

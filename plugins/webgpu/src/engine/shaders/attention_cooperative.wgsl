@@ -12,6 +12,7 @@
 #include "lib/f16_range.wgsl"
 #include "lib/dequantize.wgsl"
 #include "lib/key_tiles.wgsl"
+#include "lib/mask.wgsl"
 #from "lib/cooperative.wgsl" import halves, block
 #set key_blocks = (key_width + 15) // 16
 #set value_pairs = (value_width + 31) // 32
@@ -40,7 +41,7 @@ fn cache_row(key: u32, sequence: u32) -> u32 {
 #endfor
 
 #macro cache_tile(name, cursor)
-{{- name }}_start, keys.x + 32u * {{ cursor }}.tile, place.z, lane{{ "" -}}
+{{- name }}_start, 32u * {{ cursor }}.tile, place.z, lane{{ "" -}}
 #endmacro
 
 #macro multiply_keys()
@@ -93,8 +94,9 @@ fn run(group: u32, lane: u32) {
     let cache = {{ "0u" if kv_rows else "place.z" }};
     let k_start = k_row(vec3u(0u, place.x * p.family / (p.q_n2 / p.k_n2), cache));
     let v_start = v_row(vec3u(0u, place.x * p.family / (p.q_n2 / p.v_n2), cache));
-    let keys = vec2u(split * p.split_len, min((split + 1u) * p.split_len, p.keys));
-    let tiles = ceil_div(keys.y - keys.x, 32u);
+    let mask_index = {{ "vec2u(place.x * p.family, place.z) % mask_shape().zw" if mask else "vec2u()" }};
+    let end = ceil_div(min((split + 1u) * p.split_len, p.keys), 32u);
+    let tiles = Tiles(split * p.split_len / 32u, end, vec3u(place.y, mask_index));
 
     let q_start = q_row(vec3u(query, head, place.z));
     var q_peak = 0.0;
@@ -104,11 +106,10 @@ fn run(group: u32, lane: u32) {
 #endfor
     if lane == 0u { atomicStore(&rescaled_tile[0], 0u); }
 #if mask
-    let mask_plane = mask_row(vec3u(0u, vec2u(place.x * p.family, place.z) % mask_shape().zw));
-    classify_tiles(mask_plane, vec2u(first_row / p.family, ceil_div(min(first_row + {{ rows }}u, all_rows), p.family)), keys, lane);
+    let mask_plane = mask_row(vec3u(0u, mask_index));
     let slope = alibi_slope(p.max_bias, head, p.q_n2);
 #endif
-    var current = next_tile(before_first_tile(), tiles);
+    var current = first_tile(tiles);
     var next = next_tile(current, tiles);
     var fetched_k = fetch_k({{ cache_tile("k", "current") }});
     var fetched_v = fetch_v({{ cache_tile("v", "current") }});
@@ -148,9 +149,9 @@ fn run(group: u32, lane: u32) {
     fetched_k = fetch_k({{ cache_tile("k", "next") }});
     workgroupBarrier();
 {{ multiply_keys() }}
-    while current.tile < tiles {
+    while current.tile < tiles.end {
         let after_next = next_tile(next, tiles);
-        let first_key = keys.x + 32u * current.tile;
+        let first_key = 32u * current.tile;
         workgroupBarrier();
 #for i in range(4)
         var own{{ i }} = logits[own * LOGITS_PITCH + side * 4u + {{ i }}u] * logit_scale;
