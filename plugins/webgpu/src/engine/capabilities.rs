@@ -5,6 +5,8 @@ use wgpu::{CooperativeScalarType, Features};
 
 /// The smallest subgroup size that WebGPU allows. The shaders work with any size from this one up.
 pub const SMALLEST_SUBGROUP: usize = 4;
+/// The matrix tier passes its shaders to the driver as SPIR-V.
+const MATRIX_FEATURES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::PASSTHROUGH_SHADERS);
 
 /// Which features beyond core WebGPU the shaders may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,7 +69,7 @@ impl Capabilities {
         let features = match tier {
             Tier::Portable => Features::empty(),
             Tier::Subgroup => extras,
-            Tier::Matrix => extras | Features::EXPERIMENTAL_COOPERATIVE_MATRIX,
+            Tier::Matrix => extras | MATRIX_FEATURES,
         };
         let limits = adapter.limits();
         let shader_limits = if tier == Tier::Portable { wgpu::Limits::defaults() } else { limits.clone() };
@@ -100,7 +102,7 @@ impl Capabilities {
 /// maximum, so both must be 32.
 fn has_matrices(adapter: &wgpu::Adapter) -> bool {
     let info = adapter.get_info();
-    let needed = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SUBGROUP | Features::SHADER_F16;
+    let needed = MATRIX_FEATURES | Features::SUBGROUP | Features::SHADER_F16;
     adapter.features().contains(needed)
         && (info.backend, info.subgroup_min_size, info.subgroup_max_size) == (wgpu::Backend::Vulkan, 32, 32)
         && adapter.limits().max_compute_workgroup_storage_size >= 48 << 10

@@ -17,6 +17,7 @@ static SOURCES: Mutex<String> = Mutex::new(String::new());
 fn with_matrices(test: impl FnOnce([&Device; 2])) {
     let adjust = |capabilities: &mut Capabilities| {
         (capabilities.tier, capabilities.workgroup_bytes) = (Tier::Matrix, 48 << 10);
+        capabilities.features |= wgpu::Features::PASSTHROUGH_SHADERS;
     };
     let rewrite = |source: String| {
         SOURCES.lock().unwrap().push_str(&source);
@@ -142,6 +143,13 @@ fn large_tiles_and_experts_are_right() {
 }
 
 #[test]
+fn the_tile_of_the_largest_matrices_is_right() {
+    with_matrices(|devices| {
+        assert_right(devices, "sum3_3", |_| {}, |c| project(c, Type::Q4_0, 4100, &floats(c, &[4096, 128])?));
+    });
+}
+
+#[test]
 fn weights_beyond_the_range_of_f16_are_right() {
     with_matrices(|devices| {
         let enlarge = |leaves: &[Tensor]| {
@@ -187,5 +195,22 @@ fn attention_is_right_for_prompts_and_for_a_long_cache() {
                 c.flash_attention(&q, &k, &v, settings)
             });
         }
+    });
+}
+
+#[test]
+fn layers_share_the_classified_tiles_of_a_mask_until_another_mask_replaces_them() {
+    with_matrices(|devices| {
+        assert_right(devices, "classify_eight", write_attention_inputs, |c| {
+            let (mut x, k, v) =
+                (floats(c, &[8, 32, 2])?, c.tensor(Type::F16, &[8, 320])?, c.tensor(Type::F16, &[8, 320])?);
+            let (causal, other) = (c.tensor(Type::F16, &[320, 32])?, c.tensor(Type::F16, &[320, 32])?);
+            for mask in [&causal, &causal, &other, &causal] {
+                x = c.permute(&c.flash_attention(&x, &k, &v, Attention::new(0.5, Some(mask)))?, [0, 2, 1, 3])?;
+            }
+            Ok(x)
+        });
+        // Four layers, three classifications, and the nodes that the test adds.
+        assert_eq!(devices[0].backend().diagnostics().unwrap().unwrap().counter("dispatches"), Some(9));
     });
 }

@@ -22,10 +22,13 @@ mod lowering;
 mod matrix_emulation;
 #[cfg(test)]
 mod matrix_tests;
+mod modules;
 mod operand;
 mod ops;
 mod pipelines;
 mod plan;
+#[cfg(not(any(target_vendor = "apple", target_family = "wasm")))]
+mod spirv;
 #[cfg(test)]
 mod subgroup_tests;
 mod submissions;

@@ -2,7 +2,7 @@
 
 use super::bindings::Bindings;
 use super::kernel::{Kernel, Parameter, Variant};
-use super::{Capabilities, Engine, templates};
+use super::{Capabilities, Engine, modules, templates};
 use crate::lock;
 use ggml_plugin_sdk::{Error, Result};
 use rustc_hash::FxHashMap;
@@ -12,7 +12,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
-use wgpu::ShaderRuntimeChecks;
 
 /// The source of one shader parameter. `Given` holds an index into the kernel's parameters. `Start`, `Length` and
 /// `Stride` hold an index into its arguments, and the last two also a dimension.
@@ -108,19 +107,11 @@ impl Pipeline {
     fn compile(engine: &Engine, kernel: &Kernel) -> Result<Self> {
         let (device, variant) = (&engine.device, kernel.variant(&Bindings::of(kernel, &engine.capabilities)));
         let Shader { source, immediate, fields } = Shader::of(kernel, &engine.capabilities)?;
-        #[cfg(test)]
-        let source = super::emulation::rewritten(source);
-        log::trace!("{source}");
-
-        let layout = bind_group_layout(device, &variant, immediate);
-        let label = Some(kernel.shader);
-        let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
-        // Unit tests keep wgpu's bounds checks, so that an out-of-bounds access shows up as a wrong result.
-        let checks = if cfg!(test) { ShaderRuntimeChecks::checked() } else { ShaderRuntimeChecks::unchecked() };
-        // SAFETY: without runtime checks, a shader must not access memory out of bounds, divide by zero or loop
-        // forever. The source comes from this crate's templates, which stay inside their operands, bounds-check every
-        // index that comes from tensor data, divide only by lengths, and have bounded loops.
-        let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
+        let (label, entries) = (Some(kernel.shader), layout_entries(&variant, immediate));
+        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
+        // SAFETY: the source comes from this crate's templates, which stay inside their operands, bounds-check every index
+        // that comes from tensor data, divide only by lengths, and have bounded loops. They declare the variant's bindings.
+        let module = unsafe { modules::create(device, label, source, &entries) }?;
         let compiled = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: Some(&device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
@@ -194,7 +185,7 @@ fn parameters_in(source: &str) -> BTreeSet<&str> {
     paths.filter_map(|path| path.strip_prefix("p.")).collect()
 }
 
-fn bind_group_layout(device: &wgpu::Device, variant: &Variant, immediate: bool) -> wgpu::BindGroupLayout {
+fn layout_entries(variant: &Variant, immediate: bool) -> Vec<wgpu::BindGroupLayoutEntry> {
     let storage = variant.bindings.iter().flat_map(|binding| {
         std::iter::repeat_n(wgpu::BufferBindingType::Storage { read_only: !binding.writable }, binding.pieces)
     });
@@ -206,8 +197,5 @@ fn bind_group_layout(device: &wgpu::Device, variant: &Variant, immediate: bool) 
         ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
         count: None,
     });
-    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
-        label: None,
-        entries: &entries.collect::<Vec<_>>(),
-    })
+    entries.collect()
 }

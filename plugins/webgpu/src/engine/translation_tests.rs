@@ -153,7 +153,7 @@ fn prompts_of_a_few_lengths_compile_the_shaders_for_every_length() {
             }
             variants
         };
-        let warm = variants_for(&mut [1, 2, 4, 8, 12, 16, 32, 64, 128, 256, 512, 1024].into_iter());
+        let warm = variants_for(&mut [1, 2, 4, 8, 12, 16, 32, 64, 128, 256, 512, 1024, 2048].into_iter());
         let new: Vec<_> = variants_for(&mut (1..70).chain((70..2048).step_by(13))).difference(&warm).cloned().collect();
         assert!(new.is_empty(), "{new:?}");
     }

@@ -2,10 +2,10 @@
 //!
 //! A native thread blocks. A browser's thread may not, so there the WebAssembly stack is suspended instead.
 
-#[cfg(not(any(target_vendor = "apple", target_family = "wasm")))]
-mod compute_queue;
 #[cfg_attr(not(target_os = "emscripten"), path = "native.rs")]
 #[cfg_attr(target_os = "emscripten", path = "browser.rs")]
 mod current;
+#[cfg(not(any(target_vendor = "apple", target_family = "wasm")))]
+mod vulkan;
 
 pub use current::{MAPS_DIRECTLY, Submission, Timeline, adapters, block_on, highest_tier, request_device, wake};

@@ -31,15 +31,20 @@ pub fn adapters(software: bool) -> Vec<Adapter> {
 
 pub async fn request_device(adapter: &Adapter, descriptor: &DeviceDescriptor<'_>) -> Result<(Device, Queue)> {
     #[cfg(not(target_vendor = "apple"))]
-    if let Some(opened) = super::compute_queue::open(adapter, descriptor) {
+    if let Some(opened) = super::vulkan::open_with_compute_queue(adapter, descriptor) {
         return opened;
     }
     adapter.request_device(descriptor).await.map_err(Error::failed)
 }
 
 /// The highest tier whose shaders the shader compiler accepts.
-pub fn highest_tier(_: &Adapter) -> Tier {
-    Tier::Matrix
+#[cfg_attr(target_vendor = "apple", expect(unused_variables))]
+pub fn highest_tier(adapter: &Adapter) -> Tier {
+    #[cfg(not(target_vendor = "apple"))]
+    if super::vulkan::accepts_spirv_1_6(adapter) {
+        return Tier::Matrix;
+    }
+    Tier::Subgroup
 }
 
 /// Tells [`Timeline::receive`] that a value was sent. Nothing is needed here, since callbacks run inside a poll.

@@ -71,7 +71,11 @@ impl Attention<'_> {
     fn kernel(&self, shader: &'static str, threads: usize, rows: usize, gqa_group: usize) -> Kernel {
         let [_, queries, heads, sequences] = self.q.shape;
         let groups = (queries * gqa_group).div_ceil(rows) * (heads / gqa_group) * sequences;
-        Kernel::new(shader, threads, groups).word("family", gqa_group)
+        Kernel::new(shader, threads, groups)
+            .word("family", gqa_group)
+            .read("q", self.q)
+            .read("k", self.k)
+            .read("v", self.v)
     }
 
     /// The length of the splits of the KV cache that give about `enough_groups` workgroups of `kernel`.
@@ -163,9 +167,6 @@ impl Attention<'_> {
             .float("scale", self.settings.scale)
             .float("max_bias", self.settings.max_bias)
             .float("soft_cap", self.settings.soft_cap)
-            .read("q", self.q)
-            .read("k", self.k)
-            .read("v", self.v)
             .read("mask", self.mask)
             .read_indices("kv_rows", self.kv_rows);
         if splits == 1 {

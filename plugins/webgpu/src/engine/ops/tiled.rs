@@ -16,6 +16,10 @@ const FEWEST_STEPS: usize = 4;
 const LARGE_TILE: [usize; 2] = [128, 128];
 /// With fewer large tiles than this, smaller ones are faster.
 const FEWEST_LARGE_TILES: usize = 24;
+/// The cores of a large GPU.
+const CORES: usize = 132;
+/// With this many weights, splitting K for two workgroups on each core saves more time than summing the splits takes.
+const MANY_WEIGHTS: usize = 16 << 20;
 /// The workgroup memory that the integer matmul needs.
 const INTEGER_BYTES: usize = 20 << 10;
 
@@ -84,6 +88,10 @@ impl Tiled<'_> {
 
     fn is_flat(&self) -> bool {
         self.ids.is_none() && self.matrices[0].out.shape[2..] == [1, 1]
+    }
+
+    fn may_split(&self) -> bool {
+        self.is_flat() && self.matrices.len() == 1
     }
 
     fn can_merge(&self, binding_bytes: usize) -> bool {
@@ -179,12 +187,15 @@ impl Tiled<'_> {
     fn tiling(&self) -> Tiling {
         // Merged matrices are not split along K, so they need more tiles.
         let enough_tiles = if self.matrices.len() > 1 { 3 * FEWEST_LARGE_TILES } else { FEWEST_LARGE_TILES };
+        let weights: usize = self.matrices.iter().map(|matrix| matrix.weights.shape[0] * matrix.weights.shape[1]).sum();
+        let fills_cores_twice = weights >= MANY_WEIGHTS && (self.may_split() || self.groups(LARGE_TILE) > CORES);
         let (tile, threads, subgroups_down, enough_groups) = match self.usual_columns() {
             ..=32 => ([64, 32], 128, 4, 512),
             columns if columns <= if self.ids.is_some() { 256 } else { 64 } => ([64, 64], 128, 2, 512),
             _ if self.groups(LARGE_TILE) < enough_tiles => ([64, 64], 128, 2, 512),
-            // Four subgroups would load fewer blocks, but they spill registers, for which NVIDIA's driver reserves memory.
-            _ => (LARGE_TILE, 256, 2, 132),
+            // Four subgroups load fewer blocks for each product than eight, but need twice the workgroups.
+            _ if fills_cores_twice => (LARGE_TILE, 128, 2, 2 * CORES),
+            _ => (LARGE_TILE, 256, 2, CORES),
         };
         Tiling { tile, threads, subgroups_down, enough_groups }
     }
@@ -193,8 +204,8 @@ impl Tiled<'_> {
     pub fn run_on_matrices(&self, lowering: &mut Lowering<'_, '_>, x: Operand, scales: Option<Operand>) -> Option<()> {
         let Tiling { tile, threads, subgroups_down, enough_groups } = self.tiling();
         let steps = x.shape[0].div_ceil(STEP);
-        let may_split = self.is_flat() && self.matrices.len() == 1;
-        let wanted_splits = if may_split { (enough_groups / self.groups(tile)).min(steps / FEWEST_STEPS) } else { 1 };
+        let wanted_splits =
+            if self.may_split() { (enough_groups / self.groups(tile)).min(steps / FEWEST_STEPS) } else { 1 };
         let split_steps = steps.div_ceil(wanted_splits.max(1));
         let splits = steps.div_ceil(split_steps);
         let mut kernel = self

@@ -1,16 +1,26 @@
-//! Opens a Vulkan device with a compute-only queue, where wgpu would take the graphics queue.
-//!
-//! On its graphics queue NVIDIA's driver gives each core about 64 KiB of workgroup memory, which holds too few
-//! workgroups, and its barriers take longer.
+//! What the plugin needs from Vulkan that wgpu does not offer.
 
-use ash::vk::QueueFlags;
+use ash::vk::{API_VERSION_1_3, QueueFlags};
 use ggml_plugin_sdk::{Error, Result};
 use wgpu::hal::api::Vulkan;
 use wgpu::hal::vulkan::CreateDeviceCallbackArgs;
 use wgpu::{Adapter, Device, DeviceDescriptor, Queue};
 
+/// Whether the driver has Vulkan 1.3.
+pub fn accepts_spirv_1_6(adapter: &Adapter) -> bool {
+    // SAFETY: the raw adapter is only queried.
+    let raw = unsafe { adapter.as_hal::<Vulkan>() };
+    raw.is_some_and(|raw| raw.physical_device_capabilities().properties().api_version >= API_VERSION_1_3)
+}
+
+/// Opens a device with a compute-only queue, where wgpu would take the graphics queue. On that one NVIDIA's driver gives
+/// each core about 64 KiB of workgroup memory, which holds too few workgroups, and its barriers take longer.
+///
 /// `None` if the adapter is not Vulkan's, or has no such queue.
-pub fn open(adapter: &Adapter, descriptor: &DeviceDescriptor<'_>) -> Option<Result<(Device, Queue)>> {
+pub fn open_with_compute_queue(
+    adapter: &Adapter,
+    descriptor: &DeviceDescriptor<'_>,
+) -> Option<Result<(Device, Queue)>> {
     // SAFETY: the raw adapter is never destroyed here, and `adapter` outlives it.
     let raw = unsafe { adapter.as_hal::<Vulkan>() }?;
     let instance = raw.shared_instance().raw_instance();
