@@ -49,7 +49,11 @@ pub use submissions::GIGAFLOP;
 use codebooks::Codebooks;
 use ggml_plugin_sdk::{Core, Error, Result};
 use pipelines::Pipelines;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
+
+/// The sizes of the blocks of memory that small buffers share. A larger buffer gets its own, so little is wasted.
+const SHARED_BLOCK_BYTES: Range<u64> = 4 << 20..8 << 20;
 
 /// An open device, and the shaders compiled for it.
 pub struct Engine {
@@ -78,7 +82,7 @@ impl Engine {
             // SAFETY: this accepts that wgpu's experimental features may have bugs that cause undefined behaviour.
             // The only one requested is cooperative matrices, and only this crate's own shaders use it.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
-            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            memory_hints: wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: SHARED_BLOCK_BYTES },
             ..Default::default()
         };
         let (device, queue) = crate::platform::request_device(adapter, &descriptor).await?;
