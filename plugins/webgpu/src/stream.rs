@@ -18,8 +18,7 @@ use std::sync::{Arc, Mutex};
 
 /// The limit on a stream's unfinished submissions, each of which holds command buffer memory.
 const MOST_IN_FLIGHT: usize = 32;
-/// The most steps in a submission that was recorded ahead, and in one that the GPU may be waiting for.
-const LONG_BATCH: usize = 128;
+/// The most steps in a submission that the GPU may be waiting for while it is recorded.
 const SHORT_BATCH: usize = 32;
 
 type Reads = Arc<Mutex<VecDeque<(Download, Target)>>>;
@@ -99,7 +98,8 @@ impl GpuStream {
     fn record_ahead(&mut self) {
         let repeats = |cached: &&mut Cached| cached.runs > 1 && cached.recorded.is_empty();
         if let Some(cached) = self.plans.latest(&self.gpu).filter(repeats) {
-            cached.recorded = cached.plan.record_from(&self.gpu.engine, 0, LONG_BATCH).collect();
+            // Only their work limits these submissions, since the GPU idles for some microseconds between two.
+            cached.recorded = cached.plan.record_from(&self.gpu.engine, 0, usize::MAX).collect();
         }
     }
 }

@@ -10,7 +10,7 @@ use wgpu::DeviceType;
 pub const GIGAFLOP: u64 = 1_000_000_000;
 /// A kernel is cut into several dispatches only above this many budgets, because each cut leaves the GPU partly idle.
 const BUDGETS_PER_DISPATCH: u64 = 4;
-/// The first submission has this fraction of the most steps, so that the GPU starts working while the rest are submitted.
+/// The first submission has this fraction of the most steps, so that the GPU starts working while the rest are recorded.
 const FIRST_FRACTION: usize = 4;
 
 /// The budget of one submission. Upstream's Vulkan backend allows 200 GFLOP, and down to a few on small GPUs.

@@ -184,6 +184,20 @@ fn moe_routing_is_one_dispatch() {
     });
 }
 
+#[test]
+fn fused_routing_stores_the_scores_that_are_read_again() {
+    with_plugin(&TIERS, |rig| {
+        let dispatches = dispatches_for(rig, 1e-10, |c| {
+            let scores = c.tensor(Type::F32, &[16, 3])?;
+            let order = c.argsort(&scores, SortOrder::Descending)?;
+            let ids = c.view(&order, &[4, 3], &[order.strides()[1]], 0)?;
+            let best = c.reshape(&c.get_rows(&c.reshape(&scores, &[1, 16, 3])?, &ids)?, &[4, 3])?;
+            c.concat(&c.div(&best, &c.clamp(&c.sum_rows(&best)?, 1e-4, f32::INFINITY)?)?, &best, 0)
+        });
+        assert_eq!(dispatches, 2);
+    });
+}
+
 /// ggml's allocator gives the second matmul the memory of the first one's residual, which is dead by then.
 #[test]
 fn a_residual_is_copied_before_another_matmul_of_its_dispatch_overwrites_it() {

@@ -41,6 +41,9 @@ pub fn fuse_routing<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, node
     }
     if let Some([least, most]) = bounds {
         kernel = kernel.set("normalizes", true).float("least", least.max(f32::MIN)).float("most", most.min(f32::MAX));
+        if graph.reads_before_overwrite(chosen) != Some(2) {
+            kernel = kernel.write("best_scores", lowering.floats(chosen)?.reshaped([used, tokens, 1, 1]));
+        }
         let clamped = *nodes[taken - 2].output();
         if !graph.is_intermediate(clamped) {
             kernel = kernel.write("sums", lowering.floats(clamped)?);
@@ -83,6 +86,5 @@ fn as_normalization<'g>(graph: &Graph<'g>, chosen: Tensor<'g>, nodes: &[Node<'g>
     let is_chosen =
         |view: Tensor<'g>| starts_at(view, chosen) && view.shape() == [used, tokens, 1, 1] && view.is_contiguous();
     let chained = feeds(graph, *sum.output(), clamped) && b == *clamp.output() && b.shape() == [1, tokens, 1, 1];
-    (is_chosen(summed) && is_chosen(a) && chained && graph.reads_before_overwrite(chosen) == Some(2))
-        .then_some([min, max])
+    (is_chosen(summed) && is_chosen(a) && chained).then_some([min, max])
 }

@@ -1,6 +1,6 @@
 // Routes one token of an MoE layer in each workgroup: an optional softmax of the experts' scores, their descending order
-// in `order`, and the best scores in `out`, optionally divided by their clamped sum. The softmax and that sum are stored
-// too, to `all_scores` and `sums`, if later nodes do not overwrite them.
+// in `order`, and the best scores in `out`, optionally divided by their clamped sum. The softmax, the undivided scores
+// and their sum are stored too, to `all_scores`, `best_scores` and `sums`, if later nodes do not overwrite them.
 alias Reduced = f32;
 #include "lib/reduce.wgsl"
 #include "lib/order.wgsl"
@@ -45,6 +45,9 @@ fn run(token: u32, lane: u32) {
 
     for (var k = lane; k < p.out_n0; k += THREADS) {
         var weight = best[k];
+#if best_scores
+        best_scores_put(best_scores_element(vec4u(k, i)), weight);
+#endif
 #if normalizes
         var sum = 0.0;
         for (var rank = 0u; rank < p.out_n0; rank++) { sum += best[rank]; }
