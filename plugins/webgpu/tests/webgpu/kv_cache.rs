@@ -1,6 +1,7 @@
 //! Tests every type that llama.cpp accepts for its KV cache.
 
 use crate::rig::{SOFTWARE, with_plugin};
+use ggml_device_testkit::{Job, bytes_of, noise, stream_on};
 use ggml_host::Type;
 use ggml_testkit::{App, Release, plugin, run, smollm2};
 
@@ -19,6 +20,30 @@ fn each_type_is_stored_and_read_as_on_the_cpu() {
                 let (cache, rows) = (c.tensor(ty, &[96, 5])?, c.tensor(Type::F32, &[96, 3])?);
                 c.cast(&c.set_rows(&cache, &rows, &c.tensor(Type::I64, &[3])?)?, Type::F32)
             });
+        }
+    });
+}
+
+/// At a boundary between two levels, the last bit of the block's scale and of its reciprocal decides the quant.
+#[test]
+fn values_halfway_between_levels_get_the_cpus_quants() {
+    const BLOCKS: usize = 64;
+    with_plugin(&[""], |rig| {
+        for (ty, half_levels) in [(Type::IQ4_NL, 254), (Type::Q8_0, 254), (Type::Q4_1, 30), (Type::Q5_1, 62)] {
+            let peaks = noise(BLOCKS, 5);
+            let value = |index: usize| {
+                let steps = [half_levels, 0].get(index % 32).copied().unwrap_or(index * 7 % half_levels);
+                peaks[index / 32] * steps as f32 / half_levels as f32
+            };
+            let [actual, expected] = [&rig.gpu(), &rig.cpu].map(|device| {
+                let job = Job::new(device, |c| c.cast(&c.tensor(Type::F32, &[32 * BLOCKS])?, ty));
+                job.leaves[0].write(&Vec::from_iter((0..32 * BLOCKS).map(value))).unwrap();
+                stream_on(device).compute(&job.graph).unwrap();
+                // IQ4_NL's scale is a sum, whose rounding depends on its order.
+                let bytes = bytes_of(&job.output);
+                Vec::from_iter(bytes.chunks(bytes.len() / BLOCKS).map(|block| block[2..].to_vec()))
+            });
+            assert!(actual == expected, "{ty}");
         }
     });
 }
