@@ -202,7 +202,8 @@ impl Drop for GpuBuffer {
     fn drop(&mut self) {
         self.gpu.epoch.fetch_add(1, Relaxed);
         self.gpu.counters.allocated_bytes.fetch_sub(self.buffer.size() as usize, Relaxed);
-        if let Ok(last_use) = self.gpu.submit([]) {
+        // Without this, wgpu could free the buffer while another thread is submitting a queued write to it.
+        if let Ok(last_use) = self.gpu.flush() {
             self.buffer.destroy();
             // A lost device is recorded in the engine, and the next graph reports it.
             let _ = self.gpu.wait(last_use);

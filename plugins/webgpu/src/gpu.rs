@@ -116,6 +116,11 @@ impl Gpu {
         self.submit([encoder.finish()])
     }
 
+    /// Submits the queued writes, with an empty command buffer: some drivers hang on a submission that has none.
+    pub fn flush(&self) -> Result<Submission> {
+        self.encode(|_| {})
+    }
+
     pub fn wait(&self, submission: Submission) -> Result<()> {
         self.timeline.wait(&self.engine, submission)
     }
@@ -136,7 +141,7 @@ impl Gpu {
             // memory.
             if self.queued_bytes.fetch_add(chunk.len(), Relaxed) + chunk.len() >= STAGING_BYTES {
                 self.queued_bytes.store(0, Relaxed);
-                self.wait(self.submit([])?)?;
+                self.wait(self.flush()?)?;
             }
         }
         self.engine.check()
@@ -244,7 +249,7 @@ mod tests {
             gpu.read(&buffer, 0, &mut [0; 8]),
             gpu.write(&buffer, 0, &[1; 8]),
             gpu.fill(&buffer, 0..8, 0),
-            gpu.submit([]).map(drop),
+            gpu.flush().map(drop),
             allocate().map(drop),
         ];
         assert!(outcomes.iter().all(|outcome| matches!(outcome, Err(Error::DeviceLost(_)))), "{outcomes:?}");

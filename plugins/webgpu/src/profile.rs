@@ -58,7 +58,7 @@ impl Profile {
             for commands in commands {
                 gpu.submit([commands])?;
             }
-            gpu.wait(gpu.submit([])?)?;
+            gpu.wait(gpu.flush()?)?;
             for (label, time) in labels.iter().zip(self.gpu_times(gpu, labels.len())?) {
                 self.kernels.entry(label.clone()).or_default().gpu += time;
             }

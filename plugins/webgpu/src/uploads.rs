@@ -27,7 +27,7 @@ impl Uploads {
             _ => {
                 let usage = BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC;
                 let staging = block_on(gpu.engine.allocate(BUFFER_BYTES, usage))?;
-                let mapping = Mapping::start(&staging, wgpu::MapMode::Write, BUFFER_BYTES, gpu.submit([])?);
+                let mapping = Mapping::start(&staging, wgpu::MapMode::Write, BUFFER_BYTES, gpu.flush()?);
                 (staging, mapping)
             }
         };
