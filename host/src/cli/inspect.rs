@@ -76,9 +76,10 @@ pub fn run(args: &Args) -> Outcome {
 impl From<&Dependency> for Needed {
     fn from(dependency: &Dependency) -> Self {
         let (path, problem) = match &dependency.location {
-            Location::Core(path) | Location::Loaded(path) | Location::OnPath(path) | Location::Preloaded(path) => {
-                (Some(path), None)
-            }
+            Location::Core(path)
+            | Location::Loaded(path)
+            | Location::OnPath(path)
+            | Location::Preloaded { path, .. } => (Some(path), None),
             Location::OtherCore(path) => (path.as_ref(), Some("not the core in use")),
             Location::OffPath(path) => (Some(path), Some("off the search path")),
             Location::CurrentFolder => (None, Some("only in the current folder")),
@@ -90,7 +91,7 @@ impl From<&Dependency> for Needed {
             needed_by: dependency.needed_by.clone(),
             path: path.map(|path| path.display().to_string()),
             problem: problem.map(Into::into),
-            preloaded: matches!(dependency.location, Location::Preloaded(_)),
+            preloaded: matches!(dependency.location, Location::Preloaded { is_off_path: true, .. }),
         }
     }
 }

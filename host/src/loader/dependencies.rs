@@ -120,11 +120,11 @@ impl Dependencies {
     pub fn open_plan(&self, library: &Library) -> Result<OpenPlan, Refusal> {
         self.list.iter().find_map(refusal).map_or(Ok(()), Err)?;
         // A preloaded library does not inherit the plugin's search path. So if one dependency is preloaded, all are.
-        let needs_help = self.list.iter().any(|dependency| matches!(dependency.location, Location::Preloaded(_)));
+        let needs_help = self.list.iter().any(|dependency| matches!(dependency.location, Location::Preloaded { .. }));
         let preload = |dependency: &Dependency| match &dependency.location {
             // This process has the library, but the probe is another process and may not find it.
             Location::Loaded(path) => Some((dependency.name.clone(), path.into())),
-            Location::OnPath(path) | Location::Preloaded(path) if needs_help => {
+            Location::OnPath(path) | Location::Preloaded { path, .. } if needs_help => {
                 Some((dependency.name.clone(), path.into()))
             }
             _ => None,

@@ -144,6 +144,18 @@ fn it_warns_of_a_library_that_the_stock_loader_will_miss() {
     assert!(installed.stderr.contains("needs libvendor.so, which is off its search path"), "{installed}");
 }
 
+/// ggml's own build ends each RUNPATH with an empty entry, which stands for the current folder.
+#[test]
+fn it_does_not_warn_of_a_library_that_the_dynamic_linker_finds_after_the_current_folder() {
+    let (app, sources) = (app(), scratch());
+    let library = sources.path().join("libvendor.so");
+    compile(&write(sources.path().join("vendor.c"), "int vendor;"), &library, &["-Wl,-soname,libvendor.so"]);
+    let runpath = format!("-Wl,-rpath,$ORIGIN::{}", sources.path().display());
+    let source = fake_built_with(sources.path().join("libggml-cuda.so"), &[utf8(&library), &runpath], &[]);
+    let installed = install(app.path(), &[utf8(&source)]).success();
+    assert!(!installed.stderr.contains("libvendor.so"), "{installed}");
+}
+
 #[test]
 fn an_installed_plugin_that_is_also_named_gives_its_devices_once() {
     let (app, sources) = (app(), scratch());

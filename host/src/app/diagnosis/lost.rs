@@ -110,8 +110,10 @@ fn why_not_tried(application: &Application, plugin: &PluginReport) -> Finding {
 /// Our loader finds a library that lies near the plugin. The dynamic linker needs it on a search path.
 fn off_the_path(plugin: &PluginReport, error: &str) -> Option<Finding> {
     let mut found = plugin.details.dependencies.iter().filter_map(|dependency| match &dependency.location {
-        Location::Preloaded(file) => Some(file),
-        Location::OnPath(file) | Location::Loaded(file) if error.contains(&*dependency.name.to_string_lossy()) => {
+        Location::Preloaded { path, is_off_path: true } => Some(path),
+        Location::OnPath(file) | Location::Loaded(file) | Location::Preloaded { path: file, .. }
+            if error.contains(&*dependency.name.to_string_lossy()) =>
+        {
             Some(file)
         }
         _ => None,

@@ -74,7 +74,7 @@ fn copy_libraries(original: &Library, core: &Path, its_copy: &Path, cores_copy: 
     let found = |library: &Library, core| {
         let dependencies = Resolver::new(Some(core)).resolve(library).unwrap_or_default().list.into_iter();
         Vec::from_iter(dependencies.filter_map(|Dependency { name, location, .. }| match location {
-            Location::OnPath(file) | Location::Preloaded(file) => Some((name, file)),
+            Location::OnPath(file) | Location::Preloaded { path: file, .. } => Some((name, file)),
             _ => None,
         }))
     };

@@ -45,7 +45,7 @@ pub fn in_own_words(inquiry: &Inquiry) -> Option<Finding> {
 /// The file that the plugin links, which its own search path may have chosen.
 fn library_of(inquiry: &Inquiry) -> OsString {
     match inquiry.dependencies.iter().find(|dependency| dependency.name == LIBRARY).map(|linked| &linked.location) {
-        Some(Location::Loaded(path) | Location::OnPath(path) | Location::Preloaded(path)) => path.into(),
+        Some(Location::Loaded(path) | Location::OnPath(path) | Location::Preloaded { path, .. }) => path.into(),
         _ => LIBRARY.into(),
     }
 }

@@ -41,7 +41,11 @@ pub enum Location {
     /// On the dynamic linker's search path, so it loads without help.
     OnPath(PathBuf),
     /// The host must load it first, because the dynamic linker would miss it or would search the current folder first.
-    Preloaded(PathBuf),
+    Preloaded {
+        path: PathBuf,
+        #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command warns of it"))]
+        is_off_path: bool,
+    },
     /// Near the plugin but off the search path, and it cannot be preloaded because it lacks the matching `SONAME`.
     #[cfg_attr(windows, expect(dead_code))]
     OffPath(PathBuf),

@@ -54,7 +54,8 @@ impl Search {
             Some((path, Err(refusal))) => (Location::Faulty(path, refusal), None),
             Some((path, Ok(found))) if needs_no_help => (Location::OnPath(path), Some(found)),
             Some((path, Ok(found))) if found.links.soname.as_deref() == Some(name) => {
-                (Location::Preloaded(path), Some(found))
+                let is_off_path = !is_on_path || is_programs(&path);
+                (Location::Preloaded { path, is_off_path }, Some(found))
             }
             _ if is_shadowed => (Location::CurrentFolder, None),
             Some((path, Ok(found))) if is_on_path => (Location::OnPath(path), Some(found)),

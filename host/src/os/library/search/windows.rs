@@ -66,7 +66,7 @@ impl Search {
         // Preload even from the application's folder: the probe helper is a different executable, for which Windows
         // would not search there.
         let is_beside = path.parent() == chain[0].path.parent();
-        (if is_beside { Location::OnPath(path) } else { Location::Preloaded(path) }, Some(found))
+        (if is_beside { Location::OnPath(path) } else { Location::Preloaded { path, is_off_path: true } }, Some(found))
     }
 
     /// The existing files called `name`, in search order.
