@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex};
 /// The limit on a stream's unfinished submissions, each of which holds command buffer memory.
 const MOST_IN_FLIGHT: usize = 32;
 /// The most steps in a submission that the GPU may be waiting for while it is recorded.
-const SHORT_BATCH: usize = 32;
+const BATCH_STEPS: usize = 32;
 
 type Reads = Arc<Mutex<VecDeque<(Download, Target)>>>;
 
@@ -121,7 +121,7 @@ impl Stream for GpuStream {
         // A new plan runs segment by segment while it is built.
         let cached = self.plans.for_graph(gpu, graph, profiled, |plan, first| {
             self.indices_unchecked |= plan.checks_indices;
-            if profiled { Ok(()) } else { plan.record_from(&gpu.engine, first, SHORT_BATCH).try_for_each(&mut submit) }
+            if profiled { Ok(()) } else { plan.record_from(&gpu.engine, first, BATCH_STEPS).try_for_each(&mut submit) }
         })?;
         let plan = &cached.plan;
         gpu.counters.dispatches.fetch_add(plan.len(), Relaxed);
@@ -136,7 +136,7 @@ impl Stream for GpuStream {
             cached.recorded.drain(..).try_for_each(submit)?;
         } else if cached.runs > 1 {
             // The first run was submitted while the plan was built.
-            plan.record_from(&gpu.engine, 0, SHORT_BATCH).try_for_each(submit)?;
+            plan.record_from(&gpu.engine, 0, BATCH_STEPS).try_for_each(submit)?;
         }
         gpu.engine.check()
     }

@@ -5,6 +5,8 @@ use wgpu::{CooperativeScalarType, Features};
 
 /// The smallest subgroup size that WebGPU allows. The shaders work with any size from this one up.
 pub const SMALLEST_SUBGROUP: usize = 4;
+/// The cores of a large GPU, which kernels try to fill. WebGPU does not report the real number.
+pub const CORES: usize = 132;
 /// The matrix tier passes its shaders to the driver as SPIR-V.
 const MATRIX_FEATURES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::PASSTHROUGH_SHADERS);
 

@@ -17,9 +17,7 @@ const HEADER_WORDS: usize = 5;
 pub fn translate(source: &str, entries: &[wgpu::BindGroupLayoutEntry], workgroup_bytes: u32) -> Result<Vec<u32>> {
     let module = naga::front::wgsl::parse_str(source).map_err(|error| Error::Failed(error.emit_to_string(source)))?;
     let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).map_err(Error::failed)?;
-    let shared = module.global_variables.iter().filter(|(_, global)| global.space == naga::AddressSpace::WorkGroup);
-    let size = |global: &naga::GlobalVariable| module.types[global.ty].inner.size(module.to_ctx()).next_multiple_of(16);
-    let bytes: u32 = shared.map(|(_, global)| size(global)).sum();
+    let bytes = workgroup_memory(&module);
     if bytes > workgroup_bytes {
         return Err(Error::Failed(format!("a shader needs {bytes} bytes of workgroup memory, of {workgroup_bytes}")));
     }
@@ -45,6 +43,12 @@ pub fn translate(source: &str, entries: &[wgpu::BindGroupLayoutEntry], workgroup
     let mut words = spv::write_vec(&module, &info, &options, None).map_err(Error::failed)?;
     forbid_unrolling(&mut words);
     Ok(words)
+}
+
+/// The bytes of workgroup memory that a shader needs, with each variable padded as WebGPU counts it.
+pub fn workgroup_memory(module: &naga::Module) -> u32 {
+    let shared = module.global_variables.iter().filter(|(_, global)| global.space == naga::AddressSpace::WorkGroup);
+    shared.map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx()).next_multiple_of(16)).sum()
 }
 
 /// Marks each loop that contains a matrix multiplication. naga writes a loop's blocks between its header and its merge block.

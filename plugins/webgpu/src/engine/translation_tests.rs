@@ -86,8 +86,7 @@ fn translate(source: &str, capabilities: &Capabilities) {
     let validated = Validator::new(ValidationFlags::all(), allowed).validate(&module);
     let info = validated.unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
 
-    let shared = module.global_variables.iter().filter(|(_, global)| global.space == naga::AddressSpace::WorkGroup);
-    let bytes: u32 = shared.map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx())).sum();
+    let bytes = super::spirv::workgroup_memory(&module);
     assert!(bytes as usize <= capabilities.workgroup_bytes, "{bytes} bytes of workgroup memory in {source}");
 
     spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 6), ..Default::default() }, None).unwrap();

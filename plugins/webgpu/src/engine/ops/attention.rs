@@ -2,6 +2,7 @@
 
 use super::reduce::threads_for;
 use crate::engine::Tier;
+use crate::engine::capabilities::CORES;
 use crate::engine::kernel::Kernel;
 use crate::engine::lowering::{Derivation, Lowering};
 use crate::engine::operand::{Operand, Scratch};
@@ -109,7 +110,7 @@ impl Attention<'_> {
             let [visible, masked] = self.classify_tiles(lowering, mask, rows, gqa_group)?;
             kernel = kernel.read("visible", visible).read("masked", masked);
         }
-        let split_len = self.split_len(&kernel, TILE_KEYS, 264);
+        let split_len = self.split_len(&kernel, TILE_KEYS, 2 * CORES);
         self.run_splits(lowering, kernel, split_len)
     }
 

@@ -94,6 +94,7 @@ impl Layout {
 
         let rows = thread_rows / matrices;
         let chunk = if quantized { chunk_for(slices, capacity, team) } else { 0 };
+        // With one column, more than two loads at a time are slower.
         let batch = width.div_ceil(8 * team).min(if columns == 1 { 2 } else { 4 });
         let dots = Dots { integer, team, rows, chunk, chunked: quantized && chunk < slices, batch };
         Self { places: THREADS / team * rows, columns, dots: Some(dots) }

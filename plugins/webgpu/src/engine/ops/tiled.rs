@@ -2,6 +2,7 @@
 
 use super::matmul::{allows_int8, uses_matrices};
 use super::{activations, reduce};
+use crate::engine::capabilities::CORES;
 use crate::engine::kernel::Kernel;
 use crate::engine::lowering::{Derivation, Lowering};
 use crate::engine::operand::Operand;
@@ -16,8 +17,6 @@ const FEWEST_STEPS: usize = 4;
 const LARGE_TILE: [usize; 2] = [128, 128];
 /// With fewer large tiles than this, smaller ones are faster.
 const FEWEST_LARGE_TILES: usize = 24;
-/// The cores of a large GPU.
-const CORES: usize = 132;
 /// With this many weights, splitting K for two workgroups on each core saves more time than summing the splits takes.
 const MANY_WEIGHTS: usize = 16 << 20;
 /// The workgroup memory that the integer matmul needs.
