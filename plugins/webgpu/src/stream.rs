@@ -175,6 +175,6 @@ impl AsyncCopy for GpuStream {
 
 impl Optimize for GpuStream {
     fn optimize(&mut self, editor: &mut GraphEditor<'_>) -> Result<()> {
-        engine::gather_siblings(editor.graph()).map_or(Ok(()), |order| editor.reorder(&order))
+        engine::order_for_fusion(editor.graph()).map_or(Ok(()), |order| editor.reorder(&order))
     }
 }

@@ -42,7 +42,7 @@ pub use emulation::test_core;
 pub use format::Format;
 pub use lowering::{Placement, lower, supports};
 pub use operand::PerScratch;
-pub use ops::{gather_siblings, repackable_operand};
+pub use ops::{order_for_fusion, repackable_operand};
 pub use plan::Plan;
 pub use submissions::GIGAFLOP;
 

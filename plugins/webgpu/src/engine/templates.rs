@@ -20,9 +20,9 @@ macro_rules! sources {
 
 const SOURCES: &[(&str, &str)] = &sources!(
     "attention" "attention_cooperative" "attention_join" "col2im" "convolution" "cumulative_sum" "delta_net"
-    "expert_lists" "gather" "halve" "hyper_mix" "hyper_streams" "indexer" "linear_attention" "map" "mask_tiles"
-    "matmul_cooperative" "matmul_integer" "matmul_tiled" "matvec" "norm" "pattern" "quantize_runs" "reduce" "rope"
-    "routing" "rows" "soft_max" "solve" "sort" "ssm_scan" "sum_planes" "top_k_mask" "upscale" "window"
+    "expert_lists" "gather" "hadamard" "halve" "hyper_mix" "hyper_streams" "indexer" "linear_attention" "map"
+    "mask_tiles" "matmul_cooperative" "matmul_integer" "matmul_tiled" "matvec" "norm" "pattern" "quantize_runs" "reduce"
+    "rope" "routing" "rows" "soft_max" "solve" "sort" "ssm_scan" "sum_planes" "top_k_mask" "upscale" "window"
     "lib/activations" "lib/attention" "lib/cache_tile" "lib/codebook_units" "lib/cooperative" "lib/cooperative_results"
     "lib/dequantize" "lib/divide" "lib/f16_range" "lib/fp8" "lib/functions" "lib/gain" "lib/indices" "lib/int8"
     "lib/key_tiles" "lib/mask" "lib/matvec_cooperative" "lib/matvec_dots" "lib/order" "lib/prelude" "lib/quantize"

@@ -39,6 +39,7 @@ fn nodes(c: &Context) -> Result<Vec<Tensor>> {
         c.rope(&x, &positions, Rope::new(RopeMode::Neox, 64))?,
         c.soft_max(&x, SoftMax::new(1.0, None))?,
         c.cast(&x, Type::Q8_0)?,
+        c.mul_mat_hadamard(&floats(&[64, 64])?, &x)?,
         c.concat(&x, &x, 1)?,
         c.cast(&c.transpose(&x)?, Type::F16)?,
         c.argsort(&floats(&[5000])?, SortOrder::Descending)?,

@@ -91,6 +91,19 @@ fn generation_gives_the_cpus_text_from_one_plan() {
 }
 
 #[test]
+fn a_quantized_kv_cache_adds_two_dispatches_to_a_layer() {
+    const TOKENS: u64 = 4;
+    let [on_cpu, on_gpu] = on_cpu_and_gpu(|app| {
+        let mut command = app.completion_command(&smollm2("Q8_0"), "1, 2, 3,", TOKENS as usize);
+        command.args(["--no-warmup", "-fa", "on", "-ctk", "q8_0", "-ctv", "q5_1"]);
+        command
+    });
+    assert_eq!(on_gpu.stdout, on_cpu.stdout);
+    // One rotates Q, K and V and writes the cache, and one rotates the attention's result back.
+    assert!(on_gpu.counter("dispatches") <= TOKENS * (7 * 30 + 5 + 5) + 4 * 30, "{on_gpu}");
+}
+
+#[test]
 #[ignore = "takes minutes on the software adapter"]
 fn perplexity_is_within_a_percent_of_the_cpus() {
     for weights in ["F16", "Q8_0", "Q4_K_M"] {

@@ -8,6 +8,7 @@ use ggml_plugin_sdk::abi::sys::{GGML_STATUS_SUCCESS, ggml_status};
 const WIDTH: usize = 64;
 /// The number of rows or experts that an index can select.
 const CHOICES: usize = 4;
+const ROTATED: &str = "SET_ROWS after a Hadamard transform";
 const MIXTURE: &str = "MUL_MAT_ID with its weighted sum";
 
 fn floats(c: &Context, shape: &[usize]) -> Result<Tensor> {
@@ -15,9 +16,10 @@ fn floats(c: &Context, shape: &[usize]) -> Result<Tensor> {
 }
 
 /// SET_ROWS into a view in the middle of a larger tensor, so that an out-of-bounds write would be detected.
-fn store(c: &Context, rows: &Tensor) -> Result<Tensor> {
-    let whole = c.tensor(Type::F16, &[WIDTH, 3 * CHOICES])?;
-    let cache = c.view(&whole, &[WIDTH, CHOICES], &[2 * WIDTH], 2 * WIDTH * CHOICES)?;
+fn store(c: &Context, ty: Type, rows: &Tensor) -> Result<Tensor> {
+    let whole = c.tensor(ty, &[WIDTH, 3 * CHOICES])?;
+    let row = whole.strides()[1];
+    let cache = c.view(&whole, &[WIDTH, CHOICES], &[row], row * CHOICES)?;
     c.set_rows(&cache, rows, &c.tensor(Type::I64, &[1])?)
 }
 
@@ -42,12 +44,13 @@ fn expert_biases(c: &Context) -> Result<Tensor> {
 fn build(c: &Context, case: &str) -> Result<Tensor> {
     match case {
         "GET_ROWS" => c.get_rows(&floats(c, &[WIDTH, CHOICES])?, &c.tensor(Type::I32, &[2])?),
-        "SET_ROWS" => store(c, &floats(c, &[WIDTH])?),
-        "SET_ROWS after a matmul" => store(c, &c.mul_mat(&floats(c, &[8, WIDTH])?, &floats(c, &[8])?)?),
+        "SET_ROWS" => store(c, Type::F16, &floats(c, &[WIDTH])?),
+        "SET_ROWS after a matmul" => store(c, Type::F16, &c.mul_mat(&floats(c, &[8, WIDTH])?, &floats(c, &[8])?)?),
         "SET_ROWS after RoPE" => {
             let settings = Rope::new(RopeMode::Normal, WIDTH);
-            store(c, &c.rope(&floats(c, &[WIDTH])?, &c.tensor(Type::I32, &[1])?, settings)?)
+            store(c, Type::F16, &c.rope(&floats(c, &[WIDTH])?, &c.tensor(Type::I32, &[1])?, settings)?)
         }
+        ROTATED => store(c, Type::Q8_0, &c.mul_mat_hadamard(&floats(c, &[WIDTH; 2])?, &floats(c, &[WIDTH])?)?),
         "MUL_MAT_ID" => experts(c, 2),
         "MUL_MAT_ID in tiles" => experts(c, 12),
         MIXTURE => mixture(c),
@@ -57,7 +60,7 @@ fn build(c: &Context, case: &str) -> Result<Tensor> {
 
 fn job_for(device: &Device, case: &str) -> Job {
     let build = |c: &Context| build(c, case);
-    if case == MIXTURE { Job::with_reused_memory(device, build) } else { Job::new(device, build) }
+    if [MIXTURE, ROTATED].contains(&case) { Job::with_reused_memory(device, build) } else { Job::new(device, build) }
 }
 
 /// Sets the job's first index to `index` and all others to 0.
@@ -77,12 +80,13 @@ fn compute(rig: &Rig, stream: &Stream, job: &Job) -> ggml_status {
 
 #[test]
 fn a_bad_index_is_reported_by_the_next_synchronize() {
-    const CASES: [(&str, i64); 9] = [
+    const CASES: [(&str, i64); 10] = [
         ("GET_ROWS", 4),
         ("SET_ROWS", 4),
         ("SET_ROWS", 1 << 32),
         ("SET_ROWS after a matmul", -1),
         ("SET_ROWS after RoPE", 5),
+        (ROTATED, 4),
         ("MUL_MAT_ID", 4),
         ("MUL_MAT_ID in tiles", -2),
         (MIXTURE, 4),

@@ -5,6 +5,7 @@ mod bindings;
 mod devices;
 mod fusion;
 mod graphs;
+mod hadamard;
 mod indices;
 mod kv_cache;
 mod memory;

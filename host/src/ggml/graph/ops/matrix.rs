@@ -18,6 +18,20 @@ impl Context {
         build!(self, "ggml_mul_mat", weights, input)
     }
 
+    /// [`mul_mat`](Self::mul_mat) by a normalized Hadamard matrix in Sylvester's order, with a hint that lets a backend use
+    /// a fast transform and ignore the values of `matrix`. Before ggml 0.11 there is no such hint.
+    pub fn mul_mat_hadamard(&self, matrix: &Tensor, input: &Tensor) -> Result<Tensor> {
+        const IS_HADAMARD: i32 = 1;
+        let [width, ..] = matrix.shape();
+        let is_square = matrix.shape() == [width, width, 1, 1] && width.is_power_of_two();
+        require!("mul_mat_hadamard", is_square, "{matrix} is not a square whose side is a power of two");
+        let result = self.mul_mat(matrix, input)?;
+        if self.core().has(c"ggml_mul_mat_set_hint") {
+            result.amend("ggml_mul_mat_set_hint", IS_HADAMARD)?;
+        }
+        Ok(result)
+    }
+
     /// The matmul of a mixture of experts (MoE): multiplies each token by the experts that `ids` selects for it.
     ///
     /// `experts` is `[k, m, experts]`, `ids` is `[used, tokens]`, and `input` is `[k, used or 1, tokens]`, where `used`

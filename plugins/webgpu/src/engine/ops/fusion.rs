@@ -1,5 +1,6 @@
 //! Fuses consecutive nodes into one dispatch. The speed of token generation is limited by the number of dispatches.
 
+use super::hadamard::fuse_transforms;
 use super::matmul_fusion::fuse_tiled_matmuls;
 use super::matvec_fusion::fuse_matvecs;
 use super::moe_sum::{fuse_expert_matvec, fuse_moe_sum};
@@ -11,7 +12,8 @@ use ggml_plugin_sdk::{Graph, Node, Op, Tensor, Type};
 
 /// Tries to fuse two or more nodes at the start of `nodes`, and returns how many were fused.
 pub fn lower_fused<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, nodes: &[Node<'g>]) -> Option<usize> {
-    fuse_matvecs(lowering, graph, nodes)
+    fuse_transforms(lowering, graph, nodes)
+        .or_else(|| fuse_matvecs(lowering, graph, nodes))
         .or_else(|| fuse_expert_matvec(lowering, graph, nodes))
         .or_else(|| lowering.attempt(|lowering| fuse_tiled_matmuls(lowering, graph, nodes)))
         .or_else(|| fuse_rope(lowering, graph, nodes))

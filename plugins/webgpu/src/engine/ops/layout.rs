@@ -7,6 +7,8 @@ use crate::engine::operand::Operand;
 use ggml_plugin_sdk::op::{Im2Col, Insert, Pad, Volumes, Window};
 use ggml_plugin_sdk::{Tensor, Type};
 
+/// The quantized types that shaders can write.
+pub const QUANTIZED_RESULTS: [Type; 6] = [Type::Q4_0, Type::Q4_1, Type::Q5_0, Type::Q5_1, Type::Q8_0, Type::IQ4_NL];
 const BEFORE: [&str; 4] = ["before0", "before1", "before2", "before3"];
 
 /// A kernel that fetches each element of `out` from `a`. `mode` selects the index mapping in `gather.wgsl`.
@@ -28,9 +30,7 @@ fn rows(a: Operand, out: Operand, scatter: bool) -> Option<Kernel> {
     let span = match out.ty() {
         Type::I32 if a.ty() == Type::I32 => 1,
         _ if out.format.is_float() => a.decodable().map(|_| 8)?,
-        Type::Q4_0 | Type::Q4_1 | Type::Q5_0 | Type::Q5_1 | Type::Q8_0 | Type::IQ4_NL => {
-            a.floats().and(out.decodable()).map(|_| 32)?
-        }
+        ty if QUANTIZED_RESULTS.contains(&ty) => a.floats().and(out.decodable()).map(|_| 32)?,
         _ => return None,
     };
     let items = a.shape[0].div_ceil(span) * if scatter { a.row_count() } else { out.row_count() };

@@ -5,6 +5,7 @@ mod attention;
 mod convolution;
 mod elementwise;
 mod fusion;
+mod hadamard;
 mod hyper_connection;
 mod layout;
 mod matmul;
@@ -13,19 +14,19 @@ mod matvec;
 mod matvec_fusion;
 mod matvec_layout;
 mod moe_sum;
+mod order;
 mod pattern;
 mod recurrent;
 mod reduce;
 mod rope;
 mod routing;
-mod siblings;
 mod sparse_attention;
 mod tiled;
 mod upscale;
 mod window;
 
 pub(super) use fusion::lower_fused;
-pub use siblings::gather_siblings;
+pub use order::order_for_fusion;
 
 use super::lowering::Lowering;
 use ggml_plugin_sdk::op::{MulMat, MulMatId, SortOrder};
@@ -48,7 +49,9 @@ pub(super) fn lower<'g>(lowering: &mut Lowering<'_, 'g>, node: &Node<'g>) -> Opt
         Op::Triangle { x, kept, otherwise } => pattern::triangle(lowering, x, kept, otherwise, out),
         Op::Norm { op, x, eps } => reduce::norm(lowering, op, x, eps, [None, None], out),
         Op::GroupNorm { x, groups, eps } => reduce::group_norm(lowering, x, groups, eps, out),
-        Op::MulMat(operands) => matmul::mul_mat(lowering, operands, out),
+        Op::MulMat(operands) => {
+            hadamard::transform(lowering, node).or_else(|| matmul::mul_mat(lowering, operands, out))
+        }
         Op::MulMatId(operands) => matmul::mul_mat_id(lowering, operands, out),
         Op::SoftMax(soft_max) => attention::soft_max(lowering, soft_max, out),
         Op::FlashAttention(attention) => attention::flash(lowering, attention, out),

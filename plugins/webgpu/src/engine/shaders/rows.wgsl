@@ -3,6 +3,8 @@
 #set span = 32 if out.quantized else 1 if out.type == "I32" else 8
 
 #if out.quantized
+#set t = out
+#include "lib/divide.wgsl"
 #include "lib/quantize.wgsl"
 #endif
 
@@ -28,7 +30,8 @@ fn run(group: u32, lane: u32) {
 #endif
 #endif
 #if out.quantized
-    quantize(a_row(source), i.x * 32u, out_row(destination) + i.x * {{ out.bytes }}u);
+    let values = array({% for k in range(0, 32, 8) %}a_eight(a_row(source), i.x * 32u + {{ k }}u), {% endfor %});
+    out_quantize(values, out_row(destination) + i.x * {{ out.bytes }}u);
 #elif span == 1
     out_put_bits(out_element(vec4u(i.x, destination)), a_bits(a_element(vec4u(i.x, source))));
 #else

@@ -1,14 +1,13 @@
-// Quantizes 32 elements of `a` into one block of `out`, with the same rounding as ggml's CPU backend. Low-precision
+// Quantizes 32 values into one block of the operand `t`, with the same rounding as ggml's CPU backend. Low-precision
 // inputs often fall exactly between two quantization levels, so the last bit of every intermediate value matters.
-#set levels = 32 if out.type in ["Q5_0", "Q5_1"] else 16
-#set has_minimum = out.type in ["Q4_1", "Q5_1"]
+// The including shader must include `divide.wgsl`.
+#set levels = 32 if t.type in ["Q5_0", "Q5_1"] else 16
+#set has_minimum = t.type in ["Q4_1", "Q5_1"]
 
-#include "lib/divide.wgsl"
-
-#if out.type == "IQ4_NL"
+#if t.type == "IQ4_NL"
 #set steps = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113]
 // The index and the value of the IQ4_NL level nearest to `v`.
-fn nearest_level(v: f32) -> vec2f {
+fn {{ t.name }}_nearest_level(v: f32) -> vec2f {
     var nearest = vec2f(0.0, {{ steps[0] }}.0);
 #for i in range(1, 16)
     if v >= {{ (steps[i - 1] + steps[i]) / 2 }} { nearest = vec2f({{ i }}.0, {{ steps[i] }}.0); }
@@ -17,14 +16,8 @@ fn nearest_level(v: f32) -> vec2f {
 }
 #endif
 
-fn quantize(row: u32, k: u32, block: u32) {
-    var x = array<f32, 32>();
-    for (var i = 0u; i < 32u; i += 8u) {
-        let v = a_eight(row, k + i);
-#for e in range(8)
-        x[i + {{ e }}u] = v[{{ e // 4 }}][{{ e % 4 }}];
-#endfor
-    }
+fn {{ t.name }}_quantize(values: array<Eight, 4>, block: u32) {
+    var x = array({% for i in range(32) %}values[{{ i // 8 }}][{{ i // 4 % 2 }}][{{ i % 4 }}], {% endfor %});
     var least = x[0];
     var most = x[0];
     var extreme = 0.0;
@@ -35,36 +28,36 @@ fn quantize(row: u32, k: u32, block: u32) {
         if abs(x[i]) > abs(extreme) { extreme = x[i]; }
         has_nan |= is_nan(vec4f(x[i])).x;
     }
-#if out.type == "Q8_0"
+#if t.type == "Q8_0"
     var scale = divide(abs(extreme), 127.0);
-#elif out.type == "IQ4_NL"
+#elif t.type == "IQ4_NL"
     var scale = divide(extreme, -127.0);
 #elif has_minimum
     var scale = divide(most - least, {{ levels - 1 }}.0);
-    out_put_bits(block + 2u, to_f16(vec4f(least)).x);
+    {{ t.name }}_put_bits(block + 2u, to_f16(vec4f(least)).x);
 #else
     var scale = extreme / -{{ levels // 2 }}.0;
 #endif
-    let inverse = {{ "divide(127.0, abs(extreme))" if out.type == "Q8_0" else "divide(1.0, scale)" }};
-    let body = block + {{ out.body_at }}u;
-#if out.type == "Q8_0"
+    let inverse = {{ "divide(127.0, abs(extreme))" if t.type == "Q8_0" else "divide(1.0, scale)" }};
+    let body = block + {{ t.body_at }}u;
+#if t.type == "Q8_0"
     for (var i = 0u; i < 32u; i += 2u) {
         let v = vec2f(x[i], x[i + 1u]) * inverse;
         let q = bitcast<vec2u>(vec2i(round(v))) & vec2u(255u);
-        out_put_bits(body + i, q.x | (q.y << 8u));
+        {{ t.name }}_put_bits(body + i, q.x | (q.y << 8u));
     }
-#elif out.type == "IQ4_NL"
+#elif t.type == "IQ4_NL"
     // Once the levels are chosen, the scale is fitted to them by least squares, weighted by each element's square.
     var fit = vec2f();
     for (var i = 0u; i < 16u; i += 2u) {
         var nibbles = 0u;
         for (var j = 0u; j < 4u; j++) {
             let v = x[i + j / 2u + j % 2u * 16u];
-            let nearest = nearest_level(v * inverse);
+            let nearest = {{ t.name }}_nearest_level(v * inverse);
             fit += v * v * nearest.y * vec2f(v, nearest.y);
             nibbles |= u32(nearest.x) << (4u * j);
         }
-        out_put_bits(body + i, nibbles);
+        {{ t.name }}_put_bits(body + i, nibbles);
     }
     scale = divide(fit.x, fit.y);
 #else
@@ -76,14 +69,14 @@ fn quantize(row: u32, k: u32, block: u32) {
         let scaled = min({{ "(v - least)" if has_minimum else "v" }} * inverse, vec4f({{ levels }}.0));
         let level = scaled + {{ 0 if has_minimum else levels // 2 }}.5;
         let q = min(vec4u(level), vec4u({{ levels - 1 }}u));
-        out_put_bits(body + i, dot(q & vec4u(15u), vec4u(1u, 0x10u, 0x100u, 0x1000u)));
+        {{ t.name }}_put_bits(body + i, dot(q & vec4u(15u), vec4u(1u, 0x10u, 0x100u, 0x1000u)));
         fifth |= dot(q >> vec4u(4u), vec4u(1u, 0x10000u, 2u, 0x20000u)) << i;
     }
 #if levels == 32
-    out_put_bits(body - 4u, fifth);
-    out_put_bits(body - 2u, fifth >> 16u);
+    {{ t.name }}_put_bits(body - 4u, fifth);
+    {{ t.name }}_put_bits(body - 2u, fifth >> 16u);
 #endif
 #endif
     // Quants cannot represent NaN, so a block that contains one gets a NaN scale.
-    out_put_bits(block, select(to_f16(vec4f(scale)).x, 0x7e00u, has_nan));
+    {{ t.name }}_put_bits(block, select(to_f16(vec4f(scale)).x, 0x7e00u, has_nan));
 }

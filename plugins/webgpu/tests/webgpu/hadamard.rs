@@ -1,0 +1,69 @@
+//! Tests the Hadamard transforms around a quantized KV cache. The CPU backend multiplies by the real matrix, with no hint.
+
+use crate::rig::{Rig, TIERS, with_plugin};
+use ggml_device_testkit::{Job, assert_close, stream_on};
+use ggml_host::{Context, Result, Tensor, Type};
+
+/// Multiplies each run of so many elements by a Hadamard matrix, and keeps the tensor's shape.
+type Rotate<'r> = &'r dyn Fn(&Tensor, usize) -> Result<Tensor>;
+
+fn matrix(width: usize) -> Vec<f32> {
+    let sign =
+        |index: usize| if ((index / width) & (index % width)).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
+    Vec::from_iter((0..width * width).map(|index| sign(index) / (width as f32).sqrt()))
+}
+
+/// Checks the result against the CPU backend, and returns the number of dispatches.
+#[track_caller]
+fn dispatches_for(rig: &Rig, tolerance: f64, build: impl Fn(&Context, Rotate<'_>) -> Result<Tensor>) -> u64 {
+    drop(stream_on(&rig.gpu()));
+    let before = rig.counter("dispatches");
+    let [actual, expected] = [&rig.gpu(), &rig.cpu].map(|device| {
+        let matrices = std::cell::RefCell::new(Vec::new());
+        let job = Job::with_reused_memory(device, |c| {
+            build(c, &|x, width| {
+                let (matrix, rows) = (c.tensor(Type::F32, &[width; 2])?, c.reshape(x, &[width, x.elements() / width])?);
+                matrices.borrow_mut().push(matrix.clone());
+                let multiply = if device == &rig.cpu { Context::mul_mat } else { Context::mul_mat_hadamard };
+                c.reshape(&multiply(c, &matrix, &rows)?, &x.shape())
+            })
+        });
+        matrices.take().iter().for_each(|tensor| tensor.write(&matrix(tensor.shape()[0])).unwrap());
+        job.run(&stream_on(device))
+    });
+    assert_close(&actual, &expected, tolerance);
+    // Exclude the extra node that overwrites the intermediate results.
+    rig.counter("dispatches") - before - 1
+}
+
+#[test]
+fn every_width_gives_the_matmuls_result() {
+    with_plugin(&TIERS, |rig| {
+        for width in (2..=11).map(|power| 1 << power) {
+            dispatches_for(rig, 1e-11, |c, rotate| c.cont(&rotate(&c.tensor(Type::F32, &[width, 19])?, width)?));
+        }
+    });
+}
+
+#[test]
+fn a_transform_waits_for_the_one_whose_result_it_reads() {
+    with_plugin(&[""], |rig| {
+        let twice =
+            |c: &Context, rotate: Rotate<'_>| c.cont(&rotate(&rotate(&c.tensor(Type::F32, &[64, 40])?, 64)?, 256)?);
+        assert_eq!(dispatches_for(rig, 1e-11, twice), 3);
+    });
+}
+
+#[test]
+fn a_transform_quantizes_its_result_into_the_cache() {
+    with_plugin(&TIERS, |rig| {
+        for ty in [Type::Q8_0, Type::Q4_0, Type::Q4_1, Type::Q5_0, Type::Q5_1, Type::IQ4_NL] {
+            let dispatches = dispatches_for(rig, 1e-7, |c, rotate| {
+                let keys = rotate(&c.tensor(Type::F32, &[384, 3])?, 128)?;
+                c.cast(&c.set_rows(&c.tensor(ty, &[384, 5])?, &keys, &c.tensor(Type::I64, &[3])?)?, Type::F32)
+            });
+            // The other is the cast.
+            assert_eq!(dispatches, 2, "{ty}");
+        }
+    });
+}
