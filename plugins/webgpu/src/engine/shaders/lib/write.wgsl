@@ -5,8 +5,9 @@
 #set is_atomic = cell == "atomic<u32>"
 #set is_partial = is_atomic and t.bytes != 4 and not (by_eights and t.aligned)
 
-// Stores a whole cell, or one element that is part of a word.
-fn {{ n }}_put_bits(at: u32, bits: {{ "u32" if is_atomic else cell }}) {
+// `put_bits` stores a whole cell, or one element that is part of a word: 16 bits, if the type is quantized.
+#for name, is_partial in [("bits", is_partial)] + ([("word", false)] if t.quantized else [])
+fn {{ n }}_put_{{ name }}(at: u32, bits: {{ "u32" if is_atomic else cell }}) {
 #if is_partial
     let shift = (at & 3u) * 8u;
     let mask = {{ "0xffu" if t.bytes == 1 else "0xffffu" }} << shift;
@@ -27,6 +28,7 @@ fn {{ n }}_put_bits(at: u32, bits: {{ "u32" if is_atomic else cell }}) {
     }
 #endfor
 }
+#endfor
 
 #if by_eights and t.aligned
 #set words = 2 if t.bytes == 1 else 4
