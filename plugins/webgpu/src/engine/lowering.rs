@@ -41,6 +41,13 @@ pub struct Lowered {
 }
 
 impl Lowered {
+    /// Whether the segment has `wanted` steps, and the last leaves nothing in scratch memory for the next node.
+    fn may_end(&self, wanted: usize) -> bool {
+        let is_scratch = |result: Operand| matches!(result.storage, Storage::Scratch(_));
+        self.work.len() >= wanted
+            && !matches!(self.work.last(), Some(Work::Run(last)) if last.results().any(is_scratch))
+    }
+
     pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
         self.work.iter().filter_map(|work| match work {
             Work::Run(kernel) => Some(kernel),
@@ -65,6 +72,8 @@ pub struct Lowering<'l, 'g> {
 pub enum Derivation {
     /// The activations in another type.
     Copy(Type),
+    /// The activations in int8, as a matvec reads them.
+    Runs,
     ExpertLists {
         experts: usize,
         tile_columns: usize,
@@ -107,7 +116,7 @@ pub fn lower<'l, 'g>(
     let (mut rest, mut wanted) = (nodes, FIRST_SEGMENT);
     let mut segment = move |rest: &mut &[Node<'g>]| {
         let mut lowering = Lowering::new(capabilities, Some(locate));
-        while let Some(node) = rest.first().filter(|_| lowering.lowered.work.len() < wanted) {
+        while let Some(node) = rest.first().filter(|_| !lowering.lowered.may_end(wanted)) {
             lowering.scratch_used = PerScratch::default();
             let taken = ops::lower_fused(&mut lowering, graph, rest)
                 .or_else(|| ops::lower(&mut lowering, node).map(|()| 1))
@@ -192,19 +201,28 @@ impl<'l, 'g> Lowering<'l, 'g> {
         derivation: Derivation,
         steps: impl FnOnce(&mut Self) -> Option<[Operand; 2]>,
     ) -> Option<[Operand; 2]> {
-        if let Some(known) = self.derived.iter().find(|known| (known.source, known.derivation) == (source, derivation))
-        {
-            // Keep this node's other scratch operands clear of them.
-            for result in known.results {
-                let Storage::Scratch(scratch) = result.storage else { continue };
-                let used = &mut self.scratch_used[scratch as usize];
-                *used = result.span().end.next_multiple_of(SCRATCH_ALIGNMENT).max(*used);
-            }
-            return Some(known.results);
-        }
-        let results = steps(self)?;
+        self.recall(source, derivation).or_else(|| {
+            let results = steps(self)?;
+            self.remember(source, derivation, results);
+            Some(results)
+        })
+    }
+
+    /// Notes that `results` hold a derivation of what is now in `source`.
+    pub fn remember(&mut self, source: Operand, derivation: Derivation, results: [Operand; 2]) {
         self.derived.push(Derived { source, derivation, results });
-        Some(results)
+    }
+
+    /// What an earlier node has derived from `source`, if it is still valid.
+    pub fn recall(&mut self, source: Operand, derivation: Derivation) -> Option<[Operand; 2]> {
+        let known = self.derived.iter().find(|known| (known.source, known.derivation) == (source, derivation))?;
+        // Keep this node's other scratch operands clear of them.
+        for result in known.results {
+            let Storage::Scratch(scratch) = result.storage else { continue };
+            let used = &mut self.scratch_used[scratch as usize];
+            *used = result.span().end.next_multiple_of(SCRATCH_ALIGNMENT).max(*used);
+        }
+        Some(known.results)
     }
 
     /// Keeps what `steps` lowers only if it succeeds, so that the caller may then try something else.

@@ -44,6 +44,23 @@ fn a_feed_forward_layer_is_two_dispatches() {
     });
 }
 
+/// Only so many rows give a workgroup whole runs of 16 results.
+#[test]
+fn a_wide_glu_quantizes_its_result_for_the_next_matvec() {
+    with_plugin(&[""], |rig| {
+        // From three tokens on, the first matvec's activations are quantized in a dispatch of their own.
+        for (tokens, down, expected) in [(1, Type::Q6_K, 2), (2, Type::Q4_0, 2), (3, Type::Q4_K, 3), (7, Type::Q8_0, 3)]
+        {
+            let dispatches = dispatches_for(rig, MATMUL_TOLERANCE, |c| {
+                let x = normalized(c, &c.tensor(Type::F32, &[WIDTH, tokens])?)?;
+                let [gate, up] = [(); 2].map(|()| c.mul_mat(&c.tensor(Type::Q4_K, &[WIDTH, 4352])?, &x));
+                c.mul_mat(&c.tensor(down, &[4352, 9])?, &c.glu(Glu::Swiglu, &gate?, &up?)?)
+            });
+            assert_eq!(dispatches, expected, "{tokens} tokens");
+        }
+    });
+}
+
 /// The device refuses a shader that needs more workgroup memory than its tier has.
 #[test]
 fn a_small_batchs_feed_forward_layer_fits_in_the_least_workgroup_memory() {

@@ -60,17 +60,26 @@ pub fn to_f16(lowering: &mut Lowering<'_, '_>, input: &Activations) -> Option<[O
 /// the two runs of a block of 32 have the same scale.
 pub fn to_int8(lowering: &mut Lowering<'_, '_>, input: &Activations, whole_blocks: bool) -> Option<[Operand; 2]> {
     const THREADS: usize = 256;
-    let [width, columns, planes, volumes] = input.x.shape;
-    let bytes = lowering.scratch_in(Scratch::Activations, Type::I8, input.x.shape)?;
+    let kernel = Kernel::new("quantize_runs", THREADS, input.x.shape[0].div_ceil(16 * THREADS) * input.x.row_count())
+        .set("integer_dot", true)
+        .set("whole_blocks", whole_blocks)
+        .read("x", input.x);
+    run_with_int8_result(lowering, input.with_norm(kernel), input.x.shape)
+}
+
+/// Runs a kernel that stores int8 activations with `store_run`, and returns them as [`to_int8`] does.
+pub fn run_with_int8_result(
+    lowering: &mut Lowering<'_, '_>,
+    kernel: Kernel,
+    shape: [usize; 4],
+) -> Option<[Operand; 2]> {
+    let [width, columns, planes, volumes] = shape;
+    let bytes = lowering.scratch_in(Scratch::Activations, Type::I8, shape)?;
     let factors = lowering.scratch_in(Scratch::Activations, Type::F32, [width / 16 * 2, columns, planes, volumes])?;
     let storage = Storage::Scratch(Scratch::Activations);
     let words =
         Operand::contiguous(storage, bytes.offset, Format::of(Type::I32)?, [width / 4, columns, planes, volumes]);
-    let kernel = Kernel::new("quantize_runs", THREADS, width.div_ceil(16 * THREADS) * input.x.row_count())
-        .set("integer_dot", true)
-        .set("whole_blocks", whole_blocks)
-        .read("x", input.x);
-    lowering.run(input.with_norm(kernel).write("out", words).write("factors", factors))?;
+    lowering.run(kernel.write("runs", words).write("factors", factors))?;
     Some([bytes, factors])
 }
 

@@ -5,7 +5,7 @@ use super::matvec_layout::{self, Layout, THREADS};
 use super::{elementwise, rope};
 use crate::engine::Capabilities;
 use crate::engine::kernel::Kernel;
-use crate::engine::lowering::Lowering;
+use crate::engine::lowering::{Derivation, Lowering};
 use crate::engine::operand::Operand;
 use ggml_plugin_sdk::op::{GluOp, Precision, Rope, RopeMode};
 
@@ -112,11 +112,33 @@ impl<'g> FusedMatvec<'g> {
 
     pub fn run(&self, lowering: &mut Lowering<'_, 'g>) -> Option<()> {
         lowering.attempt(|lowering| {
-            let layout = Layout::of(self, lowering.capabilities);
-            let kernel = self.with_epilogue(lowering, self.with_layout(&layout), layout.places)?;
-            let kernel = self.with_activations(lowering, kernel, &layout)?;
+            let kernel = self.kernel(lowering, &Layout::of(self, lowering.capabilities))?;
             lowering.run(kernel)
         })
+    }
+
+    /// Runs a matvec with a GLU, and leaves its result in int8 too, for the matvec that follows.
+    pub fn run_and_quantize(&self, lowering: &mut Lowering<'_, 'g>) -> Option<()> {
+        let (layout, out) = (Layout::of(self, lowering.capabilities), self.projections[0].out);
+        let has_whole_runs = layout.places.is_multiple_of(16) && out.shape[0].is_multiple_of(32);
+        (self.glu.is_some() && self.reads_int8(&layout) && has_whole_runs && !self.is_batched()).then_some(())?;
+        lowering.attempt(|lowering| {
+            let kernel = self.kernel(lowering, &layout)?;
+            let runs = activations::run_with_int8_result(lowering, kernel, out.shape)?;
+            lowering.remember(out, Derivation::Runs, runs);
+            Some(())
+        })
+    }
+
+    /// Whether all matrices are multiplied by int8 activations.
+    pub fn reads_int8(&self, layout: &Layout) -> bool {
+        layout.dots.as_ref().is_some_and(|dots| dots.integer)
+            && self.projections.iter().all(|projection| projection.weights.format.is_quantized())
+    }
+
+    fn kernel(&self, lowering: &mut Lowering<'_, 'g>, layout: &Layout) -> Option<Kernel> {
+        let kernel = self.with_epilogue(lowering, self.with_layout(layout), layout.places)?;
+        self.with_activations(lowering, kernel, layout)
     }
 
     fn with_layout(&self, layout: &Layout) -> Kernel {
@@ -175,14 +197,19 @@ impl<'g> FusedMatvec<'g> {
             (layout.dots.is_some() && self.columns() < COLUMNS_WORTH_A_DISPATCH && !self.is_batched()).then_some(())?;
             return Some(input.with_norm(kernel.read("x", self.x)).write("normalized", normalized));
         }
-        let Some(dots) = &layout.dots else {
+        if layout.dots.is_none() {
             let [halves, scales] = activations::to_f16(lowering, &input)?;
             return Some(kernel.read("x", halves).read("scales", scales));
-        };
-        let all_quantized = self.projections.iter().all(|projection| projection.weights.format.is_quantized());
-        if dots.integer && all_quantized && layout.columns > 1 && self.columns() >= COLUMNS_WORTH_A_DISPATCH {
-            let [bytes, factors] = activations::to_int8(lowering, &input, false)?;
-            return Some(kernel.read("x", bytes).read("run_factors", factors));
+        }
+        if self.reads_int8(layout) {
+            let is_plain = self.norm.is_none() && self.ids.is_none() && self.mixture.is_none();
+            let mut runs = if is_plain { lowering.recall(self.x, Derivation::Runs) } else { None };
+            if runs.is_none() && layout.columns > 1 && self.columns() >= COLUMNS_WORTH_A_DISPATCH {
+                runs = Some(activations::to_int8(lowering, &input, false)?);
+            }
+            if let Some([bytes, factors]) = runs {
+                return Some(kernel.read("x", bytes).read("run_factors", factors));
+            }
         }
         Some(input.with_norm(kernel.read("x", self.x)))
     }

@@ -4,6 +4,7 @@
 use super::fusion::{as_rms_norm, feeds, other_operand};
 use super::matmul::as_matmul;
 use super::matvec::{FusedMatvec, MOST_MATRICES, Projection};
+use super::matvec_layout::Layout;
 use crate::engine::lowering::Lowering;
 use crate::engine::operand::Operand;
 use ggml_plugin_sdk::op::{BinaryOp, Glu, Rope, RopeMode};
@@ -57,7 +58,18 @@ pub fn fuse_matvecs<'g>(lowering: &mut Lowering<'_, 'g>, graph: &Graph<'g>, node
         let results = Vec::from_iter(matvec.parts().iter().map(|part| part.out).chain(matvec.normalized));
         *taken > 1 && Operand::are_apart(&results) && matvec.is_fastest(capabilities)
     };
-    candidates.into_iter().rev().filter(is_usable).find_map(|(taken, matvec)| matvec.run(lowering).map(|()| taken))
+    candidates.into_iter().rev().filter(is_usable).find_map(|(taken, matvec)| {
+        let has_reader = nodes.get(taken).is_some_and(|next| reads_in_int8(lowering, next, *nodes[taken - 1].output()));
+        let quantized = if has_reader { matvec.run_and_quantize(lowering) } else { None };
+        quantized.or_else(|| matvec.run(lowering)).map(|()| taken)
+    })
+}
+
+/// Whether the node is a dense matvec that would quantize `activations`.
+fn reads_in_int8<'g>(lowering: &mut Lowering<'_, 'g>, node: &Node<'g>, activations: Tensor<'g>) -> bool {
+    as_matmul(node).is_some_and(|(matmul, ids)| matmul.input == activations && ids.is_none())
+        && Group::start(lowering, node)
+            .is_some_and(|Group { matvec, .. }| matvec.reads_int8(&Layout::of(&matvec, lowering.capabilities)))
 }
 
 struct Group<'g> {

@@ -41,6 +41,17 @@ fn put_normalized(work: Work, lane: u32) {
 }
 #endif
 
+#if runs
+// Stores 16 results in int8 too, which spares each workgroup of the next matvec from quantizing them.
+fn put_quantized(work: Work, first: u32) {
+#for name, start in [("a", 0), ("b", 8)]
+    let {{ name }} = Eight({% for i in range(8) %}scalars[first + {{ start + i }}u], {% endfor %});
+#endfor
+    let own = quantized_run(a, b, max(largest_magnitude(a), largest_magnitude(b)));
+    store_run(vec3u(work.first_column + first / {{ places }}u, 0u, 0u), work.first_place + first % {{ places }}u, own);
+}
+#endif
+
 #for part in range(parts)
 #set turned = [turned0, turned1, turned2][part]
 
@@ -111,6 +122,9 @@ fn finish{{ part }}(work: Work, result: u32, loaded: Epilogue) {
         value = nan();
     }
 #endif
+#if runs
+    scalars[result] = value;
+#endif
     let row = row_of{{ part }}(work.first_place + own);
     out{{ part }}_put(work.out + loaded.out_column.x * p.out{{ part }}_s1 + row * {{ tensors["out" ~ part].bytes }}u, value);
 }
@@ -143,6 +157,10 @@ fn part{{ part }}(tile: u32, first_column: u32, batch: vec2u, lane: u32) {
 #for round in range(rounds)
     finish{{ part }}(work, lane + {{ round }}u * THREADS, loaded{{ round }});
 #endfor
+#if runs
+    workgroupBarrier();
+    if has_result0(work, 16u * lane) { put_quantized(work, 16u * lane); }
+#endif
 #if normalized and part == 0
     if tile == 0u { put_normalized(work, lane); }
 #endif

@@ -1,5 +1,5 @@
 // Quantizes the activations of a matvec to int8, after an optional RMS norm. Each thread handles one run of 16 (see
-// `lib/run.wgsl`): its bytes go to `out`, and its scale and its sum to `factors`.
+// `lib/run.wgsl`): its bytes go to `runs`, and its scale and its sum to `factors`.
 #include "lib/activations.wgsl"
 #include "lib/run.wgsl"
 #if gain
@@ -26,10 +26,5 @@ fn run(group: u32, lane: u32) {
 #else
     let scale = 1.0;
 #endif
-    if k >= p.x_n0 { return; }
-#for word in range(4)
-    out_put_bits(out_row(i) + k + {{ 4 * word }}u, own.bytes[{{ word }}]);
-#endfor
-    factors_put(factors_row(i) + k / 2u, own.scale * scale);
-    factors_put(factors_row(i) + k / 2u + 4u, own.sum * scale);
+    if k < p.x_n0 { store_run(i, k, scaled_run(own, scale)); }
 }

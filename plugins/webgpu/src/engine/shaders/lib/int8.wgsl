@@ -4,7 +4,7 @@ fn dot_bytes(a: vec4u, b: vec4u) -> i32 {
 }
 
 #if run_factors
-// The scale and the sum of both runs in the block of 32 that contains `k`, as `quantize_runs.wgsl` stored them.
+// The scale and the sum of both runs in the block of 32 that contains `k`, as `store_run` stored them.
 fn block_factors(column: u32, k: u32) -> vec4f {
     return bitcast<vec4f>(run_factors_vector(p.run_factors_at + (column - p.x_at + k) / 32u * 16u));
 }

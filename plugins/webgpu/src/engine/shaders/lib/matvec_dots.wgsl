@@ -26,8 +26,9 @@ fn input_column(work: Work, column: u32) -> u32 {
 #if stages
 #include "lib/run.wgsl"
 var<workgroup> scales_and_sums: array<vec2f, {{ slots }}>;
-#if gain
-var<workgroup> staged_squares: array<f32, {{ columns }} * THREADS>;
+#if gain or runs
+// Each thread's sum of squares, and later the results that are quantized.
+var<workgroup> scalars: array<f32, {{ columns }} * THREADS>;
 #endif
 
 fn put_run(slot: u32, own: Run, is_inside: bool) {
@@ -160,7 +161,7 @@ fn multiply{{ part }}(work: Work, lane: u32) {
         }
 #endfor
 #for c in range(columns if gain else 0)
-        staged_squares[{{ c }}u * THREADS + lane] = squares{{ c }};
+        scalars[{{ c }}u * THREADS + lane] = squares{{ c }};
 #endfor
         workgroupBarrier();
         let end = {{ "min(first + CHUNK, pairs)" if chunked else "pairs" }};
@@ -198,7 +199,7 @@ fn multiply{{ part }}(work: Work, lane: u32) {
     if lane < TEAM {
         for (var i = lane; i < THREADS; i += TEAM) {
 #for c in range(columns)
-            sum{{ sums + c }} += staged_squares[{{ c }}u * THREADS + i];
+            sum{{ sums + c }} += scalars[{{ c }}u * THREADS + i];
 #endfor
         }
     }

@@ -5,14 +5,6 @@
 
 struct Run { bytes: vec4u, scale: f32, sum: f32 }
 
-#if run_factors
-// `quantize_runs.wgsl` has done the work.
-fn input_run(column: u32, k: u32, squares: ptr<function, f32>) -> Run {
-    let pair = block_factors(column, k);
-    let own = select(pair.xy, pair.zw, (k & 16u) != 0u);
-    return Run(x_vector(column + k), own.x, own.y);
-}
-#else
 // Rounds to int8 by adding 1.5 * 2^23, which leaves the rounded value in the float's low byte. `seen` accumulates the
 // OR of those floats' bits, to detect NaN.
 fn round_to_bytes(v: vec4f, inverse: f32, seen: ptr<function, u32>) -> u32 {
@@ -21,6 +13,39 @@ fn round_to_bytes(v: vec4f, inverse: f32, seen: ptr<function, u32>) -> u32 {
     return insertBits(insertBits(insertBits(q.x, q.y, 8u, 8u), q.z, 16u, 8u), q.w, 24u, 8u);
 }
 
+// Quantizes 16 values whose largest magnitude is at most `peak`.
+fn quantized_run(a: Eight, b: Eight, peak: f32) -> Run {
+    var scale = max(peak, 1e-30) * (1.0 / 127.0);
+    let inverse = 1.0 / scale;
+    var seen = 0u;
+    let bytes = vec4u(
+        round_to_bytes(a[0], inverse, &seen), round_to_bytes(a[1], inverse, &seen),
+        round_to_bytes(b[0], inverse, &seen), round_to_bytes(b[1], inverse, &seen),
+    );
+    // Only NaN sets this exponent bit. An int8 cannot represent NaN, so the scale becomes NaN instead.
+    scale = select(scale, nan(), (seen & 0x20000000u) != 0u);
+    return Run(bytes, scale, scale * f32(dot_bytes(bytes, vec4u(0x01010101u))));
+}
+
+#if runs
+// Stores the run that starts at element `k` of a column, for a later kernel that has these as `x` and `run_factors`.
+fn store_run(column: vec3u, k: u32, own: Run) {
+#for word in range(4)
+    runs_put_bits(runs_row(column) + k + {{ 4 * word }}u, own.bytes[{{ word }}]);
+#endfor
+    factors_put(factors_row(column) + k / 2u, own.scale);
+    factors_put(factors_row(column) + k / 2u + 4u, own.sum);
+}
+#endif
+
+#if run_factors
+// An earlier kernel has done the work.
+fn input_run(column: u32, k: u32, squares: ptr<function, f32>) -> Run {
+    let pair = block_factors(column, k);
+    let own = select(pair.xy, pair.zw, (k & 16u) != 0u);
+    return Run(x_vector(column + k), own.x, own.y);
+}
+#else
 fn input_run(column: u32, k: u32, squares: ptr<function, f32>) -> Run {
     let a = input_eight(column, k, squares);
     let b = input_eight(column, k + 8u, squares);
@@ -32,16 +57,7 @@ fn input_run(column: u32, k: u32, squares: ptr<function, f32>) -> Run {
     let d = input_eight(column, (k ^ 16u) + 8u, &unused);
     peak = max(peak, max(largest_magnitude(c), largest_magnitude(d)));
 #endif
-    var scale = max(peak, 1e-30) * (1.0 / 127.0);
-    let inverse = 1.0 / scale;
-    var seen = 0u;
-    let bytes = vec4u(
-        round_to_bytes(a[0], inverse, &seen), round_to_bytes(a[1], inverse, &seen),
-        round_to_bytes(b[0], inverse, &seen), round_to_bytes(b[1], inverse, &seen),
-    );
-    // Only NaN sets this exponent bit. An int8 cannot represent NaN, so the scale becomes NaN instead.
-    scale = select(scale, nan(), (seen & 0x20000000u) != 0u);
-    return Run(bytes, scale, scale * f32(dot_bytes(bytes, vec4u(0x01010101u))));
+    return quantized_run(a, b, peak);
 }
 #endif
 
