@@ -81,9 +81,12 @@ impl Layout {
         let repeats = matvec.ids.map_or(1, |ids| ids.shape[0]) * planes * volumes;
         let all_rows = repeats * matvec.projections.iter().map(|projection| projection.weights.shape[1]).sum::<usize>();
 
+        // A shader that decodes several types needs so many registers for two rows that too few workgroups fit on a core.
+        let types_differ = matvec.projections.windows(2).any(|pair| pair[0].weights.ty() != pair[1].weights.ty());
+        let quantized_rows = if types_differ && columns == 1 { 1 } else { 2 };
         // Small teams with several rows share the work on the activations best, but may give too few threads.
         let (slices, mut thread_rows, enough_threads, largest_team) = match quantized {
-            true => (width.div_ceil(64), 2, ENOUGH_THREADS, 1 << capacity.min(64).ilog2()),
+            true => (width.div_ceil(64), quantized_rows, ENOUGH_THREADS, 1 << capacity.min(64).ilog2()),
             false => (width.div_ceil(8), if columns == 1 { 4 } else { 2 }, 2 * ENOUGH_THREADS, 64),
         };
         let wanted_team = (enough_threads * thread_rows / all_rows).next_power_of_two().max(8);
