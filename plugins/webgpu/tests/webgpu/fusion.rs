@@ -47,7 +47,7 @@ fn a_feed_forward_layer_is_two_dispatches() {
 /// Only so many rows give a workgroup whole runs of 16 results.
 #[test]
 fn a_wide_glu_quantizes_its_result_for_the_next_matvec() {
-    with_plugin(&[""], |rig| {
+    with_plugin(&["GGML_WEBGPU_TIER=subgroup"], |rig| {
         // From three tokens on, the first matvec's activations are quantized in a dispatch of their own.
         for (tokens, down, expected) in [(1, Type::Q6_K, 2), (2, Type::Q4_0, 2), (3, Type::Q4_K, 3), (7, Type::Q8_0, 3)]
         {
