@@ -63,16 +63,16 @@ pub struct Lowering<'l, 'g> {
     locate: Option<Locate<'l, 'g>>,
     lowered: Lowered,
     scratch_used: PerScratch<usize>,
-    /// What [`derive`](Self::derive) has left in scratch memory. An entry is dropped when an operand of it is overwritten.
+    /// What earlier nodes have left in scratch memory. An entry is dropped when an operand of it is overwritten.
     derived: Vec<Derived>,
 }
 
 /// Something that several nodes compute from one of their sources, and can share.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Derivation {
-    /// The activations in another type.
+    /// The activations in another type, as a tiled matmul reads them. In int8, 32 values share a scale.
     Copy(Type),
-    /// The activations in int8, as a matvec reads them.
+    /// The activations in int8, as a matvec reads them: with a scale for each run of 16.
     Runs,
     ExpertLists {
         experts: usize,

@@ -16,7 +16,7 @@ pub enum Storage {
     Unplaced,
 }
 
-/// A stream's scratch buffers, which hold intermediate results between the kernels of one node.
+/// A stream's scratch buffers, which hold the intermediate results that are not tensors of the graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scratch {
     General,

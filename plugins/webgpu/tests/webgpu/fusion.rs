@@ -44,19 +44,25 @@ fn a_feed_forward_layer_is_two_dispatches() {
     });
 }
 
-/// Only so many rows give a workgroup whole runs of 16 results.
+/// From three tokens on, activations that are not in int8 yet are quantized in a dispatch of their own.
 #[test]
-fn a_wide_glu_quantizes_its_result_for_the_next_matvec() {
+fn a_glu_quantizes_its_result_for_the_next_matvec() {
     with_plugin(&["GGML_WEBGPU_TIER=subgroup"], |rig| {
-        // From three tokens on, the first matvec's activations are quantized in a dispatch of their own.
-        for (tokens, down, expected) in [(1, Type::Q6_K, 2), (2, Type::Q4_0, 2), (3, Type::Q4_K, 3), (7, Type::Q8_0, 3)]
-        {
+        for (width, rows, tokens, down, expected) in [
+            (256, 4352, 1, Type::Q6_K, 2),
+            (256, 96, 2, Type::Q4_0, 2),
+            (1024, 4384, 3, Type::Q5_1, 3),
+            (256, 512, 7, Type::Q4_K, 3),
+            // A workgroup has too few of these long rows for a run of 16.
+            (2048, 96, 3, Type::Q8_0, 4),
+        ] {
             let dispatches = dispatches_for(rig, MATMUL_TOLERANCE, |c| {
-                let x = normalized(c, &c.tensor(Type::F32, &[WIDTH, tokens])?)?;
-                let [gate, up] = [(); 2].map(|()| c.mul_mat(&c.tensor(Type::Q4_K, &[WIDTH, 4352])?, &x));
-                c.mul_mat(&c.tensor(down, &[4352, 9])?, &c.glu(Glu::Swiglu, &gate?, &up?)?)
+                let x = c.rms_norm(&c.tensor(Type::F32, &[width, tokens])?, 1e-5)?;
+                let x = c.mul(&x, &c.tensor(Type::F32, &[width])?)?;
+                let [gate, up] = [(); 2].map(|()| c.mul_mat(&c.tensor(Type::Q4_K, &[width, rows])?, &x));
+                c.mul_mat(&c.tensor(down, &[rows, 9])?, &c.glu(Glu::Swiglu, &gate?, &up?)?)
             });
-            assert_eq!(dispatches, expected, "{tokens} tokens");
+            assert_eq!(dispatches, expected, "{width} by {rows}, {tokens} tokens");
         }
     });
 }

@@ -2,7 +2,7 @@
 
 use crate::rig::{Rig, TIERS, with_plugin};
 use ggml_device_testkit::{Job, assert_close, stream_on};
-use ggml_host::{Context, Result, Tensor, Type};
+use ggml_host::{Context, Graph, Result, Scheduler, Tensor, Type};
 
 /// Multiplies each run of so many elements by a Hadamard matrix, and keeps the tensor's shape.
 type Rotate<'r> = &'r dyn Fn(&Tensor, usize) -> Result<Tensor>;
@@ -28,7 +28,9 @@ fn dispatches_for(rig: &Rig, tolerance: f64, build: impl Fn(&Context, Rotate<'_>
                 c.reshape(&multiply(c, &matrix, &rows)?, &x.shape())
             })
         });
-        matrices.take().iter().for_each(|tensor| tensor.write(&matrix(tensor.shape()[0])).unwrap());
+        // The GPU keeps a matrix of noise for the widths that have a fast transform, so that nothing else passes.
+        let is_read = |tensor: &&Tensor| device == &rig.cpu || !(8..=1024).contains(&tensor.shape()[0]);
+        matrices.take().iter().filter(is_read).for_each(|tensor| tensor.write(&matrix(tensor.shape()[0])).unwrap());
         job.run(&stream_on(device))
     });
     assert_close(&actual, &expected, tolerance);
@@ -51,6 +53,29 @@ fn a_transform_waits_for_the_one_whose_result_it_reads() {
         let twice =
             |c: &Context, rotate: Rotate<'_>| c.cont(&rotate(&rotate(&c.tensor(Type::F32, &[64, 40])?, 64)?, 256)?);
         assert_eq!(dispatches_for(rig, 1e-11, twice), 3);
+    });
+}
+
+/// A scheduler lets the plugin reorder the graph.
+#[test]
+fn a_transform_is_not_delayed_past_a_write_to_its_input() {
+    with_plugin(&[""], |rig| {
+        let run = || -> Result<Vec<f32>> {
+            let (c, gpu) = (Context::new(rig.core), rig.gpu());
+            let (weights, input) = (c.tensor(Type::F32, &[16, 16])?, c.tensor(Type::F32, &[16])?);
+            c.allocate(&gpu.buffer_type()?)?;
+            weights.write(&matrix(16))?;
+            input.write(&[1.0_f32; 16])?;
+            let x = c.scale(&input, 2.0, 0.0)?;
+            let rotated = c.mul_mat_hadamard(&weights, &x)?;
+            let sum = c.add(&rotated, &c.in_place().scale(&x, 0.0, 0.0)?)?;
+            let scheduler = Scheduler::new(&[stream_on(&gpu), stream_on(&rig.cpu)], &Graph::new(&[&sum])?)?;
+            assert_eq!(scheduler.split_count(), 1);
+            assert_eq!(scheduler.device_of(&rotated), Some(&gpu));
+            scheduler.compute()?;
+            sum.read_f32()
+        };
+        assert_eq!(run().unwrap(), [&[8.0][..], &[0.0; 15]].concat());
     });
 }
 

@@ -1,6 +1,6 @@
 // The fast Walsh-Hadamard transform of the rows of up to three operands. With `indicesN`, a result is quantized and
 // stored as by SET_ROWS. Each thread holds eight elements, and a workgroup holds whole rows of one operand.
-#if checks_indices
+#if operands | selectattr("quantized") | list
 #include "lib/divide.wgsl"
 #endif
 
