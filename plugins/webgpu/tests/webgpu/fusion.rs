@@ -17,18 +17,9 @@ fn project(c: &Context, ty: Type, x: &Tensor) -> Result<Tensor> {
     c.mul_mat(&c.tensor(ty, &[WIDTH, WIDTH])?, x)
 }
 
-/// Checks the result against the CPU backend, and returns the number of dispatches. The intermediate results' memory is
-/// reused afterwards, which allows fusion.
 #[track_caller]
 fn dispatches_for(rig: &Rig, tolerance: f64, build: impl Fn(&Context) -> Result<Tensor>) -> u64 {
-    // The counters only exist once the device has been opened, which its first stream does.
-    drop(stream_on(&rig.gpu()));
-    let before = rig.counter("dispatches");
-    let [actual, expected] =
-        [&rig.gpu(), &rig.cpu].map(|device| Job::with_reused_memory(device, &build).run(&stream_on(device)));
-    assert_close(&actual, &expected, tolerance);
-    // Exclude the extra node that overwrites the intermediate results.
-    rig.counter("dispatches") - before - 1
+    rig.count_dispatches(tolerance, |device| Job::with_reused_memory(device, &build))
 }
 
 #[test]

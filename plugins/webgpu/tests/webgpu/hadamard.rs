@@ -1,10 +1,10 @@
 //! Tests the Hadamard transforms around a quantized KV cache. The CPU backend multiplies by the real matrix, with no hint.
 
 use crate::rig::{Rig, TIERS, with_plugin};
-use ggml_device_testkit::{Job, assert_close, stream_on};
+use ggml_device_testkit::{Job, stream_on};
 use ggml_host::{Context, Graph, Result, Scheduler, Tensor, Type};
 
-/// Multiplies each run of so many elements by a Hadamard matrix, and keeps the tensor's shape.
+/// Cuts a tensor into rows of the given width, multiplies them by a Hadamard matrix, and restores the tensor's shape.
 type Rotate<'r> = &'r dyn Fn(&Tensor, usize) -> Result<Tensor>;
 
 fn matrix(width: usize) -> Vec<f32> {
@@ -13,12 +13,9 @@ fn matrix(width: usize) -> Vec<f32> {
     Vec::from_iter((0..width * width).map(|index| sign(index) / (width as f32).sqrt()))
 }
 
-/// Checks the result against the CPU backend, and returns the number of dispatches.
 #[track_caller]
 fn dispatches_for(rig: &Rig, tolerance: f64, build: impl Fn(&Context, Rotate<'_>) -> Result<Tensor>) -> u64 {
-    drop(stream_on(&rig.gpu()));
-    let before = rig.counter("dispatches");
-    let [actual, expected] = [&rig.gpu(), &rig.cpu].map(|device| {
+    rig.count_dispatches(tolerance, |device| {
         let matrices = std::cell::RefCell::new(Vec::new());
         let job = Job::with_reused_memory(device, |c| {
             build(c, &|x, width| {
@@ -28,14 +25,11 @@ fn dispatches_for(rig: &Rig, tolerance: f64, build: impl Fn(&Context, Rotate<'_>
                 c.reshape(&multiply(c, &matrix, &rows)?, &x.shape())
             })
         });
-        // The GPU keeps a matrix of noise for the widths that have a fast transform, so that nothing else passes.
+        // The GPU keeps a matrix of noise for the widths that have a fast transform, so that a general matmul fails.
         let is_read = |tensor: &&Tensor| device == &rig.cpu || !(8..=1024).contains(&tensor.shape()[0]);
         matrices.take().iter().filter(is_read).for_each(|tensor| tensor.write(&matrix(tensor.shape()[0])).unwrap());
-        job.run(&stream_on(device))
-    });
-    assert_close(&actual, &expected, tolerance);
-    // Exclude the extra node that overwrites the intermediate results.
-    rig.counter("dispatches") - before - 1
+        job
+    })
 }
 
 #[test]

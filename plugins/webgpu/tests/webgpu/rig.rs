@@ -1,6 +1,6 @@
 //! The test fixture: a ggml core, the stock CPU backend and the plugin, loaded into the test's process.
 
-use ggml_device_testkit::assert_same_on;
+use ggml_device_testkit::{Job, assert_close, assert_same_on, stream_on};
 use ggml_host::{Backend, Context, Core, Device, Result, Tensor};
 use ggml_plugin_sdk::abi::Module;
 use ggml_plugin_sdk::abi::sys::ggml_backend_init_t;
@@ -59,6 +59,19 @@ impl Rig {
 
     pub fn last_error(&self) -> Option<String> {
         self.backend.diagnostics().unwrap().unwrap().last_error
+    }
+
+    /// Checks the GPU's result against the CPU's, and returns the number of dispatches. `job_on` must use
+    /// [`Job::with_reused_memory`], which allows fusion.
+    #[track_caller]
+    pub fn count_dispatches(&self, tolerance: f64, job_on: impl Fn(&Device) -> Job) -> u64 {
+        // The counters only exist once the device has been opened, which its first stream does.
+        drop(stream_on(&self.gpu()));
+        let before = self.counter("dispatches");
+        let [actual, expected] = [&self.gpu(), &self.cpu].map(|device| job_on(device).run(&stream_on(device)));
+        assert_close(&actual, &expected, tolerance);
+        // Exclude the extra node that overwrites the intermediate results.
+        self.counter("dispatches") - before - 1
     }
 
     /// Runs the graph from `build` on the GPU and on the CPU with the same inputs, and compares the results.
